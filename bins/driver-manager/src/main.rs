@@ -1,0 +1,3 @@
+//! The init container that prepares a node for a GPU driver.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! Installs and upgrades NVIDIA GPU drivers across a Kubernetes cluster.
+
+fn main() {}

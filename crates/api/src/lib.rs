@@ -1,0 +1,1 @@
+//! The NVIDIADriver, ClusterPolicy and GPUCluster resources, and the labels around them.

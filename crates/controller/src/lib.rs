@@ -1,0 +1,1 @@
+//! Watches, writes, leader election and metrics of the GPU driver operator.

@@ -1,0 +1,1 @@
+//! Everything the GPU driver operator decides, as a function of the cluster.

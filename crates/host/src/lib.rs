@@ -1,0 +1,1 @@
+//! Kernel modules, mounts and PCI devices of a GPU node.

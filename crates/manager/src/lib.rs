@@ -1,0 +1,1 @@
+//! The procedure that prepares a node for a GPU driver container.

@@ -1,0 +1,1 @@
+//! Cordons, operand labels and evictions on a Kubernetes node.

@@ -1,0 +1,1 @@
+//! GPU driver DaemonSets, their companions and their fingerprints.

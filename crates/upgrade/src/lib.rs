@@ -1,0 +1,1 @@
+//! The state machine that upgrades GPU drivers node by node.

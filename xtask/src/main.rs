@@ -1,0 +1,3 @@
+//! Development tasks: tests, the demo and generated files.
+
+fn main() {}
