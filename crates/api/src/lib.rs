@@ -1,1 +1,44 @@
-//! The NVIDIADriver, ClusterPolicy and GPUCluster resources, and the labels around them.
+//! The `NVIDIADriver`, `ClusterPolicy` and `GPUCluster` resources, and every label, annotation and
+//! state name that goes with them.
+//!
+//! ```
+//! use gpu_driver_api::{NvidiaDriver, NvidiaDriverSpec};
+//!
+//! let mut spec = NvidiaDriverSpec::default();
+//! spec.version = Some("580.65.06".into());
+//! let driver = NvidiaDriver::new("training", spec);
+//!
+//! let manifest = serde_json::to_value(&driver)?;
+//! assert_eq!(manifest["kind"], "NVIDIADriver");
+//! assert_eq!(manifest["spec"]["version"], "580.65.06");
+//! # Ok::<(), serde_json::Error>(())
+//! ```
+//!
+//! The program that uses this crate chooses the Kubernetes version, with a `v1_*` feature of
+//! `k8s-openapi`.
+
+#[macro_use]
+mod macros;
+
+mod cluster_policy;
+mod crd;
+mod field_error;
+mod gpu_cluster;
+pub mod keys;
+mod nvidia_driver;
+mod reason;
+mod shapes;
+mod state;
+mod status;
+mod upgrade_policy;
+
+pub use cluster_policy::*;
+pub use crd::crds;
+pub use field_error::FieldError;
+pub use gpu_cluster::*;
+pub use nvidia_driver::*;
+pub use reason::Reason;
+pub use shapes::*;
+pub use state::UpgradeState;
+pub use status::*;
+pub use upgrade_policy::*;

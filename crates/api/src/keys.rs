@@ -1,0 +1,178 @@
+//! Every label and annotation that the operator or driver-manager reads or writes.
+
+/// Node label: `true` on a node that has an NVIDIA GPU.
+pub const GPU_PRESENT: &str = "nvidia.com/gpu.present";
+/// Node label: the name of the NVIDIADriver that owns the node.
+pub const OWNER: &str = "nvidia.com/gpu-operator.driver.owner";
+/// Node label: which driver DaemonSet serves the node.
+pub const POOL: &str = "nvidia.com/gpu-driver.pool";
+/// The value of [`POOL`] on a node that no DaemonSet may serve.
+pub const NO_POOL: &str = "none";
+/// Node label: the workload of a node when sandbox workloads are on.
+pub const WORKLOAD: &str = "nvidia.com/gpu.workload.config";
+/// Node label: the [`UpgradeState`](crate::UpgradeState).
+pub const UPGRADE_STATE: &str = "nvidia.com/gpu-driver-upgrade-state";
+/// Node label: `true` keeps the node from starting an upgrade.
+pub const UPGRADE_SKIP: &str = "nvidia.com/gpu-driver-upgrade.skip";
+/// Node label: the GPU model, from GPU Feature Discovery.
+pub const GPU_PRODUCT: &str = "nvidia.com/gpu.product";
+/// Node label: whether the GPUs support MIG.
+pub const MIG_CAPABLE: &str = "nvidia.com/mig.capable";
+/// Node label: the MIG layout wanted.
+pub const MIG_CONFIG: &str = "nvidia.com/mig.config";
+/// Node label: set inside a vGPU guest.
+pub const VGPU_HOST_DRIVER: &str = "nvidia.com/vgpu.host-driver-version";
+/// Node label: the kubelet's host name.
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+
+/// Node annotation: `true` while the operator, not driver-manager, cordons and evicts.
+pub const UPGRADE_ENABLED: &str = "nvidia.com/gpu-driver-upgrade-enabled";
+/// Node annotation: `true` sends the node through cordon, eviction and validation.
+pub const UPGRADE_REQUESTED: &str = "nvidia.com/gpu-driver-upgrade-requested";
+/// Node annotation: a driver pod waits until the operator has emptied the node and removed it.
+pub const SAFE_LOAD: &str = "nvidia.com/gpu-driver-upgrade.driver-wait-for-safe-load";
+/// Node annotation: the operator's record of an upgrade that is queued or under way, as JSON.
+pub const PROGRESS: &str = "nvidia.com/gpu-driver-upgrade.progress";
+/// Node annotation: the node's boot ID when it joined its pool.
+pub const POOL_BOOT_ID: &str = "nvidia.com/gpu-driver.pool-boot-id";
+/// Node annotation: whether the node was cordoned before the operator cordoned it.
+pub const OPERATOR_CORDON: &str = "nvidia.com/gpu-driver-operator.node-initial-state.unschedulable";
+/// Node annotation: whether the node was cordoned before driver-manager cordoned it.
+pub const MANAGER_CORDON: &str = "nvidia.com/driver-manager.node-initial-state.unschedulable";
+/// Node annotation of NVIDIA's operator: present when the cordon is an administrator's.
+pub const REFERENCE_CORDON: &str = "nvidia.com/gpu-driver-upgrade.node-initial-state.unschedulable";
+/// Node annotation of NVIDIA's operator: when the wait for jobs began, in Unix seconds.
+pub const REFERENCE_WAIT_START: &str = "nvidia.com/gpu-driver-upgrade-wait-for-pod-completion-start-time";
+/// Node annotation of NVIDIA's operator: when validation began, in Unix seconds.
+pub const REFERENCE_VALIDATION_START: &str = "nvidia.com/gpu-driver-upgrade-validation-start-time";
+/// Node annotations, with their values, that keep autoscalers from removing a node.
+pub const AUTOSCALER_GUARDS: [(&str, &str); 2] = [
+    ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "true"),
+    ("karpenter.sh/do-not-disrupt", "true"),
+];
+
+/// Node taint: steers new pods away from a busy node that is queued for an upgrade.
+pub const WAITING_FOR_IDLE_TAINT: &str = "nvidia.com/gpu-driver-upgrade.waiting-for-idle";
+/// Node taints that autoscalers set on a node that they are removing.
+pub const AUTOSCALER_REMOVAL_TAINTS: &[&str] =
+    &["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption"];
+
+/// Pod label: `true` exempts the pod from a full drain.
+pub const DRAIN_SKIP: &str = "nvidia.com/gpu-driver-upgrade-drain.skip";
+/// Pod label: marks a pod that only pulls images. The value identifies them.
+pub const PRE_PULL: &str = "nvidia.com/gpu-driver.pre-pull";
+/// Pod annotation: the fingerprint of everything that needs a new pod when it changes.
+pub const WORKLOAD_FINGERPRINT: &str = "nvidia.com/gpu-driver.workload";
+/// Pod annotation: written after a cordon. Whoever sees it on a pod watch has also seen every pod
+/// that was bound before that cordon.
+pub const FENCE: &str = "nvidia.com/gpu-driver-upgrade.fence";
+/// Label on pods and DaemonSets: the name of the application.
+pub const APP: &str = "app";
+/// Label on pods and DaemonSets: [`DRIVER_COMPONENT`] or [`HOST_MANAGER_COMPONENT`].
+pub const COMPONENT: &str = "app.kubernetes.io/component";
+/// The component of a GPU or vGPU guest driver.
+pub const DRIVER_COMPONENT: &str = "nvidia-driver";
+/// The component of a vGPU host driver.
+pub const HOST_MANAGER_COMPONENT: &str = "nvidia-vgpu-host-manager";
+/// The [`APP`] of a ClusterPolicy's own driver.
+pub const POLICY_DRIVER_APP: &str = "nvidia-driver-daemonset";
+/// The [`APP`] of a ClusterPolicy's vGPU manager.
+pub const POLICY_VGPU_MANAGER_APP: &str = "nvidia-vgpu-manager-daemonset";
+/// Label on pods and DaemonSets: the OS tag of the pool.
+pub const OS_VERSION: &str = "nvidia.com/node.os-version";
+/// Label on pods and DaemonSets: whether the image holds precompiled modules.
+pub const PRECOMPILED: &str = "nvidia.com/precompiled";
+/// Label on pods and DaemonSets: the kernel of a precompiled pool.
+pub const PRECOMPILED_KERNEL: &str = "nvidia.com/precompiled.kernel-version";
+/// Label, with its value, on the objects that make up a driver.
+pub const STATE_DRIVER: (&str, &str) = ("nvidia.com/gpu-operator.state", "state-driver");
+/// Label, with its value, on the objects that this operator has written.
+pub const MANAGED: (&str, &str) = ("nvidia.com/gpu-driver.managed", "true");
+/// Label on pods and DaemonSets: `true` when OpenShift's Driver Toolkit builds the modules.
+pub const TOOLKIT: &str = "openshift.driver-toolkit";
+/// Label on DaemonSets: the RHCOS build of the pool.
+pub const TOOLKIT_RHCOS: &str = "openshift.driver-toolkit.rhcos";
+/// Label on pods and DaemonSets: `true` when the Driver Toolkit has no image for the build.
+pub const TOOLKIT_IMAGE_MISSING: &str = "openshift.driver-toolkit.rhcos-image-missing";
+/// DaemonSet annotation: the operator's record of the pool and of what it took over, as JSON.
+pub const DAEMON_SET_RECORD: &str = "nvidia.com/gpu-driver.record";
+
+/// Annotation on a driver resource: the `status.rollout.id` that may go past its canaries.
+pub const PROMOTE: &str = "nvidia.com/gpu-driver-upgrade.promote";
+/// Annotation on a driver resource: each new value starts a halted or rolled-back rollout again.
+pub const RETRY: &str = "nvidia.com/gpu-driver-upgrade.retry";
+/// Finalizer that keeps a driver resource until its nodes have been drained and released.
+pub const FINALIZER: &str = "nvidia.com/gpu-driver-drain";
+
+/// Container environment variable: identifies what a driver pod installs.
+pub const DIGEST_ENV: &str = "DRIVER_CONFIG_DIGEST";
+/// The name of the init container that runs driver-manager.
+pub const MANAGER_CONTAINER: &str = "k8s-driver-manager";
+/// The name of the Lease that elects the leader. NVIDIA's operator uses the same one.
+pub const LEASE: &str = "53822513.nvidia.com";
+
+/// Node labels written by Node Feature Discovery.
+pub mod nfd {
+    /// What all of them start with.
+    pub const PREFIX: &str = "feature.node.kubernetes.io/";
+    /// Any of these is `true` on a node with an NVIDIA GPU.
+    pub const GPU: &[&str] = &[
+        "feature.node.kubernetes.io/pci-10de.present",
+        "feature.node.kubernetes.io/pci-0302_10de.present",
+        "feature.node.kubernetes.io/pci-0300_10de.present",
+    ];
+    /// The OS, such as `ubuntu`.
+    pub const OS_ID: &str = "feature.node.kubernetes.io/system-os_release.ID";
+    /// The OS version, such as `24.04`.
+    pub const OS_VERSION: &str = "feature.node.kubernetes.io/system-os_release.VERSION_ID";
+    /// The OS version up to its first dot.
+    pub const OS_MAJOR: &str = "feature.node.kubernetes.io/system-os_release.VERSION_ID.major";
+    /// The RHCOS build.
+    pub const OSTREE: &str = "feature.node.kubernetes.io/system-os_release.OSTREE_VERSION";
+    /// The kernel release.
+    pub const KERNEL: &str = "feature.node.kubernetes.io/kernel-version.full";
+}
+
+/// Node labels that switch each component on. A component runs where its label is `true`.
+pub mod deploy {
+    macro_rules! labels {
+        ($($name:ident = $suffix:literal,)*) => {$(
+            #[doc = concat!("`nvidia.com/gpu.deploy.", $suffix, "`")]
+            pub const $name: &str = concat!("nvidia.com/gpu.deploy.", $suffix);
+        )*};
+    }
+
+    /// What all of them start with.
+    pub const PREFIX: &str = "nvidia.com/gpu.deploy.";
+    /// What driver-manager puts in a value to stop a component for the time of an upgrade.
+    pub const PAUSED: &str = "paused-for-driver-upgrade";
+    /// The value of [`DRIVER`] on a node whose driver is installed on the host.
+    pub const PRE_INSTALLED: &str = "pre-installed";
+
+    labels! {
+        OPERANDS = "operands",
+        DRIVER = "driver",
+        CONTAINER_TOOLKIT = "container-toolkit",
+        DEVICE_PLUGIN = "device-plugin",
+        GPU_FEATURE_DISCOVERY = "gpu-feature-discovery",
+        DCGM = "dcgm",
+        DCGM_EXPORTER = "dcgm-exporter",
+        NODE_STATUS_EXPORTER = "node-status-exporter",
+        OPERATOR_VALIDATOR = "operator-validator",
+        MIG_MANAGER = "mig-manager",
+        CLIENT = "client",
+        NVSM = "nvsm",
+        SANDBOX_VALIDATOR = "sandbox-validator",
+        CC_MANAGER = "cc-manager",
+        SANDBOX_DEVICE_PLUGIN = "sandbox-device-plugin",
+        KATA_SANDBOX_DEVICE_PLUGIN = "kata-sandbox-device-plugin",
+        VFIO_MANAGER = "vfio-manager",
+        KATA_MANAGER = "kata-manager",
+        VGPU_MANAGER = "vgpu-manager",
+        VGPU_DEVICE_MANAGER = "vgpu-device-manager",
+        DRA_DRIVER = "dra-driver",
+        DRA_VALIDATOR = "dra-validator",
+        DCGM_DRA = "dcgm-dra",
+        DCGM_EXPORTER_DRA = "dcgm-exporter-dra",
+    }
+}

@@ -1,0 +1,158 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+names! {
+    /// The summary of a resource.
+    #[derive(Default)]
+    pub enum State {
+        /// An older ClusterPolicy is in force.
+        Ignored = "ignored",
+        /// Every node has the driver that the spec asks for.
+        Ready = "ready",
+        /// Something is under way, or wrong. The conditions say what.
+        #[default]
+        NotReady = "notReady",
+        /// The ClusterPolicy does not hand drivers to NVIDIADriver resources.
+        Disabled = "disabled",
+    }
+}
+
+/// What the operator last saw and decided.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Status {
+    /// The summary.
+    pub state: State,
+    /// The operator's namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// `Ready`, `Error` and `Progressing`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// The generation of the spec that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// How many nodes are where.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<NodeCounts>,
+    /// The DaemonSets, one for each pool of nodes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<PoolStatus>,
+    /// Up to 20 of the nodes that hold things up, the most pressing first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blockers: Vec<Blocker>,
+    /// The current rollout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
+    /// What the spec asks for that this operator does not do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_acted_on: Vec<String>,
+}
+
+/// Counts of a driver's nodes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct NodeCounts {
+    /// Nodes that should run this driver.
+    pub desired: i32,
+    /// Those of them with a ready pod of this driver, of any version.
+    pub ready: i32,
+    /// Those of them whose pod matches the spec.
+    pub updated: i32,
+    /// Nodes that have been admitted to an upgrade and have not failed.
+    pub upgrading: i32,
+    /// Nodes that need an upgrade and have not started it.
+    pub waiting: i32,
+    /// Nodes whose upgrade has failed.
+    pub failed: i32,
+}
+
+/// One pool of nodes that share an image.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct PoolStatus {
+    /// The name of its DaemonSet.
+    pub name: String,
+    /// The driver image.
+    pub image: String,
+    /// How many nodes should run it.
+    pub nodes: i32,
+}
+
+/// A node that holds things up.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Blocker {
+    /// Its name.
+    pub node: String,
+    /// What it waits for, in one word.
+    pub reason: String,
+    /// The details.
+    pub message: String,
+    /// Since when.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Time>,
+}
+
+names! {
+    /// How far a rollout has come.
+    pub enum RolloutPhase {
+        /// The canaries are upgrading.
+        Canary = "Canary",
+        /// The canaries must stay healthy.
+        Soaking = "Soaking",
+        /// The canaries have passed and a person must consent.
+        AwaitingPromotion = "AwaitingPromotion",
+        /// Nodes start as the budget allows.
+        Progressing = "Progressing",
+        /// Failures keep further nodes from starting.
+        Halted = "Halted",
+        /// The last driver that was ready everywhere is in force, not the spec's.
+        RolledBack = "RolledBack",
+        /// Every node has had this driver.
+        Complete = "Complete",
+    }
+}
+
+section! {
+    /// The rollout of one revision of a driver. The operator reads this back; it is its memory.
+    pub struct Rollout {
+        /// Identifies this attempt.
+        id: String,
+        /// The fingerprint of the driver pod that the spec asks for.
+        revision: String,
+        /// How far it has come.
+        phase: RolloutPhase,
+        /// Why it has halted or rolled back.
+        message: String,
+        /// The nodes that go first.
+        canaries: Vec<String>,
+        /// Since when all canaries have been healthy.
+        soaking_since: Time,
+        /// The rest of the fleet may follow the canaries.
+        canaries_passed: bool,
+        /// When the next maintenance window opens, while none is open.
+        next_window: Time,
+        /// The last value of the retry annotation that was acted on.
+        retried: String,
+        /// The last driver that was ready on every node.
+        last_ready: LastReady,
+    }
+}
+
+section! {
+    /// A driver to roll back to.
+    pub struct LastReady {
+        /// Its fingerprint.
+        revision: String,
+        /// Its image, without the pool's suffix.
+        image: String,
+        /// What its pods are made from, as JSON.
+        pod: String,
+    }
+}

@@ -1,0 +1,165 @@
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+section! {
+    /// How driver pods are replaced across the fleet.
+    pub struct UpgradePolicy {
+        /// Whether the operator drains nodes and replaces outdated driver pods.
+        #[schemars(extend("default" = true))]
+        auto_upgrade: bool,
+        /// How many nodes upgrade at once. 0 is unlimited.
+        #[schemars(range(min = 0), extend("default" = 1))]
+        max_parallel_upgrades: i64,
+        /// How many nodes may be cordoned or not ready, for any cause: a number or a percentage, rounded up.
+        #[schemars(extend("default" = "25%"))]
+        max_unavailable: IntOrString,
+        /// Jobs to wait for before anything is evicted.
+        wait_for_completion: WaitForCompletion,
+        /// How GPU pods are evicted.
+        pod_deletion: PodDeletion,
+        /// A full drain, for when evicting the GPU pods fails.
+        drain: Drain,
+        /// Seconds for the new driver pod to become ready before the node fails. 1800 when unset; 0 is unlimited.
+        #[schemars(range(min = 0))]
+        restart_timeout_seconds: i64,
+        /// What must pass before a node is released.
+        validation: Validation,
+        /// No new node starts; those in flight finish.
+        paused: bool,
+        /// When set, nodes start only inside one of these.
+        windows: Vec<Window>,
+        /// Nodes that go first.
+        canary: Canary,
+        /// When set, failed nodes give up their parallel slot, and the rollout halts once more than this many have failed.
+        #[schemars(range(min = 0))]
+        max_failed_nodes: i64,
+        /// What happens when the new driver fails on a canary or beyond the limit: `Halt` (the default) or `Rollback`.
+        on_failure: OnFailure,
+        /// Pulls the new images on a node before cordoning it.
+        pre_pull: bool,
+        /// The order of the queue: `Name` (the default) or `IdleFirst`.
+        order: Order,
+        /// With `IdleFirst`: seconds for which a busy node is only tainted `PreferNoSchedule`, in the hope that it empties.
+        #[schemars(range(min = 0))]
+        wait_for_idle_seconds: i64,
+        /// A budget for each rack, zone or other domain, besides the overall one.
+        topology: Topology,
+        /// Drains nodes for changes that only restart the pod, too.
+        drain_on_restart: bool,
+    }
+}
+
+section! {
+    /// Jobs that may finish before their node is emptied.
+    pub struct WaitForCompletion {
+        /// A label selector for their pods. Empty means none.
+        pod_selector: String,
+        /// Seconds to wait for them. 0 is unlimited.
+        #[schemars(range(min = 0), extend("default" = 0))]
+        timeout_seconds: i64,
+    }
+}
+
+section! {
+    /// Eviction of the pods that use a GPU.
+    pub struct PodDeletion {
+        /// Also evicts pods that have no controller.
+        #[schemars(extend("default" = false))]
+        force: bool,
+        /// Seconds for all of them to go. 0 is unlimited.
+        #[schemars(range(min = 0), extend("default" = 300))]
+        timeout_seconds: i64,
+        /// Also evicts pods with an emptyDir, whose data is lost.
+        #[schemars(extend("default" = false))]
+        delete_empty_dir: bool,
+        /// A label selector for pods that use a GPU without requesting one.
+        pod_selector: String,
+    }
+}
+
+section! {
+    /// Eviction of every pod but those of DaemonSets.
+    pub struct Drain {
+        /// Whether to drain when evicting the GPU pods fails.
+        #[schemars(extend("default" = false))]
+        enable: bool,
+        /// Also evicts pods that have no controller.
+        #[schemars(extend("default" = false))]
+        force: bool,
+        /// A label selector that limits the drain. Empty means all pods.
+        pod_selector: String,
+        /// Seconds for all of them to go. 0 is unlimited.
+        #[schemars(range(min = 0), extend("default" = 300))]
+        timeout_seconds: i64,
+        /// Also evicts pods with an emptyDir, whose data is lost.
+        #[schemars(extend("default" = false))]
+        delete_empty_dir: bool,
+    }
+}
+
+section! {
+    /// The check of a new driver.
+    pub struct Validation {
+        /// A label selector for the pods that must be ready. `app=nvidia-operator-validator` when unset.
+        pod_selector: String,
+        /// Seconds before the node fails. 600 when unset; 0 is unlimited.
+        #[schemars(range(min = 0))]
+        timeout_seconds: i64,
+    }
+}
+
+section! {
+    /// A weekly maintenance window.
+    pub struct Window {
+        /// The days on which it opens, such as `Sat` or `Saturday`. Every day when unset.
+        days: Vec<String>,
+        /// When it opens, as `HH:MM`.
+        start: String,
+        /// When it closes, as `HH:MM`. A time that is not after `start` is on the next day.
+        end: String,
+        /// An IANA time zone, such as `Europe/Berlin`. UTC when unset.
+        time_zone: String,
+    }
+}
+
+section! {
+    /// Nodes that try a new driver before the rest.
+    pub struct Canary {
+        /// How many: a number or a percentage, rounded up. At least one from each pool. 1 when unset.
+        nodes: IntOrString,
+        /// Seconds for which they must stay healthy.
+        #[schemars(range(min = 0))]
+        soak_seconds: i64,
+        /// After the soak, waits for `kubectl gpu-driver promote`.
+        manual: bool,
+    }
+}
+
+section! {
+    /// A budget for each failure domain.
+    pub struct Topology {
+        /// The node label that names the domain. Nodes without it form one domain.
+        key: String,
+        /// How many nodes of a domain may be unavailable: a number or a percentage, rounded up. 1 when unset.
+        max_unavailable: IntOrString,
+    }
+}
+
+names! {
+    /// What a rollout does when the new driver fails.
+    pub enum OnFailure {
+        /// Start no more nodes.
+        Halt = "Halt",
+        /// Return to the last driver that was ready everywhere.
+        Rollback = "Rollback",
+    }
+}
+
+names! {
+    /// The order in which queued nodes start.
+    pub enum Order {
+        /// By node name.
+        Name = "Name",
+        /// Fewest GPU pods first, then by name.
+        IdleFirst = "IdleFirst",
+    }
+}
