@@ -1,1 +1,48 @@
-//! Trimmed nodes and pods, and the rules for cordoning and emptying a node.
+//! Trimmed nodes and pods, and the rules for cordoning and emptying a node. No I/O.
+//!
+//! The types deserialize straight from the API server's JSON and keep only what decisions need, so
+//! a fleet of thousands of nodes fits in a few megabytes.
+//!
+//! ```
+//! use gpu_driver_model::cordon::{self, Holder};
+//! use gpu_driver_model::{Node, NodePatch};
+//!
+//! // An administrator has cordoned this node.
+//! let mut node: Node = serde_json::from_str(r#"{"metadata": {"name": "gpu-1"}, "spec": {"unschedulable": true}}"#)?;
+//!
+//! for step in [cordon::cordon, cordon::release] {
+//!     let mut patch = NodePatch::default();
+//!     step(&node, Holder::Operator, &mut patch);
+//!     patch.apply(&mut node);
+//! }
+//! assert!(node.unschedulable);
+//! # Ok::<(), serde_json::Error>(())
+//! ```
+
+#[macro_use]
+mod meta;
+
+mod budget;
+mod claim;
+pub mod cordon;
+pub mod eviction;
+mod labels;
+mod node;
+pub mod operands;
+mod outline;
+mod patch;
+mod pod;
+mod scheduling;
+mod selector;
+pub mod syntax;
+
+pub use budget::DisruptionBudget;
+pub use claim::{Claim, Claims};
+pub use labels::Labels;
+pub use meta::{Named, is_newer};
+pub use node::Node;
+pub use outline::DaemonSetOutline;
+pub use patch::NodePatch;
+pub use pod::{Controller, DriverPod, Phase, Pod, Role};
+pub use scheduling::Scheduling;
+pub use selector::{Requirement, Selector, SelectorError};

@@ -1,0 +1,86 @@
+//! Whether a set of pods can be evicted, decided before any of them is.
+
+use std::fmt;
+
+use gpu_driver_api::{Reason, keys};
+
+use crate::{Controller, DisruptionBudget, Phase, Pod, Selector};
+
+/// What an eviction may destroy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rules {
+    /// Pods that no controller would bring back.
+    pub force: bool,
+    /// The contents of emptyDir volumes.
+    pub delete_empty_dir: bool,
+}
+
+impl Rules {
+    /// Rules with these two permissions.
+    pub const fn new(force: bool, delete_empty_dir: bool) -> Self {
+        Self { force, delete_empty_dir }
+    }
+}
+
+/// A pod that cannot be evicted, and why.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Obstacle {
+    /// The pod, as `namespace/name`.
+    pub pod: String,
+    /// The kind of cause.
+    pub reason: Reason,
+    /// The cause, as the end of a sentence about the pod.
+    pub cause: String,
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "pod {} {}", self.pod, self.cause)
+    }
+}
+
+impl std::error::Error for Obstacle {}
+
+/// Finds a pod that cannot be evicted. Pods that have finished or are going are no obstacle. A
+/// disruption budget is reported last, because it alone tends to clear by itself.
+pub fn screen(pods: &[&Pod], rules: Rules, budgets: &[DisruptionBudget]) -> Result<(), Obstacle> {
+    let staying = || pods.iter().filter(|pod| !pod.terminating && pod.phase != Phase::Finished);
+    let obstacle = |pod: &Pod, reason, cause: String| Obstacle { pod: pod.path(), reason, cause };
+    for pod in staying() {
+        let (reason, cause) = match pod.controller {
+            Controller::DaemonSet => (Reason::DaemonSetPod, "belongs to a DaemonSet"),
+            Controller::Kubelet => (Reason::DaemonSetPod, "is a static pod"),
+            Controller::None if !rules.force => (Reason::UnmanagedPod, "has no controller"),
+            _ if pod.has_empty_dir && !rules.delete_empty_dir => {
+                (Reason::EmptyDirPod, "has an emptyDir volume")
+            }
+            _ => continue,
+        };
+        return Err(obstacle(pod, reason, cause.into()));
+    }
+    for pod in staying() {
+        let covering: Vec<_> = budgets.iter().filter(|budget| budget.covers(pod)).collect();
+        let cause = match covering[..] {
+            [] => continue,
+            [only] if only.allows_ready || (only.allows_unready && !pod.ready) => continue,
+            [only] => format!("is protected by PodDisruptionBudget {}", only.name),
+            [first, second, ..] => format!(
+                "is under two PodDisruptionBudgets, {} and {}, which Kubernetes refuses",
+                first.name, second.name
+            ),
+        };
+        return Err(obstacle(pod, Reason::DisruptionBudget, cause));
+    }
+    Ok(())
+}
+
+/// Whether a full drain limited to `selector` evicts `pod`.
+pub fn is_drained(pod: &Pod, selector: &Selector) -> bool {
+    matches!(pod.controller, Controller::None | Controller::Workload)
+        && pod.phase != Phase::Finished
+        && pod.driver.is_none()
+        && !pod.labels.is_true(keys::DRAIN_SKIP)
+        && selector.matches(&pod.labels)
+}

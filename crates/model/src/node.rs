@@ -1,0 +1,104 @@
+use gpu_driver_api::keys;
+use k8s_openapi::api::core::v1::Taint;
+use serde::Deserialize;
+
+use crate::meta::Meta;
+use crate::{Labels, Named};
+
+/// What decisions need of a Node.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Wire")]
+#[non_exhaustive]
+pub struct Node {
+    /// Its name.
+    pub name: String,
+    /// Its UID.
+    pub uid: String,
+    /// The version of this copy.
+    pub resource_version: String,
+    /// All its labels.
+    pub labels: Labels,
+    /// Its `nvidia.com/` annotations, and those that hold off autoscalers.
+    pub annotations: Labels,
+    /// Whether it is cordoned.
+    pub unschedulable: bool,
+    /// Its taints.
+    pub taints: Vec<Taint>,
+    /// Whether its `Ready` condition is anything but `True`.
+    pub not_ready: bool,
+    /// Whether it is being deleted.
+    pub deleting: bool,
+    /// The OS, as the kubelet names it.
+    pub os_image: String,
+    /// The running kernel.
+    pub kernel: String,
+    /// Changes with every boot.
+    pub boot_id: String,
+    /// The container runtime, such as `containerd://2.1.0`.
+    pub runtime: String,
+}
+
+impl Node {
+    /// Whether it has a taint with this key.
+    pub fn has_taint(&self, key: &str) -> bool {
+        self.taints.iter().any(|taint| taint.key == key)
+    }
+
+    /// Whether it is being deleted, or an autoscaler has begun to remove it.
+    pub fn is_being_removed(&self) -> bool {
+        self.deleting || keys::AUTOSCALER_REMOVAL_TAINTS.iter().any(|key| self.has_taint(key))
+    }
+}
+
+impl Named for Node {
+    fn key(&self) -> (&str, &str) {
+        ("", &self.name)
+    }
+
+    fn resource_version(&self) -> &str {
+        &self.resource_version
+    }
+}
+
+wire_objects! {
+    Wire { metadata: Meta, spec: Spec, status: Status }
+    Spec { unschedulable: bool, taints: Vec<Taint> }
+    Status { conditions: Vec<Condition>, node_info: Info }
+    Condition { r#type: String, status: String }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Info {
+    os_image: String,
+    kernel_version: String,
+    #[serde(rename = "bootID")]
+    boot_id: String,
+    container_runtime_version: String,
+}
+
+impl From<Wire> for Node {
+    fn from(Wire { metadata, spec, status }: Wire) -> Self {
+        let wanted = |key: &str| {
+            key.starts_with("nvidia.com/") || keys::AUTOSCALER_GUARDS.iter().any(|(guard, _)| *guard == key)
+        };
+        Self {
+            name: metadata.name,
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+            labels: metadata.labels,
+            annotations: metadata.annotations.iter().filter(|(key, _)| wanted(key)).collect(),
+            unschedulable: spec.unschedulable,
+            taints: spec.taints,
+            not_ready: status
+                .conditions
+                .iter()
+                .any(|condition| condition.r#type == "Ready" && condition.status != "True"),
+            deleting: metadata.deletion_timestamp.is_some(),
+            os_image: status.node_info.os_image,
+            kernel: status.node_info.kernel_version,
+            boot_id: status.node_info.boot_id,
+            runtime: status.node_info.container_runtime_version,
+        }
+    }
+}

@@ -1,0 +1,63 @@
+use k8s_openapi::api::core::v1::{Affinity, PodSpec, Toleration};
+use serde::Deserialize;
+
+use crate::meta::Meta;
+use crate::{Labels, Named, Scheduling};
+
+/// Which pods a DaemonSet makes and where, without what they run.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Wire")]
+#[non_exhaustive]
+pub struct DaemonSetOutline {
+    /// Its name.
+    pub name: String,
+    /// Its namespace.
+    pub namespace: String,
+    /// The version of this copy.
+    pub resource_version: String,
+    /// The labels of its pods.
+    pub pod_labels: Labels,
+    /// Where its pods go.
+    pub scheduling: Scheduling,
+}
+
+impl Named for DaemonSetOutline {
+    fn key(&self) -> (&str, &str) {
+        (&self.namespace, &self.name)
+    }
+
+    fn resource_version(&self) -> &str {
+        &self.resource_version
+    }
+}
+
+wire_objects! {
+    Wire { metadata: Meta, spec: Spec }
+    Spec { template: Template }
+    Template { metadata: Meta, spec: Placement }
+    Placement {
+        node_selector: Option<std::collections::BTreeMap<String, String>>,
+        affinity: Option<Affinity>,
+        tolerations: Option<Vec<Toleration>>,
+        host_network: Option<bool>,
+    }
+}
+
+impl From<Wire> for DaemonSetOutline {
+    fn from(Wire { metadata, spec: Spec { template } }: Wire) -> Self {
+        let Placement { node_selector, affinity, tolerations, host_network } = template.spec;
+        Self {
+            name: metadata.name,
+            namespace: metadata.namespace,
+            resource_version: metadata.resource_version,
+            pod_labels: template.metadata.labels,
+            scheduling: Scheduling::from(&PodSpec {
+                node_selector,
+                affinity,
+                tolerations,
+                host_network,
+                ..PodSpec::default()
+            }),
+        }
+    }
+}

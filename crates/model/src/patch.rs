@@ -1,0 +1,106 @@
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::Taint;
+use serde_json::{Value, json};
+
+use crate::{Labels, Node};
+
+type Edits = BTreeMap<String, Option<String>>;
+
+/// Changes to one node that are made together or not at all.
+///
+/// Every setter takes the node as it was read and drops a change that would do nothing, so an empty
+/// patch means that there is nothing to write.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodePatch {
+    labels: Edits,
+    annotations: Edits,
+    unschedulable: Option<bool>,
+    taints: Option<Vec<Taint>>,
+}
+
+fn edit(edits: &mut Edits, current: &Labels, key: &str, value: Option<&str>) {
+    if current.get(key) == value {
+        edits.remove(key);
+    } else {
+        edits.insert(key.into(), value.map(Into::into));
+    }
+}
+
+fn edited(current: &Labels, edits: &Edits) -> Labels {
+    let set = edits.iter().filter_map(|(key, value)| Some((key.as_str(), value.as_deref()?)));
+    current.iter().filter(|(key, _)| !edits.contains_key(*key)).chain(set).collect()
+}
+
+impl NodePatch {
+    /// Sets a label, or removes it.
+    pub fn label(&mut self, node: &Node, key: &str, value: Option<&str>) {
+        edit(&mut self.labels, &node.labels, key, value);
+    }
+
+    /// Sets an annotation, or removes it.
+    pub fn annotate(&mut self, node: &Node, key: &str, value: Option<&str>) {
+        edit(&mut self.annotations, &node.annotations, key, value);
+    }
+
+    /// Gives the node a taint with this key and effect, or removes those with the key.
+    pub fn taint(&mut self, node: &Node, key: &str, effect: Option<&str>) {
+        let current = self.taints.as_ref().unwrap_or(&node.taints);
+        if current.iter().any(|taint| taint.key == key) != effect.is_some() {
+            let added =
+                effect.map(|effect| Taint { key: key.into(), effect: effect.into(), ..Taint::default() });
+            self.taints =
+                Some(current.iter().filter(|taint| taint.key != key).cloned().chain(added).collect());
+        }
+    }
+
+    /// Only [`crate::cordon`] may do this, so that no cordon changes without its record.
+    pub(crate) fn set_unschedulable(&mut self, node: &Node, value: bool) {
+        self.unschedulable = (node.unschedulable != value).then_some(value);
+    }
+
+    /// Adds the changes of `later`, which win over this patch's.
+    pub fn merge(&mut self, later: Self) {
+        self.labels.extend(later.labels);
+        self.annotations.extend(later.annotations);
+        self.unschedulable = later.unschedulable.or(self.unschedulable);
+        self.taints = later.taints.or(self.taints.take());
+    }
+
+    /// Whether it changes nothing.
+    pub fn is_empty(&self) -> bool {
+        self.labels.is_empty()
+            && self.annotations.is_empty()
+            && self.unschedulable.is_none()
+            && self.taints.is_none()
+    }
+
+    /// The value that it gives a label, if it sets one.
+    pub fn new_label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key)?.as_deref()
+    }
+
+    /// Changes a copy of the node as the API server would.
+    pub fn apply(&self, node: &mut Node) {
+        node.labels = edited(&node.labels, &self.labels);
+        node.annotations = edited(&node.annotations, &self.annotations);
+        node.unschedulable = self.unschedulable.unwrap_or(node.unschedulable);
+        if let Some(taints) = &self.taints {
+            node.taints.clone_from(taints);
+        }
+    }
+
+    /// A JSON merge patch that the API server refuses unless the node is still at `resource_version`.
+    pub fn to_json(&self, resource_version: &str) -> Value {
+        let mut patch = json!({"metadata": {
+            "resourceVersion": resource_version, "labels": self.labels, "annotations": self.annotations,
+        }});
+        if let Some(unschedulable) = self.unschedulable {
+            patch["spec"]["unschedulable"] = json!(unschedulable.then_some(true));
+        }
+        if let Some(taints) = &self.taints {
+            patch["spec"]["taints"] = json!(taints);
+        }
+        patch
+    }
+}

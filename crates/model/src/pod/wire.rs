@@ -1,0 +1,200 @@
+//! The parts of a Pod's JSON that are read.
+
+use std::collections::BTreeMap;
+
+use gpu_driver_api::keys;
+use k8s_openapi::api::core::v1::NodeAffinity;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::{Controller, DriverPod, Phase, Role};
+use crate::meta::Meta;
+use crate::{Labels, syntax};
+
+const PULL_FAILURES: &[&str] = &["ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"];
+/// Reasons that the kubelet gives only once the image is there.
+const AFTER_PULL: &[&str] = &["CreateContainerError", "CreateContainerConfigError", "RunContainerError"];
+
+wire_objects! {
+    pub(super) Pod { metadata: Meta, spec: Spec, status: Status }
+    Spec {
+        node_name: String,
+        node_selector: Labels,
+        affinity: Affinity,
+        init_containers: Vec<Container>,
+        containers: Vec<Container>,
+        volumes: Vec<Volume>,
+        resource_claims: Vec<PodClaim>,
+    }
+    Affinity { node_affinity: NodeAffinity }
+    Container { name: String, image: String, env: Vec<Env>, resources: Resources }
+    Env { name: String, value: String }
+    Resources { limits: BTreeMap<String, serde_json::Value>, requests: BTreeMap<String, serde_json::Value> }
+    Volume { empty_dir: Option<IgnoredAny> }
+    PodClaim { resource_claim_name: Option<String> }
+    Status {
+        phase: String,
+        message: String,
+        conditions: Vec<Condition>,
+        init_container_statuses: Vec<ContainerStatus>,
+        container_statuses: Vec<ContainerStatus>,
+        resource_claim_statuses: Vec<PodClaim>,
+    }
+    Condition { reason: String, message: String }
+    ContainerStatus { name: String, ready: bool, restart_count: u32, state: State, last_state: State }
+    State { waiting: Option<Cause>, running: Option<IgnoredAny>, terminated: Option<Cause> }
+    Cause { reason: String, message: String, exit_code: i32 }
+}
+
+impl Spec {
+    fn all_containers(&self) -> impl Iterator<Item = &Container> {
+        self.init_containers.iter().chain(&self.containers)
+    }
+
+    fn requests(&self, prefix: &str) -> bool {
+        self.all_containers()
+            .flat_map(|container| container.resources.limits.iter().chain(&container.resources.requests))
+            // Charts often write `nvidia.com/gpu: 0` for "none".
+            .any(|(name, amount)| name.starts_with(prefix) && amount != "0" && amount != 0)
+    }
+
+    fn required_terms(&self) -> impl Iterator<Item = &k8s_openapi::api::core::v1::NodeSelectorTerm> {
+        let required = &self.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
+        required.iter().flat_map(|selector| &selector.node_selector_terms)
+    }
+
+    /// The DaemonSet controller pins each pod to its node with one field requirement.
+    fn pinned_node(&self) -> Option<&String> {
+        self.required_terms()
+            .flat_map(|term| term.match_fields.iter().flatten())
+            .find_map(|field| field.values.as_ref()?.first())
+    }
+
+    fn selected_keys(&self) -> Box<[String]> {
+        let affinity = self.required_terms().flat_map(|term| term.match_expressions.iter().flatten());
+        self.node_selector
+            .iter()
+            .map(|(key, _)| key)
+            .chain(affinity.map(|each| each.key.as_str()))
+            .map(Into::into)
+            .collect()
+    }
+}
+
+impl ContainerStatus {
+    fn succeeded(&self) -> bool {
+        self.state.terminated.as_ref().is_some_and(|end| end.exit_code == 0)
+    }
+
+    fn waits_for(&self, reasons: &[&str]) -> bool {
+        self.state.waiting.as_ref().is_some_and(|cause| reasons.contains(&cause.reason.as_str()))
+    }
+
+    fn trouble(&self) -> Option<String> {
+        let cause =
+            self.state.waiting.as_ref().or(self.state.terminated.as_ref().filter(|_| !self.succeeded()))?;
+        if ["", "PodInitializing", "ContainerCreating"].contains(&cause.reason.as_str()) {
+            return None;
+        }
+        // The last words of a crashed container say more than the kubelet's back-off notice.
+        let last_words = self.last_state.terminated.as_ref().filter(|end| !end.message.is_empty());
+        let detail = last_words.filter(|_| cause.reason == "CrashLoopBackOff").unwrap_or(cause);
+        Some(format!("container {}: {} {}", self.name, cause.reason, detail.message))
+    }
+}
+
+impl Pod {
+    fn role(&self) -> Option<Role> {
+        let labels = &self.metadata.labels;
+        match labels.get(keys::COMPONENT) {
+            Some(keys::DRIVER_COMPONENT) => Some(Role::Driver),
+            Some(keys::HOST_MANAGER_COMPONENT) => Some(Role::HostManager),
+            _ if labels.get(keys::APP) == Some(keys::POLICY_VGPU_MANAGER_APP) => Some(Role::HostManager),
+            _ => labels.contains(keys::PRE_PULL).then_some(Role::PrePull),
+        }
+    }
+
+    fn driver(&self, role: Role) -> DriverPod {
+        let Self { metadata, spec, status } = self;
+        let annotation = |key| metadata.annotations.get(key).unwrap_or_default().to_owned();
+        let all_statuses = || status.init_container_statuses.iter().chain(&status.container_statuses);
+        let troubled = || all_statuses().filter(|container| !container.ready);
+        let unscheduled = status.conditions.iter().find(|condition| condition.reason == "Unschedulable");
+        let trouble =
+            troubled().find_map(ContainerStatus::trouble).or(unscheduled.map(|why| why.message.clone()));
+        let mut env = spec.all_containers().flat_map(|container| &container.env);
+        let digest = env.find(|env| env.name == keys::DIGEST_ENV && !env.value.is_empty());
+        let manager = spec.init_containers.iter().find(|container| container.name == keys::MANAGER_CONTAINER);
+        let has_image = |container: &&ContainerStatus| {
+            container.state.running.is_some()
+                || container.state.terminated.is_some()
+                || container.waits_for(AFTER_PULL)
+        };
+        DriverPod {
+            role,
+            owner_uid: metadata
+                .owner_references
+                .iter()
+                .find(|owner| owner.controller)
+                .map(|owner| owner.uid.clone())
+                .unwrap_or_default(),
+            digest: digest.map(|env| env.value.clone()).unwrap_or_default(),
+            workload: annotation(keys::WORKLOAD_FINGERPRINT),
+            fence: annotation(keys::FENCE),
+            image: spec.containers.first().map(|container| container.image.clone()).unwrap_or_default(),
+            manager_image: manager.map(|container| container.image.clone()).unwrap_or_default(),
+            restarts: troubled().map(|container| container.restart_count).max().unwrap_or(0),
+            trouble: syntax::one_line(trouble.as_ref().unwrap_or(&status.message)),
+            pull_failed: troubled().any(|container| container.waits_for(PULL_FAILURES)),
+            pulled: status.container_statuses.iter().filter(has_image).count() == spec.containers.len(),
+        }
+    }
+}
+
+impl From<Pod> for super::Pod {
+    fn from(pod: Pod) -> Self {
+        let driver = pod.role().map(|role| Box::new(pod.driver(role)));
+        let Pod { metadata, spec, status } = pod;
+        let controller = match metadata.owner_references.iter().find(|owner| owner.controller) {
+            _ if metadata.annotations.contains("kubernetes.io/config.mirror") => Controller::Kubelet,
+            Some(owner) if owner.kind == "DaemonSet" => Controller::DaemonSet,
+            Some(_) => Controller::Workload,
+            None => Controller::None,
+        };
+        let phase = match status.phase.as_str() {
+            "" | "Pending" => Phase::Pending,
+            "Succeeded" | "Failed" => Phase::Finished,
+            _ => Phase::Running,
+        };
+        let of_daemon_set = controller == Controller::DaemonSet;
+        let pinned = spec.pinned_node().filter(|_| of_daemon_set && spec.node_name.is_empty());
+        let manager_done = status
+            .init_container_statuses
+            .iter()
+            .any(|each| each.name == keys::MANAGER_CONTAINER && each.succeeded());
+        let claims = spec.resource_claims.iter().chain(&status.resource_claim_statuses);
+        Self {
+            node: pinned.unwrap_or(&spec.node_name).clone(),
+            phase,
+            ready: status.phase == "Running"
+                && !status.container_statuses.is_empty()
+                && status.container_statuses.iter().all(|container| container.ready),
+            terminating: metadata.deletion_timestamp.is_some(),
+            controller,
+            has_empty_dir: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
+            requests_gpu: spec.requests("nvidia.com/gpu") || spec.requests("nvidia.com/mig-"),
+            requests_nvidia_device: spec.requests("nvidia.com/"),
+            runs_manager: phase == Phase::Pending
+                && !manager_done
+                && spec.init_containers.iter().any(|container| container.name == keys::MANAGER_CONTAINER),
+            claims: claims.filter_map(|claim| claim.resource_claim_name.clone()).collect(),
+            selects_on: if of_daemon_set { spec.selected_keys() } else { Box::default() },
+            driver,
+            name: metadata.name,
+            namespace: metadata.namespace,
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+            labels: metadata.labels,
+        }
+    }
+}
