@@ -1,0 +1,49 @@
+use gpu_driver_model::{Node, NodePatch};
+use kube::Client;
+use kube::api::{GetParams, Patch, PatchParams, PostParams};
+use kube::core::Request;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use crate::{RequestError, send};
+
+const NODES: &str = "/api/v1/nodes";
+
+/// Reads a node as it is now.
+pub async fn get_node(client: &Client, name: &str) -> Result<Node, RequestError> {
+    send(client, Request::new(NODES).get(name, &GetParams::default())).await
+}
+
+/// Makes all of a patch, or none of it with code 409 if the node has changed since `resource_version`.
+pub async fn patch_node(
+    client: &Client,
+    name: &str,
+    resource_version: &str,
+    patch: &NodePatch,
+) -> Result<Node, RequestError> {
+    let patch = Patch::Merge(patch.to_json(resource_version));
+    send(client, Request::new(NODES).patch(name, &PatchParams::default(), &patch)).await
+}
+
+/// Asks the Eviction API to remove a pod, with its own grace period. A pod that is gone, or whose name
+/// another pod has taken, is a success. A disruption budget refuses with code 429.
+pub async fn evict(client: &Client, namespace: &str, name: &str, uid: &str) -> Result<(), RequestError> {
+    let eviction = json!({
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": name, "namespace": namespace},
+        "deleteOptions": {"preconditions": {"uid": uid}},
+    });
+    let pods = Request::new(format!("/api/v1/namespaces/{namespace}/pods"));
+    let request =
+        pods.create_subresource("eviction", name, &PostParams::default(), eviction.to_string().into());
+    match send::<IgnoredAny>(client, request).await {
+        Err(error)
+            if error.code() == Some(404)
+                || (error.code() == Some(409) && error.to_string().contains("UID")) =>
+        {
+            Ok(())
+        }
+        result => result.map(drop),
+    }
+}
