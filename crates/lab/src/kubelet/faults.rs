@@ -1,0 +1,154 @@
+//! Ways to make pods misbehave, which apply also to pods that already exist.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+
+use crate::Lab;
+use crate::workloads::COMPONENT_LABEL;
+
+/// A choice of pods; every part that is set must match.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Pods {
+    node: Option<String>,
+    name: Option<String>,
+    image: Option<String>,
+    labels: BTreeMap<String, String>,
+}
+
+impl Pods {
+    /// Every pod.
+    pub fn all() -> Self {
+        Self::default()
+    }
+
+    /// GPU driver pods.
+    pub fn drivers() -> Self {
+        Self::all().label(COMPONENT_LABEL, "nvidia-driver")
+    }
+
+    /// The pods of [`Lab::add_validator`].
+    pub fn validators() -> Self {
+        Self::all().label("app", "nvidia-operator-validator")
+    }
+
+    /// Only those on this node.
+    pub fn on(self, node: &str) -> Self {
+        Self { node: Some(node.into()), ..self }
+    }
+
+    /// Only those whose name starts with this.
+    pub fn named(self, prefix: &str) -> Self {
+        Self { name: Some(prefix.into()), ..self }
+    }
+
+    /// Only those with a container whose image contains this.
+    pub fn image(self, part: &str) -> Self {
+        Self { image: Some(part.into()), ..self }
+    }
+
+    /// Only those with this label.
+    pub fn label(mut self, key: &str, value: &str) -> Self {
+        self.labels.insert(key.into(), value.into());
+        self
+    }
+
+    fn matches(&self, pod: &Pod) -> bool {
+        let Some(spec) = &pod.spec else { return false };
+        let containers = spec.containers.iter().chain(spec.init_containers.iter().flatten());
+        let mut images = containers.filter_map(|container| container.image.as_ref());
+        self.node.as_ref().is_none_or(|node| spec.node_name.as_ref() == Some(node))
+            && self.name.as_ref().is_none_or(|prefix| pod.name_any().starts_with(prefix))
+            && self.image.as_ref().is_none_or(|part| images.any(|image| image.contains(part)))
+            && self.labels.iter().all(|(key, value)| pod.labels().get(key) == Some(value))
+    }
+}
+
+/// A fault in force, to be given to [`Lab::release`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fault(u64);
+
+enum Rule {
+    Unpullable { image: String },
+    CrashLoop { image: String, restarts: u32 },
+    Unready(Pods),
+    Terminating(Pods),
+}
+
+#[derive(Default)]
+pub(super) struct Faults {
+    rules: BTreeMap<Fault, Rule>,
+    issued: u64,
+}
+
+impl Faults {
+    pub(super) fn cannot_pull(&self, name: &str) -> bool {
+        self.rules.values().any(|rule| matches!(rule, Rule::Unpullable { image } if name.contains(image)))
+    }
+
+    pub(super) fn crash_count(&self, name: &str) -> Option<u32> {
+        self.rules.values().rev().find_map(|rule| match rule {
+            Rule::CrashLoop { image, restarts } if name.contains(image) => Some(*restarts),
+            _ => None,
+        })
+    }
+
+    pub(super) fn holds_unready(&self, pod: &Pod) -> bool {
+        self.rules.values().any(|rule| matches!(rule, Rule::Unready(pods) if pods.matches(pod)))
+    }
+
+    pub(super) fn holds_terminating(&self, pod: &Pod) -> bool {
+        self.rules.values().any(|rule| matches!(rule, Rule::Terminating(pods) if pods.matches(pod)))
+    }
+}
+
+impl Lab {
+    /// Containers whose image contains `image` wait in `ImagePullBackOff`.
+    pub fn fail_pulls(&self, image: &str) -> Fault {
+        self.inject(Rule::Unpullable { image: image.into() })
+    }
+
+    /// Containers whose image contains `image` are in `CrashLoopBackOff` with this restart count.
+    /// Pods with `restartPolicy: Never` are spared: they are taken to run something else than its entry point.
+    pub fn crash_loop(&self, image: &str, restarts: u32) -> Fault {
+        self.inject(Rule::CrashLoop { image: image.into(), restarts })
+    }
+
+    /// These pods run but are not ready.
+    pub fn hold_unready(&self, pods: Pods) -> Fault {
+        self.inject(Rule::Unready(pods))
+    }
+
+    /// These pods, once deleted, stay terminating.
+    pub fn hold_terminating(&self, pods: Pods) -> Fault {
+        self.inject(Rule::Terminating(pods))
+    }
+
+    /// Ends one fault.
+    pub fn release(&self, fault: Fault) {
+        self.kubelet.world.send_modify(|world| drop(world.faults.rules.remove(&fault)));
+    }
+
+    /// Ends every fault.
+    pub fn release_all(&self) {
+        self.kubelet.world.send_modify(|world| world.faults.rules.clear());
+    }
+
+    /// How long pods take from binding to running, from now on. It begins at zero.
+    pub fn set_start_delay(&self, delay: Duration) {
+        self.kubelet.world.send_modify(|world| world.start_delay = delay);
+    }
+
+    fn inject(&self, rule: Rule) -> Fault {
+        let mut fault = Fault(0);
+        self.kubelet.world.send_modify(|world| {
+            world.faults.issued += 1;
+            fault = Fault(world.faults.issued);
+            world.faults.rules.insert(fault, rule);
+        });
+        fault
+    }
+}

@@ -1,0 +1,176 @@
+//! The state of a pod's containers, and the status that a kubelet reports for it.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use serde_json::{Value, json};
+
+use super::faults::Faults;
+use super::manager;
+use crate::now;
+
+/// How far a pod has come since its node booted.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Progress {
+    Creating,
+    ManagerRunning { failures: u32 },
+    ManagerFailed { failures: u32, message: String },
+    Initialized,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum State {
+    NotStarted,
+    Unpullable,
+    Crashing { restarts: u32, message: String },
+    Running { restarts: u32, ready: bool },
+    Completed,
+}
+
+/// Everything that a status is made from; an equal report need not be sent again.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Report {
+    init: Vec<State>,
+    main: Vec<State>,
+    reboots: u32,
+}
+
+impl Report {
+    pub(super) fn new(pod: &Pod, spec: &PodSpec, progress: &Progress, faults: &Faults, reboots: u32) -> Self {
+        let runs_once = spec.restart_policy.as_deref() == Some("Never");
+        let held = faults.holds_unready(pod);
+        let fault = |container: &Container| {
+            let image = container.image.as_deref().unwrap_or_default();
+            if faults.cannot_pull(image) {
+                return Some(State::Unpullable);
+            }
+            let restarts = faults.crash_count(image).filter(|_| !runs_once)?;
+            Some(State::Crashing { restarts, message: "simulated crash".into() })
+        };
+
+        let mut blocked = *progress == Progress::Creating;
+        let mut init = Vec::new();
+        for container in spec.init_containers.iter().flatten() {
+            let state = match (fault(container), container.name == manager::CONTAINER, progress) {
+                _ if blocked => State::NotStarted,
+                (Some(state), ..) => state,
+                (None, true, Progress::ManagerRunning { failures }) => {
+                    State::Running { restarts: *failures, ready: false }
+                }
+                (None, true, Progress::ManagerFailed { failures, message }) => {
+                    State::Crashing { restarts: *failures, message: message.clone() }
+                }
+                (None, ..) => State::Completed,
+            };
+            blocked |= state != State::Completed;
+            init.push(state);
+        }
+        let main = spec.containers.iter().map(|container| match fault(container) {
+            _ if blocked => State::NotStarted,
+            Some(state) => state,
+            None if runs_once && !held => State::Completed,
+            None => State::Running { restarts: 0, ready: !held },
+        });
+        Self { main: main.collect(), init, reboots }
+    }
+
+    /// Whether the manager's turn has come, with nothing wrong with it or before it.
+    pub(super) fn manager_can_run(&self) -> bool {
+        self.init.iter().any(|state| matches!(state, State::Running { .. }))
+    }
+
+    pub(super) fn to_status(&self, pod: &Pod, spec: &PodSpec) -> Value {
+        let initialized = self.init.iter().all(|state| *state == State::Completed);
+        let ready = self.main.iter().all(|state| matches!(state, State::Running { ready: true, .. }));
+        let phase = if self.main.iter().all(|state| *state == State::Completed) {
+            "Succeeded"
+        } else if self.main.iter().any(|state| matches!(state, State::NotStarted | State::Unpullable)) {
+            "Pending"
+        } else {
+            "Running"
+        };
+        let not_started = if initialized { "ContainerCreating" } else { "PodInitializing" };
+        let statuses = |containers: &[Container], states: &[State], is_init: bool| -> Vec<Value> {
+            let status = |(container, state)| self.container_status(container, state, is_init, not_started);
+            containers.iter().zip(states).map(status).collect()
+        };
+        let started = pod.status.as_ref().and_then(|status| status.start_time.as_ref());
+        json!({
+            "phase": phase,
+            "hostIP": "127.0.0.1",
+            "startTime": started.map_or_else(|| json!(now()), |time| json!(time)),
+            "conditions": [
+                pod_condition(pod, "Initialized", initialized),
+                pod_condition(pod, "ContainersReady", ready),
+                pod_condition(pod, "Ready", ready),
+            ],
+            "initContainerStatuses": statuses(spec.init_containers.as_deref().unwrap_or_default(), &self.init, true),
+            "containerStatuses": statuses(&spec.containers, &self.main, false),
+        })
+    }
+
+    fn container_status(
+        &self,
+        container: &Container,
+        state: &State,
+        is_init: bool,
+        not_started: &str,
+    ) -> Value {
+        let image = container.image.as_deref().unwrap_or_default();
+        let ended = |code: u8, reason: &str, message: &str| {
+            json!({"terminated": {
+                "exitCode": code, "reason": reason, "message": message, "startedAt": now(), "finishedAt": now(),
+            }})
+        };
+        let mut status = json!({
+            "name": container.name, "image": image, "imageID": image_id(image),
+            "ready": false, "started": false, "restartCount": self.reboots,
+        });
+        match state {
+            State::NotStarted => {
+                status["imageID"] = "".into();
+                status["state"] = json!({"waiting": {"reason": not_started}});
+            }
+            State::Unpullable => {
+                let message = format!("Back-off pulling image \"{image}\": ErrImagePull: {image}: not found");
+                status["imageID"] = "".into();
+                status["state"] = json!({"waiting": {"reason": "ImagePullBackOff", "message": message}});
+            }
+            State::Crashing { restarts, message } => {
+                let back_off = format!("back-off 5m0s restarting failed container={}", container.name);
+                status["restartCount"] = (self.reboots + restarts).into();
+                status["state"] = json!({"waiting": {"reason": "CrashLoopBackOff", "message": back_off}});
+                status["lastState"] = ended(1, "Error", message);
+            }
+            State::Running { restarts, ready } => {
+                status["restartCount"] = (self.reboots + restarts).into();
+                status["ready"] = (*ready).into();
+                status["started"] = true.into();
+                status["state"] = json!({"running": {"startedAt": now()}});
+            }
+            State::Completed => {
+                status["ready"] = is_init.into();
+                status["state"] = ended(0, "Completed", "");
+            }
+        }
+        status
+    }
+}
+
+fn pod_condition(pod: &Pod, kind: &str, holds: bool) -> Value {
+    let status = if holds { "True" } else { "False" };
+    let mut earlier = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let unchanged = earlier.find(|condition| condition.type_ == kind && condition.status == status);
+    let since = unchanged.map_or_else(|| json!(now()), |condition| json!(condition.last_transition_time));
+    json!({"type": kind, "status": status, "lastTransitionTime": since})
+}
+
+fn image_id(image: &str) -> String {
+    if image.contains('@') {
+        return image.into();
+    }
+    let mut hasher = DefaultHasher::new();
+    image.hash(&mut hasher);
+    let repository = image.rsplit_once(':').map_or(image, |(repository, _)| repository);
+    format!("{repository}@sha256:{:064x}", hasher.finish())
+}

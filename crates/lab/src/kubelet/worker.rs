@@ -1,0 +1,183 @@
+//! The life of one pod on its simulated node.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::FutureExt;
+use http::Method;
+use k8s_openapi::api::core::v1::{Pod, PodSpec};
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::status::{Progress, Report};
+use super::{Kubelet, Power, manager};
+use crate::RETRY_PAUSE;
+use crate::cluster::{JSON, status_code};
+
+/// A manager that ends sooner is never reported as running, which saves a write for most pods.
+const QUIET_START: Duration = Duration::from_millis(500);
+/// A real kubelet waits from 10 s up to 5 minutes.
+const RESTART_BACK_OFF: Duration = Duration::from_secs(1);
+
+enum Outcome {
+    Created,
+    ManagerIsSlow,
+    ManagerEnded(Result<(), String>),
+    BackOffEnded,
+}
+
+/// A pod since its node last booted. Dropping it ends whatever runs for it.
+struct Run {
+    boots: u32,
+    progress: Progress,
+    manager_started: bool,
+    /// Whether a state that normally passes in an instant is worth reporting.
+    report_early_states: bool,
+    pending: JoinSet<Outcome>,
+}
+
+impl Run {
+    fn start(spec: &PodSpec, boots: u32, delay: Duration, report_early_states: bool) -> Self {
+        let mut run = Self {
+            boots,
+            progress: Progress::Creating,
+            manager_started: false,
+            report_early_states: report_early_states || !delay.is_zero(),
+            pending: JoinSet::new(),
+        };
+        if run.report_early_states {
+            run.pending.spawn(sleep(delay).map(|()| Outcome::Created));
+        } else {
+            run.advance(spec, Outcome::Created);
+        }
+        run
+    }
+
+    fn advance(&mut self, spec: &PodSpec, outcome: Outcome) {
+        let has_manager = spec.init_containers.iter().flatten().any(|init| init.name == manager::CONTAINER);
+        let failures = match self.progress {
+            Progress::ManagerRunning { failures } | Progress::ManagerFailed { failures, .. } => failures,
+            Progress::Creating | Progress::Initialized => 0,
+        };
+        self.report_early_states = matches!(outcome, Outcome::ManagerIsSlow);
+        match outcome {
+            Outcome::ManagerIsSlow => {}
+            Outcome::Created if !has_manager => self.progress = Progress::Initialized,
+            Outcome::Created | Outcome::BackOffEnded => {
+                self.manager_started = false;
+                self.progress = Progress::ManagerRunning { failures };
+            }
+            Outcome::ManagerEnded(Ok(())) => {
+                self.pending.abort_all();
+                self.progress = Progress::Initialized;
+            }
+            Outcome::ManagerEnded(Err(message)) => {
+                self.pending.spawn(sleep(RESTART_BACK_OFF).map(|()| Outcome::BackOffEnded));
+                self.progress = Progress::ManagerFailed { failures: failures + 1, message };
+            }
+        }
+    }
+}
+
+struct Worker {
+    kubelet: Arc<Kubelet>,
+    run: Option<Run>,
+    reboots: u32,
+    reported: Option<Report>,
+}
+
+pub(super) async fn run(kubelet: Arc<Kubelet>, mut updates: watch::Receiver<Arc<Pod>>) {
+    let mut world = kubelet.world.subscribe();
+    let mut worker = Worker { kubelet, run: None, reboots: 0, reported: None };
+    loop {
+        let pod = updates.borrow_and_update().clone();
+        let Some(spec) = &pod.spec else { return };
+        world.mark_unchanged();
+        let failed = match worker.sync(&pod, spec).await {
+            // The pod is gone, or another has its name: the watch is about to say so.
+            Err(error) if matches!(status_code(&error), Some(404 | 409)) => false,
+            Err(error) => {
+                tracing::warn!("the kubelet will retry {}: {error:#}", pod.name_any());
+                true
+            }
+            Ok(()) => false,
+        };
+        let outcome = async { worker.run.as_mut()?.pending.join_next().await };
+        tokio::select! {
+            update = updates.changed() => if update.is_err() {
+                return worker.stop(&pod).await;
+            },
+            _ = world.changed() => {}
+            () = sleep(RETRY_PAUSE), if failed => {}
+            Some(outcome) = outcome => if let (Some(run), Ok(outcome)) = (&mut worker.run, outcome) {
+                run.advance(spec, outcome);
+            },
+        }
+    }
+}
+
+impl Worker {
+    async fn sync(&mut self, pod: &Arc<Pod>, spec: &PodSpec) -> Result<()> {
+        let (machine, delay, held) = {
+            let world = self.kubelet.world.borrow();
+            let machine = spec.node_name.as_ref().and_then(|node| world.machines.get(node));
+            (machine.copied().unwrap_or_default(), world.start_delay, world.faults.holds_terminating(pod))
+        };
+        let terminating = pod.metadata.deletion_timestamp.is_some();
+        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+        match machine.power {
+            Power::Down => return Ok(()),
+            Power::Removed => return self.remove(pod).await,
+            Power::Up if terminating && !held => return self.remove(pod).await,
+            Power::Up if terminating || matches!(phase, Some("Succeeded" | "Failed")) => return Ok(()),
+            Power::Up => {}
+        }
+
+        if self.run.take_if(|run| run.boots != machine.boots).is_some() {
+            self.reboots += 1;
+        }
+        let run = self.run.get_or_insert_with(|| Run::start(spec, machine.boots, delay, self.reboots > 0));
+        let report = Report::new(pod, spec, &run.progress, &self.kubelet.world.borrow().faults, self.reboots);
+        if report.manager_can_run() {
+            if !std::mem::replace(&mut run.manager_started, true) {
+                run.pending.spawn(manager::run(self.kubelet.clone(), pod.clone()).map(Outcome::ManagerEnded));
+                run.pending.spawn(sleep(QUIET_START).map(|()| Outcome::ManagerIsSlow));
+            }
+            if !run.report_early_states {
+                return Ok(());
+            }
+        }
+        if self.reported.as_ref() != Some(&report) {
+            let patch = json!({"metadata": {"uid": pod.uid()}, "status": report.to_status(pod, spec)});
+            self.send(Method::PATCH, pod, "/status", "application/strategic-merge-patch+json", &patch)
+                .await?;
+            self.reported = Some(report);
+        }
+        Ok(())
+    }
+
+    async fn stop(&mut self, pod: &Pod) {
+        self.run = None;
+        let grace = pod.metadata.deletion_grace_period_seconds.unwrap_or(30).unsigned_abs();
+        let processes = self.kubelet.running_in(&pod.uid().unwrap_or_default());
+        futures::future::join_all(processes.iter().map(|process| process.stop(Duration::from_secs(grace))))
+            .await;
+    }
+
+    async fn remove(&mut self, pod: &Pod) -> Result<()> {
+        self.stop(pod).await;
+        let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid()}});
+        self.send(Method::DELETE, pod, "", JSON, &options).await
+    }
+
+    async fn send(&self, method: Method, pod: &Pod, suffix: &str, media: &str, body: &Value) -> Result<()> {
+        let _permit = self.kubelet.requests.acquire().await?;
+        let namespace = pod.namespace().unwrap_or_default();
+        let path = format!("/api/v1/namespaces/{namespace}/pods/{}{suffix}", pod.name_any());
+        self.kubelet.cluster.send(method, &path, media, body).await.map(drop)
+    }
+}
