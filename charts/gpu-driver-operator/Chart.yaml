@@ -1,0 +1,8 @@
+apiVersion: v2
+name: gpu-driver-operator
+description: Installs and upgrades NVIDIA GPU drivers across a Kubernetes cluster
+type: application
+version: 0.1.0
+appVersion: "0.1.0"
+kubeVersion: ">= 1.29.0-0"
+keywords: [gpu, nvidia, driver, operator]

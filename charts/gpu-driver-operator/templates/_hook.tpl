@@ -1,0 +1,34 @@
+{{/*
+A hook Job that runs the operator's binary, with an account of its own.
+Takes .root, .name, .events, .args, .clusterRules and optionally .namespaceRules.
+*/}}
+{{- define "hook.job" -}}
+{{- $annotations := dict "helm.sh/hook" .events "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
+{{- include "rbac.account" (set . "annotations" (toYaml $annotations)) }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: {{ .name }}
+  namespace: {{ .root.Release.Namespace }}
+  labels: {{- include "operator.labels" .root | nindent 4 }}
+  annotations:
+    {{- toYaml $annotations | nindent 4 }}
+    helm.sh/hook-weight: "1"
+spec:
+  backoffLimit: 3
+  template:
+    metadata:
+      labels: {{- include "operator.labels" .root | nindent 8 }}
+    spec:
+      serviceAccountName: {{ .name }}
+      # A failed pod stays, and so does its log.
+      restartPolicy: Never
+      {{- include "operator.podSettings" .root | nindent 6 }}
+      containers:
+        - name: {{ first .args }}
+          command: [/usr/bin/gpu-driver-operator]
+          args: {{ toJson .args }}
+          {{- include "operator.containerSettings" .root | nindent 10 }}
+          env: {{- include "operator.env" .root | nindent 12 }}
+{{- end -}}

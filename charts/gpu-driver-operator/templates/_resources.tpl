@@ -1,0 +1,75 @@
+{{/* Parts of the ClusterPolicy, GPUCluster and NVIDIADriver. Those that give a map print JSON. */}}
+
+{{- define "resource.annotations" -}}
+{{- if and .Values.keepResources .Values.operator.cleanupCRD -}}
+{{- fail "keepResources and operator.cleanupCRD contradict each other: deleting a CRD deletes its resources" -}}
+{{- end -}}
+{{- /* Once the hook has deleted the CRDs, Helm would fail to find these kinds. */ -}}
+{{- if or .Values.keepResources .Values.operator.cleanupCRD -}}
+annotations:
+  helm.sh/resource-policy: keep
+{{- end -}}
+{{- end -}}
+
+{{/* The fields that the driver, its sidecars and the vGPU manager have in common. */}}
+{{- define "resource.container" -}}
+{{- $spec := pick . "repository" "image" "imagePullPolicy" "imagePullSecrets" "args" -}}
+{{- $_ := set $spec "version" (include "value.text" .version) -}}
+{{- $_ = set $spec "env" (include "value.env" .env | fromJsonArray) -}}
+{{- include "value.compact" $spec -}}
+{{- end -}}
+
+{{- define "resource.sidecar" -}}
+{{- set (include "resource.container" . | fromJson) "enabled" (.enabled | default false) | toJson -}}
+{{- end -}}
+
+{{/* Never the image: in the resource, a change of it would reinstall every driver. */}}
+{{- define "resource.manager" -}}
+{{- include "resource.container" (pick (. | default dict) "imagePullPolicy" "imagePullSecrets" "env") -}}
+{{- end -}}
+
+{{- define "resource.upgradePolicy" -}}
+{{- $policy := deepCopy (. | default dict) -}}
+{{- $deletion := $policy.gpuPodDeletion | default dict -}}
+{{- range $key, $value := $policy.podDeletion }}{{ $_ := set $deletion $key $value }}{{ end -}}
+{{- $policy = set (omit $policy "gpuPodDeletion") "podDeletion" $deletion -}}
+{{- range $key, $value := $policy -}}
+{{- if kindIs "map" $value }}{{ $_ := set $policy $key (include "value.compact" $value | fromJson) }}{{ end -}}
+{{- end -}}
+{{- /* Null means what it does in NVIDIA's chart, not the CRD's default. */ -}}
+{{- $_ := set $policy "autoUpgrade" ($policy.autoUpgrade | default false) -}}
+{{- $_ = set $policy "maxParallelUpgrades" ($policy.maxParallelUpgrades | default 0) -}}
+{{- include "value.compact" $policy -}}
+{{- end -}}
+
+{{/* The driver's fields that have the same shape in a ClusterPolicy and an NVIDIADriver. */}}
+{{- define "resource.driver" -}}
+{{- $spec := include "resource.container" . | fromJson -}}
+{{- range $key, $value := pick . "kernelModuleType" "usePrecompiled" "osTag" "startupTaint" "startupProbe" "livenessProbe" "readinessProbe" "rdma" "resources" "hostNetwork" "secretEnv" -}}
+{{- $_ := set $spec $key $value -}}
+{{- end -}}
+{{- $_ := set $spec "manager" (include "resource.manager" .manager | fromJson) -}}
+{{- $_ = set $spec "upgradePolicy" (include "resource.upgradePolicy" .upgradePolicy | fromJson) -}}
+{{- with (.certConfig).name }}{{ $_ = set $spec "certConfig" (dict "name" .) }}{{ end -}}
+{{- with (.kernelModuleConfig).name }}{{ $_ = set $spec "kernelModuleConfig" (dict "name" .) }}{{ end -}}
+{{- include "value.compact" $spec -}}
+{{- end -}}
+
+{{/* Takes the values and the name that the kind gives to the ConfigMap field. Empty without a source. */}}
+{{- define "resource.licensing" -}}
+{{- $values := .values | default dict -}}
+{{- $spec := pick $values "nlsEnabled" -}}
+{{- if $values.secretName -}}
+{{- set $spec "secretName" $values.secretName | toJson -}}
+{{- else if $values.configMapName -}}
+{{- set $spec .configMapField $values.configMapName | toJson -}}
+{{- end -}}
+{{- end -}}
+
+{{/* The pod metadata and scheduling under daemonsets. */}}
+{{- define "resource.pods" -}}
+{{- $spec := pick . "priorityClassName" "tolerations" "podSecurityContext" -}}
+{{- $_ := set $spec "labels" (include "value.textMap" .labels | fromJson) -}}
+{{- $_ = set $spec "annotations" (include "value.textMap" .annotations | fromJson) -}}
+{{- include "value.compact" $spec -}}
+{{- end -}}

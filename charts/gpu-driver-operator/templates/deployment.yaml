@@ -1,0 +1,88 @@
+{{- $operator := .Values.operator }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: gpu-driver-operator
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "operator.labels" . | nindent 4 }}
+    {{- include "operator.selector" . | nindent 4 }}
+spec:
+  replicas: {{ int $operator.replicas }}
+  selector:
+    matchLabels: {{- include "operator.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "operator.labels" . | nindent 8 }}
+        {{- include "operator.selector" . | nindent 8 }}
+        nvidia.com/gpu-driver-upgrade-drain.skip: "true"
+      {{- with $operator.annotations }}
+      annotations: {{ include "value.textMap" . }}
+      {{- end }}
+    spec:
+      serviceAccountName: gpu-driver-operator
+      {{- include "operator.podSettings" . | nindent 6 }}
+      {{- with $operator.priorityClassName }}
+      priorityClassName: {{ quote . }}
+      {{- end }}
+      {{- with $operator.affinity }}
+      affinity: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- if gt (int $operator.replicas) 1 }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "operator.selector" . | nindent 14 }}
+      {{- end }}
+      containers:
+        - name: gpu-driver-operator
+          command: [/usr/bin/gpu-driver-operator]
+          args:
+            - --leader-elect
+            {{- if $operator.logging.develMode }}
+            - --zap-devel
+            {{- else }}
+            - --zap-log-level={{ $operator.logging.level | default "info" }}
+            - --zap-time-encoding={{ $operator.logging.timeEncoding | default "epoch" }}
+            {{- end }}
+          {{- include "operator.containerSettings" . | nindent 10 }}
+          env:
+            {{- /* Server-side apply refuses a name that appears twice. */}}
+            {{- $own := dict
+              "DRIVER_MANAGER_IMAGE" (include "operator.managerImage" .)
+              "DRIVER_MANAGER_PULL_SECRETS" (join "," $operator.imagePullSecrets) }}
+            {{- range $operator.env }}{{ $_ := unset $own .name }}{{ end }}
+            {{- range $name, $value := $own }}
+            {{- if $value }}
+            - name: {{ $name }}
+              value: {{ quote $value }}
+            {{- end }}
+            {{- end }}
+            {{- include "operator.env" . | nindent 12 }}
+          ports:
+            - {name: metrics, containerPort: 8080, protocol: TCP}
+            - {name: probes, containerPort: 8081, protocol: TCP}
+          livenessProbe:
+            httpGet: {path: /healthz, port: probes}
+            initialDelaySeconds: 15
+            periodSeconds: 20
+          readinessProbe:
+            httpGet: {path: /readyz, port: probes}
+            periodSeconds: 5
+{{- if gt (int $operator.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: gpu-driver-operator
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "operator.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "operator.selector" . | nindent 6 }}
+{{- end }}

@@ -1,0 +1,16 @@
+{{- define "applyCrds.clusterRules" -}}
+# Server-side apply names the object that it creates, so even create can be limited by name.
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: {{ include "operator.crdNames" . }}
+  verbs: [get, list, watch, create, patch]
+{{- end -}}
+
+{{- if .Values.operator.upgradeCRD }}
+{{- include "hook.job" (dict
+  "root" .
+  "name" "gpu-driver-operator-apply-crds"
+  "events" "pre-install,pre-upgrade"
+  "args" (list "apply-crds")
+  "clusterRules" (include "applyCrds.clusterRules" .)) }}
+{{- end }}

@@ -1,0 +1,41 @@
+{{- define "cleanup.clusterRules" -}}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list, patch]
+- apiGroups: [nvidia.com]
+  resources: [nvidiadrivers, clusterpolicies, gpuclusters]
+  verbs: [get, list, patch]
+- apiGroups: [nvidia.com]
+  resources: [nvidiadrivers/finalizers, clusterpolicies/finalizers, gpuclusters/finalizers]
+  verbs: [update]
+{{- if .Values.operator.cleanupCRD }}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: {{ include "operator.crdNames" . }}
+  verbs: [get, delete]
+{{- end }}
+{{- end -}}
+
+{{- define "cleanup.namespaceRules" -}}
+- apiGroups: [apps]
+  resources: [deployments/scale]
+  resourceNames: [gpu-driver-operator]
+  verbs: [get, patch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch]
+- apiGroups: [apps]
+  resources: [daemonsets]
+  verbs: [get, list, watch, update]
+{{- end -}}
+
+{{- $args := list "cleanup" "--stop-deployment=gpu-driver-operator" }}
+{{- if .Values.operator.keepSharedLabels }}{{ $args = append $args "--keep-shared-labels" }}{{ end }}
+{{- if .Values.operator.cleanupCRD }}{{ $args = append $args "--delete-crds" }}{{ end }}
+{{- include "hook.job" (dict
+  "root" .
+  "name" "gpu-driver-operator-cleanup"
+  "events" "pre-delete"
+  "args" $args
+  "clusterRules" (include "cleanup.clusterRules" .)
+  "namespaceRules" (include "cleanup.namespaceRules" .)) }}

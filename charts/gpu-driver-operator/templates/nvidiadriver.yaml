@@ -1,0 +1,36 @@
+{{- $driver := .Values.driver }}
+{{- $options := $driver.nvidiaDriverCRD }}
+{{- if and $driver.enabled $options.enabled $options.deployDefaultCR }}
+apiVersion: nvidia.com/v1alpha1
+kind: NVIDIADriver
+metadata:
+  name: default
+  {{- include "resource.annotations" . | nindent 2 }}
+spec:
+  {{- /* A default instance may not have a selector. */}}
+  default: {{ empty $options.nodeSelector }}
+  {{- with $options.nodeSelector }}
+  nodeSelector: {{ include "value.textMap" . }}
+  {{- end }}
+  driverType: {{ $options.driverType | default "gpu" }}
+  {{- include "resource.driver" $driver | fromJson | toYaml | nindent 2 }}
+  {{- with include "resource.pods" .Values.daemonsets | fromJson }}
+  {{- toYaml . | nindent 2 }}
+  {{- end }}
+  {{- with ($driver.repoConfig).configMapName }}
+  repoConfig:
+    name: {{ quote . }}
+  {{- end }}
+  {{- with ($driver.virtualTopology).config }}
+  virtualTopologyConfig:
+    name: {{ quote . }}
+  {{- end }}
+  {{- with include "resource.licensing" (dict "values" $driver.licensingConfig "configMapField" "name") }}
+  licensingConfig: {{ . }}
+  {{- end }}
+  {{- range $name, $sidecar := pick .Values "gds" "gdrcopy" }}
+  {{- if $sidecar.enabled }}
+  {{ $name }}: {{- include "resource.sidecar" $sidecar | fromJson | toYaml | nindent 4 }}
+  {{- end }}
+  {{- end }}
+{{- end }}
