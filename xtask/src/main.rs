@@ -1,3 +1,55 @@
 //! Development tasks: tests, the demo and generated files.
 
-fn main() {}
+mod cargo;
+mod demo;
+mod generate;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Development tasks of gpu-driver-operator.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Upgrade the driver on a simulated fleet, on a real control plane.
+    Demo(demo::Options),
+    /// Run all tests.
+    Test {
+        /// Passed to the test binaries, such as part of a test's name.
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
+    /// Write the CRDs and the API reference from the Rust types.
+    Generate {
+        /// Write nothing, and fail if a file is out of date.
+        #[arg(long)]
+        check: bool,
+    },
+    /// Print the path of one of the lab's programs, installing them if needed.
+    Tool {
+        /// Such as helm or kubectl.
+        program: String,
+    },
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Demo(options) => demo::run(&options),
+        Task::Test { args } => test(&args),
+        Task::Generate { check } => generate::run(check),
+        Task::Tool { program } => {
+            println!("{}", gpu_driver_lab::Tools::find()?.path(&program).display());
+            Ok(())
+        }
+    }
+}
+
+fn test(args: &[String]) -> Result<()> {
+    // Now, so that a download counts against no test's deadline.
+    gpu_driver_lab::Tools::find()?;
+    // Tests run binaries of other packages, which `cargo test` does not promise to build.
+    cargo::run(["build", "--workspace", "--all-targets"])?;
+    cargo::run(
+        ["test", "--workspace", "--no-fail-fast", "--"].into_iter().chain(args.iter().map(String::as_str)),
+    )
+}

@@ -1,0 +1,104 @@
+//! The fleet as the API server shows it at one moment.
+
+use anyhow::Result;
+use gpu_driver_api::{RolloutPhase, State, UpgradeState, keys};
+use gpu_driver_lab::{Lab, is_ready};
+use serde_json::Value;
+
+use super::DRIVER;
+
+pub(super) struct Fleet {
+    pub(super) driver: Value,
+    pub(super) nodes: Vec<Node>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Node {
+    pub(super) name: String,
+    pub(super) state: Option<UpgradeState>,
+    pub(super) cordoned: bool,
+    pub(super) has_job: bool,
+    /// The tag of the driver's image, such as `595.91.07-rhel9`; empty without a driver pod.
+    pub(super) tag: String,
+    /// The driver pod in a word, as kubectl would put it.
+    pub(super) pod: String,
+}
+
+const READY: &str = "Ready";
+
+impl Node {
+    pub(super) fn runs(&self, version: &str) -> bool {
+        self.pod == READY && self.tag.starts_with(version)
+    }
+
+    fn is_in_progress(&self) -> bool {
+        self.state.is_some_and(UpgradeState::in_progress)
+    }
+}
+
+impl Fleet {
+    pub(super) async fn read(lab: &Lab) -> Result<Self> {
+        // The status first, so that the nodes are at least as new as what it claims about them.
+        let driver = lab.get("NVIDIADriver", DRIVER).await?;
+        let (nodes, pods) = tokio::try_join!(lab.worker_nodes(), lab.list("Pod", ""))?;
+        let node = |node: &Value| {
+            let name = text(&node["metadata"]["name"]);
+            let mut here = pods.iter().filter(|pod| pod["spec"]["nodeName"] == name);
+            let is_driver =
+                |pod: &&Value| pod["metadata"]["labels"][keys::COMPONENT] == keys::DRIVER_COMPONENT;
+            let pod = here.clone().find(is_driver).unwrap_or(&Value::Null);
+            Node {
+                name: name.into(),
+                state: UpgradeState::parse(text(&node["metadata"]["labels"][keys::UPGRADE_STATE])),
+                cordoned: node["spec"]["unschedulable"] == true,
+                has_job: here.any(|pod| pod["metadata"]["ownerReferences"][0]["kind"] == "Job"),
+                tag: text(&pod["spec"]["containers"][0]["image"])
+                    .rsplit(':')
+                    .next()
+                    .unwrap_or_default()
+                    .into(),
+                pod: describe(pod).into(),
+            }
+        };
+        Ok(Self { driver, nodes: nodes.iter().map(node).collect() })
+    }
+
+    pub(super) fn is_ready_on(&self, version: &str) -> bool {
+        self.driver["status"]["state"] == State::Ready.as_str() && self.has_settled_on(version)
+    }
+
+    pub(super) fn has_rolled_back_to(&self, version: &str) -> bool {
+        self.phase() == RolloutPhase::RolledBack.as_str() && self.has_settled_on(version)
+    }
+
+    fn has_settled_on(&self, version: &str) -> bool {
+        self.driver["status"]["observedGeneration"] == self.driver["metadata"]["generation"]
+            && self.nodes.iter().all(|node| node.runs(version) && !node.is_in_progress())
+    }
+
+    pub(super) fn phase(&self) -> &str {
+        text(&self.driver["status"]["rollout"]["phase"])
+    }
+
+    pub(super) fn headline(&self) -> String {
+        let status = &self.driver["status"];
+        let count = |name: &str| status["nodes"][name].as_u64().unwrap_or_default();
+        let [updated, desired, upgrading, failed] = ["updated", "desired", "upgrading", "failed"].map(count);
+        let (state, phase) = (text(&status["state"]), self.phase());
+        format!("{state} ({phase}): {updated}/{desired} updated, {upgrading} upgrading, {failed} failed")
+    }
+}
+
+fn describe(pod: &Value) -> &str {
+    match pod["status"]["containerStatuses"][0]["state"]["waiting"]["reason"].as_str() {
+        _ if pod.is_null() => "none",
+        _ if !pod["metadata"]["deletionTimestamp"].is_null() => "Terminating",
+        _ if is_ready(pod) => READY,
+        Some(reason) => reason,
+        None => "Starting",
+    }
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}

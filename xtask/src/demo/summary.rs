@@ -1,0 +1,79 @@
+//! What the demo promises, checked against the cluster and its recorded history.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use gpu_driver_lab::History;
+
+use super::fleet::Fleet;
+use super::{CORDONED_BY_ADMINISTRATOR, MAX_UNAVAILABLE, NEW_VERSION, OLD_VERSION, POOLS};
+
+pub(super) struct Finding {
+    pub(super) holds: bool,
+    text: String,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:6} {}", if self.holds { "ok" } else { "FAILED" }, self.text)
+    }
+}
+
+fn finding(holds: bool, text: String) -> Finding {
+    Finding { holds, text }
+}
+
+fn all_run(fleet: &Fleet, version: &str) -> Finding {
+    let (running, total) = (fleet.nodes.iter().filter(|node| node.runs(version)).count(), fleet.nodes.len());
+    finding(running == total, format!("{running} of {total} nodes run driver {version}"))
+}
+
+pub(super) fn of_upgrade(fleet: &Fleet, history: &History) -> Vec<Finding> {
+    let restarts = history.driver_deletions.len();
+    vec![
+        all_run(fleet, NEW_VERSION),
+        finding(restarts == fleet.nodes.len(), format!("{restarts} driver pods were replaced")),
+    ]
+}
+
+pub(super) fn of_rollback(fleet: &Fleet, history: &History) -> Vec<Finding> {
+    let mut disturbed: BTreeSet<&str> = history.ever_cordoned.iter().map(String::as_str).collect();
+    disturbed.remove(CORDONED_BY_ADMINISTRATOR);
+    disturbed.extend(history.driver_deletions.iter().map(|deletion| deletion.node.as_str()));
+    disturbed.extend(fleet.nodes.iter().filter(|node| !node.has_job).map(|node| node.name.as_str()));
+    let asked = fleet.driver["spec"]["version"].as_str().unwrap_or_default();
+    vec![
+        finding(
+            asked == NEW_VERSION,
+            format!("the spec still asks for {asked}; the rollout is {}", fleet.phase()),
+        ),
+        all_run(fleet, OLD_VERSION),
+        finding(
+            (1..=POOLS).contains(&disturbed.len()),
+            format!(
+                "nodes disturbed, at most one canary for each OS: {}",
+                Vec::from_iter(disturbed).join(", ")
+            ),
+        ),
+    ]
+}
+
+pub(super) fn of_safety(fleet: &Fleet, history: &History, total: usize) -> Vec<Finding> {
+    let cordoned: Vec<_> =
+        fleet.nodes.iter().filter(|node| node.cordoned).map(|node| node.name.as_str()).collect();
+    let (peak, under_jobs) = (history.peak_unavailable, history.drivers_replaced_under_jobs().len());
+    vec![
+        finding(
+            peak <= MAX_UNAVAILABLE,
+            format!(
+                "at most {peak} of {total} nodes were unavailable at once; the budget is {MAX_UNAVAILABLE}"
+            ),
+        ),
+        finding(under_jobs == 0, format!("{under_jobs} drivers were replaced under a GPU job")),
+        finding(
+            !history.ever_uncordoned.contains(CORDONED_BY_ADMINISTRATOR),
+            format!("the administrator's cordon on {CORDONED_BY_ADMINISTRATOR} was never lifted"),
+        ),
+        finding(cordoned == [CORDONED_BY_ADMINISTRATOR], format!("cordoned now: {}", cordoned.join(", "))),
+    ]
+}

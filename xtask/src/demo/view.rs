@@ -1,0 +1,72 @@
+//! The live view: a table redrawn in place on a terminal, and one line for each change elsewhere.
+
+use std::io::IsTerminal;
+use std::time::Duration;
+
+use gpu_driver_api::UpgradeState;
+
+use super::fleet::{Fleet, Node};
+
+pub(super) struct View {
+    on_terminal: bool,
+    coloured: bool,
+    shown: Vec<Node>,
+    headline: String,
+}
+
+impl View {
+    pub(super) fn new() -> Self {
+        let on_terminal =
+            std::io::stdout().is_terminal() && std::env::var("TERM").is_ok_and(|term| term != "dumb");
+        let coloured = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        Self { on_terminal, coloured, shown: Vec::new(), headline: String::new() }
+    }
+
+    pub(super) fn draw(&mut self, fleet: &Fleet, elapsed: Duration) {
+        let time = format!("{:5.1}s", elapsed.as_secs_f64());
+        print!("{}", if self.on_terminal { self.table(fleet, &time) } else { self.changes(fleet, &time) });
+        self.shown.clone_from(&fleet.nodes);
+        self.headline = fleet.headline();
+    }
+
+    fn changes(&self, fleet: &Fleet, time: &str) -> String {
+        let rows = fleet.nodes.iter().filter(|node| !self.shown.contains(node)).map(row);
+        let headline = Some(fleet.headline()).filter(|headline| *headline != self.headline);
+        rows.chain(headline).map(|line| format!("{time}  {line}\n")).collect()
+    }
+
+    fn table(&self, fleet: &Fleet, time: &str) -> String {
+        let mut lines = vec![format!("{time}  {}", fleet.headline())];
+        lines.push(columns(["NODE", "DRIVER", "POD", "UPGRADE", "CORDON", "JOB"]));
+        lines.extend(fleet.nodes.iter().map(|node| match colour(node).filter(|_| self.coloured) {
+            Some(code) => format!("\x1b[{code}m{}\x1b[0m", row(node)),
+            None => row(node),
+        }));
+        let back_to_top =
+            if self.shown.is_empty() { String::new() } else { format!("\x1b[{}A", self.shown.len() + 2) };
+        let body: String = lines.iter().map(|line| format!("\x1b[2K{line}\n")).collect();
+        // Wrapping is off while drawing, so that a narrow terminal keeps one line for each node.
+        format!("{back_to_top}\x1b[?7l{body}\x1b[?7h")
+    }
+}
+
+fn row(node: &Node) -> String {
+    let state = node.state.map_or("-", UpgradeState::as_str);
+    let cordon = if node.cordoned { "cordoned" } else { "-" };
+    columns([&node.name, &node.tag, &node.pod, state, cordon, if node.has_job { "running" } else { "-" }])
+}
+
+fn columns([node, driver, pod, state, cordon, job]: [&str; 6]) -> String {
+    format!("{node:9} {driver:23} {pod:17} {state:22} {cordon:9} {job}")
+}
+
+fn colour(node: &Node) -> Option<u8> {
+    const RED: u8 = 31;
+    const GREEN: u8 = 32;
+    const YELLOW: u8 = 33;
+    match node.state? {
+        UpgradeState::Failed => Some(RED),
+        state if state.in_progress() => Some(YELLOW),
+        _ => node.runs(super::NEW_VERSION).then_some(GREEN),
+    }
+}
