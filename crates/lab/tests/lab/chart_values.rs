@@ -1,0 +1,268 @@
+//! What the chart renders from its values. These tests need helm alone.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use gpu_driver_lab::{Tools, chart_folder, parse_yaml};
+use serde_json::{Value, json};
+
+const DIGEST: &str = "sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
+
+fn helm(args: &[&str], values: &Value) -> Result<String> {
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, values.to_string())?;
+    let mut helm = Command::new(Tools::find()?.path("helm"));
+    helm.env("KUBECONFIG", "/dev/null").args(args).arg("release").arg(chart_folder());
+    let output = helm.args(["--namespace=gpu-operator", "--values"]).arg(file.path()).output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+fn notes(values: Value) -> Result<String> {
+    let output = helm(&["install", "--dry-run=client"], &values)?;
+    Ok(output.split_once("\nNOTES:").context("there are no notes")?.1.into())
+}
+
+struct Manifests(Vec<Value>);
+
+impl Manifests {
+    fn render(values: Value) -> Result<Self> {
+        parse_yaml(&helm(&["template"], &values)?).map(Self)
+    }
+
+    fn first(&self, kind: &str) -> &Value {
+        self.0.iter().find(|object| object["kind"] == kind).unwrap_or(&Value::Null)
+    }
+
+    fn operator(&self) -> &Value {
+        &self.first("Deployment")["spec"]["template"]["spec"]["containers"][0]
+    }
+
+    fn variable(&self, name: &str) -> Vec<&Value> {
+        let env = self.operator()["env"].as_array().into_iter().flatten();
+        env.filter(|variable| variable["name"] == name).map(|variable| &variable["value"]).collect()
+    }
+}
+
+/// The driver as an NVIDIADriver and as a ClusterPolicy describe it.
+fn both_forms(mut driver: Value) -> Result<[Value; 2]> {
+    let delegated = Manifests::render(json!({"driver": driver}))?.first("NVIDIADriver")["spec"].clone();
+    driver["nvidiaDriverCRD"] = json!({"enabled": false});
+    let own = Manifests::render(json!({"driver": driver}))?;
+    ensure!(own.first("NVIDIADriver").is_null());
+    Ok([delegated, own.first("ClusterPolicy")["spec"]["driver"].clone()])
+}
+
+/// A value for every field of the upgrade policy that NVIDIA's chart lacks.
+pub(crate) fn policy_additions() -> Value {
+    json!({
+        "restartTimeoutSeconds": 0, "validation": {"podSelector": "!skip", "timeoutSeconds": 0}, "paused": false,
+        "windows": [{"days": ["Sat"], "start": "22:00", "end": "06:00", "timeZone": "Europe/Berlin"}],
+        "canary": {"nodes": "10%", "soakSeconds": 2_000_000, "manual": false}, "maxFailedNodes": 0,
+        "onFailure": "Rollback", "prePull": true, "order": "IdleFirst", "waitForIdleSeconds": 60,
+        "topology": {"key": "rack", "maxUnavailable": 1}, "drainOnRestart": true,
+    })
+}
+
+#[test]
+fn the_defaults_delegate_to_one_default_driver_and_ignore_nothing() -> Result<()> {
+    let manifests = Manifests::render(json!({}))?;
+    let policy = &manifests.first("ClusterPolicy")["spec"];
+    assert_eq!(policy["driver"]["useNvidiaDriverCRD"], true);
+    assert_eq!(policy["toolkit"]["enabled"], false);
+    assert_eq!(policy["operator"]["use_ocp_driver_toolkit"], false);
+    assert_eq!(manifests.first("NVIDIADriver")["spec"]["default"], true);
+    assert_eq!(manifests.variable("DRIVER_MANAGER_IMAGE"), [&manifests.operator()["image"]]);
+    for kind in ["GPUCluster", "PodDisruptionBudget", "ServiceMonitor", "PrometheusRule", "ConfigMap"] {
+        assert!(manifests.first(kind).is_null(), "{kind} is optional");
+    }
+    assert!(!notes(json!({}))?.contains("not acted on"));
+    Ok(())
+}
+
+#[test]
+fn false_zero_numbers_and_negated_selectors_arrive_as_meant() -> Result<()> {
+    let forms = both_forms(json!({
+        "version": 580, "imagePullPolicy": "Always", "osTag": "rhel9", "startupTaint": "example.com/no-driver",
+        "env": [{"name": "FLAG", "value": false}, {"name": "SIZE", "value": 20_000_000}],
+        "licensingConfig": {"secretName": "licence", "nlsEnabled": false},
+        "startupProbe": {"initialDelaySeconds": 0},
+        "upgradePolicy": {
+            "autoUpgrade": false, "maxUnavailable": 0, "maxParallelUpgrades": 0,
+            "waitForCompletion": {"podSelector": "!batch"}, "drain": {"podSelector": "!keep,a in (b)"},
+            "gpuPodDeletion": {"timeoutSeconds": 0, "podSelector": "!cpu"},
+        },
+    }))?;
+    for driver in forms {
+        assert_eq!(driver["version"], "580");
+        assert_eq!(driver["imagePullPolicy"], "Always");
+        assert_eq!([&driver["osTag"], &driver["startupTaint"]], ["rhel9", "example.com/no-driver"]);
+        assert_eq!([&driver["env"][0]["value"], &driver["env"][1]["value"]], ["false", "20000000"]);
+        assert_eq!(driver["licensingConfig"], json!({"secretName": "licence", "nlsEnabled": false}));
+        assert_eq!(driver["startupProbe"]["initialDelaySeconds"], 0);
+        let policy = &driver["upgradePolicy"];
+        assert_eq!(policy["autoUpgrade"], false);
+        assert_eq!([&policy["maxUnavailable"], &policy["maxParallelUpgrades"]], [0, 0]);
+        assert_eq!(policy["waitForCompletion"]["podSelector"], "!batch");
+        assert_eq!(policy["drain"]["podSelector"], "!keep,a in (b)");
+        let deletion =
+            json!({"timeoutSeconds": 0, "podSelector": "!cpu", "force": false, "deleteEmptyDir": false});
+        assert_eq!(policy["podDeletion"], deletion);
+        assert!(policy["gpuPodDeletion"].is_null());
+    }
+    Ok(())
+}
+
+#[test]
+fn the_whole_upgrade_policy_reaches_both_kinds() -> Result<()> {
+    for driver in both_forms(json!({"upgradePolicy": policy_additions()}))? {
+        for (field, value) in policy_additions().as_object().into_iter().flatten() {
+            assert_eq!(driver["upgradePolicy"][field], *value, "{field}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn each_kind_gets_its_own_names_for_configuration_sources() -> Result<()> {
+    let [delegated, own] = both_forms(json!({
+        "repoConfig": {"configMapName": "repos"}, "virtualTopology": {"config": "topology"},
+        "licensingConfig": {"configMapName": "licence"},
+    }))?;
+    let names = ["repos", "topology", "licence"];
+    assert_eq!(
+        ["repoConfig", "virtualTopologyConfig", "licensingConfig"].map(|key| &delegated[key]["name"]),
+        names
+    );
+    let own_names = [
+        &own["repoConfig"]["configMapName"],
+        &own["virtualTopology"]["config"],
+        &own["licensingConfig"]["configMapName"],
+    ];
+    assert_eq!(own_names, names);
+    Ok(())
+}
+
+#[test]
+fn placement_reaches_the_nvidia_driver() -> Result<()> {
+    let manifests = Manifests::render(json!({
+        "driver": {"nvidiaDriverCRD": {"nodeSelector": {"gpu": true, "role": ""}}},
+        "daemonsets": {"priorityClassName": "high", "labels": {"team": "ml"}},
+    }))?;
+    let driver = &manifests.first("NVIDIADriver")["spec"];
+    assert_eq!(driver["nodeSelector"], json!({"gpu": "true", "role": ""}));
+    assert_eq!(driver["default"], false, "a default driver may not have a selector");
+    assert_eq!(driver["priorityClassName"], "high");
+    assert_eq!(driver["labels"], json!({"team": "ml"}));
+    assert_eq!(manifests.first("ClusterPolicy")["spec"]["daemonsets"]["labels"], json!({"team": "ml"}));
+    Ok(())
+}
+
+#[test]
+fn images_take_digests_and_the_managers_stays_out_of_the_resources() -> Result<()> {
+    let manifests = Manifests::render(json!({
+        "operator": {"repository": "registry.example:5000/ops", "version": DIGEST, "imagePullSecrets": ["a", "b"]},
+        "driver": {"manager": {"repository": "registry.example", "image": "other-manager", "version": DIGEST}},
+    }))?;
+    assert_eq!(
+        manifests.operator()["image"],
+        format!("registry.example:5000/ops/gpu-driver-operator@{DIGEST}")
+    );
+    assert_eq!(
+        manifests.variable("DRIVER_MANAGER_IMAGE"),
+        [&json!(format!("registry.example/other-manager@{DIGEST}"))]
+    );
+    assert_eq!(manifests.variable("DRIVER_MANAGER_PULL_SECRETS"), ["a,b"]);
+    for kind in ["NVIDIADriver", "ClusterPolicy"] {
+        assert!(!manifests.first(kind).to_string().contains("other-manager"));
+    }
+
+    let env = json!([{"name": "DRIVER_MANAGER_IMAGE", "value": "mine"}]);
+    let manifests =
+        Manifests::render(json!({"operator": {"image": "registry.example/whole:v1", "env": env}}))?;
+    assert_eq!(manifests.operator()["image"], "registry.example/whole:v1");
+    assert_eq!(manifests.variable("DRIVER_MANAGER_IMAGE"), ["mine"]);
+    Ok(())
+}
+
+#[test]
+fn nvidias_operator_image_and_components_are_set_aside_with_a_note() -> Result<()> {
+    let values = json!({
+        "operator": {"repository": "nvcr.io/nvidia", "image": "gpu-operator", "version": "v26.7.0"},
+        "toolkit": {"enabled": true}, "driver": {"useOpenKernelModules": true},
+    });
+    let image = Manifests::render(values.clone())?.operator()["image"].clone();
+    assert_eq!(image, concat!("gpu-driver-operator:", env!("CARGO_PKG_VERSION")));
+    let notes = notes(values)?;
+    assert!(notes.contains("name NVIDIA's operator"), "{notes}");
+    assert!(notes.contains("not acted on:\n  - driver.useOpenKernelModules\n  - toolkit"), "{notes}");
+    Ok(())
+}
+
+#[test]
+fn bad_values_are_refused_by_name() {
+    let own_driver = json!({"nvidiaDriverCRD": {"enabled": false}});
+    for (values, named) in [
+        (json!({"driver": {"version": 580.1}}), "version"),
+        (json!({"driver": {"upgradePolicy": {"maxUnavailable": "abc"}}}), "maxUnavailable"),
+        (json!({"driver": {"upgradePolicy": {"drain": {"enabled": true}}}}), "enabled"),
+        (json!({"keepResources": true, "operator": {"cleanupCRD": true}}), "keepResources"),
+        (
+            json!({"clusterPolicy": {"deployCR": false}, "gpuCluster": {"deployCR": true}, "driver": own_driver}),
+            "driver.nvidiaDriverCRD.enabled",
+        ),
+    ] {
+        let error = helm(&["template"], &values).unwrap_err().to_string();
+        assert!(error.contains(named), "{values}: {error}");
+    }
+}
+
+#[test]
+fn uninstall_options_reach_the_hook_and_the_resources() -> Result<()> {
+    let render = |mut values: Value| {
+        values["operator"]["upgradeCRD"] = false.into();
+        let manifests = Manifests::render(values)?;
+        let args = &manifests.first("Job")["spec"]["template"]["spec"]["containers"][0]["args"];
+        let kept = ["ClusterPolicy", "NVIDIADriver"].map(|kind| {
+            manifests.first(kind)["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
+        });
+        anyhow::Ok((args.as_array().context("the hook has no arguments")?[2..].to_vec(), kept))
+    };
+    assert_eq!(render(json!({}))?, (vec![], [false; 2]));
+    let keep = json!({"keepResources": true, "operator": {"keepSharedLabels": true}});
+    assert_eq!(render(keep)?, (vec![json!("--keep-shared-labels")], [true; 2]));
+    assert_eq!(render(json!({"operator": {"cleanupCRD": true}}))?, (vec![json!("--delete-crds")], [true; 2]));
+    Ok(())
+}
+
+#[test]
+fn optional_objects_render() -> Result<()> {
+    let on = json!({"enabled": true});
+    let manifests = Manifests::render(json!({
+        "platform": {"openshift": true}, "gpuCluster": {"deployCR": true}, "hostPaths": {"rootFS": "/host"},
+        "operator": {"metrics": {"serviceMonitor": on, "prometheusRule": on, "dashboard": on}},
+        "extraObjects": [
+            {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "{{ .Release.Name }}-a"}},
+            "apiVersion: v1\nkind: LimitRange\nmetadata:\n  name: {{ .Release.Name }}-b",
+        ],
+    }))?;
+    assert_eq!(manifests.first("GPUCluster")["spec"]["hostPaths"]["rootFS"], "/host");
+    assert_eq!(manifests.first("SecurityContextConstraints")["runAsUser"]["type"], "MustRunAsRange");
+    assert!(
+        manifests.first("Deployment")["spec"]["template"]["spec"]["securityContext"]["runAsUser"].is_null()
+    );
+    assert_eq!(
+        ["Secret", "LimitRange"].map(|kind| &manifests.first(kind)["metadata"]["name"]),
+        ["release-a", "release-b"]
+    );
+
+    let port = &manifests.first("Service")["spec"]["ports"][0]["name"];
+    assert_eq!(manifests.first("ServiceMonitor")["spec"]["endpoints"][0]["port"], *port);
+    assert!(
+        manifests.first("PrometheusRule").to_string().contains("GPU driver {{ $labels.driver }} has halted")
+    );
+    let dashboard =
+        manifests.first("ConfigMap")["data"]["gpu-drivers.json"].as_str().context("no dashboard")?;
+    assert_eq!(serde_json::from_str::<Value>(dashboard)?["title"], "GPU drivers");
+    Ok(())
+}
