@@ -35,6 +35,8 @@ pub const SAFE_LOAD: &str = "nvidia.com/gpu-driver-upgrade.driver-wait-for-safe-
 pub const PROGRESS: &str = "nvidia.com/gpu-driver-upgrade.progress";
 /// Node annotation: the node's boot ID when it joined its pool.
 pub const POOL_BOOT_ID: &str = "nvidia.com/gpu-driver.pool-boot-id";
+/// Node annotation: the node's boot ID when driver-manager found a driver on the host.
+pub const PRE_INSTALLED_BOOT_ID: &str = "nvidia.com/driver-manager.pre-installed-boot-id";
 /// Node annotation: whether the node was cordoned before the operator cordoned it.
 pub const OPERATOR_CORDON: &str = "nvidia.com/gpu-driver-operator.node-initial-state.unschedulable";
 /// Node annotation: whether the node was cordoned before driver-manager cordoned it.

@@ -16,9 +16,17 @@
 //! ```
 
 mod calls;
+mod drain;
+mod editor;
+mod pods;
 mod request;
+mod retry;
 mod watch;
 
 pub use calls::{evict, get_node, patch_node};
+pub use drain::DrainError;
+pub use editor::NodeEditor;
+pub use pods::NodePods;
 pub use request::{RequestError, send};
-pub use watch::{Change, watch};
+pub use retry::after;
+pub use watch::{Change, Start, watch};

@@ -34,8 +34,31 @@ pub enum Change<T> {
     Failed(RequestError),
 }
 
+/// Where the first list of a watch comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// It holds every write made so far. On older clusters, listing one node's pods then reads them all.
+    Consistent,
+    /// The API server's cache, which costs little and may be slightly behind. It is not paged.
+    Cached,
+}
+
 /// Lists and watches one kind for ever, in a trimmed form. Empty selectors select everything.
 pub fn watch<T>(
+    client: &Client,
+    kind: &ApiResource,
+    namespace: Option<&str>,
+    labels: &str,
+    fields: &str,
+) -> impl Stream<Item = Change<T>> + Send + use<T>
+where
+    T: Named + DeserializeOwned + Clone + Send + 'static,
+{
+    watch_from(Start::Consistent, client, kind, namespace, labels, fields)
+}
+
+pub(crate) fn watch_from<T>(
+    first_list: Start,
     client: &Client,
     kind: &ApiResource,
     namespace: Option<&str>,
@@ -50,6 +73,10 @@ where
         None => Api::all_with(client.clone(), kind),
     };
     let mut config = watcher::Config::default().page_size(PAGE_SIZE).timeout(WATCH_SECONDS);
+    if first_list == Start::Cached {
+        config = config.any_semantic();
+        config.page_size = None;
+    }
     config.label_selector = (!labels.is_empty()).then(|| labels.into());
     config.field_selector = (!fields.is_empty()).then(|| fields.into());
     let start = move || watcher::watcher(api.clone(), config.clone()).boxed();

@@ -1,0 +1,117 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures::StreamExt;
+use gpu_driver_model::eviction::{Obstacle, Rules, screen};
+use gpu_driver_model::{Claims, Pod};
+use tokio::time::Instant;
+
+use crate::retry::patiently;
+use crate::{NodePods, RequestError, after, evict};
+
+const EVICTIONS_AT_ONCE: usize = 8;
+/// Between attempts on a pod that a disruption budget protects. kubectl's pause is the longest.
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+/// Why pods are still on the node.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum DrainError {
+    /// The rules forbid evicting this pod.
+    #[error(transparent)]
+    Forbidden(#[from] Obstacle),
+    /// The time ran out. Each pod that is left is named, with the last refusal to evict it.
+    #[error("time ran out waiting for {}", .0.join(", "))]
+    TimedOut(Vec<String>),
+    /// The eviction of this pod failed for another reason than a disruption budget.
+    #[error("cannot evict pod {0}: {1}")]
+    Eviction(String, RequestError),
+    /// Pods or claims could not be read.
+    #[error(transparent)]
+    Request(#[from] RequestError),
+}
+
+impl NodePods {
+    /// Checks that the rules allow evicting every selected pod.
+    pub async fn screen(
+        &mut self,
+        select: impl Fn(&Pod, &Claims) -> bool,
+        rules: Rules,
+    ) -> Result<(), DrainError> {
+        self.read_claims().await?;
+        let selected: Vec<_> = self.iter().filter(|pod| select(pod, self.claims())).collect();
+        Ok(screen(&selected, rules, &[])?)
+    }
+
+    /// Evicts the selected pods, also those that appear meanwhile, and returns when they are gone.
+    /// Nothing is evicted while the rules forbid it for one of them.
+    pub async fn drain(
+        &mut self,
+        select: impl Fn(&Pod, &Claims) -> bool,
+        rules: Rules,
+        timeout: Duration,
+    ) -> Result<(), DrainError> {
+        let deadline = after(timeout);
+        let mut evicted = BTreeSet::new();
+        let mut refusals = BTreeMap::new();
+        let (mut pause, mut retry_at) = (FIRST_PAUSE, Instant::now());
+        loop {
+            self.screen(&select, rules).await?;
+            let mut left: Vec<_> = self.iter().filter(|pod| select(pod, self.claims())).cloned().collect();
+            if left.is_empty() {
+                return Ok(());
+            }
+            if Instant::now() >= deadline {
+                let describe = |pod: &Pod| match refusals.get(&pod.uid) {
+                    Some(refusal) => format!("pod {} ({refusal})", pod.path()),
+                    None => format!("pod {}", pod.path()),
+                };
+                return Err(DrainError::TimedOut(left.iter().map(describe).collect()));
+            }
+
+            left.retain(|pod| !pod.terminating && !evicted.contains(&pod.uid));
+            if !left.is_empty() && Instant::now() >= retry_at {
+                for (pod, answer) in self.evict_each(left.clone()).await {
+                    match answer.map_err(|error| DrainError::Eviction(pod.path(), error))? {
+                        None => {
+                            tracing::info!("evicted pod {}", pod.path());
+                            refusals.remove(&pod.uid);
+                            evicted.insert(pod.uid);
+                        }
+                        Some(refusal) => {
+                            if !refusals.contains_key(&pod.uid) {
+                                tracing::warn!("pod {} cannot be evicted yet: {refusal}", pod.path());
+                            }
+                            refusals.insert(pod.uid, refusal);
+                        }
+                    }
+                }
+                retry_at = Instant::now() + pause;
+                pause = (pause * 2).min(LONGEST_PAUSE);
+            }
+            self.changed(if left.is_empty() { deadline } else { deadline.min(retry_at) }).await?;
+        }
+    }
+
+    /// Each pod, with the refusal if it must be tried again later.
+    fn evict_each(&self, pods: Vec<Pod>) -> impl Future<Output = Vec<(Pod, Answer)>> + use<> {
+        let (client, patience) = (self.client.clone(), self.patience);
+        let evict_one = move |pod: Pod| {
+            let client = client.clone();
+            async move {
+                let attempt = || async {
+                    match evict(&client, &pod.namespace, &pod.name, &pod.uid).await {
+                        Err(error) if error.code() == Some(429) => Ok(Some(error)),
+                        result => result.map(|()| None),
+                    }
+                };
+                let answer = patiently(patience, attempt).await;
+                (pod, answer)
+            }
+        };
+        futures::stream::iter(pods).map(evict_one).buffered(EVICTIONS_AT_ONCE).collect()
+    }
+}
+
+type Answer = Result<Option<RequestError>, RequestError>;

@@ -1,0 +1,107 @@
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
+use gpu_driver_model::{Node, NodePatch, is_newer};
+use k8s_openapi::api::core::v1;
+use kube::Client;
+use kube::api::ApiResource;
+
+use crate::retry::{Backoff, may_pass, patiently};
+use crate::watch::{Start, watch_from};
+use crate::{Change, RequestError, get_node, patch_node};
+
+/// One node, changed by patches that each rest on its latest version.
+///
+/// A call may be cancelled at any point: the next one first learns what became of the last write.
+pub struct NodeEditor {
+    client: Client,
+    patience: Duration,
+    node: Node,
+    /// Set after a failed write, which may have been made all the same.
+    doubtful: bool,
+    write: Option<BoxFuture<'static, Result<Node, RequestError>>>,
+}
+
+impl NodeEditor {
+    /// Reads the node. This and every later call retries passing failures for as long as `patience`.
+    pub async fn open(client: &Client, name: &str, patience: Duration) -> Result<Self, RequestError> {
+        let node = patiently(patience, || get_node(client, name)).await?;
+        Ok(Self { client: client.clone(), patience, node, doubtful: false, write: None })
+    }
+
+    /// The node as it was last seen.
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+
+    /// Makes the changes that `decide` asks for in one patch, and says whether there were any. If the
+    /// node has changed meanwhile, it is read and `decide` is asked again.
+    pub async fn edit(&mut self, decide: impl Fn(&Node, &mut NodePatch)) -> Result<bool, RequestError> {
+        // The caller of a cancelled write is gone; only its effect on the node matters.
+        self.finish_write().await.ok();
+        let mut backoff = Backoff::new(self.patience);
+        loop {
+            match self.attempt(&decide).await {
+                Ok(changed) => return Ok(changed),
+                Err(error) => backoff.pause_after(error).await?,
+            }
+        }
+    }
+
+    /// Watches the node until `done` holds, for as long as it takes.
+    pub async fn wait_until(&mut self, done: impl Fn(&Node) -> bool) -> Result<(), RequestError> {
+        let fields = format!("metadata.name={}", self.node.name);
+        let kind = ApiResource::erase::<v1::Node>(&());
+        let mut changes = pin!(watch_from::<Node>(Start::Cached, &self.client, &kind, None, "", &fields));
+        while !done(&self.node) {
+            match changes.next().await {
+                Some(Change::Applied(node)) => self.observe(node),
+                Some(Change::Listed(mut nodes)) if !nodes.is_empty() => self.observe(nodes.swap_remove(0)),
+                Some(Change::Failed(error)) if may_pass(&error) => {
+                    tracing::warn!("watching the node: {error}")
+                }
+                Some(Change::Failed(error)) => return Err(error),
+                // If the node is really gone, this fails and says so.
+                _ => {
+                    let (client, name) = (&self.client, &self.node.name);
+                    self.node = patiently(self.patience, || get_node(client, name)).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A cache may be behind this editor's own writes.
+    fn observe(&mut self, node: Node) {
+        if is_newer(&node.resource_version, &self.node.resource_version) {
+            self.node = node;
+        }
+    }
+
+    async fn attempt(&mut self, decide: impl Fn(&Node, &mut NodePatch)) -> Result<bool, RequestError> {
+        if self.doubtful {
+            self.node = get_node(&self.client, &self.node.name).await?;
+            self.doubtful = false;
+        }
+        let mut patch = NodePatch::default();
+        decide(&self.node, &mut patch);
+        if patch.is_empty() {
+            return Ok(false);
+        }
+        let (client, name, version) =
+            (self.client.clone(), self.node.name.clone(), self.node.resource_version.clone());
+        self.write = Some(async move { patch_node(&client, &name, &version, &patch).await }.boxed());
+        self.finish_write().await.map(|()| true)
+    }
+
+    async fn finish_write(&mut self) -> Result<(), RequestError> {
+        let Some(write) = &mut self.write else { return Ok(()) };
+        let result = write.await;
+        self.write = None;
+        self.doubtful = result.is_err();
+        self.node = result?;
+        Ok(())
+    }
+}

@@ -1,0 +1,170 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures::stream::BoxStream;
+use futures::{FutureExt, StreamExt};
+use gpu_driver_model::{Claim, Claims, Controller, Phase, Pod};
+use k8s_openapi::api::core::v1;
+use kube::Client;
+use kube::api::{ApiResource, GetParams};
+use kube::core::Request;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::retry::{may_pass, patiently};
+use crate::watch::{Start, watch_from};
+use crate::{Change, RequestError, after, send};
+
+/// The pods of one node, kept current by a watch.
+pub struct NodePods {
+    pub(crate) client: Client,
+    pub(crate) patience: Duration,
+    changes: BoxStream<'static, Change<Pod>>,
+    /// By UID.
+    pods: BTreeMap<String, Pod>,
+    claims: Claims,
+    /// By pod UID.
+    daemon_set_affinities: BTreeMap<String, Vec<String>>,
+}
+
+impl NodePods {
+    /// Lists the node's pods and starts to watch them. Passing failures are retried for `patience`.
+    pub async fn watch(
+        client: &Client,
+        node: &str,
+        start: Start,
+        patience: Duration,
+    ) -> Result<Self, RequestError> {
+        let kind = ApiResource::erase::<v1::Pod>(&());
+        let mut this = Self {
+            client: client.clone(),
+            patience,
+            changes: watch_from(start, client, &kind, None, "", &format!("spec.nodeName={node}")).boxed(),
+            pods: BTreeMap::new(),
+            claims: Claims::default(),
+            daemon_set_affinities: BTreeMap::new(),
+        };
+        let deadline = after(patience);
+        // The watch itself limits how long one list may take.
+        while let Some(change) = this.changes.next().await {
+            match change {
+                Change::Failed(error) if may_pass(&error) && Instant::now() < deadline => {}
+                Change::Failed(error) => return Err(error),
+                listed => return this.apply(listed).map(|()| this),
+            }
+        }
+        Err(RequestError::TimedOut)
+    }
+
+    /// The pods, in a stable order.
+    pub fn iter(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.values()
+    }
+
+    /// The claims that [`Self::read_claims`] has read.
+    pub fn claims(&self) -> &Claims {
+        &self.claims
+    }
+
+    /// Returns when a pod has changed, or at `deadline`.
+    pub async fn changed(&mut self, deadline: Instant) -> Result<(), RequestError> {
+        let mut next = tokio::time::timeout_at(deadline, self.changes.next()).await.ok();
+        while let Some(Some(change)) = next {
+            self.apply(change)?;
+            next = self.changes.next().now_or_never();
+        }
+        Ok(())
+    }
+
+    /// Reads the claims of the pods, except those already seen allocated. A missing claim holds no GPU.
+    pub async fn read_claims(&mut self) -> Result<(), RequestError> {
+        let unknown: BTreeSet<_> = (self.pods.values())
+            .filter(|pod| pod.phase != Phase::Finished || pod.terminating)
+            .flat_map(|pod| pod.claims.iter().map(|name| (pod.namespace.clone(), name.clone())))
+            .filter(|(namespace, name)| self.claims.get(namespace, name).is_none_or(|claim| !claim.allocated))
+            .collect();
+        for (namespace, name) in unknown {
+            let path = format!("/apis/resource.k8s.io/v1/namespaces/{namespace}/resourceclaims");
+            let claim = get(&self.client, self.patience, &path, &name).await?.unwrap_or_else(|| {
+                let mut missing = Claim::default();
+                (missing.namespace, missing.name, missing.allocated) = (namespace, name, true);
+                missing
+            });
+            self.claims.insert(claim);
+        }
+        Ok(())
+    }
+
+    /// Adds to each DaemonSet pod's `selects_on` the labels of its DaemonSet's required affinity, which the
+    /// DaemonSet controller replaces in the pod. `is_settled` names the pods for which that does not matter.
+    pub async fn read_affinities(&mut self, is_settled: impl Fn(&Pod) -> bool) -> Result<(), RequestError> {
+        let open = |pod: &&mut Pod| {
+            pod.controller == Controller::DaemonSet && pod.driver.is_none() && !is_settled(pod)
+        };
+        let pods: Vec<_> = self.pods.values_mut().filter(open).collect();
+        for pod in pods {
+            if !self.daemon_set_affinities.contains_key(&pod.uid) {
+                let keys = affinity_keys(&self.client, self.patience, pod).await?;
+                self.daemon_set_affinities.insert(pod.uid.clone(), keys);
+            }
+            let keys = self.daemon_set_affinities.get(&pod.uid).into_iter().flatten();
+            let all: BTreeSet<_> = pod.selects_on.iter().chain(keys).cloned().collect();
+            pod.selects_on = all.into_iter().collect();
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, change: Change<Pod>) -> Result<(), RequestError> {
+        match change {
+            Change::Listed(pods) => self.pods = pods.into_iter().map(|pod| (pod.uid.clone(), pod)).collect(),
+            Change::Applied(pod) => drop(self.pods.insert(pod.uid.clone(), pod)),
+            Change::Deleted(pod) => drop(self.pods.remove(&pod.uid)),
+            Change::Failed(error) if may_pass(&error) => tracing::warn!("watching the node's pods: {error}"),
+            Change::Failed(error) => return Err(error),
+        }
+        Ok(())
+    }
+}
+
+/// The labels for which the pod's DaemonSet demands certain values.
+async fn affinity_keys(client: &Client, patience: Duration, pod: &Pod) -> Result<Vec<String>, RequestError> {
+    const LONGEST_GENERATED_NAME: usize = 63;
+    const TERMS: &str = "/spec/template/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms";
+    fn items(list: Option<&Value>) -> impl Iterator<Item = &Value> {
+        list.and_then(Value::as_array).into_iter().flatten()
+    }
+
+    // A pod's name is its DaemonSet's plus a suffix, unless that was too long.
+    let owner = if pod.name.len() < LONGEST_GENERATED_NAME {
+        pod.name.rsplit_once('-').map(|(owner, _)| owner.to_owned())
+    } else {
+        let path = format!("/api/v1/namespaces/{}/pods", pod.namespace);
+        let whole: Value = get(client, patience, &path, &pod.name).await?.unwrap_or_default();
+        let controller =
+            items(whole.pointer("/metadata/ownerReferences")).find(|owner| owner["controller"] == true);
+        controller.and_then(|owner| owner["name"].as_str()).map(str::to_owned)
+    };
+    let Some(owner) = owner else { return Ok(Vec::new()) };
+    let path = format!("/apis/apps/v1/namespaces/{}/daemonsets", pod.namespace);
+    let daemon_set: Value = match get(client, patience, &path, &owner).await {
+        // NVIDIA's vGPU and VFIO manager pods need not have this permission.
+        Err(error) if error.code() == Some(403) => Value::Null,
+        result => result?.unwrap_or_default(),
+    };
+    let expressions = items(daemon_set.pointer(TERMS)).flat_map(|term| items(term.get("matchExpressions")));
+    let demands = expressions.filter(|expression| expression["operator"] == "In");
+    Ok(demands.filter_map(|expression| Some(expression["key"].as_str()?.to_owned())).collect())
+}
+
+async fn get<T: DeserializeOwned>(
+    client: &Client,
+    patience: Duration,
+    path: &str,
+    name: &str,
+) -> Result<Option<T>, RequestError> {
+    match patiently(patience, || send(client, Request::new(path).get(name, &GetParams::default()))).await {
+        Err(error) if error.code() == Some(404) => Ok(None),
+        result => result.map(Some),
+    }
+}
