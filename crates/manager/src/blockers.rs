@@ -1,0 +1,87 @@
+//! Naming what stands in the way of an unload.
+
+use gpu_driver_host::{Holder, Host, Use};
+use gpu_driver_model::{Claims, Pod};
+
+/// Who uses the driver's modules, at one moment.
+#[derive(Debug)]
+pub(crate) struct Usage {
+    uses: Vec<Use>,
+    holders: Vec<Holder>,
+}
+
+impl Usage {
+    pub(crate) fn of(host: &dyn Host) -> Result<Self, gpu_driver_host::Error> {
+        let uses = host.modules()?.in_use();
+        // Finding the holders reads every process, so it is done only when there are some.
+        Ok(Self { holders: if uses.is_empty() { Vec::new() } else { host.holders() }, uses })
+    }
+
+    /// Everything that holds the modules now, with the pod of each process.
+    pub(crate) fn describe(&self, pods: &[&Pod]) -> Vec<String> {
+        let holders = self.holders.iter().map(|holder| name(holder, pods));
+        holders.chain(self.uses.iter().map(ToString::to_string)).collect()
+    }
+
+    /// What is sure to hold them still, once the pods that `will_go` have gone.
+    pub(crate) fn outlasting(&self, pods: &[&Pod], will_go: impl Fn(&Pod) -> bool) -> Vec<String> {
+        // A process whose pod the API server no longer has is being killed.
+        let stays = |holder: &&Holder| {
+            holder.pod_uid.is_none() || pod_of(holder, pods).is_some_and(|pod| !will_go(pod))
+        };
+        let modules = self.uses.iter().filter(|reason| matches!(reason, Use::Dependent(..)));
+        let holders = self.holders.iter().filter(stays).map(|holder| name(holder, pods));
+        holders.chain(modules.map(ToString::to_string)).collect()
+    }
+}
+
+/// The pods that need the DRA plugin in order to stop, except those that `will_go` before it does.
+pub(crate) fn claim_holders(pods: &[&Pod], claims: &Claims, will_go: impl Fn(&Pod) -> bool) -> Vec<String> {
+    let holders = pods.iter().filter(|pod| pod.may_hold_gpu_claim(claims) && !will_go(pod));
+    holders.map(|pod| format!("pod {} holds a GPU claim", pod.path())).collect()
+}
+
+fn pod_of<'a>(holder: &Holder, pods: &[&'a Pod]) -> Option<&'a Pod> {
+    pods.iter().copied().find(|pod| holder.pod_uid.as_ref() == Some(&pod.uid))
+}
+
+fn name(holder: &Holder, pods: &[&Pod]) -> String {
+    match (pod_of(holder, pods), &holder.pod_uid) {
+        (Some(pod), _) => format!("{holder} in pod {}", pod.path()),
+        (None, Some(uid)) => format!("{holder} in the pod with UID {uid}"),
+        (None, None) => format!("{holder} outside any pod"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpu_driver_host::MemoryHost;
+
+    use super::*;
+
+    #[test]
+    fn holders_that_are_about_to_go_do_not_outlast() {
+        let host = MemoryHost::new();
+        host.load_driver("1");
+        host.load_module("nv_peer_mem", Some("nvidia"));
+        host.open(Holder::new(1, "Xorg", "/dev/nvidia0"));
+        let pods = [(2, "job"), (3, "operand"), (4, "deleted")].map(|(pid, name)| {
+            host.open(Holder::new(pid, name, "/dev/nvidia0").in_pod(name));
+            let mut pod = Pod::default();
+            (pod.namespace, pod.name, pod.uid) = ("ml".into(), name.into(), name.into());
+            pod
+        });
+        let (usage, pods) = (Usage::of(&host).unwrap(), [&pods[0], &pods[1]]);
+
+        let expected = [
+            "process 1 (Xorg) holds /dev/nvidia0 outside any pod",
+            "process 2 (job) holds /dev/nvidia0 in pod ml/job",
+            "nvidia is needed by module nv_peer_mem",
+        ];
+        assert_eq!(usage.outlasting(&pods, |pod| pod.name == "operand"), expected);
+        assert_eq!(
+            usage.describe(&pods)[3],
+            "process 4 (deleted) holds /dev/nvidia0 in the pod with UID deleted"
+        );
+    }
+}

@@ -1,0 +1,139 @@
+//! One run of `uninstall_driver`: its four paths, and the clean-up that ends each of them.
+
+mod kernel;
+mod pause;
+mod unload;
+mod workloads;
+
+use gpu_driver_api::keys::{self, deploy};
+use gpu_driver_host::Host;
+use gpu_driver_model::cordon::{self, Holder};
+use gpu_driver_model::operands::restore;
+use gpu_driver_node::{NodeEditor, NodePods, Start};
+use kube::Client;
+use tracing::info;
+
+use crate::operands::Operands;
+use crate::plan::choose_path;
+use crate::{Error, Outcome, Settings};
+
+pub(crate) use self::kernel::find_driver;
+
+/// The value of the safe-load annotation when the request is ours, not a driver image's.
+const SLOT_REQUEST: &str = "driver-manager";
+
+/// Prepares the node for a driver container. `stop` ends the run early, as a termination signal does.
+///
+/// However the run ends, paused labels are restored and the manager's cordon is released, also those of
+/// an earlier run that was killed. If that fails, the result is an error. Give it a client whose
+/// `default_retry` is off.
+pub async fn uninstall_driver(
+    client: &Client,
+    host: &dyn Host,
+    settings: &Settings,
+    stop: impl Future<Output = ()>,
+) -> Result<Outcome, Error> {
+    let mut stop = std::pin::pin!(stop);
+    let node = NodeEditor::open(client, &settings.node_name, settings.timeouts.api);
+    let node = node.await.map_err(Error::during("read the node"))?;
+    let mut run = Run { client, host, settings, node };
+
+    let prepared = unless(&mut stop, run.prepare()).await;
+    let outcome = Error::combine(prepared, run.put_node_back().await)?;
+
+    // This wait has no limit, so it comes when nothing is paused or cordoned any more.
+    if matches!(outcome, Outcome::NoDriver | Outcome::Uninstalled) {
+        unless(stop, kernel::wait_for_mofed(host, settings)).await?;
+    }
+    Ok(outcome)
+}
+
+async fn unless<T>(
+    stop: impl Future<Output = ()>,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    tokio::select! {
+        biased;
+        () = stop => Err(Error::Interrupted),
+        result = work => result,
+    }
+}
+
+struct Run<'a> {
+    client: &'a Client,
+    host: &'a dyn Host,
+    settings: &'a Settings,
+    node: NodeEditor,
+}
+
+impl Run<'_> {
+    async fn prepare(&mut self) -> Result<Outcome, Error> {
+        let outcome = choose_path(find_driver(self.host).await?, self.settings)?;
+        info!("{outcome}");
+        match outcome {
+            Outcome::HostDriver(_) => self.mark_pre_installed().await?,
+            Outcome::NoDriver => {
+                // Nothing else is stopped: claim holders could not end without a working DRA plugin.
+                self.stop_each([Operands::dra_plugin(self.node.node(), self.settings)]).await?;
+                kernel::remove_driver_root(self.host)?;
+                kernel::free_devices(self.host, self.settings).await?;
+            }
+            Outcome::SameConfiguration => {
+                // Operands pin the old driver root, so they restart even though the modules stay.
+                let (node, settings) = (self.node.node(), self.settings);
+                self.stop_each([Operands::ordinary(node, settings), Operands::dra_plugin(node, settings)])
+                    .await?;
+                kernel::remove_driver_root(self.host)?;
+            }
+            Outcome::Uninstalled => {
+                self.unload_driver().await?;
+                kernel::remove_driver_root(self.host)?;
+                kernel::free_devices(self.host, self.settings).await?;
+            }
+        }
+        Ok(outcome)
+    }
+
+    /// The label makes the DaemonSet remove this pod. The boot ID lets the operator look again after a reboot.
+    async fn mark_pre_installed(&mut self) -> Result<(), Error> {
+        let marked = self.node.edit(|node, patch| {
+            patch.label(node, deploy::DRIVER, Some(deploy::PRE_INSTALLED));
+            patch.annotate(node, keys::PRE_INSTALLED_BOOT_ID, Some(&node.boot_id));
+        });
+        marked.await.map(drop).map_err(Error::during("label the node as having its own driver"))
+    }
+
+    /// Both steps are tried, so that one failure leaves as little behind as it can.
+    async fn put_node_back(&mut self) -> Result<(), Error> {
+        let resumed = self.restore_metadata().await;
+        let released = self.node.edit(|node, patch| cordon::release(node, Holder::Manager, patch)).await;
+        if matches!(released, Ok(true)) {
+            let state = if self.node.node().unschedulable {
+                "stays cordoned for someone else"
+            } else {
+                "is schedulable"
+            };
+            info!("released the cordon; the node {state}");
+        }
+        Error::combine(resumed, released.map(drop).map_err(Error::during("release the cordon")))
+    }
+
+    /// Resumes the operands, and withdraws a request for a slot that nobody waits for any more.
+    async fn restore_metadata(&mut self) -> Result<(), Error> {
+        let resumed = self.node.edit(|node, patch| {
+            restore(node, patch);
+            if node.annotations.get(keys::SAFE_LOAD) == Some(SLOT_REQUEST) {
+                patch.annotate(node, keys::SAFE_LOAD, None);
+            }
+        });
+        if resumed.await.map_err(Error::during("restore the node's labels"))? {
+            info!("restored the node's labels and annotations");
+        }
+        Ok(())
+    }
+
+    async fn watch_pods(&mut self, start: Start) -> Result<NodePods, Error> {
+        let pods = NodePods::watch(self.client, &self.settings.node_name, start, self.settings.timeouts.api);
+        pods.await.map_err(Error::during("list the node's pods"))
+    }
+}

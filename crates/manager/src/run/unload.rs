@@ -1,0 +1,147 @@
+//! The full uninstall. Workloads go first, then operands, then the DRA plugin, then the modules.
+//!
+//! Every wait that may be long (for a slot, for a disruption budget) happens while operands still run.
+
+use gpu_driver_model::Pod;
+use gpu_driver_model::operands::restore;
+use gpu_driver_node::{NodePods, Start, after};
+use tokio::time::Instant;
+use tracing::warn;
+
+use super::{Run, kernel, pause};
+use crate::Error;
+use crate::blockers::{Usage, claim_holders};
+use crate::operands::{Operands, is_dra_node};
+use crate::plan::Remedy;
+
+impl Run<'_> {
+    pub(super) async fn unload_driver(&mut self) -> Result<(), Error> {
+        let mut pods = self.watch_pods(Start::Cached).await?;
+        let mut tried = Vec::new();
+        loop {
+            let remedies = self.untried(&tried);
+            let remedy = match remedies.first() {
+                // GPU pods go even if they hold nothing now: they have the old driver's libraries.
+                Some(Remedy::EvictGpuPods) => {
+                    self.expect_no_blockers_after(&remedies, &mut pods).await?;
+                    Remedy::EvictGpuPods
+                }
+                next => match (self.try_unload(next == Some(&Remedy::AskForSlot), &mut pods).await, next) {
+                    (Err(Error::Busy(blockers)), Some(remedy)) => {
+                        warn!("the driver is in use: {}", blockers.join("; "));
+                        self.node.edit(restore).await.map_err(Error::during("resume operands"))?;
+                        if *remedy == Remedy::Drain {
+                            self.expect_no_blockers_after(&remedies, &mut pods).await?;
+                        }
+                        *remedy
+                    }
+                    (result, _) => return result,
+                },
+            };
+            tried.push(remedy);
+            pods = match self.apply(remedy, pods).await {
+                Err(error @ Error::Drain(_)) if self.untried(&tried).contains(&Remedy::Drain) => {
+                    warn!("{error}; trying a full drain");
+                    tried.push(Remedy::Drain);
+                    let pods = self.watch_pods(Start::Cached).await?;
+                    self.apply(Remedy::Drain, pods).await?
+                }
+                result => result?,
+            };
+        }
+    }
+
+    fn untried(&self, tried: &[Remedy]) -> Vec<Remedy> {
+        let mut remedies = Remedy::available(self.node.node(), self.settings);
+        remedies.retain(|remedy| !tried.contains(remedy));
+        remedies
+    }
+
+    /// Unloads nothing unless all modules can go. With `spare_jobs`, a GPU pod is reason enough to stop.
+    async fn try_unload(&mut self, spare_jobs: bool, pods: &mut NodePods) -> Result<(), Error> {
+        if spare_jobs {
+            self.expect_no_jobs(pods).await?;
+        }
+        self.expect_no_blockers_after(&[], pods).await?;
+
+        self.stop(&Operands::ordinary(self.node.node(), self.settings), pods).await?;
+        if is_dra_node(self.node.node()) {
+            let holders = |pods: &NodePods| Ok(claim_holders(&all(pods), pods.claims(), |_| false));
+            self.wait_until_none(pods, holders).await?;
+        }
+        self.stop(&Operands::dra_plugin(self.node.node(), self.settings), pods).await?;
+
+        let (host, deadline) = (self.host, after(self.settings.timeouts.holders));
+        loop {
+            self.wait_until_none(pods, |pods| Ok(Usage::of(host)?.describe(&all(pods)))).await?;
+            match kernel::unload_modules(host).await {
+                // Something opened a device between the look and the unload.
+                Err(error @ gpu_driver_host::Error::ModuleBusy(_)) if Instant::now() >= deadline => {
+                    return Err(Error::Busy(vec![error.to_string()]));
+                }
+                Err(gpu_driver_host::Error::ModuleBusy(_)) => tokio::time::sleep(kernel::POLL).await,
+                result => return Ok(result?),
+            }
+        }
+    }
+
+    async fn expect_no_jobs(&mut self, pods: &mut NodePods) -> Result<(), Error> {
+        pods.read_claims().await.map_err(Error::during("read resource claims"))?;
+        let is_job =
+            |pod: &&Pod| !pod.terminating && Remedy::AskForSlot.removes(pod, pods.claims(), self.settings);
+        let mut jobs: Vec<_> =
+            pods.iter().filter(is_job).map(|pod| format!("pod {} has a GPU", pod.path())).collect();
+        if jobs.is_empty() {
+            return Ok(());
+        }
+        jobs.extend(Usage::of(self.host)?.describe(&all(pods)));
+        Err(Error::Busy(jobs))
+    }
+
+    /// Fails if something would outlast `remedies` and the pause, so that a run which cannot succeed
+    /// disturbs nothing, however often the kubelet repeats it.
+    async fn expect_no_blockers_after(
+        &mut self,
+        remedies: &[Remedy],
+        pods: &mut NodePods,
+    ) -> Result<(), Error> {
+        let (host, settings, dra) = (self.host, self.settings, is_dra_node(self.node.node()));
+        let operands = Operands::all(self.node.node(), settings);
+        pause::recognise(&operands, pods).await?;
+        let outlasting = |pods: &NodePods| {
+            let is_removed =
+                |pod: &Pod| remedies.iter().any(|remedy| remedy.removes(pod, pods.claims(), settings));
+            let will_go = |pod: &Pod| pod.terminating || operands.includes(pod) || is_removed(pod);
+            let mut blockers = Usage::of(host)?.outlasting(&all(pods), will_go);
+            if dra {
+                blockers.extend(claim_holders(&all(pods), pods.claims(), will_go));
+            }
+            Ok(blockers)
+        };
+        self.wait_until_none(pods, outlasting).await
+    }
+
+    /// Gives blockers a short while to go by themselves.
+    async fn wait_until_none(
+        &mut self,
+        pods: &mut NodePods,
+        blockers: impl Fn(&NodePods) -> Result<Vec<String>, Error>,
+    ) -> Result<(), Error> {
+        let deadline = after(self.settings.timeouts.holders);
+        loop {
+            pods.read_claims().await.map_err(Error::during("read resource claims"))?;
+            let blockers = blockers(pods)?;
+            if blockers.is_empty() {
+                return Ok(());
+            }
+            if Instant::now() >= deadline {
+                return Err(Error::Busy(blockers));
+            }
+            pods.changed(after(kernel::POLL)).await.map_err(Error::during("watch the node's pods"))?;
+        }
+    }
+}
+
+fn all(pods: &NodePods) -> Vec<&Pod> {
+    pods.iter().collect()
+}

@@ -1,0 +1,62 @@
+//! Getting workloads off the node: by the operator's hand, or by our own.
+
+use gpu_driver_api::keys;
+use gpu_driver_model::cordon::{self, Holder};
+use gpu_driver_model::{Claims, Node, Pod};
+use gpu_driver_node::{NodePods, Start};
+use tracing::info;
+
+use super::{Run, SLOT_REQUEST};
+use crate::Error;
+use crate::plan::{Remedy, is_operator_managed};
+
+impl Run<'_> {
+    /// Returns a current view of the pods that are left.
+    pub(super) async fn apply(&mut self, remedy: Remedy, mut pods: NodePods) -> Result<NodePods, Error> {
+        if remedy == Remedy::AskForSlot {
+            drop(pods);
+            self.wait_for_slot().await?;
+            return self.watch_pods(Start::Cached).await;
+        }
+
+        let settings = self.settings;
+        let select = |pod: &Pod, claims: &Claims| remedy.removes(pod, claims, settings);
+        // A refusal that is known beforehand should not cost a cordon on every retry.
+        pods.screen(select, settings.drain_rules).await.map_err(Error::Drain)?;
+
+        let cordoned = self.node.edit(|node, patch| cordon::cordon(node, Holder::Manager, patch)).await;
+        cordoned.map_err(Error::during("cordon the node"))?;
+        info!(
+            "cordoned the node; evicting {}",
+            if remedy == Remedy::Drain { "all pods" } else { "GPU pods" }
+        );
+
+        // The cache may lack a pod that was bound just before the cordon.
+        pods = self.watch_pods(Start::Consistent).await?;
+        pods.drain(select, settings.drain_rules, settings.drain_timeout).await.map_err(Error::Drain)?;
+        Ok(pods)
+    }
+
+    /// The operator removes the annotation once the node is cordoned and its GPU pods are gone.
+    async fn wait_for_slot(&mut self) -> Result<(), Error> {
+        let is_asking =
+            |node: &Node| node.annotations.get(keys::SAFE_LOAD).is_some_and(|value| !value.is_empty());
+        let asked = self.node.edit(|node, patch| {
+            if is_operator_managed(node) && !is_asking(node) {
+                patch.annotate(node, keys::SAFE_LOAD, Some(SLOT_REQUEST));
+            }
+        });
+        asked.await.map_err(Error::during("ask the operator for a slot"))?;
+        info!("asked the operator to drain the node; waiting for an upgrade slot");
+
+        let answered = self.node.wait_until(|node| !is_asking(node) || !is_operator_managed(node)).await;
+        answered.map_err(Error::during("watch the node"))?;
+        if is_operator_managed(self.node.node()) {
+            info!("the operator has drained the node");
+            Ok(())
+        } else {
+            info!("automatic upgrades were turned off; going on without the operator");
+            self.restore_metadata().await
+        }
+    }
+}
