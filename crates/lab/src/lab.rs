@@ -34,6 +34,7 @@ pub struct LabBuilder {
     crd_folder: Option<PathBuf>,
     extra_crds: Vec<Value>,
     api_server_args: Vec<String>,
+    runs_manager: bool,
 }
 
 impl LabBuilder {
@@ -61,6 +62,12 @@ impl LabBuilder {
         self
     }
 
+    /// Lets every driver-manager succeed at once without a request, so that only the operator is measured.
+    pub fn without_manager(mut self) -> Self {
+        self.runs_manager = false;
+        self
+    }
+
     /// Starts the cluster. The simulated kubelets run on the caller's tokio runtime.
     pub async fn start(self) -> Result<Lab> {
         let mut crds = self.extra_crds;
@@ -69,7 +76,7 @@ impl LabBuilder {
         }
         let (plane, client) = ControlPlane::start(self.api_server_args).await?;
         let cluster = Arc::new(Cluster::new(plane, client));
-        let kubelet = Arc::new(Kubelet::new(cluster.clone()));
+        let kubelet = Arc::new(Kubelet::new(cluster.clone(), self.runs_manager));
         let mut tasks = JoinSet::new();
         tasks.spawn(kubelet::run(kubelet.clone()));
         tasks.spawn(hooks::run(cluster.clone()));
@@ -108,6 +115,7 @@ impl Lab {
             crd_folder: Some(chart_folder().join("crds")),
             extra_crds: Vec::new(),
             api_server_args: Vec::new(),
+            runs_manager: true,
         }
     }
 

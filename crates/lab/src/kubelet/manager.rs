@@ -1,17 +1,91 @@
-//! What happens on a simulated node when the init container `k8s-driver-manager` runs.
+//! The init container `k8s-driver-manager` on a simulated node: the real procedure, on an in-memory host.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Pod;
+use anyhow::{Context, Result, bail};
+use gpu_driver_manager::{Outcome, Settings, uninstall_driver};
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use kube::{Client, ResourceExt};
+use tokio::sync::watch;
 
 use super::Kubelet;
+use crate::control_plane::client_from;
+use crate::locked;
 
-pub(super) const CONTAINER: &str = "k8s-driver-manager";
+pub(super) const CONTAINER: &str = gpu_driver_api::keys::MANAGER_CONTAINER;
+
+/// A simulated process never ends by itself, so there is little point in waiting for one.
+const HOLDER_PATIENCE: Duration = Duration::from_secs(2);
+const GRACE_PERIOD: Duration = Duration::from_secs(30);
+
+pub(super) struct Managers {
+    enabled: bool,
+    /// By `namespace/name` of the ServiceAccount.
+    clients: Mutex<HashMap<String, Client>>,
+    /// By pod UID. A run holds the receiver, and takes a message for SIGTERM.
+    signals: Mutex<HashMap<String, watch::Sender<()>>>,
+}
+
+impl Managers {
+    pub(super) fn new(enabled: bool) -> Self {
+        Self { enabled, clients: Mutex::default(), signals: Mutex::default() }
+    }
+
+    /// Asks the pod's manager to stop, if it is running, and waits until it has cleaned up.
+    pub(super) async fn terminate(&self, pod: &Pod) {
+        let Some(signal) = locked(&self.signals).remove(&pod.uid().unwrap_or_default()) else { return };
+        signal.send_replace(());
+        tokio::time::timeout(GRACE_PERIOD, signal.closed()).await.ok();
+    }
+}
+
+pub(super) fn container(spec: &PodSpec) -> Option<&Container> {
+    spec.init_containers.iter().flatten().find(|container| container.name == CONTAINER)
+}
 
 /// One run of the container. `Err` is a non-zero exit with its termination message, after which the
-/// kubelet runs it again. The future is dropped when the pod is deleted or the node reboots.
-///
-/// A simulated node has no modules to unload, so the run succeeds at once.
-pub(super) async fn run(_kubelet: Arc<Kubelet>, _pod: Arc<Pod>) -> Result<(), String> {
-    Ok(())
+/// kubelet runs it again. The future is dropped when the node reboots.
+pub(super) async fn run(kubelet: Arc<Kubelet>, pod: Arc<Pod>) -> Result<(), String> {
+    let Some(spec) = pod.spec.as_ref().filter(|_| kubelet.managers.enabled) else { return Ok(()) };
+    let name = spec.service_account_name.as_deref().unwrap_or("default");
+    let account = format!("{}/{name}", pod.namespace().unwrap_or_default());
+    prepare_node(&kubelet, &pod, spec, &account).await.map_err(|error| {
+        // The ServiceAccount may have been replaced, and its token with it.
+        locked(&kubelet.managers.clients).remove(&account);
+        format!("{error:#}")
+    })
+}
+
+async fn prepare_node(kubelet: &Kubelet, pod: &Pod, spec: &PodSpec, account: &str) -> Result<()> {
+    let (signal, mut signalled) = watch::channel(());
+    locked(&kubelet.managers.signals).insert(pod.uid().unwrap_or_default(), signal);
+    let mut settings = Settings::read(|name| variable(pod, spec, name))?;
+    settings.timeouts.holders = HOLDER_PATIENCE;
+
+    let known = locked(&kubelet.managers.clients).get(account).cloned();
+    let client = match known {
+        Some(client) => client,
+        None => client_from(&kubelet.cluster.kubeconfig_for(account).await?).await?,
+    };
+    locked(&kubelet.managers.clients).insert(account.into(), client.clone());
+
+    let host = kubelet.hosts.of(spec.node_name.as_deref().context("the pod is not bound")?);
+    match uninstall_driver(&client, &host, &settings, async { signalled.changed().await.unwrap_or_default() })
+        .await?
+    {
+        Outcome::HostDriver(version) => bail!("driver {version} is installed on the host"),
+        _ => Ok(()),
+    }
+}
+
+fn variable(pod: &Pod, spec: &PodSpec, name: &str) -> Option<String> {
+    let variable = container(spec)?.env.iter().flatten().rfind(|variable| variable.name == name)?;
+    let field = variable.value_from.as_ref().and_then(|source| source.field_ref.as_ref());
+    match field.map(|field| field.field_path.as_str()) {
+        Some("spec.nodeName") => spec.node_name.clone(),
+        Some("metadata.namespace") => pod.namespace(),
+        _ => Some(variable.value.clone().unwrap_or_default()),
+    }
 }

@@ -1,6 +1,7 @@
 //! The simulated kubelets: one watch on pods, and one task for each bound pod.
 
 mod faults;
+mod hosts;
 mod manager;
 mod status;
 mod worker;
@@ -32,6 +33,8 @@ pub(crate) struct Kubelet {
     processes: Mutex<Vec<(String, Arc<Process>)>>,
     /// Each request in flight takes a connection, and so a file descriptor.
     requests: Semaphore,
+    hosts: hosts::Hosts,
+    managers: manager::Managers,
 }
 
 #[derive(Default)]
@@ -56,12 +59,14 @@ enum Power {
 }
 
 impl Kubelet {
-    pub(crate) fn new(cluster: Arc<Cluster>) -> Self {
+    pub(crate) fn new(cluster: Arc<Cluster>, runs_manager: bool) -> Self {
         Self {
             cluster,
             world: watch::Sender::default(),
             processes: Mutex::default(),
             requests: Semaphore::new(32),
+            hosts: hosts::Hosts::default(),
+            managers: manager::Managers::new(runs_manager),
         }
     }
 
@@ -70,12 +75,14 @@ impl Kubelet {
     }
 
     pub(crate) fn reboot(&self, node: &str) {
+        self.hosts.of(node).reboot();
         self.change_machine(node, |machine| {
             *machine = Machine { power: Power::Up, boots: machine.boots + 1 }
         });
     }
 
     pub(crate) fn remove_node(&self, node: &str) {
+        self.hosts.forget(node);
         self.change_machine(node, |machine| machine.power = Power::Removed);
     }
 

@@ -79,6 +79,11 @@ impl Report {
         self.init.iter().any(|state| matches!(state, State::Running { .. }))
     }
 
+    /// Whether the first regular container runs.
+    pub(super) fn is_running(&self) -> bool {
+        matches!(self.main.first(), Some(State::Running { .. }))
+    }
+
     pub(super) fn to_status(&self, pod: &Pod, spec: &PodSpec) -> Value {
         let initialized = self.init.iter().all(|state| *state == State::Completed);
         let ready = self.main.iter().all(|state| matches!(state, State::Running { ready: true, .. }));

@@ -35,6 +35,8 @@ struct Run {
     boots: u32,
     progress: Progress,
     manager_started: bool,
+    /// Whether the node's host has seen the containers start.
+    on_host: bool,
     /// Whether a state that normally passes in an instant is worth reporting.
     report_early_states: bool,
     pending: JoinSet<Outcome>,
@@ -46,6 +48,7 @@ impl Run {
             boots,
             progress: Progress::Creating,
             manager_started: false,
+            on_host: false,
             report_early_states: report_early_states || !delay.is_zero(),
             pending: JoinSet::new(),
         };
@@ -58,7 +61,7 @@ impl Run {
     }
 
     fn advance(&mut self, spec: &PodSpec, outcome: Outcome) {
-        let has_manager = spec.init_containers.iter().flatten().any(|init| init.name == manager::CONTAINER);
+        let has_manager = manager::container(spec).is_some();
         let failures = match self.progress {
             Progress::ManagerRunning { failures } | Progress::ManagerFailed { failures, .. } => failures,
             Progress::Creating | Progress::Initialized => 0,
@@ -133,7 +136,11 @@ impl Worker {
             Power::Down => return Ok(()),
             Power::Removed => return self.remove(pod).await,
             Power::Up if terminating && !held => return self.remove(pod).await,
-            Power::Up if terminating || matches!(phase, Some("Succeeded" | "Failed")) => return Ok(()),
+            Power::Up if matches!(phase, Some("Succeeded" | "Failed")) => {
+                self.kubelet.hosts.stop(pod);
+                return Ok(());
+            }
+            Power::Up if terminating => return Ok(()),
             Power::Up => {}
         }
 
@@ -142,6 +149,9 @@ impl Worker {
         }
         let run = self.run.get_or_insert_with(|| Run::start(spec, machine.boots, delay, self.reboots > 0));
         let report = Report::new(pod, spec, &run.progress, &self.kubelet.world.borrow().faults, self.reboots);
+        if report.is_running() && !std::mem::replace(&mut run.on_host, true) {
+            self.kubelet.hosts.start(pod);
+        }
         if report.manager_can_run() {
             if !std::mem::replace(&mut run.manager_started, true) {
                 run.pending.spawn(manager::run(self.kubelet.clone(), pod.clone()).map(Outcome::ManagerEnded));
@@ -161,7 +171,9 @@ impl Worker {
     }
 
     async fn stop(&mut self, pod: &Pod) {
+        self.kubelet.managers.terminate(pod).await;
         self.run = None;
+        self.kubelet.hosts.stop(pod);
         let grace = pod.metadata.deletion_grace_period_seconds.unwrap_or(30).unsigned_abs();
         let processes = self.kubelet.running_in(&pod.uid().unwrap_or_default());
         futures::future::join_all(processes.iter().map(|process| process.stop(Duration::from_secs(grace))))

@@ -74,6 +74,28 @@ impl ToolSearch {
         Tools::all_in(&self.path).or_else(|_| self.install())
     }
 
+    /// Finds a kubelet, or installs one into the cache. Only a test with a real node needs it.
+    pub fn find_kubelet(&self) -> Result<PathBuf> {
+        let prefix = self.cache.join(format!("kubelet-{KUBERNETES_VERSION}"));
+        let folders: Vec<_> =
+            self.folder.iter().chain(&self.path).cloned().chain([prefix.join("bin")]).collect();
+        if let Some(kubelet) = first_in(&folders, "kubelet") {
+            return Ok(kubelet);
+        }
+        match self.conda_client() {
+            Some(client) => {
+                install_with_conda(&client, &prefix, &[format!("kubernetes-node={KUBERNETES_VERSION}")])
+            }
+            None => self.sites.download_kubernetes("kubelet", &prefix.join("bin")),
+        }
+        .context("put a kubelet on PATH")?;
+        Ok(prefix.join("bin/kubelet"))
+    }
+
+    fn conda_client(&self) -> Option<PathBuf> {
+        ["micromamba", "mamba", "conda"].iter().find_map(|name| first_in(&self.path, name))
+    }
+
     fn install(&self) -> Result<Tools> {
         fs::create_dir_all(&self.cache).with_context(|| format!("creating {}", self.cache.display()))?;
         let prefix = self
@@ -94,8 +116,14 @@ impl ToolSearch {
             fs::remove_dir_all(&prefix).context("removing an interrupted installation")?;
         }
         eprintln!("Installing Kubernetes {KUBERNETES_VERSION}, etcd and helm into {}", prefix.display());
-        match ["micromamba", "mamba", "conda"].iter().find_map(|name| first_in(&self.path, name)) {
-            Some(client) => install_with_conda(&client, &prefix),
+        let packages = [
+            format!("kubernetes-server={KUBERNETES_VERSION}"),
+            format!("kubernetes-client={KUBERNETES_VERSION}"),
+            format!("kubernetes-helm={HELM_VERSION}"),
+            format!("etcd={ETCD_VERSION}"),
+        ];
+        match self.conda_client() {
+            Some(client) => install_with_conda(&client, &prefix, &packages),
             None => self.sites.download_into(&programs),
         }
         .with_context(|| format!("set {FOLDER_VARIABLE} to a folder that holds {}", PROGRAMS.join(", ")))?;
@@ -118,14 +146,11 @@ fn first_in(folders: &[PathBuf], program: &str) -> Option<PathBuf> {
     folders.iter().map(|folder| folder.join(program)).find(|path| path.is_file())
 }
 
-fn install_with_conda(client: &Path, prefix: &Path) -> Result<()> {
+fn install_with_conda(client: &Path, prefix: &Path, packages: &[String]) -> Result<()> {
     let output = Command::new(client)
         .args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"])
         .arg(prefix)
-        .arg(format!("kubernetes-server={KUBERNETES_VERSION}"))
-        .arg(format!("kubernetes-client={KUBERNETES_VERSION}"))
-        .arg(format!("kubernetes-helm={HELM_VERSION}"))
-        .arg(format!("etcd={ETCD_VERSION}"))
+        .args(packages)
         .output()
         .with_context(|| format!("running {}", client.display()))?;
     ensure!(

@@ -34,23 +34,32 @@ impl Default for ReleaseSites {
 
 impl ReleaseSites {
     pub(super) fn download_into(&self, folder: &Path) -> Result<()> {
-        let arch = match (std::env::consts::OS, std::env::consts::ARCH) {
-            ("linux", "x86_64") => "amd64",
-            ("linux", "aarch64") => "arm64",
-            (os, arch) => bail!("Kubernetes publishes no servers for {os} on {arch}"),
-        };
-        fs::create_dir_all(folder)?;
         for program in ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"] {
-            let url = format!("{}/v{KUBERNETES_VERSION}/bin/linux/{arch}/{program}", self.kubernetes);
-            write_program(&folder.join(program), &fetch_verified(&url, &format!("{url}.sha256"))?)?;
+            self.download_kubernetes(program, folder)?;
         }
 
+        let arch = architecture()?;
         let release = format!("{}/v{ETCD_VERSION}", self.etcd);
         let url = format!("{release}/etcd-v{ETCD_VERSION}-linux-{arch}.tar.gz");
         unpack(&fetch_verified(&url, &format!("{release}/SHA256SUMS"))?, "etcd", folder)?;
 
         let url = format!("{}/helm-v{HELM_VERSION}-linux-{arch}.tar.gz", self.helm);
         unpack(&fetch_verified(&url, &format!("{url}.sha256sum"))?, "helm", folder)
+    }
+
+    pub(super) fn download_kubernetes(&self, program: &str, folder: &Path) -> Result<()> {
+        fs::create_dir_all(folder)?;
+        let url =
+            format!("{}/v{KUBERNETES_VERSION}/bin/linux/{}/{program}", self.kubernetes, architecture()?);
+        write_program(&folder.join(program), &fetch_verified(&url, &format!("{url}.sha256"))?)
+    }
+}
+
+fn architecture() -> Result<&'static str> {
+    match (std::env::consts::OS, std::env::consts::ARCH) {
+        ("linux", "x86_64") => Ok("amd64"),
+        ("linux", "aarch64") => Ok("arm64"),
+        (os, arch) => bail!("Kubernetes publishes no servers for {os} on {arch}"),
     }
 }
 
