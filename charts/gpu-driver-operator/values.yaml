@@ -44,7 +44,8 @@ operator:
     develMode: false
   # On OpenShift, build the ClusterPolicy's own driver with the Driver Toolkit.
   use_ocp_driver_toolkit: false
-  # Apply the CRDs before each install and upgrade, since Helm itself never updates them.
+  # Apply the CRDs before each install and upgrade, since `helm upgrade` never does. Where other versions of
+  # them exist, such as NVIDIA's, install with --skip-crds: Helm 4 stops at the conflict, and this does not.
   upgradeCRD: true
   # Delete the CRDs on uninstall, and so every resource of their kinds and every driver pod.
   cleanupCRD: false
