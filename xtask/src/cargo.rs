@@ -9,17 +9,22 @@ use anyhow::{Context, Result, ensure};
 /// would compile their dependents again too.
 const PACKAGE_VARIABLES: [&str; 3] = ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"];
 
-/// Runs cargo in the workspace's root.
-pub(crate) fn run<'a>(args: impl IntoIterator<Item = &'a str>) -> Result<()> {
-    let args: Vec<_> = args.into_iter().collect();
+/// Cargo, in the workspace's root.
+pub(crate) fn command() -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     for (name, _) in env::vars_os() {
         if PACKAGE_VARIABLES.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             command.env_remove(name);
         }
     }
-    command.args(&args).current_dir(gpu_driver_lab::workspace_root());
-    let status = command.status().context("running cargo")?;
+    command.current_dir(gpu_driver_lab::workspace_root());
+    command
+}
+
+/// Runs cargo in the workspace's root.
+pub(crate) fn run<'a>(args: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    let args: Vec<_> = args.into_iter().collect();
+    let status = command().args(&args).status().context("running cargo")?;
     ensure!(status.success(), "`cargo {}` ended with {status}", args.join(" "));
     Ok(())
 }

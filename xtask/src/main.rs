@@ -3,6 +3,8 @@
 mod cargo;
 mod demo;
 mod generate;
+mod image;
+mod node_test;
 
 use anyhow::Result;
 use clap::Parser;
@@ -25,6 +27,10 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Write the container image as an OCI archive, without a container engine.
+    Image(image::Options),
+    /// Test the chart and the image on a real kernel and kubelet, in QEMU.
+    NodeTest,
     /// Print the path of one of the lab's programs, installing them if needed.
     Tool {
         /// Such as helm or kubectl.
@@ -37,6 +43,8 @@ fn main() -> Result<()> {
         Task::Demo(options) => demo::run(&options),
         Task::Test { args } => test(&args),
         Task::Generate { check } => generate::run(check),
+        Task::Image(options) => image::run(&options),
+        Task::NodeTest => node_test::run(),
         Task::Tool { program } => {
             println!("{}", gpu_driver_lab::Tools::find()?.path(&program).display());
             Ok(())

@@ -1,0 +1,76 @@
+//! The QEMU process, and a shell in it.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio::sync::Mutex;
+
+/// The first three parts of the lab's Service range, so that `.1` is the API server for node and pods alike.
+pub(super) const NETWORK: &str = "10.0.0";
+/// The emulated device that poses as a GPU.
+pub(super) const GPU: &str = "0000:00:10.0";
+
+const BOOT_TIME: Duration = Duration::from_secs(600);
+
+/// Dropping it ends the guest.
+pub(super) struct Guest {
+    serial: Mutex<(ChildStdin, Lines<BufReader<ChildStdout>>)>,
+    _qemu: Child,
+}
+
+impl Guest {
+    /// Returns once the kubelet has been started. The guest can reach `api_server` and nothing else.
+    pub(super) async fn boot(folder: &Path, api_server: &str) -> Result<Self> {
+        let forward = format!("tcp:{NETWORK}.1:443-cmd:./busybox nc {}", api_server.replace(':', " "));
+        let mut qemu = Command::new(folder.join("packages/usr/bin/qemu-system-x86_64"))
+            .current_dir(folder)
+            .env("LD_LIBRARY_PATH", "packages/usr/lib/x86_64-linux-gnu:packages/lib/x86_64-linux-gnu")
+            .env("QEMU_MODULE_DIR", "packages/usr/lib/x86_64-linux-gnu/qemu")
+            .args(["-L", "packages/usr/share/qemu", "-L", "packages/usr/share/seabios"])
+            // Emulation works everywhere; nested KVM often exists and then hangs.
+            .args(["-machine", "q35", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "2048"])
+            .args(["-nodefaults", "-no-reboot", "-display", "none"])
+            .args(["-serial", "file:console.log", "-serial", "stdio"])
+            .args(["-kernel", "vmlinuz", "-initrd", "initrd"])
+            .args(["-append", "console=ttyS0 quiet panic=-1 intel_iommu=on mitigations=off"])
+            .args(["-device", "intel-iommu,intremap=on", "-device", "edu,addr=10.0"])
+            .args(["-drive", "file=root.img,format=raw,if=virtio,cache=unsafe"])
+            .args(["-device", "virtio-net-pci,netdev=net,romfile=", "-netdev"])
+            .arg(format!("user,id=net,net={NETWORK}.0/24,restrict=on,ipv6=off,guestfwd={forward}"))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .context("start QEMU")?;
+        let input = qemu.stdin.take().context("QEMU has no input")?;
+        let mut output = BufReader::new(qemu.stdout.take().context("QEMU has no output")?).lines();
+        let booted = async { tokio::time::timeout(BOOT_TIME, read_answer(&mut output)).await? };
+        booted
+            .await
+            .with_context(|| format!("the guest did not boot; see {}/console.log", folder.display()))?;
+        Ok(Self { serial: Mutex::new((input, output)), _qemu: qemu })
+    }
+
+    /// Runs one line of shell as root, and returns what it printed.
+    pub(super) async fn shell(&self, command: &str) -> Result<String> {
+        let (input, output) = &mut *self.serial.lock().await;
+        input.write_all(format!("{command}\n").as_bytes()).await?;
+        read_answer(output).await.with_context(|| format!("in the guest: {command}"))
+    }
+}
+
+async fn read_answer(output: &mut Lines<BufReader<ChildStdout>>) -> Result<String> {
+    let mut answer = String::new();
+    while let Some(line) = output.next_line().await? {
+        if let Some(status) = line.strip_prefix("--exit ") {
+            ensure!(status == "0", "exit status {status}: {}", answer.trim());
+            return Ok(answer.trim().to_owned());
+        }
+        answer.extend([&line, "\n"]);
+    }
+    bail!("QEMU has ended")
+}

@@ -1,0 +1,214 @@
+//! Acting on the guest's node, and looking at it from both sides.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use gpu_driver_api::keys::{self, deploy};
+use gpu_driver_lab::{GpuJob, Lab, OPERATOR, is_ready};
+use serde_json::{Value, json};
+
+use super::disk::driver_image;
+use super::guest::Guest;
+use super::{DRIVER_VERSIONS, NODE};
+
+/// An emulated machine on a busy host is slow.
+const PATIENCE: Duration = Duration::from_secs(420);
+const PLUGIN: &str = "device-plugin";
+
+pub(super) struct RealNode {
+    pub(super) lab: Lab,
+    pub(super) guest: Guest,
+}
+
+impl RealNode {
+    pub(super) async fn until<T>(&self, what: &str, check: impl AsyncFn() -> Result<T>) -> Result<T> {
+        self.lab.eventually_within(PATIENCE, what, || check()).await
+    }
+
+    pub(super) async fn object(&self) -> Result<Value> {
+        self.lab.get("Node", NODE).await
+    }
+
+    pub(super) async fn expect(&self, command: &str, expected: &str) -> Result<()> {
+        let answer = self.guest.shell(command).await?;
+        ensure!(answer == expected, "`{command}` prints {answer:?}, not {expected:?}");
+        Ok(())
+    }
+
+    pub(super) async fn expect_loaded(&self, version: &str) -> Result<()> {
+        let versions = "cat /sys/module/nvidia/version /sys/module/nvidia_*/version";
+        self.expect(versions, &[version; 4].join("\n")).await
+    }
+
+    pub(super) async fn set_version(&self, version: &str) -> Result<()> {
+        let driver = self.driver().await?;
+        let name = driver["metadata"]["name"].as_str().unwrap_or_default();
+        self.lab.patch("NVIDIADriver", name, json!({"spec": {"version": version}})).await.map(drop)
+    }
+
+    async fn driver(&self) -> Result<Value> {
+        self.lab.list("NVIDIADriver", "").await?.pop().context("there is no NVIDIADriver")
+    }
+
+    /// Waits until this version is in service and nothing of the upgrade is left on the node.
+    pub(super) async fn settles_on(&self, version: &str, cordoned: bool) -> Result<()> {
+        self.until(&format!("driver {version} is ready"), async || {
+            let (pod, driver, node) =
+                (self.lab.driver_pod(NODE).await?, self.driver().await?, self.object().await?);
+            let image = &pod["spec"]["containers"][0]["image"];
+            ensure!(
+                *image == driver_image(version) && is_ready(&pod),
+                "the pod of {image} has {}",
+                pod["status"]
+            );
+            ensure!(driver["status"]["state"] == "ready", "the NVIDIADriver has {}", driver["status"]);
+            let (labels, annotations) = (&node["metadata"]["labels"], &node["metadata"]["annotations"]);
+            ensure!(labels[keys::UPGRADE_STATE] == "upgrade-done", "{labels}");
+            ensure!(!labels.to_string().contains(deploy::PAUSED) && annotations[keys::SAFE_LOAD].is_null());
+            Ok(())
+        })
+        .await?;
+        let node = self.object().await?;
+        let records = [keys::MANAGER_CORDON, keys::OPERATOR_CORDON];
+        ensure!(
+            records.iter().all(|key| node["metadata"]["annotations"][key].is_null()),
+            "{}",
+            node["metadata"]
+        );
+        ensure!((node["spec"]["unschedulable"] == true) == cordoned, "the node has {}", node["spec"]);
+        self.expect_loaded(version).await?;
+        // The driver root is mounted once, and is the new container's.
+        self.expect("grep -c ' /run/nvidia/driver ' /proc/mounts", "1").await?;
+        self.expect(
+            "strings /run/nvidia/driver/modules/nvidia.ko | grep ^version=",
+            &format!("version={version}"),
+        )
+        .await
+    }
+
+    /// Starts a pod that asks for the GPU and holds `/dev/nvidia-uvm` open.
+    pub(super) async fn start_job(&self, name: &str) -> Result<String> {
+        let mut container = container("exec 3</dev/nvidia-uvm; exec sleep 86400");
+        container["resources"] = json!({"limits": {"nvidia.com/gpu": 1}});
+        let job = GpuJob::on(NODE).named(name).spec_field("terminationGracePeriodSeconds", json!(1));
+        let job = self.lab.run_job(job.spec_field("containers", json!([container]))).await?;
+        self.until("the job holds the device", async || {
+            self.expect("cat /sys/module/nvidia_uvm/refcnt", "1").await
+        })
+        .await?;
+        Ok(job)
+    }
+
+    pub(super) async fn is_untouched(&self, job: &str) -> Result<()> {
+        let pod = self.lab.get("Pod", job).await?;
+        ensure!(
+            is_ready(&pod) && pod["status"]["containerStatuses"][0]["restartCount"] == 0,
+            "{}",
+            pod["status"]
+        );
+        self.expect("cat /sys/module/nvidia_uvm/refcnt", "1").await
+    }
+
+    pub(super) async fn is_gone(&self, pod: &str) -> Result<()> {
+        ensure!(self.lab.find("Pod", pod).await?.is_none(), "{pod} is still there");
+        Ok(())
+    }
+
+    /// Adds an operand that, like NVIDIA's, waits for the driver's ready marker and then holds the driver open.
+    pub(super) async fn add_device_plugin(&self) -> Result<()> {
+        let mut container = container(
+            "until [ -e /host/run/nvidia/validations/.driver-ctr-ready ]; do sleep 1; done; \
+             exec 3</host/dev/nvidiactl; exec sleep 86400",
+        );
+        container["volumeMounts"] = json!([{"name": "dev", "mountPath": "/host/dev"}, {"name": "run", "mountPath": "/host/run/nvidia/validations"}]);
+        let pod = json!({
+            "nodeSelector": {deploy::DEVICE_PLUGIN: "true"},
+            "terminationGracePeriodSeconds": 1,
+            "containers": [container],
+            "volumes": [
+                {"name": "dev", "hostPath": {"path": "/dev"}},
+                {"name": "run", "hostPath": {"path": "/run/nvidia/validations"}},
+            ],
+        });
+        let labels = json!({"app": PLUGIN});
+        let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+        let metadata = json!({"name": PLUGIN, "namespace": gpu_driver_lab::WORKLOAD_NAMESPACE});
+        self.lab
+            .apply(json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": metadata, "spec": spec}))
+            .await?;
+        // Two references are those of the modules above it.
+        self.until("the plugin holds the driver", async || {
+            self.expect("cat /sys/module/nvidia/refcnt", "3").await
+        })
+        .await
+    }
+
+    /// Deletes the driver pod, and waits for the one that replaces it.
+    pub(super) async fn replace_driver_pod(&self) -> Result<()> {
+        let old = self.lab.driver_pod(NODE).await?["metadata"].take();
+        self.lab.delete("Pod", old["name"].as_str().unwrap_or_default()).await?;
+        self.until("the driver pod is replaced", async || {
+            ensure!(self.lab.driver_pod(NODE).await?["metadata"]["uid"] != old["uid"], "it is the same");
+            Ok(())
+        })
+        .await
+    }
+
+    pub(super) async fn scale_operator(&self, replicas: usize) -> Result<()> {
+        let deployment =
+            self.lab.patch("Deployment", OPERATOR, json!({"spec": {"replicas": replicas}})).await?;
+        let labels = deployment["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
+        let selector: Vec<_> =
+            labels.map(|(key, value)| format!("{key}={}", value.as_str().unwrap_or_default())).collect();
+        self.until(&format!("the operator has {replicas} pods"), async || {
+            let pods = self.lab.list("Pod", &selector.join(",")).await?;
+            let statuses: Vec<_> = pods.iter().map(|pod| &pod["status"]).collect();
+            ensure!(pods.len() == replicas && pods.iter().all(is_ready), "{}", json!(statuses));
+            Ok(())
+        })
+        .await
+    }
+
+    /// Waits for a run of the manager to fail with a termination message that contains `part`.
+    pub(super) async fn manager_fails_with(&self, part: &str) -> Result<String> {
+        self.until(&format!("the manager fails with {part:?}"), async || {
+            let pod = self.lab.driver_pod(NODE).await?;
+            let status = &pod["status"]["initContainerStatuses"][0];
+            let ends = [&status["state"]["terminated"], &status["lastState"]["terminated"]];
+            let messages =
+                ends.into_iter().filter(|end| end["exitCode"] == 1).filter_map(|end| end["message"].as_str());
+            messages
+                .map(str::to_owned)
+                .find(|message| message.contains(part))
+                .with_context(|| status.to_string())
+        })
+        .await
+    }
+
+    /// What the current driver pod's manager has logged, without times.
+    pub(super) async fn manager_log(&self) -> Result<String> {
+        let uid = self.lab.driver_pod(NODE).await?["metadata"]["uid"].take();
+        let logs =
+            format!("/var/log/pods/*_{}/{}/*.log", uid.as_str().unwrap_or_default(), keys::MANAGER_CONTAINER);
+        self.guest.shell(&format!("cat {logs} | cut -d ' ' -f 5-")).await
+    }
+
+    pub(super) async fn save_logs(&self, folder: &Path) {
+        let logs = "tail -n 300 /var/log/*.log /var/log/pods/*/*/*.log";
+        if let Ok(Ok(logs)) = tokio::time::timeout(Duration::from_secs(60), self.guest.shell(logs)).await {
+            std::fs::write(folder.join("guest.log"), logs).ok();
+        }
+        if let Ok(events) = self.lab.kubectl(&["get", "events,pods,nodes", "--all-namespaces"]).await {
+            std::fs::write(folder.join("cluster.log"), events).ok();
+        }
+    }
+}
+
+/// The driver image has a shell, so other pods borrow it. Only a privileged one may open any device.
+fn container(script: &str) -> Value {
+    json!({
+        "name": "main", "image": driver_image(DRIVER_VERSIONS[0]), "command": ["sh", "-c", script],
+        "securityContext": {"privileged": true},
+    })
+}

@@ -1,0 +1,177 @@
+//! What the node test shows. Each step starts where the last one ended.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use gpu_driver_api::keys::{self, deploy};
+use gpu_driver_lab::is_ready;
+use serde_json::json;
+
+use super::guest::GPU;
+use super::node::RealNode;
+use super::{DRIVER_VERSIONS as VERSIONS, NODE, OPERATOR_VERSION, REPOSITORY};
+
+pub(super) async fn run(node: &RealNode) -> Result<()> {
+    step("the node joins", join(node)).await?;
+    step("first install reaches ready; nouveau is unloaded", first_install(node)).await?;
+    step("an upgrade evicts the job, replaces the modules and uncordons", upgrade(node)).await?;
+    step("a deleted driver pod leaves modules and job untouched", same_configuration(node)).await?;
+    step("a busy driver heals itself", busy_driver(node)).await?;
+    step("a holder is named; vfio-pci lets go; an administrator's cordon stays", cordoned_upgrade(node))
+        .await?;
+    step("a driver on the host is left alone", host_driver(node)).await
+}
+
+/// A step returns the evidence that is worth showing.
+async fn step(title: &str, work: impl Future<Output = Result<String>>) -> Result<()> {
+    let started = Instant::now();
+    let evidence = work.await.with_context(|| format!("FAILED: {title}"))?;
+    println!("ok: {title} ({} s)", started.elapsed().as_secs());
+    evidence.lines().for_each(|line| println!("    {}", line.trim_start()));
+    Ok(())
+}
+
+async fn join(node: &RealNode) -> Result<String> {
+    node.until("the node is ready", async || {
+        ensure!(is_ready(&node.object().await?), "it is not");
+        Ok(())
+    })
+    .await?;
+    node.lab.label_node(NODE, json!({keys::GPU_PRESENT: "true"})).await?;
+    let gpus = json!({"nvidia.com/gpu": "1"});
+    let object = node.lab.patch_status("Node", NODE, json!({"capacity": gpus, "allocatable": gpus})).await?;
+    let info = |field: &str| object["status"]["nodeInfo"][field].as_str().unwrap_or_default();
+    Ok(format!(
+        "Linux {}, {}, kubelet {}",
+        info("kernelVersion"),
+        info("containerRuntimeVersion"),
+        info("kubeletVersion")
+    ))
+}
+
+async fn first_install(node: &RealNode) -> Result<String> {
+    node.guest.shell("insmod /modules/nouveau.ko").await?;
+    let values = json!({
+        "operator": {"repository": REPOSITORY, "version": OPERATOR_VERSION, "upgradeCRD": false},
+        "driver": {
+            "repository": REPOSITORY, "version": VERSIONS[0],
+            "startupProbe": {"initialDelaySeconds": 1, "periodSeconds": 2},
+        },
+    });
+    node.lab.install_chart(values).await?;
+    node.scale_operator(1).await?;
+    node.settles_on(VERSIONS[0], false).await?;
+    node.guest.shell("test ! -e /sys/module/nouveau").await?;
+
+    let operator = "/proc/$(pidof gpu-driver-operator)";
+    node.expect(&format!("stat -c %u {operator}"), "65532").await?;
+    node.expect(&format!("awk '$2 == \"/\" {{ print substr($4, 1, 2) }}' {operator}/mounts"), "ro").await?;
+    Ok(format!("the operator runs as user 65532 on a read-only root\n{}", node.manager_log().await?))
+}
+
+async fn upgrade(node: &RealNode) -> Result<String> {
+    node.add_device_plugin().await?;
+    let job = node.start_job("first-job").await?;
+    node.set_version(VERSIONS[1]).await?;
+    node.settles_on(VERSIONS[1], false).await?;
+    node.is_gone(&job).await?;
+    Ok(format!("{}\n/sys/module/nvidia/version: {}", node.manager_log().await?, VERSIONS[1]))
+}
+
+async fn same_configuration(node: &RealNode) -> Result<String> {
+    let job = node.start_job("second-job").await?;
+    // The kernel makes this directory anew with each load.
+    let identity = "stat -c %i /sys/module/nvidia";
+    let before = node.guest.shell(identity).await?;
+    node.replace_driver_pod().await?;
+    node.settles_on(VERSIONS[1], false).await?;
+    node.expect(identity, &before).await?;
+    node.is_untouched(&job).await?;
+    node.manager_log().await
+}
+
+/// The driver pod is deleted by hand after a version change, before the operator has admitted the node.
+/// The operator is kept away for a while, so that the waiting manager can be examined.
+async fn busy_driver(node: &RealNode) -> Result<String> {
+    let job = "default/second-job";
+    node.lab.label_node(NODE, json!({keys::UPGRADE_SKIP: "true"})).await?;
+    node.set_version(VERSIONS[2]).await?;
+    node.until("the DaemonSet has the new version", async || {
+        ensure!(json!(node.lab.list("DaemonSet", "").await?).to_string().contains(VERSIONS[2]), "not yet");
+        Ok(())
+    })
+    .await?;
+    node.scale_operator(0).await?;
+    node.lab.label_node(NODE, json!({keys::UPGRADE_SKIP: null})).await?;
+    node.replace_driver_pod().await?;
+
+    let is_asking = async || {
+        ensure!(node.object().await?["metadata"]["annotations"][keys::SAFE_LOAD].is_string());
+        Ok(())
+    };
+    node.until("the manager asks for a slot", is_asking).await?;
+    let preflight = preflight_check(node).await?;
+    ensure!(preflight.contains(&format!("holds /dev/nvidia-uvm in pod {job}")), "{preflight}");
+
+    node.guest.shell("kill -TERM $(pidof driver-manager)").await?;
+    node.manager_fails_with("stopped by a signal").await?;
+    node.until("the next run asks again", is_asking).await?;
+    node.expect_loaded(VERSIONS[1]).await?;
+    node.is_untouched(job).await?;
+
+    node.scale_operator(1).await?;
+    node.settles_on(VERSIONS[2], false).await?;
+    node.is_gone(job).await?;
+    Ok(format!(
+        "preflight_check, while waiting:\n{preflight}\nthe log, with a SIGTERM:\n{}",
+        node.manager_log().await?
+    ))
+}
+
+/// As `kubectl exec` would run it, in the waiting init container.
+async fn preflight_check(node: &RealNode) -> Result<String> {
+    let container = "$(grep -o '[0-9a-f]*$' /proc/$(pidof driver-manager)/cgroup)";
+    let runc = "runc --root /run/containerd/runc/k8s.io";
+    node.guest.shell(&format!("{runc} exec {container} driver-manager preflight_check")).await
+}
+
+async fn cordoned_upgrade(node: &RealNode) -> Result<String> {
+    let device = format!("/sys/bus/pci/devices/{GPU}");
+    node.guest
+        .shell(&format!("echo vfio-pci >{device}/driver_override; echo {GPU} >/sys/bus/pci/drivers_probe"))
+        .await?;
+    node.expect(&format!("basename $(readlink {device}/driver)"), "vfio-pci").await?;
+    let holder = node.guest.shell("sleep 86400 3</dev/nvidia-modeset >/dev/null 2>&1 & echo $!").await?;
+    node.lab.set_cordoned(NODE, true).await?;
+
+    node.set_version(VERSIONS[3]).await?;
+    let message =
+        node.manager_fails_with(&format!("process {holder} (sleep) holds /dev/nvidia-modeset")).await?;
+    node.expect_loaded(VERSIONS[2]).await?;
+    node.guest.shell(&format!("kill {holder}")).await?;
+    node.settles_on(VERSIONS[3], true).await?;
+    node.expect(&format!("test ! -e {device}/driver && cat {device}/driver_override"), "(null)").await?;
+    let log = node.manager_log().await?;
+
+    // A restart with the same configuration keeps that cordon too.
+    node.replace_driver_pod().await?;
+    node.settles_on(VERSIONS[3], true).await?;
+    Ok(format!("termination message: {message}\n{log}\nthe node is still cordoned"))
+}
+
+async fn host_driver(node: &RealNode) -> Result<String> {
+    node.guest.shell("cp /modules/nvidia-smi /usr/bin/").await?;
+    node.replace_driver_pod().await?;
+    node.until("the driver pod has made way", async || {
+        let label = node.object().await?["metadata"]["labels"][deploy::DRIVER].take();
+        ensure!(
+            label == deploy::PRE_INSTALLED && node.lab.driver_pods().await?.is_empty(),
+            "the label is {label}"
+        );
+        Ok(())
+    })
+    .await?;
+    node.expect_loaded(VERSIONS[3]).await?;
+    ensure!(node.object().await?["spec"]["unschedulable"] == true, "the administrator's cordon is gone");
+    Ok(format!("{}={}; the node is still cordoned", deploy::DRIVER, deploy::PRE_INSTALLED))
+}
