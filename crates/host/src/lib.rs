@@ -67,6 +67,9 @@ pub trait Host: Send + Sync {
     /// The processes that have a device of the NVIDIA driver open or mapped.
     fn holders(&self) -> Vec<Holder>;
 
+    /// Whether [`Self::holders`] sees the processes of the whole node, not only this container's.
+    fn sees_all_processes(&self) -> bool;
+
     /// The configuration digest that the driver container stored when it loaded the modules.
     fn loaded_digest(&self) -> Result<Option<String>, Error>;
 

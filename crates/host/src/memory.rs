@@ -29,6 +29,8 @@ struct State {
     host_driver: HostDriver,
     /// Each module, with the one that it depends on.
     modules: Vec<(String, Option<String>)>,
+    /// Each module that holds a reference which the kernel does not list, with the one that it holds.
+    pins: Vec<(String, String)>,
     holders: Vec<Holder>,
     digest: Option<String>,
     mounted: bool,
@@ -61,6 +63,11 @@ impl MemoryHost {
         if state.modules.iter().all(|(loaded, _)| loaded != name) {
             state.modules.push((name.to_owned(), depends_on.map(str::to_owned)));
         }
+    }
+
+    /// Lets the module `by` hold a reference on `module` for as long as it is loaded, as `symbol_get` does.
+    pub fn pin(&self, module: &str, by: &str) {
+        self.state().pins.push((by.to_owned(), module.to_owned()));
     }
 
     /// Lets a process hold a device: `/dev/nvidia-uvm` pins `nvidia_uvm`, and any other pins `nvidia`.
@@ -111,7 +118,8 @@ impl State {
         let dependents: Vec<_> = dependents.map(|(dependent, _)| dependent.clone()).collect();
         let pinned =
             |holder: &Holder| if holder.device == "/dev/nvidia-uvm" { "nvidia_uvm" } else { "nvidia" };
-        let users = self.holders.iter().filter(|holder| pinned(holder) == name).count();
+        let users = self.holders.iter().filter(|holder| pinned(holder) == name).count()
+            + self.pins.iter().filter(|(_, pinned)| pinned == name).count();
         Module {
             name: name.to_owned(),
             references: (dependents.len() + users) as i64,
@@ -134,6 +142,10 @@ impl Host for MemoryHost {
 
     fn holders(&self) -> Vec<Holder> {
         self.state().holders.clone()
+    }
+
+    fn sees_all_processes(&self) -> bool {
+        true
     }
 
     fn loaded_digest(&self) -> Result<Option<String>, Error> {
@@ -159,6 +171,7 @@ impl Host for MemoryHost {
             return Err(Error::ModuleBusy(module.to_owned()));
         }
         state.modules.remove(index);
+        state.pins.retain(|(by, _)| by != module);
         state.changes.push(Change::Unloaded(module.to_owned()));
         Ok(())
     }

@@ -35,6 +35,17 @@ impl Usage {
     }
 }
 
+/// Whether the driver's own modules may account for every reference. The kernel does not list those that one
+/// module takes on another at run time, and only unloading the upper module shows whether they go with it.
+pub(crate) fn may_be_held_only_by_itself(host: &dyn Host) -> Result<bool, gpu_driver_host::Error> {
+    let modules = host.modules()?;
+    let has_dependents = |name| modules.get(name).is_some_and(|module| !module.dependents.is_empty());
+    let uses = modules.in_use();
+    let is_below_another =
+        uses.iter().all(|reason| matches!(reason, Use::Users(name, _) if has_dependents(name)));
+    Ok(is_below_another && host.sees_all_processes() && host.holders().is_empty())
+}
+
 /// The pods that need the DRA plugin in order to stop, except those that `will_go` before it does.
 pub(crate) fn claim_holders(pods: &[&Pod], claims: &Claims, will_go: impl Fn(&Pod) -> bool) -> Vec<String> {
     let holders = pods.iter().filter(|pod| pod.may_hold_gpu_claim(claims) && !will_go(pod));

@@ -11,6 +11,9 @@ pub enum Error {
     /// An operation on the node's operating system failed.
     #[error(transparent)]
     Host(#[from] gpu_driver_host::Error),
+    /// nouveau has the GPUs and could not be unloaded.
+    #[error("{0}; blacklist nouveau on the node and reboot it")]
+    Nouveau(gpu_driver_host::Error),
     /// Pods could not be evicted.
     #[error("cannot empty the node: {0}{advice}", advice = drain_advice(.0))]
     Drain(DrainError),

@@ -16,6 +16,8 @@ scenarios![
     upgrades_turned_off_while_waiting,
     holders_that_outlast_the_slot_are_named,
     hopeless_run_disturbs_nothing,
+    references_within_the_driver_are_no_obstacle,
+    unexplained_user_of_a_top_module_stops_the_unload,
 ];
 
 fn is_asking(state: &Value) -> bool {
@@ -106,4 +108,17 @@ async fn hopeless_run_disturbs_nothing(mut case: Case<'_>) -> Result<()> {
     case.fails_with(&["nvidia is needed by module nv_peer_mem"]).await?;
     ensure!(case.host.changes().is_empty());
     case.took(&[])
+}
+
+async fn references_within_the_driver_are_no_obstacle(case: Case<'_>) -> Result<()> {
+    case.host.pin("nvidia", "nvidia_modeset");
+    case.succeeds_with(Outcome::Uninstalled).await
+}
+
+async fn unexplained_user_of_a_top_module_stops_the_unload(case: Case<'_>) -> Result<()> {
+    case.host.pin("nvidia_uvm", "some_profiler");
+    let before = case.state().await?;
+    case.fails_with(&["nvidia_uvm has 1 user"]).await?;
+    ensure!(case.host.changes().is_empty(), "{:?}", case.host.changes());
+    case.is_as(&before).await
 }

@@ -206,7 +206,7 @@ async fn operator_takes_the_cordon_over(case: Case<'_>) -> Result<()> {
 
 async fn outage_during_release_keeps_the_record(mut case: Case<'_>) -> Result<()> {
     let before = case.state().await?;
-    case.api_patience = Duration::from_secs(2);
+    case.timeouts.api = Duration::from_secs(2);
     case.tap.cause(Trouble::Outage(is_release));
     case.fails_with(&["cannot release the cordon"]).await?;
     let state = case.state().await?;

@@ -9,7 +9,7 @@ use futures::future::{LocalBoxFuture, join_all};
 use gpu_driver_api::keys::{self, deploy};
 use gpu_driver_host::{Host, MemoryHost};
 use gpu_driver_lab::{GpuJob, Lab, NAMESPACE, NodeSpec, is_ready};
-use gpu_driver_manager::{Error, Outcome, Settings, uninstall_driver};
+use gpu_driver_manager::{Error, Outcome, Settings, Timeouts, uninstall_driver};
 use kube::Client;
 use serde_json::{Value, json};
 
@@ -79,7 +79,7 @@ pub(crate) struct Case<'a> {
     pub(crate) name: String,
     pub(crate) host: MemoryHost,
     pub(crate) tap: Arc<Tap>,
-    pub(crate) api_patience: Duration,
+    pub(crate) timeouts: Timeouts,
     client: &'a Client,
     variables: BTreeMap<&'static str, String>,
 }
@@ -88,12 +88,14 @@ impl<'a> Case<'a> {
     pub(crate) async fn new(lab: &'a Lab, client: &'a Client, name: &str) -> Result<Self> {
         lab.add_node(NodeSpec::new(name).label(deploy::DEVICE_PLUGIN, "true")).await?;
         let variables = [("NODE_NAME", name), (keys::DIGEST_ENV, NEW), ("ENABLE_AUTO_DRAIN", "false")];
+        let mut timeouts = Timeouts::default();
+        timeouts.holders = Duration::from_millis(300);
         let case = Self {
             lab,
             name: name.into(),
             host: lab.host(name),
             tap: Arc::default(),
-            api_patience: Duration::from_secs(30),
+            timeouts,
             client,
             variables: variables.map(|(variable, value)| (variable, value.to_owned())).into(),
         };
@@ -113,8 +115,7 @@ impl<'a> Case<'a> {
 
     pub(crate) async fn run_until(&self, stop: impl Future<Output = ()>) -> Result<Result<Outcome, Error>> {
         let mut settings = Settings::read(|variable| self.variables.get(variable).cloned())?;
-        settings.timeouts.api = self.api_patience;
-        settings.timeouts.holders = Duration::from_millis(300);
+        settings.timeouts = self.timeouts;
         Ok(uninstall_driver(&self.tap.client(self.client), &self.host, &settings, stop).await)
     }
 

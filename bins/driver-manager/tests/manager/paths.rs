@@ -10,6 +10,7 @@ use gpu_driver_manager::Outcome;
 use serde_json::{Value, json};
 
 use crate::fixture::{Case, DEVICE_PLUGIN, OLD, scenarios};
+use crate::tap::Trouble;
 
 const GPU: &str = "0000:01:00.0";
 const A_MOMENT: Duration = Duration::from_secs(1);
@@ -29,6 +30,9 @@ scenarios![
     claim_holder_keeps_the_dra_plugin,
     reboot_restarts_only_the_dra_plugin,
     mofed_is_awaited_with_the_node_open,
+    failed_first_install_resumes_the_dra_plugin,
+    stuck_operand_is_named_and_resumed,
+    every_request_may_fail_once,
 ];
 
 async fn host_driver_is_labelled_and_left(case: Case<'_>) -> Result<()> {
@@ -68,6 +72,7 @@ async fn same_configuration_keeps_modules_and_jobs(mut case: Case<'_>) -> Result
 
 async fn full_uninstall_goes_in_order(mut case: Case<'_>) -> Result<()> {
     case.host.load_module("nvidia_drm", Some("nvidia_modeset"));
+    case.host.load_module("nouveau", None);
     case.host.add_device(PciDevice::gpu(GPU).bound_to("vfio-pci"));
     case.set(keys::DIGEST_ENV, OLD);
     case.set("FORCE_REINSTALL", "True");
@@ -77,7 +82,7 @@ async fn full_uninstall_goes_in_order(mut case: Case<'_>) -> Result<()> {
     expected.extend(
         ["nvidia_drm", "nvidia_modeset", "nvidia_uvm", "nvidia"].map(|name| Change::Unloaded(name.into())),
     );
-    expected.extend([Change::Unmounted, Change::Unbound(GPU.into())]);
+    expected.extend([Change::Unmounted, Change::Unloaded("nouveau".into()), Change::Unbound(GPU.into())]);
     ensure!(case.host.changes() == expected, "{:?}", case.host.changes());
     Ok(())
 }
@@ -271,4 +276,35 @@ async fn mofed_is_awaited_with_the_node_open(mut case: Case<'_>) -> Result<()> {
         run.await?;
     }
     Ok(())
+}
+
+async fn failed_first_install_resumes_the_dra_plugin(case: Case<'_>) -> Result<()> {
+    case.lab.label_node(&case.name, json!({deploy::DRA_DRIVER: "true"})).await?;
+    case.host.reboot();
+    case.host.load_module("nouveau", None);
+    case.host.pin("nouveau", "console");
+    case.fails_with(&["blacklist nouveau"]).await?;
+    case.took(&["pause DRA", "restore"])
+}
+
+async fn stuck_operand_is_named_and_resumed(mut case: Case<'_>) -> Result<()> {
+    let _stuck = case.lab.hold_terminating(Pods::all().on(&case.name));
+    let before = case.state().await?;
+    case.timeouts.operands = A_MOMENT;
+    case.fails_with(&["paused pods did not stop", DEVICE_PLUGIN]).await?;
+    ensure!(case.host.changes().is_empty());
+    case.is_as(&before).await
+}
+
+async fn every_request_may_fail_once(case: Case<'_>) -> Result<()> {
+    case.lab.run_job(case.job("train")).await?;
+    let before = case.state().await?;
+    case.tap.cause(Trouble::LoseFirstAnswers);
+    case.succeeds_with(Outcome::Uninstalled).await?;
+    case.took(&["record and cordon", "evict", "evict", "pause", "restore", "unrecord and uncordon"])
+        .or_else(|_| {
+            // The pod was gone before its eviction was repeated.
+            case.took(&["record and cordon", "evict", "pause", "restore", "unrecord and uncordon"])
+        })?;
+    case.is_as(&before).await
 }

@@ -31,6 +31,8 @@ pub(crate) enum Trouble {
     HoldAfterWrite(usize),
     /// The connection fails for each request whose body matches.
     Outage(fn(&Value) -> bool),
+    /// Each request takes effect, but is answered only if the same one has been made before.
+    LoseFirstAnswers,
 }
 
 #[derive(Default)]
@@ -79,7 +81,12 @@ impl Tap {
 
         let response = inner.send(Request::from_parts(head, bytes.into())).await.map_err(io::Error::other)?;
         let exchange = Exchange { method, uri, body, code: response.status().as_u16() };
+        let is_repeat =
+            self.exchanges().iter().any(|old| old.uri == exchange.uri && old.body == exchange.body);
         locked(&self.exchanges).push(exchange.clone());
+        if matches!(trouble, Trouble::LoseFirstAnswers) && !is_repeat {
+            return Err(io::ErrorKind::ConnectionReset.into());
+        }
         if exchange.is_write()
             && matches!(trouble, Trouble::HoldAfterWrite(count) if count == self.writes().len())
         {

@@ -73,6 +73,11 @@ impl Host for LinuxHost {
         })
     }
 
+    fn sees_all_processes(&self) -> bool {
+        // Only the node's own PID namespace shows kernel threads.
+        fs::read_to_string(self.path("proc/2/comm")).is_ok_and(|name| name.trim() == "kthreadd")
+    }
+
     fn loaded_digest(&self) -> Result<Option<String>, Error> {
         Ok(read_if_present(&self.path(STATE_FILE))?.map(|text| text.trim().to_owned()))
     }
@@ -130,7 +135,6 @@ impl Host for LinuxHost {
         let table = self.mount_table().unwrap_or_default();
         let check =
             |path, fine: bool, fix: &str| MountCheck { path, problem: (!fine).then(|| fix.to_owned()) };
-        let second_process = fs::read_to_string(self.path("proc/2/comm")).unwrap_or_default();
         vec![
             check("/host", self.path("host/etc").is_dir(), "mount the node's root directory there"),
             check(
@@ -139,8 +143,7 @@ impl Host for LinuxHost {
                 "mount the node's /run/nvidia there with mountPropagation: Bidirectional",
             ),
             check("/sys", table.is_writable(&self.path("sys")), "mount the node's /sys there, writable"),
-            // Only the node's own PID namespace shows kernel threads.
-            check("/proc", second_process.trim() == "kthreadd", "set hostPID: true to see who holds a GPU"),
+            check("/proc", self.sees_all_processes(), "set hostPID: true to see who holds a GPU"),
         ]
     }
 }

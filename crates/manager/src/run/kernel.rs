@@ -43,7 +43,7 @@ pub(super) fn remove_driver_root(host: &dyn Host) -> Result<(), Error> {
 /// Takes the GPUs from nouveau, vfio-pci or whichever other driver has them.
 pub(super) async fn free_devices(host: &dyn Host, settings: &Settings) -> Result<(), Error> {
     if host.modules()?.get("nouveau").is_some() {
-        host.unload("nouveau").await?;
+        host.unload("nouveau").await.map_err(Error::Nouveau)?;
         info!("unloaded module nouveau");
     }
     for device in PciDevice::to_release(&host.pci_devices()?, settings.unbind_nvswitches) {

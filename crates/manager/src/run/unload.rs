@@ -10,7 +10,7 @@ use tracing::warn;
 
 use super::{Run, kernel, pause};
 use crate::Error;
-use crate::blockers::{Usage, claim_holders};
+use crate::blockers::{Usage, claim_holders, may_be_held_only_by_itself};
 use crate::operands::{Operands, is_dra_node};
 use crate::plan::Remedy;
 
@@ -73,7 +73,12 @@ impl Run<'_> {
 
         let (host, deadline) = (self.host, after(self.settings.timeouts.holders));
         loop {
-            self.wait_until_none(pods, |pods| Ok(Usage::of(host)?.describe(&all(pods)))).await?;
+            match self.wait_until_none(pods, |pods| Ok(Usage::of(host)?.describe(&all(pods)))).await {
+                Err(Error::Busy(uses)) if may_be_held_only_by_itself(host)? => {
+                    warn!("{}, but no process holds a device; trying to unload", uses.join("; "));
+                }
+                result => result?,
+            }
             match kernel::unload_modules(host).await {
                 // Something opened a device between the look and the unload.
                 Err(error @ gpu_driver_host::Error::ModuleBusy(_)) if Instant::now() >= deadline => {
