@@ -119,6 +119,20 @@ impl Pod {
         format!("{}/{}", self.namespace, self.name)
     }
 
+    /// Whether it is labelled as a driver pod.
+    pub fn is_driver(&self) -> bool {
+        self.driver.as_ref().is_some_and(|driver| driver.role != Role::PrePull)
+    }
+
+    /// A sentence about a driver pod that is not ready, with the kubelet's or scheduler's cause.
+    pub fn why_not_ready(&self) -> String {
+        match self.driver.as_ref().map(|driver| driver.trouble.as_str()) {
+            _ if self.terminating => format!("pod {} is terminating", self.name),
+            None | Some("") => format!("pod {} is not ready", self.name),
+            Some(trouble) => format!("pod {}: {trouble}", self.name),
+        }
+    }
+
     /// Whether it is unfinished and uses a GPU, by request or by claim. A claim for admin access does
     /// not count; one that is unknown, or not yet seen allocated, does.
     pub fn uses_gpu(&self, claims: &Claims) -> bool {

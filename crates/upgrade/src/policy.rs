@@ -1,0 +1,265 @@
+//! An upgrade policy, checked and with its defaults filled in.
+
+use gpu_driver_api::{FieldError, OnFailure, Order, UpgradePolicy};
+use gpu_driver_model::eviction::Rules;
+use gpu_driver_model::{Claims, Phase, Pod, Selector, syntax};
+use jiff::SignedDuration;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use crate::window::Window;
+
+const DEFAULT_VALIDATOR: &str = "app=nvidia-operator-validator";
+
+/// Which outdated driver pods the operator replaces.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// All, evicting what is in the way.
+    Automatic,
+    /// All, but only on nodes that no pod uses a GPU on.
+    WhenIdle,
+    /// None. A node still moves to another driver once it is idle.
+    #[default]
+    Manual,
+}
+
+/// How a fleet is upgraded. The default starts nothing; it is for finishing when no policy can be read.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub(crate) mode: Mode,
+    /// On a vGPU host, virtual machines hold the GPU under resource names of their own.
+    pub(crate) hosts_vms: bool,
+    pub(crate) max_parallel: Option<usize>,
+    pub(crate) max_unavailable: Amount,
+    pub(crate) jobs: Option<Selector>,
+    pub(crate) jobs_timeout: Option<SignedDuration>,
+    pub(crate) undeclared_gpu_pods: Option<Selector>,
+    pub(crate) eviction: Rules,
+    pub(crate) eviction_timeout: Option<SignedDuration>,
+    pub(crate) drain: Option<Drain>,
+    pub(crate) restart_timeout: Option<SignedDuration>,
+    pub(crate) validator: Selector,
+    pub(crate) validation_timeout: Option<SignedDuration>,
+    pub(crate) paused: bool,
+    pub(crate) windows: Vec<Window>,
+    pub(crate) canary: Option<Canary>,
+    pub(crate) max_failed: Option<usize>,
+    pub(crate) rolls_back: bool,
+    pub(crate) pre_pull: bool,
+    pub(crate) idle_first: bool,
+    pub(crate) wait_for_idle: Option<SignedDuration>,
+    pub(crate) topology: Option<(String, Amount)>,
+    pub(crate) drain_on_restart: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Drain {
+    pub(crate) selector: Selector,
+    pub(crate) rules: Rules,
+    pub(crate) timeout: Option<SignedDuration>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Canary {
+    pub(crate) nodes: Amount,
+    pub(crate) soak: Option<SignedDuration>,
+    pub(crate) manual: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Amount {
+    Nodes(usize),
+    Percent(usize),
+}
+
+impl Amount {
+    pub(crate) fn of(self, total: usize) -> usize {
+        match self {
+            Self::Nodes(count) => count,
+            Self::Percent(percent) => total.saturating_mul(percent).div_ceil(100),
+        }
+    }
+
+    fn read(field: &str, given: Option<&IntOrString>, default: Self) -> Result<Self, FieldError> {
+        let text = match given {
+            None => return Ok(default),
+            Some(IntOrString::Int(count)) => count.to_string(),
+            Some(IntOrString::String(text)) => text.trim().into(),
+        };
+        let parsed = match text.strip_suffix('%') {
+            Some(percent) => percent.trim_end().parse().map(Self::Percent),
+            None => text.parse().map(Self::Nodes),
+        };
+        parsed.map_err(|_| {
+            FieldError::new(field, format!("{text:?} is not an amount; write a whole number such as 2, or a percentage such as \"25%\""))
+        })
+    }
+}
+
+fn count(field: &str, given: Option<i64>) -> Result<Option<usize>, FieldError> {
+    given.map(usize::try_from).transpose().map_err(|_| FieldError::new(field, "must not be negative"))
+}
+
+/// Zero means no limit.
+fn seconds(field: &str, given: Option<i64>, default: i64) -> Result<Option<SignedDuration>, FieldError> {
+    count(field, given)?;
+    Ok(Some(given.unwrap_or(default)).filter(|seconds| *seconds > 0).map(SignedDuration::from_secs))
+}
+
+fn selector(field: &str, given: Option<&str>) -> Result<Option<Selector>, FieldError> {
+    let parsed: Selector =
+        given.unwrap_or_default().parse().map_err(|error| FieldError::new(field, error))?;
+    Ok((!parsed.is_empty()).then_some(parsed))
+}
+
+fn on(flag: Option<bool>) -> bool {
+    flag == Some(true)
+}
+
+impl Policy {
+    /// Checks a policy. An unset `autoUpgrade` is on. Errors name fields from the policy down.
+    pub fn new(given: &UpgradePolicy) -> Result<Self, FieldError> {
+        let jobs = given.wait_for_completion.clone().unwrap_or_default();
+        let deletion = given.pod_deletion.clone().unwrap_or_default();
+        let validation = given.validation.clone().unwrap_or_default();
+        let idle_first = given.order == Some(Order::IdleFirst);
+        let wait_for_idle = seconds("waitForIdleSeconds", given.wait_for_idle_seconds, 0)?;
+        if wait_for_idle.is_some() && !idle_first {
+            return Err(FieldError::new(
+                "waitForIdleSeconds",
+                "needs `order: IdleFirst`; set that, or remove this",
+            ));
+        }
+        let windows = given.windows.iter().flatten().enumerate();
+        Ok(Self {
+            mode: if given.auto_upgrade == Some(false) { Mode::Manual } else { Mode::Automatic },
+            max_parallel: count("maxParallelUpgrades", given.max_parallel_upgrades.or(Some(1)))?
+                .filter(|limit| *limit > 0),
+            max_unavailable: Amount::read(
+                "maxUnavailable",
+                given.max_unavailable.as_ref(),
+                Amount::Percent(25),
+            )?,
+            jobs: selector("waitForCompletion.podSelector", jobs.pod_selector.as_deref())?,
+            jobs_timeout: seconds("waitForCompletion.timeoutSeconds", jobs.timeout_seconds, 0)?,
+            undeclared_gpu_pods: selector("podDeletion.podSelector", deletion.pod_selector.as_deref())?,
+            eviction: Rules::new(on(deletion.force), on(deletion.delete_empty_dir)),
+            eviction_timeout: seconds("podDeletion.timeoutSeconds", deletion.timeout_seconds, 300)?,
+            drain: given.drain.as_ref().filter(|drain| on(drain.enable)).map(Drain::read).transpose()?,
+            restart_timeout: seconds("restartTimeoutSeconds", given.restart_timeout_seconds, 1800)?,
+            validator: selector("validation.podSelector", validation.pod_selector.as_deref())?
+                .unwrap_or_else(default_validator),
+            validation_timeout: seconds("validation.timeoutSeconds", validation.timeout_seconds, 600)?,
+            paused: on(given.paused),
+            windows: windows
+                .map(|(index, window)| {
+                    Window::read(window).map_err(|error| error.under(&format!("windows[{index}]")))
+                })
+                .collect::<Result<_, _>>()?,
+            canary: given.canary.as_ref().map(Canary::read).transpose()?,
+            max_failed: count("maxFailedNodes", given.max_failed_nodes)?,
+            rolls_back: given.on_failure == Some(OnFailure::Rollback),
+            pre_pull: on(given.pre_pull),
+            idle_first,
+            wait_for_idle,
+            topology: given.topology.as_ref().map(topology).transpose()?,
+            drain_on_restart: on(given.drain_on_restart),
+            hosts_vms: false,
+        })
+    }
+
+    /// The same policy in another mode.
+    #[must_use]
+    pub fn with_mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// The same policy for vGPU hosts, where any `nvidia.com/` resource means that a pod holds the GPU.
+    #[must_use]
+    pub fn for_vgpu_hosts(self) -> Self {
+        Self { hosts_vms: true, ..self }
+    }
+
+    /// Which outdated pods are replaced.
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// Whether images are pulled before a node is cordoned.
+    pub fn pre_pulls(&self) -> bool {
+        self.pre_pull
+    }
+
+    /// Whether `pod` must be gone before the modules can be replaced.
+    pub fn holds_gpu(&self, pod: &Pod, claims: &Claims) -> bool {
+        let undeclared = || {
+            (self.hosts_vms && pod.requests_nvidia_device)
+                || self.undeclared_gpu_pods.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+        };
+        pod.driver.is_none() && (pod.uses_gpu(claims) || (pod.phase != Phase::Finished && undeclared()))
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Manual,
+            hosts_vms: false,
+            max_parallel: Some(1),
+            max_unavailable: Amount::Nodes(0),
+            jobs: None,
+            jobs_timeout: None,
+            undeclared_gpu_pods: None,
+            eviction: Rules::default(),
+            eviction_timeout: None,
+            drain: None,
+            restart_timeout: None,
+            validator: default_validator(),
+            validation_timeout: None,
+            paused: false,
+            windows: Vec::new(),
+            canary: None,
+            max_failed: None,
+            rolls_back: false,
+            pre_pull: false,
+            idle_first: false,
+            wait_for_idle: None,
+            topology: None,
+            drain_on_restart: false,
+        }
+    }
+}
+
+fn default_validator() -> Selector {
+    DEFAULT_VALIDATOR.parse().unwrap_or_default()
+}
+
+impl Drain {
+    fn read(given: &gpu_driver_api::Drain) -> Result<Self, FieldError> {
+        Ok(Self {
+            selector: selector("drain.podSelector", given.pod_selector.as_deref())?.unwrap_or_default(),
+            rules: Rules::new(on(given.force), on(given.delete_empty_dir)),
+            timeout: seconds("drain.timeoutSeconds", given.timeout_seconds, 300)?,
+        })
+    }
+}
+
+impl Canary {
+    fn read(given: &gpu_driver_api::Canary) -> Result<Self, FieldError> {
+        Ok(Self {
+            nodes: Amount::read("canary.nodes", given.nodes.as_ref(), Amount::Nodes(1))?,
+            soak: seconds("canary.soakSeconds", given.soak_seconds, 0)?,
+            manual: on(given.manual),
+        })
+    }
+}
+
+fn topology(given: &gpu_driver_api::Topology) -> Result<(String, Amount), FieldError> {
+    let key = given.key.clone().unwrap_or_default();
+    if !syntax::is_label_key(&key) {
+        let problem =
+            format!("{key:?} is not a label key; name a node label such as topology.kubernetes.io/zone");
+        return Err(FieldError::new("topology.key", problem));
+    }
+    Ok((key, Amount::read("topology.maxUnavailable", given.max_unavailable.as_ref(), Amount::Nodes(1))?))
+}
