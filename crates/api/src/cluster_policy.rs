@@ -239,7 +239,7 @@ section! {
         image_pull_secrets: Vec<String>,
         /// Compute resources of every container.
         resources: Resources,
-        /// Its arguments, in place of `init`.
+        /// Its arguments.
         args: Vec<String>,
         /// Its environment.
         env: Vec<EnvVar>,

@@ -109,6 +109,14 @@ impl Scheduling {
         node.taints.iter().find(|taint| taint.effect != "PreferNoSchedule" && !self.tolerates(taint))
     }
 
+    /// A taint as `kubectl taint` spells it.
+    pub fn show(taint: &Taint) -> String {
+        match taint.value.as_deref() {
+            None | Some("") => format!("{}:{}", taint.key, taint.effect),
+            Some(value) => format!("{}={value}:{}", taint.key, taint.effect),
+        }
+    }
+
     fn tolerates(&self, taint: &Taint) -> bool {
         let unset_or = |field: &Option<String>, value: &str| {
             field.as_deref().is_none_or(|field| field.is_empty() || field == value)
