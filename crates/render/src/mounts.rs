@@ -1,0 +1,199 @@
+//! The volumes that depend on the spec or the OS, and the ConfigMaps and Secrets behind them.
+
+use gpu_driver_api::FieldError;
+use k8s_openapi::api::core::v1::{
+    ConfigMapVolumeSource, HostPathVolumeSource, KeyToPath, SecretVolumeSource, Volume, VolumeMount,
+};
+
+use crate::driver::Install;
+use crate::{Content, Error, Site};
+
+pub(crate) const TRUSTED_CA: &str = "gpu-operator-trusted-ca";
+pub(crate) const SUBSCRIPTION_PREFIX: &str = "subscription-config-";
+pub(crate) const LIB_MODULES: &str = "lib-modules";
+const RHEL_CERTIFICATES: &str = "/etc/pki/ca-trust/extracted/pem";
+const LICENCE: (&str, &str) = ("gridd.conf", "/drivers");
+const NLS_TOKEN: (&str, &str) = ("client_configuration_token.tok", "/drivers/ClientConfigToken");
+const TOPOLOGY: (&str, &str) = ("nvidia-topologyd.conf", "/etc/nvidia");
+
+/// Volumes, with their mounts.
+#[derive(Default)]
+pub(crate) struct Mounts {
+    pub(crate) volumes: Vec<Volume>,
+    pub(crate) mounts: Vec<VolumeMount>,
+}
+
+pub(crate) fn host_volume(name: &str, path: &str, kind: Option<&str>) -> Volume {
+    Volume {
+        name: name.into(),
+        host_path: Some(HostPathVolumeSource { path: path.into(), type_: kind.map(Into::into) }),
+        ..Volume::default()
+    }
+}
+
+pub(crate) fn mount(name: &str, path: &str) -> VolumeMount {
+    VolumeMount { name: name.into(), mount_path: path.into(), ..VolumeMount::default() }
+}
+
+pub(crate) fn read_only(mount: VolumeMount) -> VolumeMount {
+    VolumeMount { read_only: Some(true), ..mount }
+}
+
+fn licence_files(install: &Install) -> Vec<(&'static str, &'static str)> {
+    [LICENCE].into_iter().chain(install.nls.then_some(NLS_TOKEN)).collect()
+}
+
+/// The fingerprints of every ConfigMap and Secret that the pod reads. Fails if one, or a key, is missing.
+pub(crate) fn contents<'a>(install: &Install, site: &'a Site) -> Result<Vec<&'a str>, Error> {
+    let licence: Vec<_> = licence_files(install).iter().map(|(key, _)| *key).collect();
+    let topology = if install.kind.is_policy() { "virtualTopology" } else { "virtualTopologyConfig" };
+    let (maps, secrets) = (("ConfigMap", &site.config_maps), ("Secret", &site.secrets));
+    let named = [
+        ("repoConfig", maps, &install.repo_config, &[][..]),
+        ("certConfig", maps, &install.cert_config, &[]),
+        ("kernelModuleConfig", maps, &install.module_config, &[]),
+        (topology, maps, &install.topology_config, &[TOPOLOGY.0]),
+        ("licensingConfig", maps, &install.licence_config, &licence),
+        ("licensingConfig.secretName", secrets, &install.licence_secret, &licence),
+        ("secretEnv", secrets, &install.secret_env, &[]),
+    ];
+    let mut fingerprints = Vec::new();
+    for (field, (kind, all), name, keys) in named.into_iter().filter(|(_, _, name, _)| !name.is_empty()) {
+        let missing = |problem: String| {
+            Error::Missing(FieldError::new(format!("{}.{field}", install.kind.path()), problem))
+        };
+        let content: &Content = all.get(name).ok_or_else(|| {
+            missing(format!("{kind} {name:?} does not exist; create it in namespace {}", site.namespace))
+        })?;
+        if let Some(key) = keys.iter().find(|key| !content.keys.iter().any(|has| has == *key)) {
+            return Err(missing(format!("{kind} {name:?} has no key {key}; add it")));
+        }
+        fingerprints.push(content.fingerprint.as_str());
+    }
+    Ok(fingerprints)
+}
+
+/// `ubuntu` of `ubuntu24.04`.
+fn family(os_tag: &str) -> &str {
+    os_tag.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
+}
+
+/// Where the driver image looks for package repositories and for certificates.
+fn directories(family: &str) -> Option<[&'static str; 2]> {
+    match family {
+        "ubuntu" | "debian" => Some(["/etc/apt/sources.list.d", "/usr/local/share/ca-certificates"]),
+        "rhel" | "rhcos" | "centos" | "rocky" | "ol" => Some(["/etc/yum.repos.d", RHEL_CERTIFICATES]),
+        "sles" | "sl-micro" => Some(["/etc/zypp/repos.d", "/etc/pki/trust/anchors"]),
+        _ => None,
+    }
+}
+
+impl Mounts {
+    /// Those that the spec asks for, in an image for `os_tag`.
+    pub(crate) fn of_spec(install: &Install, os_tag: &str, site: &Site) -> Result<Self, Error> {
+        let mut all = Self::default();
+        let directories = directories(family(os_tag));
+        for (field, volume, name, directory) in [
+            ("repoConfig", "repo-config", &install.repo_config, directories.map(|[repos, _]| repos)),
+            (
+                "certConfig",
+                "cert-config",
+                &install.cert_config,
+                directories.map(|[_, certificates]| certificates),
+            ),
+            ("kernelModuleConfig", "kernel-module-config", &install.module_config, Some("/drivers")),
+        ] {
+            let Some(content) = site.config_maps.get(name) else { continue };
+            let directory = directory.ok_or_else(|| {
+                let problem = format!("it is not known where an image for {os_tag:?} keeps these files; set osTag to a supported OS, or remove this");
+                FieldError::new(format!("{}.{field}", install.kind.path()), problem)
+            })?;
+            all.add_files(
+                volume,
+                name,
+                false,
+                &content.keys.iter().map(|key| (key.as_str(), directory)).collect::<Vec<_>>(),
+            );
+        }
+        all.add_files("licensing-config", &install.licence_secret, true, &licence_files(install));
+        all.add_files("licensing-config", &install.licence_config, false, &licence_files(install));
+        all.add_files("topology-config", &install.topology_config, false, &[TOPOLOGY]);
+        Ok(all)
+    }
+
+    /// Adds what an image for `os_tag` needs from the host.
+    pub(crate) fn add_host_files(&mut self, install: &Install, os_tag: &str, site: &Site) {
+        let entitled_otherwise = site.openshift.is_some() || site.cri_o || !install.repo_config.is_empty();
+        let subscription: &[_] = match family(os_tag) {
+            "sles" | "sl-micro" if install.precompiled => {
+                self.volumes.push(host_volume(LIB_MODULES, "/lib/modules", Some("Directory")));
+                self.mounts.push(read_only(mount(LIB_MODULES, "/run/host/lib/modules")));
+                &[]
+            }
+            "sles" | "sl-micro" => &[
+                ("/etc/SUSEConnect", "FileOrCreate", "/etc/SUSEConnect"),
+                ("/etc/zypp/credentials.d", "Directory", "/etc/zypp/credentials.d"),
+            ],
+            "rhel" if !install.precompiled && !entitled_otherwise => &[
+                ("/etc/pki/entitlement", "Directory", "/run/secrets/etc-pki-entitlement"),
+                ("/etc/yum.repos.d/redhat.repo", "File", "/run/secrets/redhat.repo"),
+                ("/etc/rhsm", "Directory", "/run/secrets/rhsm"),
+            ],
+            _ => &[],
+        };
+        for (index, (source, kind, path)) in subscription.iter().enumerate() {
+            let name = format!("{SUBSCRIPTION_PREFIX}{index}");
+            self.volumes.push(host_volume(&name, source, Some(kind)));
+            self.mounts.push(read_only(mount(&name, path)));
+        }
+    }
+
+    /// The certificates that OpenShift's proxy needs.
+    pub(crate) fn trusted_ca() -> (Volume, VolumeMount) {
+        let items =
+            vec![KeyToPath { key: "ca-bundle.crt".into(), path: "tls-ca-bundle.pem".into(), mode: None }];
+        let source = ConfigMapVolumeSource {
+            name: TRUSTED_CA.into(),
+            items: Some(items),
+            ..ConfigMapVolumeSource::default()
+        };
+        (
+            Volume { name: TRUSTED_CA.into(), config_map: Some(source), ..Volume::default() },
+            read_only(mount(TRUSTED_CA, RHEL_CERTIFICATES)),
+        )
+    }
+
+    /// Mounts each key of a ConfigMap or Secret by itself, so that the directory's other files stay.
+    fn add_files(&mut self, volume: &str, source: &str, secret: bool, files: &[(&str, &str)]) {
+        if source.is_empty() || files.is_empty() {
+            return;
+        }
+        let items = Some(
+            files
+                .iter()
+                .map(|(key, _)| KeyToPath { key: (*key).into(), path: (*key).into(), mode: None })
+                .collect(),
+        );
+        let mut added = Volume { name: volume.into(), ..Volume::default() };
+        if secret {
+            added.secret = Some(SecretVolumeSource {
+                secret_name: Some(source.into()),
+                items,
+                ..SecretVolumeSource::default()
+            });
+        } else {
+            added.config_map = Some(ConfigMapVolumeSource {
+                name: source.into(),
+                items,
+                ..ConfigMapVolumeSource::default()
+            });
+        }
+        self.volumes.push(added);
+        for (key, directory) in files {
+            self.mounts.push(VolumeMount {
+                sub_path: Some((*key).into()),
+                ..read_only(mount(volume, &format!("{directory}/{key}")))
+            });
+        }
+    }
+}

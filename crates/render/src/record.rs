@@ -1,0 +1,131 @@
+//! What the operator remembers on a DaemonSet.
+
+use std::collections::BTreeMap;
+
+use gpu_driver_api::keys;
+use gpu_driver_placement::Pool;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
+use serde::{Deserialize, Serialize};
+
+use crate::fingerprint;
+
+/// The value of [`keys::DAEMON_SET_RECORD`]. Fields may be added, with defaults, but never changed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Record {
+    /// The pool that the DaemonSet serves.
+    pub pool: Pool,
+    /// The placement that it had when it was taken over. It also selects nodes that match this and have
+    /// no pool label, because the DaemonSet controller may see its change before the nodes' labels.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub inherited: Vec<NodeSelectorTerm>,
+    /// Since when all its nodes have had the pool label, in Unix seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub labelled_since: Option<i64>,
+    /// For our install fingerprints, the digests under which NVIDIA's operator installed the same.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) digests: BTreeMap<String, String>,
+    /// The fingerprint of the ConfigMaps and Secrets at takeover, which inherited pods are taken to have.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) inherited_contents: String,
+    pub(crate) contents: String,
+    /// Whether the spec names the manager's image.
+    pub(crate) names_manager: bool,
+    /// The fingerprint of what was last written, and the generation that it made.
+    applied: String,
+    generation: i64,
+}
+
+impl Record {
+    /// The record on a DaemonSet, if the operator has written it.
+    pub fn read(set: &DaemonSet) -> Option<Self> {
+        serde_json::from_str(set.metadata.annotations.as_ref()?.get(keys::DAEMON_SET_RECORD)?).ok()
+    }
+
+    /// The record on a DaemonSet, or the one with which to take it over.
+    pub fn of(set: &DaemonSet) -> Self {
+        let spec = crate::takeover::pod_spec(set);
+        let record = Self::read(set).unwrap_or_else(|| Self {
+            pool: spec
+                .and_then(|spec| spec.node_selector.as_ref())
+                .map(Pool::selected_by)
+                .unwrap_or_default(),
+            ..Self::default()
+        });
+        let ours = spec
+            .map(gpu_driver_model::Scheduling::from)
+            .is_some_and(|placement| placement.keys().any(|key| key == keys::POOL));
+        // Once ours, a placement edited by hand is drift to undo, not something to inherit.
+        if ours || !record.applied.is_empty() {
+            record
+        } else {
+            Self { inherited: spec.map(terms).unwrap_or_default(), labelled_since: None, ..record }
+        }
+    }
+
+    /// Whether the DaemonSet follows the operator's labels.
+    pub fn is_adopted(&self) -> bool {
+        !self.applied.is_empty()
+    }
+
+    pub(crate) fn disowned(self) -> Self {
+        Self { applied: String::new(), generation: 0, inherited: Vec::new(), labelled_since: None, ..self }
+    }
+
+    pub(crate) fn write(&self, set: &mut DaemonSet) {
+        let text = serde_json::to_string(self).unwrap_or_default();
+        set.metadata.annotations.get_or_insert_default().insert(keys::DAEMON_SET_RECORD.into(), text);
+    }
+
+    /// `wanted` with this record on it, or `None` if `live` is that already.
+    ///
+    /// The API server fills in defaults, so objects cannot be compared. Instead the record holds the
+    /// generation that our write made: any other means that someone has edited the spec.
+    pub(crate) fn stamp(mut self, mut wanted: DaemonSet, live: Option<&DaemonSet>) -> Option<DaemonSet> {
+        let generation = live.and_then(|live| live.metadata.generation).unwrap_or(0);
+        let applied = fingerprint(&(&wanted.spec, &wanted.metadata.labels, &wanted.metadata.annotations));
+        // A write that left the spec as it was did not make the generation that was expected of it.
+        let same_spec = self.applied == applied && self.generation >= generation;
+        self.generation = if same_spec { generation } else { generation + 1 };
+        self.applied = applied;
+        self.write(&mut wanted);
+
+        let Some(live) = live else { return Some(wanted) };
+        let holds = |live: &Option<BTreeMap<String, String>>, wanted: &Option<BTreeMap<String, String>>| {
+            wanted
+                .iter()
+                .flatten()
+                .all(|(key, value)| live.as_ref().and_then(|live| live.get(key)) == Some(value))
+        };
+        if holds(&live.metadata.labels, &wanted.metadata.labels)
+            && holds(&live.metadata.annotations, &wanted.metadata.annotations)
+        {
+            return None;
+        }
+        wanted.metadata.resource_version.clone_from(&live.metadata.resource_version);
+        wanted.metadata.finalizers.clone_from(&live.metadata.finalizers);
+        Some(wanted)
+    }
+}
+
+pub(crate) fn requirement(key: &str, operator: &str, values: &[&str]) -> NodeSelectorRequirement {
+    let values = (!values.is_empty()).then(|| values.iter().map(|value| (*value).into()).collect());
+    NodeSelectorRequirement { key: key.into(), operator: operator.into(), values }
+}
+
+/// A pod's node selector and required affinity, as affinity terms alone.
+fn terms(spec: &PodSpec) -> Vec<NodeSelectorTerm> {
+    let required = spec.affinity.as_ref().and_then(|affinity| {
+        affinity.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.clone()
+    });
+    let mut terms =
+        required.map_or_else(|| vec![NodeSelectorTerm::default()], |required| required.node_selector_terms);
+    for term in &mut terms {
+        let selector =
+            spec.node_selector.iter().flatten().map(|(key, value)| requirement(key, "In", &[value]));
+        term.match_expressions.get_or_insert_default().extend(selector);
+    }
+    terms
+}

@@ -1,0 +1,124 @@
+//! What rendering needs to know of the cluster.
+
+use std::collections::BTreeMap;
+
+use gpu_driver_model::Named;
+use serde::Deserialize;
+
+use crate::fingerprint;
+
+/// The cluster around a driver.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Site {
+    /// The operator's namespace, where driver pods run.
+    pub namespace: String,
+    /// The image of driver-manager, for drivers that name none. Changing it restarts no pod.
+    pub manager_image: String,
+    /// Pull secrets for that image.
+    pub manager_pull_secrets: Vec<String>,
+    /// Images for a ClusterPolicy that names none.
+    pub fallbacks: Fallbacks,
+    /// Whether GPU nodes run CRI-O, which mounts RHEL subscriptions by itself.
+    pub cri_o: bool,
+    /// Present on OpenShift.
+    pub openshift: Option<OpenShift>,
+    /// The ConfigMaps of the namespace.
+    pub config_maps: BTreeMap<String, Content>,
+    /// The Secrets of the namespace.
+    pub secrets: BTreeMap<String, Content>,
+}
+
+impl Site {
+    /// A plain cluster with no ConfigMap or Secret.
+    pub fn new(namespace: &str, manager_image: &str) -> Self {
+        Self { namespace: namespace.into(), manager_image: manager_image.into(), ..Self::default() }
+    }
+}
+
+/// Images from the operator's environment. Empty where unset.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fallbacks {
+    /// `DRIVER_IMAGE`
+    pub driver: String,
+    /// `GDS_IMAGE`
+    pub gds: String,
+    /// `GDRCOPY_IMAGE`
+    pub gdrcopy: String,
+    /// `VGPU_MANAGER_IMAGE`
+    pub vgpu_manager: String,
+}
+
+/// What is special about an OpenShift cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OpenShift {
+    /// Its version, as major.minor.
+    pub version: String,
+    /// The Driver Toolkit's image for each RHCOS build.
+    pub toolkit_images: BTreeMap<String, String>,
+    /// The cluster-wide proxy.
+    pub proxy: Proxy,
+}
+
+/// OpenShift's cluster-wide proxy. Empty where unset.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Proxy {
+    /// `HTTP_PROXY`
+    pub http: String,
+    /// `HTTPS_PROXY`
+    pub https: String,
+    /// `NO_PROXY`
+    pub no_proxy: String,
+    /// The name of the ConfigMap with further certificates to trust.
+    pub trusted_ca: String,
+}
+
+/// What is kept of a ConfigMap or Secret: its keys and a fingerprint, never its values.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "Wire")]
+#[non_exhaustive]
+pub struct Content {
+    /// Its name.
+    pub name: String,
+    /// The version of this copy.
+    pub resource_version: String,
+    /// The keys of its `data`, sorted.
+    pub keys: Vec<String>,
+    /// Changes with its values.
+    pub fingerprint: String,
+}
+
+#[derive(Deserialize)]
+struct Wire {
+    metadata: k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta,
+    #[serde(default)]
+    data: BTreeMap<String, String>,
+    /// Only Secrets have one.
+    r#type: Option<String>,
+}
+
+impl From<Wire> for Content {
+    fn from(Wire { metadata, data, r#type }: Wire) -> Self {
+        // Fingerprints end up on pods. The UID keeps their readers from testing guesses of a password.
+        let salt = r#type.and(metadata.uid);
+        Self {
+            name: metadata.name.unwrap_or_default(),
+            resource_version: metadata.resource_version.unwrap_or_default(),
+            fingerprint: fingerprint(&(salt, &data)),
+            keys: data.into_keys().collect(),
+        }
+    }
+}
+
+impl Named for Content {
+    fn key(&self) -> (&str, &str) {
+        ("", &self.name)
+    }
+
+    fn resource_version(&self) -> &str {
+        &self.resource_version
+    }
+}

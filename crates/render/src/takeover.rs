@@ -1,0 +1,198 @@
+//! Whether a running pod is what its DaemonSet asks for, also if NVIDIA's operator made it.
+
+use std::collections::BTreeMap;
+
+use gpu_driver_api::keys;
+use gpu_driver_model::{Phase, Pod};
+use gpu_driver_placement::REVISION_LABEL;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{Container, PodSpec, PodTemplateSpec, Probe};
+use serde_json::{Value, json};
+
+use crate::containers::NO_DEVICES;
+use crate::mounts::{LIB_MODULES, SUBSCRIPTION_PREFIX};
+use crate::pod::{Blueprint, HOST_ROOT_VOLUME, PROBE_VOLUME};
+use crate::{Live, Record, fingerprint};
+
+/// What it takes to bring a pod up to date.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Change {
+    /// Nothing: at most its placement or metadata differ.
+    None,
+    /// A new pod, with the modules left loaded.
+    Pod,
+    /// New modules.
+    Install,
+}
+
+/// Judges pods against the template that their DaemonSet has now.
+#[derive(Clone, Debug, Default)]
+pub struct Currency {
+    digest: String,
+    workload: String,
+    manager_image: String,
+    /// For each revision that is not ours: whether it installs the same, and whether it runs the same.
+    inherited: BTreeMap<String, (bool, bool)>,
+}
+
+impl Currency {
+    /// Prepares to judge the pods of `live`.
+    pub fn of(live: Live) -> Self {
+        let Some((template, spec)) =
+            live.set.spec.as_ref().map(|spec| &spec.template).zip(pod_spec(live.set))
+        else {
+            return Self::default();
+        };
+        let same_contents = live.record.inherited_contents == live.record.contents;
+        let runs = |spec| runs(spec, live.record.names_manager);
+        let judged = inherited(live).map(|(hash, old)| {
+            (hash.into(), (installs(old) == installs(spec), same_contents && runs(old) == runs(spec)))
+        });
+        Self {
+            digest: digest(spec).unwrap_or_default().into(),
+            workload: workload(template).unwrap_or_default().into(),
+            manager_image: spec
+                .init_containers
+                .iter()
+                .flatten()
+                .find_map(|container| container.image.clone())
+                .unwrap_or_default(),
+            inherited: judged.collect(),
+        }
+    }
+
+    /// What it takes to bring one of its pods up to date.
+    pub fn change(&self, pod: &Pod) -> Change {
+        let Some(driver) = &pod.driver else { return Change::Install };
+        let (same_install, same_pod) = if driver.workload.is_empty() {
+            let revision = pod.labels.get(REVISION_LABEL).and_then(|hash| self.inherited.get(hash));
+            let (same_fields, same_pod) = revision.copied().unwrap_or((true, true));
+            (if driver.digest.is_empty() { same_fields } else { driver.digest == self.digest }, same_pod)
+        } else {
+            (driver.digest == self.digest, driver.workload == self.workload)
+        };
+        // A new default manager restarts nothing, unless the old one is what keeps the pod from starting.
+        let stuck_in_manager = pod.phase == Phase::Pending
+            && pod.runs_manager
+            && (driver.pull_failed || driver.restarts > 0)
+            && file_name(&driver.manager_image) != file_name(&self.manager_image);
+        match (same_install, same_pod && !stuck_in_manager) {
+            (false, _) => Change::Install,
+            (true, false) => Change::Pod,
+            (true, true) => Change::None,
+        }
+    }
+}
+
+/// Admission webhooks may point an image at a mirror, or add its digest.
+fn file_name(image: &str) -> &str {
+    let name = image.rsplit('/').next().unwrap_or(image);
+    name.split_once('@').map(|(tagged, _)| tagged).filter(|tagged| tagged.contains(':')).unwrap_or(name)
+}
+
+/// If NVIDIA's operator installed exactly what `blueprint` installs, remembers its digest, so that the
+/// loaded modules are recognised now and after a later revert.
+pub(crate) fn pair_digest(blueprint: &Blueprint, live: Live, record: &mut Record) {
+    let current = live
+        .set
+        .spec
+        .as_ref()
+        .filter(|spec| workload(&spec.template).is_none())
+        .and_then(|spec| spec.template.spec.as_ref());
+    if current.is_some() {
+        record.inherited_contents.clone_from(&blueprint.contents_fingerprint);
+    }
+    let in_use = pod_spec(live.set).and_then(digest) == Some(&blueprint.install_fingerprint);
+    let mut theirs = current.into_iter().chain(inherited(live).map(|(_, spec)| spec)).peekable();
+    if in_use || record.digests.contains_key(&blueprint.install_fingerprint) || theirs.peek().is_none() {
+        return;
+    }
+    let ours = installs(&blueprint.spec(""));
+    if let Some(digest) = theirs.filter(|spec| installs(spec) == ours).find_map(digest) {
+        record.digests.insert(blueprint.install_fingerprint.clone(), digest.into());
+    }
+}
+
+pub(crate) fn pod_spec(set: &DaemonSet) -> Option<&PodSpec> {
+    set.spec.as_ref()?.template.spec.as_ref()
+}
+
+fn workload(template: &PodTemplateSpec) -> Option<&str> {
+    template.metadata.as_ref()?.annotations.as_ref()?.get(keys::WORKLOAD_FINGERPRINT).map(String::as_str)
+}
+
+fn inherited(live: Live<'_>) -> impl Iterator<Item = (&str, &PodSpec)> {
+    let theirs = live.revisions.iter().filter(|revision| workload(&revision.template).is_none());
+    theirs.filter_map(|revision| Some((revision.hash.as_str(), revision.template.spec.as_ref()?)))
+}
+
+fn digest(spec: &PodSpec) -> Option<&str> {
+    let env = spec
+        .init_containers
+        .iter()
+        .flatten()
+        .chain(&spec.containers)
+        .flat_map(|container| container.env.iter().flatten());
+    env.filter(|var| var.name == keys::DIGEST_ENV)
+        .find_map(|var| var.value.as_deref().filter(|value| !value.is_empty()))
+}
+
+/// The literal environment that takes effect, whatever its order.
+fn environment(container: &Container) -> BTreeMap<&str, &str> {
+    let literal = container.env.iter().flatten().filter(|var| {
+        var.value_from.is_none() && ![keys::DIGEST_ENV, NO_DEVICES.0].contains(&var.name.as_str())
+    });
+    literal.map(|var| (var.name.as_str(), var.value.as_deref().unwrap_or_default())).collect()
+}
+
+/// What a pod installs, without the ways in which two operators may spell the same thing.
+fn installs(spec: &PodSpec) -> String {
+    let source = |name: &str| {
+        let volume = spec.volumes.iter().flatten().find(|volume| volume.name == name)?;
+        let (map, secret) = (
+            volume.config_map.as_ref().map(|map| &map.name),
+            volume.secret.as_ref().map(|secret| &secret.secret_name),
+        );
+        Some(
+            json!({"host": volume.host_path.as_ref().map(|host| &host.path), "configMap": map, "secret": secret}),
+        )
+    };
+    let from_os =
+        |name: &str| name.starts_with(SUBSCRIPTION_PREFIX) || [LIB_MODULES, PROBE_VOLUME].contains(&name);
+    let main = spec.containers.first().cloned().unwrap_or_default();
+    let mounts = main.volume_mounts.iter().flatten().filter(|mount| !from_os(&mount.name));
+    let containers = spec.containers.iter().map(|each| {
+        (&each.name, json!({"image": each.image, "env": environment(each), "from": each.env_from}))
+    });
+    fingerprint(&json!({
+        "containers": containers.collect::<BTreeMap<_, _>>(),
+        "command": (&main.command, &main.args),
+        "mounts": mounts.map(|mount| (&mount.mount_path, (&mount.sub_path, source(&mount.name)))).collect::<BTreeMap<_, _>>(),
+        "root": source(HOST_ROOT_VOLUME),
+    }))
+}
+
+/// How a pod runs, besides what it installs. Both sides must have been defaulted by the API server.
+fn runs(spec: &PodSpec, names_manager: bool) -> String {
+    let timing = |probe: &Option<Probe>| probe.clone().map(|probe| Probe { exec: None, ..probe });
+    let container = |each: &Container| -> (String, Value) {
+        let probes = [&each.startup_probe, &each.liveness_probe, &each.readiness_probe].map(timing);
+        // NVIDIA's sidecars have their script as the one argument; ours have the user's arguments there.
+        let args =
+            each.args.as_ref().filter(|_| each.command.as_ref().is_some_and(|command| command.len() > 2));
+        (
+            each.name.clone(),
+            json!({"pull": each.image_pull_policy, "resources": each.resources, "probes": probes, "args": args}),
+        )
+    };
+    let manager = spec.init_containers.iter().flatten().next();
+    fingerprint(&json!({
+        "containers": spec.containers.iter().map(container).collect::<BTreeMap<_, _>>(),
+        "managerEnv": manager.map(environment),
+        "managerImage": manager.filter(|_| names_manager).map(|manager| &manager.image),
+        "priority": spec.priority_class_name,
+        "security": spec.security_context,
+        "hostNetwork": spec.host_network,
+    }))
+}
