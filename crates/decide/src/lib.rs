@@ -1,1 +1,49 @@
-//! Everything the GPU driver operator decides, as a function of the cluster.
+//! Everything that the GPU driver operator decides, as a function of the cluster. No I/O, no clock.
+//!
+//! Feed a [`Cluster`] what watches report, and ask it for a [`Decision`]: the writes that are due, and
+//! when to ask again. The operator makes those writes; the kubectl plugin only shows them.
+//!
+//! ```
+//! use gpu_driver_decide::{Cluster, Feedback, Input, Site, Update, Write};
+//! use serde_json::{from_value, json};
+//!
+//! let mut cluster = Cluster::new(Site::new("gpu-operator", "registry.example/gpu-driver-operator:0.1.0"));
+//! cluster.apply(Input::GpuClusters(Update::Applied(from_value(json!({"metadata": {"name": "gpu-cluster"}}))?)));
+//! cluster.apply(Input::Drivers(Update::Applied(from_value(json!({
+//!     "metadata": {"name": "default"},
+//!     "spec": {"version": "580.65.06"},
+//! }))?)));
+//! cluster.apply(Input::Nodes(Update::Applied(from_value(json!({
+//!     "metadata": {"name": "gpu-1", "labels": {"nvidia.com/gpu.present": "true"}},
+//!     "status": {"nodeInfo": {"osImage": "Ubuntu 24.04.1 LTS"}},
+//! }))?)));
+//!
+//! let decision = cluster.decide("2026-01-01T00:00:00Z".parse()?, &Feedback::default());
+//! assert!(decision.writes.iter().any(|write| matches!(write, Write::PutDaemonSet(_))));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod census;
+mod cluster;
+mod companions;
+mod decision;
+mod fleets;
+mod notes;
+mod objects;
+mod pass;
+mod report;
+mod resource;
+mod sets;
+mod setup;
+mod status;
+mod uninstall;
+mod units;
+mod view;
+
+pub use cluster::{Cluster, Input, Update};
+pub use decision::{Decision, Failure, Feedback, PodRef, Target, Write};
+pub use gpu_driver_render::Site;
+pub use objects::{Object, Schema, Set};
+pub use report::{DriverReport, NodeReport, Overview};
+pub use resource::{Resource, ResourceId, ResourceKind};
+pub use uninstall::unlabel;

@@ -167,7 +167,7 @@ impl<'a> Member<'a> {
     }
 
     /// Whether it has a reason to go through an upgrade.
-    pub(crate) fn wants_upgrade(&self) -> bool {
+    pub fn wants_upgrade(&self) -> bool {
         self.need != Need::None || self.standing.asks()
     }
 

@@ -101,3 +101,10 @@ pub struct Wait {
     /// Since when, if that is recorded.
     pub since: Option<Timestamp>,
 }
+
+impl Wait {
+    /// A wait whose beginning is not recorded.
+    pub fn new(member: usize, reason: Reason, detail: String) -> Self {
+        Self { member, reason, detail, since: None }
+    }
+}

@@ -1,0 +1,193 @@
+//! What a decision is made of, and what the caller reports back.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpu_driver_model::{NodePatch, Pod};
+use gpu_driver_render::{Companion, CompanionKind};
+use gpu_driver_upgrade::Transition;
+use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use serde_json::Value;
+
+use crate::{Overview, ResourceId};
+
+/// What to do now.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Decision {
+    /// The writes that are due, the pressing ones first. Each is asked for again until its effect is
+    /// seen. Writes with the same [`Write::target`] must not be in flight together.
+    pub writes: Vec<Write>,
+    /// When to decide again if nothing changes before.
+    pub wake_at: Option<Timestamp>,
+    /// Counts for metrics.
+    pub overview: Overview,
+}
+
+impl Decision {
+    pub(crate) fn wake(&mut self, at: Option<Timestamp>) {
+        self.wake_at = self.wake_at.into_iter().chain(at).min();
+    }
+}
+
+/// What has become of earlier writes.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Feedback {
+    /// Nodes with a patch in flight that takes a slot. Keep one here until the node has been read back.
+    pub admitting: BTreeSet<String>,
+    /// Writes for a node that keep failing, by its name.
+    pub nodes: BTreeMap<String, Failure>,
+    /// Other writes that keep failing.
+    pub objects: BTreeMap<Target, Failure>,
+}
+
+/// A write that failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Failure {
+    /// What the API server said.
+    pub message: String,
+    /// Whether it is too soon to try again.
+    pub backing_off: bool,
+}
+
+impl Failure {
+    /// A failure with this message.
+    pub fn new(message: String, backing_off: bool) -> Self {
+        Self { message, backing_off }
+    }
+}
+
+/// One pod, and no other of the same name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PodRef {
+    /// Its namespace.
+    pub namespace: String,
+    /// Its name.
+    pub name: String,
+    /// Its UID.
+    pub uid: String,
+    /// Its node.
+    pub node: String,
+}
+
+impl From<&Pod> for PodRef {
+    fn from(pod: &Pod) -> Self {
+        Self {
+            namespace: pod.namespace.clone(),
+            name: pod.name.clone(),
+            uid: pod.uid.clone(),
+            node: pod.node.clone(),
+        }
+    }
+}
+
+/// One request. Not marked `non_exhaustive`: a caller that skipped a new kind would stall.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Write {
+    /// Patch a node.
+    PatchNode {
+        /// Its name.
+        name: String,
+        /// The version that the patch rests on.
+        resource_version: String,
+        /// The changes.
+        patch: NodePatch,
+        /// See [`Feedback::admitting`].
+        takes_slot: bool,
+        /// A change of state to report once it is made, and the driver that it belongs to.
+        transition: Option<(ResourceId, Transition)>,
+    },
+    /// Set the fence annotation of a driver pod.
+    Fence(PodRef, String),
+    /// Evict a pod.
+    Evict(PodRef),
+    /// Delete one of the operator's pods; with a resource version, only if it is still at that.
+    DeletePod(PodRef, Option<String>),
+    /// Create a pre-pull pod on the node with this name.
+    CreatePod(String, Box<k8s_openapi::api::core::v1::Pod>),
+    /// Create a DaemonSet or, if it has a resource version, replace it.
+    PutDaemonSet(Box<DaemonSet>),
+    /// Delete a DaemonSet.
+    DeleteDaemonSet {
+        /// Its name.
+        name: String,
+        /// The version at which it was found to be stale.
+        resource_version: String,
+    },
+    /// Apply a companion.
+    ApplyCompanion(Companion),
+    /// Delete the companion with this name and UID.
+    DeleteCompanion(CompanionKind, String, String),
+    /// Set the finalizers of a resource.
+    SetFinalizers {
+        /// The resource.
+        resource: ResourceId,
+        /// The version that the list rests on.
+        resource_version: String,
+        /// All its finalizers.
+        finalizers: Vec<String>,
+    },
+    /// Replace the status of a resource.
+    SetStatus {
+        /// The resource.
+        resource: ResourceId,
+        /// The version that the status rests on.
+        resource_version: String,
+        /// The status.
+        status: Value,
+        /// False if only counts and details have changed, so that it can wait a moment.
+        urgent: bool,
+    },
+    /// Add these labels to the operator's namespace.
+    LabelNamespace(BTreeMap<String, String>),
+}
+
+/// What a write changes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Target {
+    /// A node or its driver pod, by the node's name.
+    Node(String),
+    /// Another pod, by its UID.
+    Pod(String),
+    /// A DaemonSet.
+    DaemonSet(String),
+    /// A companion.
+    Companion(CompanionKind, String),
+    /// A custom resource.
+    Resource(ResourceId),
+    /// The operator's namespace.
+    Namespace,
+}
+
+impl Write {
+    /// What it changes.
+    pub fn target(&self) -> Target {
+        match self {
+            Self::PatchNode { name, .. } | Self::CreatePod(name, _) => Target::Node(name.clone()),
+            Self::Fence(pod, _) | Self::DeletePod(pod, _) => Target::Node(pod.node.clone()),
+            Self::Evict(pod) => Target::Pod(pod.uid.clone()),
+            Self::PutDaemonSet(set) => Target::DaemonSet(set.metadata.name.clone().unwrap_or_default()),
+            Self::DeleteDaemonSet { name, .. } => Target::DaemonSet(name.clone()),
+            Self::ApplyCompanion(Companion { kind, name, .. }) | Self::DeleteCompanion(kind, name, _) => {
+                Target::Companion(*kind, name.clone())
+            }
+            Self::SetFinalizers { resource, .. } | Self::SetStatus { resource, .. } => {
+                Target::Resource(resource.clone())
+            }
+            Self::LabelNamespace(_) => Target::Namespace,
+        }
+    }
+
+    /// The node that it is for, if any.
+    pub fn node(&self) -> Option<&str> {
+        match self {
+            Self::PatchNode { name, .. } | Self::CreatePod(name, _) => Some(name),
+            Self::Fence(pod, _) | Self::DeletePod(pod, _) | Self::Evict(pod) => Some(&pod.node),
+            _ => None,
+        }
+    }
+}

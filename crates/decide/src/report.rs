@@ -1,0 +1,75 @@
+//! What a decision found, for metrics and for people.
+
+use std::collections::BTreeMap;
+
+use gpu_driver_api::{Reason, UpgradeState};
+use gpu_driver_upgrade::{Need, Tally};
+use jiff::Timestamp;
+
+use crate::ResourceId;
+
+/// The cluster, in counts.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Overview {
+    /// Nodes with a GPU.
+    pub gpu_nodes: usize,
+    /// Whether any node has labels from Node Feature Discovery.
+    pub has_discovery_labels: bool,
+    /// Whether there is a ClusterPolicy or a GPUCluster.
+    pub configured: bool,
+    /// Whether OpenShift's Driver Toolkit is used, if any driver asks for it.
+    pub toolkit: Option<bool>,
+    /// Whether a node that needs the Driver Toolkit has no label for its RHCOS build.
+    pub rhcos_label_missing: bool,
+    /// Whether the Driver Toolkit lacks an image for some node's RHCOS build.
+    pub rhcos_image_missing: bool,
+    /// Whether the Driver Toolkit's ImageStream exists.
+    pub has_image_stream: bool,
+    /// Every resource that has a driver.
+    pub drivers: BTreeMap<ResourceId, DriverReport>,
+}
+
+/// One driver, in counts.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DriverReport {
+    /// Whether its state is `ready`. A `disabled` driver has `None`.
+    pub ready: Option<bool>,
+    /// Whether automatic upgrades are on.
+    pub automatic: bool,
+    /// Whether its rollout has halted or been rolled back.
+    pub halted: bool,
+    /// Its rollout.
+    pub tally: Tally,
+    /// Its nodes by state label.
+    pub states: BTreeMap<UpgradeState, usize>,
+    /// Its unfinished nodes by what they wait for.
+    pub reasons: BTreeMap<Reason, usize>,
+}
+
+/// One node, in words.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeReport {
+    /// Its name.
+    pub name: String,
+    /// The resource whose driver belongs on it.
+    pub owner: Option<ResourceId>,
+    /// Why that one, or why none.
+    pub because: String,
+    /// The resource under whose policy it is upgraded.
+    pub upgraded_by: Option<ResourceId>,
+    /// The DaemonSet that it is in.
+    pub daemon_set: Option<String>,
+    /// The name and the image of its driver pod.
+    pub driver_pod: Option<(String, String)>,
+    /// Its state label.
+    pub state: Option<UpgradeState>,
+    /// What its driver lacks.
+    pub need: Need,
+    /// What it waits for, with the details.
+    pub wait: Option<(Reason, String)>,
+    /// Since when, if that is recorded.
+    pub since: Option<Timestamp>,
+}

@@ -1,0 +1,135 @@
+//! The three custom resources, read so that one bad object cannot fail a list.
+
+use std::fmt;
+
+use gpu_driver_api::{FieldError, Status};
+use gpu_driver_model::Named;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
+use serde_path_to_error::Segment;
+
+/// One of the three kinds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum ResourceKind {
+    /// NVIDIADriver
+    NvidiaDriver,
+    /// ClusterPolicy
+    ClusterPolicy,
+    /// GPUCluster
+    GpuCluster,
+}
+
+impl ResourceKind {
+    /// Every kind.
+    pub const ALL: &[Self] = &[Self::NvidiaDriver, Self::ClusterPolicy, Self::GpuCluster];
+
+    /// Its group, version and names.
+    pub fn api(self) -> kube::core::ApiResource {
+        match self {
+            Self::NvidiaDriver => kube::core::ApiResource::erase::<gpu_driver_api::NvidiaDriver>(&()),
+            Self::ClusterPolicy => kube::core::ApiResource::erase::<gpu_driver_api::ClusterPolicy>(&()),
+            Self::GpuCluster => kube::core::ApiResource::erase::<gpu_driver_api::GpuCluster>(&()),
+        }
+    }
+
+    /// The name of its CRD.
+    pub const fn crd_name(self) -> &'static str {
+        match self {
+            Self::NvidiaDriver => "nvidiadrivers.nvidia.com",
+            Self::ClusterPolicy => "clusterpolicies.nvidia.com",
+            Self::GpuCluster => "gpuclusters.nvidia.com",
+        }
+    }
+}
+
+/// Names one resource.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ResourceId {
+    /// Its kind.
+    pub kind: ResourceKind,
+    /// Its name.
+    pub name: String,
+}
+
+/// An NVIDIADriver is known by its name, the others by kind and name.
+impl fmt::Display for ResourceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.kind {
+            ResourceKind::NvidiaDriver => f.write_str(&self.name),
+            ResourceKind::ClusterPolicy => write!(f, "clusterpolicy/{}", self.name),
+            ResourceKind::GpuCluster => write!(f, "gpucluster/{}", self.name),
+        }
+    }
+}
+
+/// A custom resource, with whatever could be read of it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Resource<T> {
+    /// The object, without its status and without any field that could not be read.
+    pub object: T,
+    /// Its status, if it has one that can be read.
+    pub status: Option<Status>,
+    /// The first field that could not be read.
+    pub unreadable: Option<FieldError>,
+}
+
+impl<T: kube::Resource> Resource<T> {
+    pub(crate) fn meta(&self) -> &ObjectMeta {
+        self.object.meta()
+    }
+
+    /// Whether only progress was reported between two copies, so that nothing must be derived anew.
+    pub(crate) fn same_intent(&self, other: &Self) -> bool {
+        let (one, two) = (self.meta(), other.meta());
+        let rollout = |resource: &Self| resource.status.as_ref().and_then(|status| status.rollout.clone());
+        one.generation.is_some()
+            && (&one.uid, one.generation, &one.deletion_timestamp, &one.annotations)
+                == (&two.uid, two.generation, &two.deletion_timestamp, &two.annotations)
+            && rollout(self) == rollout(other)
+    }
+}
+
+impl<T: kube::Resource> Named for Resource<T> {
+    fn key(&self) -> (&str, &str) {
+        ("", self.meta().name.as_deref().unwrap_or_default())
+    }
+
+    fn resource_version(&self) -> &str {
+        self.meta().resource_version.as_deref().unwrap_or_default()
+    }
+}
+
+impl<'de, T: DeserializeOwned> Deserialize<'de> for Resource<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut members = serde_json::Map::deserialize(deserializer)?;
+        let status = members.remove("status").and_then(|status| serde_json::from_value(status).ok());
+        members.entry("spec").or_insert(json!({}));
+        members.get_mut("metadata").and_then(Value::as_object_mut).map(|meta| meta.remove("managedFields"));
+        let (mut value, mut unreadable) = (Value::Object(members), None);
+        loop {
+            let error = match serde_path_to_error::deserialize(&value) {
+                Ok(object) => return Ok(Self { object, status, unreadable }),
+                Err(error) => error,
+            };
+            unreadable.get_or_insert_with(|| {
+                FieldError::new(error.path().to_string(), format!("{}; correct the value", error.inner()))
+            });
+            let keys = error.path().iter().map_while(|segment| {
+                if let Segment::Map { key } = segment { Some(key.as_str()) } else { None }
+            });
+            if remove(&mut value, &keys.collect::<Vec<_>>()).is_none() {
+                return Err(D::Error::custom(error));
+            }
+            value.as_object_mut().map(|members| members.entry("spec").or_insert(json!({})));
+        }
+    }
+}
+
+pub(crate) fn remove(value: &mut Value, path: &[&str]) -> Option<Value> {
+    let (last, parents) = path.split_last()?;
+    parents.iter().try_fold(value, |value, key| value.get_mut(key))?.as_object_mut()?.remove(*last)
+}
