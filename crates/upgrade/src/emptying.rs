@@ -96,7 +96,16 @@ impl<'a> Walk<'_, 'a> {
             (UpgradeState::Failed, drain) if !self.progress.driver_failed() => {
                 let drain = drain.as_ref().filter(|_| gpu.obstacle.is_some());
                 let victims = drain.map(|drain| self.drain_victims(drain, &gpu)).unwrap_or(gpu);
-                Some(Verdict { reason: victims.failure(), ..victims.verdict() })
+                let verdict = victims.verdict();
+                // Once its obstacle has gone, it gets a slot and a deadline like any other node.
+                if verdict.action.is_some() && self.progress.failure != Some(Reason::EvictionTimedOut) {
+                    return Some(self.enter(
+                        UpgradeState::PodDeletionRequired,
+                        NodePatch::default(),
+                        verdict,
+                    ));
+                }
+                Some(Verdict { reason: victims.failure(), ..verdict })
             }
             _ => Some(self.enter(self.first_emptying_state(), NodePatch::default(), gpu.verdict())),
         }

@@ -4,7 +4,7 @@ use gpu_driver_api::{Reason, UpgradeState, keys};
 use gpu_driver_model::cordon::{self, Holder};
 use gpu_driver_model::{Node, NodePatch};
 use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 const REFERENCE_ANNOTATIONS: [&str; 3] =
     [keys::REFERENCE_CORDON, keys::REFERENCE_WAIT_START, keys::REFERENCE_VALIDATION_START];
@@ -28,7 +28,7 @@ pub(crate) struct Progress {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) replace: Option<String>,
     /// Why it failed.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "known_reason")]
     pub(crate) failure: Option<Reason>,
     /// The value of the retry annotation when it failed.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -36,6 +36,11 @@ pub(crate) struct Progress {
     /// The autoscaler annotations that the operator added, and so may remove.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) guards: Vec<String>,
+}
+
+/// A reason from a later version must not make the rest unreadable.
+fn known_reason<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Reason>, D::Error> {
+    Ok(Option::<String>::deserialize(deserializer)?.and_then(|text| Reason::parse(&text)))
 }
 
 impl Progress {

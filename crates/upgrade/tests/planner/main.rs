@@ -1,0 +1,10 @@
+//! The planner, driven one plan at a time.
+
+#![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
+
+mod budget;
+mod controls;
+mod policy;
+mod rig;
+mod states;
+mod takeover;

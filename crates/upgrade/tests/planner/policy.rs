@@ -1,0 +1,52 @@
+//! Reading a policy.
+
+use gpu_driver_upgrade::Policy;
+use serde_json::{from_value, json};
+
+use crate::rig::Rig;
+
+#[test]
+fn a_bad_value_is_refused_with_its_field() {
+    let window = |field: &str, value| {
+        let mut bad = json!({"start": "01:00", "end": "02:00"});
+        bad[field] = value;
+        json!({"windows": [{"start": "03:00", "end": "04:00"}, bad]})
+    };
+    let cases = [
+        ("maxParallelUpgrades", json!({"maxParallelUpgrades": -1})),
+        ("maxUnavailable", json!({"maxUnavailable": -1})),
+        ("maxUnavailable", json!({"maxUnavailable": "12.5%"})),
+        ("maxUnavailable", json!({"maxUnavailable": "half"})),
+        ("waitForCompletion.podSelector", json!({"waitForCompletion": {"podSelector": "a in ("}})),
+        ("waitForCompletion.timeoutSeconds", json!({"waitForCompletion": {"timeoutSeconds": -1}})),
+        ("podDeletion.podSelector", json!({"podDeletion": {"podSelector": "=b"}})),
+        ("podDeletion.timeoutSeconds", json!({"podDeletion": {"timeoutSeconds": -1}})),
+        ("drain.podSelector", json!({"drain": {"enable": true, "podSelector": "a b"}})),
+        ("drain.timeoutSeconds", json!({"drain": {"enable": true, "timeoutSeconds": -1}})),
+        ("restartTimeoutSeconds", json!({"restartTimeoutSeconds": -1})),
+        ("validation.podSelector", json!({"validation": {"podSelector": "app: validator"}})),
+        ("validation.timeoutSeconds", json!({"validation": {"timeoutSeconds": -1}})),
+        ("windows[1].days", window("days", json!(["Mon-Fri"]))),
+        ("windows[1].start", window("start", json!("25:00"))),
+        ("windows[1].end", window("end", json!(null))),
+        ("windows[1].timeZone", window("timeZone", json!("Mars/Olympus"))),
+        ("canary.nodes", json!({"canary": {"nodes": "some"}})),
+        ("canary.soakSeconds", json!({"canary": {"soakSeconds": -1}})),
+        ("maxFailedNodes", json!({"maxFailedNodes": -1})),
+        ("waitForIdleSeconds", json!({"waitForIdleSeconds": 60})),
+        ("topology.key", json!({"topology": {}})),
+        ("topology.maxUnavailable", json!({"topology": {"key": "rack", "maxUnavailable": "%"}})),
+    ];
+    for (field, policy) in cases {
+        let error = Policy::new(&from_value(policy.clone()).unwrap()).err();
+        assert_eq!(error.map(|error| error.field).as_deref(), Some(field), "{policy}");
+    }
+}
+
+#[test]
+fn the_stand_in_for_an_unreadable_policy_admits_no_node() {
+    let mut rig = Rig::new(2, json!({}));
+    rig.policy = Policy::default();
+    rig.hosts[1].need = gpu_driver_upgrade::Need::Move;
+    assert_eq!(rig.admitted(), [0; 0]);
+}

@@ -1,0 +1,218 @@
+//! A fleet that carries out the planner's steps. New driver pods stay pending until a test starts them.
+
+use gpu_driver_api::{Rollout, RolloutPhase, keys};
+use gpu_driver_model::{Controller, DaemonSetOutline, DisruptionBudget, DriverPod, Node, Phase, Pod};
+use gpu_driver_upgrade::{Action, Fleet, Hold, Member, Need, Policy, Pull, Standing, Tally, Wait, plan};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, from_value, json};
+
+pub(crate) struct Host {
+    pub(crate) node: Node,
+    pub(crate) driver: Pod,
+    pub(crate) pods: Vec<Pod>,
+    pub(crate) need: Need,
+    pub(crate) pool: &'static str,
+    pub(crate) pull: Pull<'static>,
+    pub(crate) admitting: bool,
+    /// Everything done to it but node patches.
+    pub(crate) done: Vec<&'static str>,
+}
+
+impl Host {
+    pub(crate) fn label(&mut self, key: &str, value: &str) {
+        self.node.labels = self.node.labels.with(key, Some(value));
+    }
+
+    pub(crate) fn annotate(&mut self, key: &str, value: &str) {
+        self.node.annotations = self.node.annotations.with(key, Some(value));
+    }
+
+    pub(crate) fn add_job(&mut self) -> &mut Pod {
+        let mut pod = Pod::default();
+        (pod.namespace, pod.name) = ("ml".into(), format!("job-{}", self.pods.len()));
+        (pod.phase, pod.ready, pod.requests_gpu) = (Phase::Running, true, true);
+        (pod.controller, pod.labels) = (Controller::Workload, [("app", "train")].into_iter().collect());
+        self.pods.push_mut(pod)
+    }
+
+    pub(crate) fn start_driver(&mut self) {
+        (self.driver.phase, self.driver.ready) = (Phase::Running, true);
+    }
+
+    pub(crate) fn crash(&mut self, restarts: u32) {
+        (self.driver.phase, self.driver.ready) = (Phase::Running, false);
+        self.driver.driver.as_mut().unwrap().restarts = restarts;
+    }
+
+    fn renew_driver(&mut self, how: &'static str) {
+        let uid = format!("{}'", self.driver.uid);
+        (self.driver, self.need) = (Pod::default(), Need::None);
+        (self.driver.uid, self.driver.driver) = (uid, Some(Box::new(DriverPod::default())));
+        self.done.push(how);
+    }
+
+    fn carry_out(&mut self, action: Deed) {
+        match action {
+            Deed::Patch(patch, detach) => {
+                patch.apply(&mut self.node);
+                self.node.resource_version =
+                    (self.node.resource_version.parse::<u32>().unwrap() + 1).to_string();
+                if detach {
+                    self.renew_driver("detach");
+                }
+            }
+            Deed::Fence(token) => {
+                self.driver.driver.as_mut().unwrap().fence = token;
+                self.done.push("fence");
+            }
+            Deed::Evict(names) => {
+                self.pods.iter_mut().for_each(|pod| pod.terminating |= names.contains(&pod.name));
+                self.done.push("evict");
+            }
+            Deed::Delete(how) => self.renew_driver(how),
+            Deed::Pull => self.pull = Pull::Pulling,
+        }
+    }
+}
+
+/// An [`Action`] that no longer borrows the fleet.
+enum Deed {
+    Patch(gpu_driver_model::NodePatch, bool),
+    Fence(String),
+    Evict(Vec<String>),
+    Delete(&'static str),
+    Pull,
+}
+
+#[derive(Default)]
+pub(crate) struct Rig {
+    pub(crate) hosts: Vec<Host>,
+    pub(crate) policy: Policy,
+    pub(crate) now: Timestamp,
+    pub(crate) budgets: Vec<DisruptionBudget>,
+    pub(crate) daemon_sets: Vec<DaemonSetOutline>,
+    pub(crate) hold: Option<Hold>,
+    pub(crate) revision: &'static str,
+    pub(crate) promote: Option<String>,
+    pub(crate) retry: Option<&'static str>,
+    pub(crate) rollout: Rollout,
+    pub(crate) waits: Vec<Wait>,
+    pub(crate) tally: Tally,
+    pub(crate) wake_at: Option<Timestamp>,
+}
+
+impl Rig {
+    /// Nodes that all need new modules, at midnight on a Thursday.
+    pub(crate) fn new(nodes: usize, policy: Value) -> Self {
+        let host = |index| {
+            let metadata = json!({"name": format!("gpu-{index:02}"), "resourceVersion": "1"});
+            let mut host = Host {
+                node: from_value(json!({"metadata": metadata})).unwrap(),
+                driver: Pod::default(),
+                pods: Vec::new(),
+                need: Need::None,
+                pool: "ubuntu",
+                pull: Pull::NotStarted,
+                admitting: false,
+                done: Vec::new(),
+            };
+            host.driver.uid = "pod".into();
+            host.driver.driver = Some(Box::default());
+            host.start_driver();
+            Host { need: Need::Reinstall, ..host }
+        };
+        let now = "2026-01-01T00:00:00Z".parse().unwrap();
+        let mut rig = Self { hosts: (0..nodes).map(host).collect(), now, revision: "new", ..Self::default() };
+        rig.set_policy(policy);
+        rig
+    }
+
+    pub(crate) fn set_policy(&mut self, policy: Value) {
+        self.policy = Policy::new(&from_value(policy).unwrap()).unwrap();
+    }
+
+    /// Makes one plan and carries it out. Returns whether it changed anything.
+    pub(crate) fn pass(&mut self) -> bool {
+        let standings: Vec<_> = self.hosts.iter().map(|host| Standing::of(&host.node)).collect();
+        let members = self.hosts.iter().zip(&standings).map(|(host, standing)| {
+            let mut member =
+                Member::with_driver_pod(&host.node, standing, &host.pods, Some(&host.driver), host.need);
+            (member.pool, member.pull, member.admitting) = (host.pool, host.pull, host.admitting);
+            member
+        });
+        let members: Vec<_> = members.collect();
+        let mut fleet = Fleet::new(&members);
+        (fleet.budgets, fleet.daemon_sets, fleet.hold) =
+            (&self.budgets, &self.daemon_sets, self.hold.as_ref());
+        (fleet.release.revision, fleet.release.stored) = (self.revision, Some(&self.rollout));
+        (fleet.release.promote, fleet.release.retry) = (self.promote.as_deref(), self.retry);
+        fleet.release.can_roll_back = true;
+
+        let plan = plan(&fleet, &self.policy, self.now);
+        let deed = |action| match action {
+            Action::Patch { patch, detach, .. } => Deed::Patch(patch, detach),
+            Action::Fence(_, token) => Deed::Fence(token),
+            Action::Evict(pods) => Deed::Evict(pods.iter().map(|pod| pod.name.clone()).collect()),
+            Action::Replace(_) => Deed::Delete("replace"),
+            Action::Discard(_) => Deed::Delete("discard"),
+            Action::PrePull => Deed::Pull,
+        };
+        let deeds: Vec<_> = plan.steps.into_iter().map(|step| (step.member, deed(step.action))).collect();
+        let changed = !deeds.is_empty() || plan.rollout != self.rollout;
+        (self.rollout, self.waits, self.tally, self.wake_at) =
+            (plan.rollout, plan.waits, plan.tally, plan.wake_at);
+        deeds.into_iter().for_each(|(member, deed)| self.hosts[member].carry_out(deed));
+        changed
+    }
+
+    /// Plans until nothing is left to do, and describes each node as `state/Reason`, with a `*` if it is
+    /// cordoned. States are given without `upgrade-` and `-required`, and the queue as `queued`.
+    #[track_caller]
+    pub(crate) fn settle(&mut self) -> Vec<String> {
+        assert!((0..50).any(|_| !self.pass()), "the planner never stops writing");
+        let describe = |(index, host): (usize, &Host)| {
+            let label = host.node.labels.get(keys::UPGRADE_STATE).unwrap_or("none");
+            let state =
+                label.replace("upgrade-required", "queued").replace("upgrade-", "").replace("-required", "");
+            let wait = self.waits.iter().find(|wait| wait.member == index);
+            let reason = wait.map(|wait| format!("/{}", wait.reason)).unwrap_or_default();
+            format!("{}{state}{reason}", if host.node.unschedulable { "*" } else { "" })
+        };
+        self.hosts.iter().enumerate().map(describe).collect()
+    }
+
+    /// Settles, and gives the indexes of the nodes that have been admitted.
+    #[track_caller]
+    pub(crate) fn admitted(&mut self) -> Vec<usize> {
+        self.settle();
+        (0..self.hosts.len()).filter(|index| Standing::of(&self.hosts[*index].node).is_admitted()).collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn after(&mut self, seconds: i64) -> Vec<String> {
+        self.now += SignedDuration::from_secs(seconds);
+        self.settle()
+    }
+
+    pub(crate) fn wakes_in(&self) -> Option<i64> {
+        self.wake_at.map(|at| at.duration_since(self.now).as_secs())
+    }
+
+    pub(crate) fn phase(&self) -> RolloutPhase {
+        self.rollout.phase.unwrap()
+    }
+
+    /// Adds a disruption budget that lets no job go.
+    pub(crate) fn protect_jobs(&mut self) {
+        let budget = json!({
+            "metadata": {"name": "keep", "namespace": "ml"}, "spec": {"selector": {"matchLabels": {"app": "train"}}},
+        });
+        self.budgets.push(from_value(budget).unwrap());
+    }
+
+    /// Adds a DaemonSet that is to put a validator on every node.
+    pub(crate) fn expect_validators(&mut self) {
+        let template = json!({"metadata": {"labels": {"app": "nvidia-operator-validator"}}});
+        self.daemon_sets.push(from_value(json!({"spec": {"template": template}})).unwrap());
+    }
+}

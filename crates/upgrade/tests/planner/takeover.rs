@@ -1,0 +1,64 @@
+//! Nodes that NVIDIA's operator left in mid-upgrade.
+
+use gpu_driver_api::{UpgradeState, keys};
+use gpu_driver_upgrade::Need;
+use serde_json::json;
+
+use crate::rig::Rig;
+
+#[test]
+fn every_state_is_finished_and_an_administrators_cordon_stays() {
+    use UpgradeState::*;
+    for (&state, administrators) in UpgradeState::ALL.iter().flat_map(|state| [(state, false), (state, true)])
+    {
+        let mut rig = Rig::new(1, json!({}));
+        let host = &mut rig.hosts[0];
+        let replaced = matches!(state, ValidationRequired | UncordonRequired | Done);
+        host.label(keys::UPGRADE_STATE, state.as_str());
+        host.node.unschedulable = administrators || !matches!(state, Required | CordonRequired | Done);
+        host.need = if replaced { Need::None } else { Need::Reinstall };
+        host.add_job();
+        if administrators {
+            host.annotate(keys::REFERENCE_CORDON, "true");
+        }
+
+        rig.settle();
+        rig.hosts[0].pods.retain(|pod| !pod.terminating);
+        rig.settle();
+        rig.hosts[0].start_driver();
+        assert_eq!(rig.settle(), [if administrators { "*done" } else { "done" }], "{state}");
+        let done: &[_] = if replaced { &[] } else { &["fence", "evict", "replace"] };
+        assert_eq!(rig.hosts[0].done, done, "{state}");
+        assert_eq!(rig.hosts[0].node.annotations.iter().count(), 0, "{state}");
+    }
+}
+
+#[test]
+fn a_deadline_that_has_begun_is_kept() {
+    let cases = [
+        ("wait-for-jobs-required", keys::REFERENCE_WAIT_START, Need::Reinstall, 900),
+        ("validation-required", keys::REFERENCE_VALIDATION_START, Need::None, 500),
+    ];
+    for (state, key, need, left) in cases {
+        let mut rig =
+            Rig::new(1, json!({"waitForCompletion": {"podSelector": "app=train", "timeoutSeconds": 1000}}));
+        rig.expect_validators();
+        let host = &mut rig.hosts[0];
+        (host.node.unschedulable, host.need) = (true, need);
+        host.label(keys::UPGRADE_STATE, state);
+        host.annotate(key, &(rig.now.as_second() - 100).to_string());
+        host.add_job();
+        rig.settle();
+        assert_eq!(rig.wakes_in(), Some(left), "{state}");
+    }
+}
+
+#[test]
+fn a_queued_restart_still_evicts_nothing() {
+    let mut rig = Rig::new(1, json!({}));
+    rig.hosts[0].label(keys::UPGRADE_STATE, "upgrade-required");
+    rig.hosts[0].need = Need::Restart;
+    rig.hosts[0].add_job();
+    assert_eq!(rig.settle(), ["*pod-restart/Restarting"]);
+    assert_eq!(rig.hosts[0].done, ["replace"]);
+}
