@@ -1,1 +1,66 @@
 //! Watches, writes, leader election and metrics of the GPU driver operator.
+//!
+//! Data flows one way: [`watch_cluster`] feeds `gpu-driver-decide`, whose writes are sent as they are.
+//! Nothing here polls, and nothing here decides.
+//!
+//! ```no_run
+//! use gpu_driver_controller::{Settings, Site, run};
+//!
+//! # async fn example(client: kube::Client) -> Result<(), gpu_driver_controller::Error> {
+//! let settings = Settings::new(Site::new("gpu-operator", "registry.example/gpu-driver-operator:0.1.0"));
+//! run(client, settings, std::future::pending()).await
+//! # }
+//! ```
+//!
+//! Turn the client's `default_retry` off: writes have their own back-off.
+
+mod cleanup;
+mod crds;
+mod engine;
+mod events;
+mod health;
+mod lease;
+mod ledger;
+mod metrics;
+mod requests;
+mod run;
+mod server;
+mod watches;
+
+pub use cleanup::{Cleanup, cleanup};
+pub use crds::apply_crds;
+pub use gpu_driver_decide::Site;
+pub use lease::Election;
+pub use run::{Settings, run};
+pub use watches::{Observation, watch_cluster};
+
+/// Why the operator, or one of its subcommands, cannot go on.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A port cannot be opened.
+    #[error("cannot listen on {address}")]
+    Listen {
+        /// The address asked for.
+        address: String,
+        /// The cause.
+        source: std::io::Error,
+    },
+    /// A request failed.
+    #[error("cannot {doing}")]
+    Request {
+        /// What it was for.
+        doing: String,
+        /// The cause.
+        source: gpu_driver_node::RequestError,
+    },
+    /// Something did not happen in time.
+    #[error("gave up waiting until {0}; it is safe to run this again")]
+    TimedOut(String),
+}
+
+impl Error {
+    fn while_trying_to(doing: impl Into<String>) -> impl FnOnce(gpu_driver_node::RequestError) -> Self {
+        |source| Self::Request { doing: doing.into(), source }
+    }
+}

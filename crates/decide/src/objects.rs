@@ -23,6 +23,11 @@ impl From<Value> for Object {
 }
 
 impl Object {
+    /// The object, without its managed fields.
+    pub fn json(&self) -> &Value {
+        &self.0
+    }
+
     /// The string at a JSON pointer, or an empty one.
     pub(crate) fn text(&self, pointer: &str) -> &str {
         self.0.pointer(pointer).and_then(Value::as_str).unwrap_or_default()

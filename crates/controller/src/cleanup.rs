@@ -1,0 +1,204 @@
+//! Uninstalling: taking everything of ours off the cluster without disturbing a pod.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::{Stream, StreamExt, stream};
+use gpu_driver_api::keys;
+use gpu_driver_decide::{Object, ResourceKind, Set, unlabel};
+use gpu_driver_model::{Named, Node, Pod, Scheduling};
+use gpu_driver_node::{Change, NodeEditor, RequestError, send, watch};
+use gpu_driver_placement::is_observed;
+use gpu_driver_render::{Record, disown};
+use kube::Client;
+use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams};
+use kube::core::Request;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use crate::watches::kind;
+use crate::{Error, crds, requests};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+const NODES_AT_ONCE: usize = 16;
+
+/// What to clean up.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Cleanup {
+    /// The operator's namespace.
+    pub namespace: String,
+    /// The operator's Deployment, to scale to zero first. A running operator would undo the clean-up.
+    pub stop_deployment: Option<String>,
+    /// Leaves the node labels that NVIDIA's operator and the other GPU components select on.
+    pub keep_shared_labels: bool,
+    /// Deletes the CRDs, and so every driver resource and driver pod.
+    pub delete_crds: bool,
+}
+
+/// Removes the operator's finalizers, labels, annotations and cordons. Driver pods keep running for as
+/// long as their resources exist. It can be run again after any failure.
+pub async fn cleanup(client: &Client, options: &Cleanup) -> Result<(), Error> {
+    if let Some(name) = &options.stop_deployment {
+        stop(client, &options.namespace, name).await?;
+    }
+    // First, so that whatever fails later, no deletion hangs.
+    for kind in ResourceKind::ALL {
+        retry(|| remove_finalizers(client, *kind))
+            .await
+            .map_err(Error::while_trying_to(format!("remove the finalizers of {}", kind.api().plural)))?;
+    }
+    let nodes = wait_until(
+        "the nodes are listed",
+        watch::<Node>(client, &kind("", "v1", "nodes"), None, "", ""),
+        |_| true,
+    )
+    .await?;
+    pin_daemon_sets(client, &options.namespace, &nodes).await?;
+
+    let clean = async |node: &Node| {
+        let edit = async {
+            NodeEditor::open(client, &node.name, PATIENCE)
+                .await?
+                .edit(|node, patch| *patch = unlabel(node, options.keep_shared_labels))
+                .await
+        };
+        edit.await
+            .or_else(absent_is_fine)
+            .map_err(Error::while_trying_to(format!("clean up node {}", node.name)))
+    };
+    let marked = nodes.iter().filter(|node| !unlabel(node, options.keep_shared_labels).is_empty());
+    let results: Vec<_> = stream::iter(marked).map(clean).buffer_unordered(NODES_AT_ONCE).collect().await;
+    tracing::info!("cleaned up {} nodes", results.iter().flatten().count());
+    results.into_iter().try_for_each(|result| result.map(drop))?;
+
+    for kind in ResourceKind::ALL.iter().filter(|_| options.delete_crds) {
+        let deleted =
+            send::<IgnoredAny>(client, crds::collection().delete(kind.crd_name(), &DeleteParams::default()))
+                .await;
+        deleted
+            .or_else(absent_is_fine)
+            .map_err(Error::while_trying_to(format!("delete CRD {}", kind.crd_name())))?;
+    }
+    Ok(())
+}
+
+fn absent_is_fine<T: Default>(error: RequestError) -> Result<T, RequestError> {
+    if error.code() == Some(404) { Ok(T::default()) } else { Err(error) }
+}
+
+/// Repeats a read and its write while they conflict with someone else's.
+async fn retry<F: Future<Output = Result<(), RequestError>>>(
+    attempt: impl Fn() -> F,
+) -> Result<(), RequestError> {
+    for _ in 0..10 {
+        match attempt().await {
+            Err(error) if error.code() == Some(409) => {}
+            result => return result.or_else(absent_is_fine),
+        }
+    }
+    attempt().await
+}
+
+/// Follows a watch until `done` holds for its objects, and returns them.
+pub(crate) async fn wait_until<T: Named>(
+    what: &str,
+    changes: impl Stream<Item = Change<T>>,
+    done: impl Fn(&[T]) -> bool,
+) -> Result<Vec<T>, Error> {
+    let follow = async {
+        let (mut changes, mut all) = (pin!(changes), Vec::new());
+        while let Some(change) = changes.next().await {
+            match change {
+                Change::Listed(listed) => all = listed,
+                Change::Applied(object) => {
+                    all.retain(|known| known.key() != object.key());
+                    all.push(object);
+                }
+                Change::Deleted(object) => all.retain(|known| known.key() != object.key()),
+                Change::Failed(error) if matches!(error.code(), Some(401 | 403)) => {
+                    return Err(Error::while_trying_to(format!("wait until {what}"))(error));
+                }
+                Change::Failed(error) => {
+                    tracing::warn!("waiting until {what}: {error}");
+                    continue;
+                }
+            }
+            if done(&all) {
+                break;
+            }
+        }
+        Ok(all)
+    };
+    tokio::time::timeout(PATIENCE, follow).await.map_err(|_| Error::TimedOut(what.into()))?
+}
+
+async fn stop(client: &Client, namespace: &str, name: &str) -> Result<(), Error> {
+    let deployments = Request::new(format!("/apis/apps/v1/namespaces/{namespace}/deployments"));
+    let request = deployments.patch_subresource(
+        "scale",
+        name,
+        &PatchParams::default(),
+        &Patch::Merge(json!({"spec": {"replicas": 0}})),
+    );
+    let scale: Value = send(client, request)
+        .await
+        .or_else(absent_is_fine)
+        .map_err(Error::while_trying_to(format!("scale Deployment {name} to zero")))?;
+    if let Some(selector) = scale["status"]["selector"].as_str().filter(|selector| !selector.is_empty()) {
+        let pods = watch::<Pod>(
+            client,
+            &kind("", "v1", "pods"),
+            Some(namespace),
+            selector,
+            "status.phase!=Failed,status.phase!=Succeeded",
+        );
+        wait_until("the operator's pods are gone", pods, <[Pod]>::is_empty).await?;
+    }
+    Ok(())
+}
+
+async fn remove_finalizers(client: &Client, kind: ResourceKind) -> Result<(), RequestError> {
+    let list: Value = send(client, requests::resources(kind).list(&ListParams::default())).await?;
+    for object in list["items"].as_array().into_iter().flatten().cloned().map(Object::from) {
+        let finalizers: Vec<String> =
+            serde_json::from_value(object.json()["metadata"]["finalizers"].clone()).unwrap_or_default();
+        let others: Vec<_> = finalizers.iter().filter(|name| *name != keys::FINALIZER).cloned().collect();
+        if others != finalizers {
+            send::<IgnoredAny>(
+                client,
+                requests::set_finalizers(kind, object.key().1, object.resource_version(), &others),
+            )
+            .await
+            .or_else(absent_is_fine)?;
+        }
+    }
+    Ok(())
+}
+
+/// Ties each DaemonSet to the nodes that it has now, so that taking the labels away removes no pod.
+async fn pin_daemon_sets(client: &Client, namespace: &str, nodes: &[Node]) -> Result<(), Error> {
+    let sets = || watch::<Set>(client, &kind("apps", "v1", "daemonsets"), Some(namespace), "", "");
+    let is_ours = |set: &&Set| set.runs_driver() && Record::read(&set.0).is_some();
+    for set in wait_until("the DaemonSets are listed", sets(), |_| true).await?.iter().filter(is_ours) {
+        let name = set.key().1;
+        let pin = || async {
+            let Set(set) =
+                send(client, requests::daemon_sets(namespace).get(name, &GetParams::default())).await?;
+            let scheduling = set
+                .spec
+                .as_ref()
+                .and_then(|spec| spec.template.spec.as_ref())
+                .map(Scheduling::from)
+                .unwrap_or_default();
+            let served = nodes.iter().filter(|node| scheduling.selects(&node.name, &node.labels));
+            let hosts: Vec<_> = served.filter_map(|node| node.labels.get(keys::HOSTNAME)).collect();
+            send::<IgnoredAny>(client, requests::put_daemon_set(namespace, &disown(&set, &hosts)))
+                .await
+                .map(drop)
+        };
+        retry(pin).await.map_err(Error::while_trying_to(format!("pin DaemonSet {name} to its nodes")))?;
+    }
+    let observed = |all: &[Set]| all.iter().filter(is_ours).all(|set| is_observed(&set.0));
+    wait_until("the DaemonSet controller has seen the pinned DaemonSets", sets(), observed).await.map(drop)
+}

@@ -1,0 +1,185 @@
+//! The one loop that takes in what is watched, decides, and writes.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use gpu_driver_decide::{Cluster, Input, Site, Write};
+use gpu_driver_model::Node;
+use gpu_driver_node::{RequestError, get_node};
+use jiff::Timestamp;
+use kube::Client;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use crate::events::Event;
+use crate::health::Health;
+use crate::ledger::Ledger;
+use crate::metrics::Metrics;
+use crate::requests::{describe, perform};
+use crate::{Observation, watch_cluster};
+
+/// After a decision the loop rests this many times as long, so that a busy cluster's changes are taken
+/// in batches and deciding keeps to a small share of one core at any size.
+const REST_FACTOR: u32 = 20;
+const LONGEST_REST: Duration = Duration::from_millis(100);
+/// Deadlines are on the wall clock, which can jump; a long sleep is checked against it now and then.
+const LONGEST_SLEEP: Duration = Duration::from_secs(300);
+const READ_BACK_RETRY: Duration = Duration::from_secs(1);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
+
+struct Answer {
+    write: Write,
+    error: Option<RequestError>,
+    node: Option<Node>,
+}
+
+pub(crate) struct Engine<'a> {
+    client: &'a Client,
+    namespace: &'a str,
+    health: &'a Health,
+    metrics: &'a Metrics,
+    cluster: Cluster,
+    ledger: Ledger,
+    /// Polled here and not spawned, so that dropping the engine stops every write at once.
+    writes: FuturesUnordered<BoxFuture<'a, Answer>>,
+    events: FuturesUnordered<BoxFuture<'a, ()>>,
+}
+
+impl<'a> Engine<'a> {
+    pub(crate) fn new(client: &'a Client, site: &'a Site, health: &'a Health, metrics: &'a Metrics) -> Self {
+        let (writes, events) = (FuturesUnordered::new(), FuturesUnordered::new());
+        Self {
+            client,
+            namespace: &site.namespace,
+            health,
+            metrics,
+            cluster: Cluster::new(site.clone()),
+            ledger: Ledger::default(),
+            writes,
+            events,
+        }
+    }
+
+    /// Runs until `shutdown`, and then lets the writes in flight finish. Sends nothing unless `may_write`.
+    pub(crate) async fn run(mut self, may_write: impl Fn() -> bool, shutdown: impl Future<Output = ()>) {
+        let mut observations = pin!(watch_cluster(self.client, self.namespace, &[]));
+        let mut shutdown = pin!(shutdown);
+        let (mut synced, mut changed) = (false, false);
+        let (mut rested, mut due) = (Instant::now(), None);
+        let mut alarm = pin!(sleep_until(rested));
+        loop {
+            let next = if changed { Some(rested) } else { due.map(|due: Instant| due.max(rested)) }
+                .filter(|_| synced);
+            if let Some(next) = next.filter(|next| *next != alarm.deadline()) {
+                alarm.as_mut().reset(next);
+            }
+            tokio::select! {
+                () = &mut shutdown => break,
+                Some(observation) = observations.next() => match observation {
+                    Observation::Changed(input) => changed |= self.cluster.apply(input),
+                    Observation::Synced => {
+                        tracing::info!("all watches have listed");
+                        self.health.synced();
+                        (synced, changed) = (true, true);
+                    }
+                    Observation::Failed { kind, error } => {
+                        let problem = format!("cannot watch {kind}: {error}");
+                        tracing::warn!("{problem}");
+                        self.health.failed(problem);
+                    }
+                },
+                Some(answer) = self.writes.next() => {
+                    self.settle(answer);
+                    changed = true;
+                }
+                Some(()) = self.events.next() => {}
+                () = &mut alarm, if next.is_some() => {
+                    let started = Instant::now();
+                    due = self.decide(&may_write);
+                    rested = Instant::now() + (started.elapsed() * REST_FACTOR).min(LONGEST_REST);
+                    changed = false;
+                }
+            }
+        }
+        let finish = async {
+            while let Some(answer) = self.writes.next().await {
+                self.settle(answer);
+            }
+            while self.events.next().await.is_some() {}
+        };
+        if timeout(SHUTDOWN_GRACE, finish).await.is_err() {
+            tracing::warn!("stopping with writes unanswered");
+        }
+    }
+
+    /// Decides and sends. Returns when to decide again if nothing changes.
+    fn decide(&mut self, may_write: &impl Fn() -> bool) -> Option<Instant> {
+        let (now, wall) = (Instant::now(), Timestamp::now());
+        let decision = self.cluster.decide(wall, &self.ledger.feedback(now));
+        self.metrics.decided(decision.overview);
+        let (writes, due) = self.ledger.admit(if may_write() { decision.writes } else { Vec::new() }, now);
+        for write in writes {
+            tracing::debug!("about to {}", describe(&write));
+            self.writes.push(send(self.client, self.namespace, write).boxed());
+        }
+        let deadline = decision.wake_at.map(|at| {
+            now + Duration::try_from(at.duration_since(wall)).unwrap_or_default().min(LONGEST_SLEEP)
+        });
+        due.into_iter().chain(deadline).min()
+    }
+
+    fn settle(&mut self, Answer { write, error, node }: Answer) {
+        if let Some(node) = node {
+            self.cluster.apply(Input::NodeReadBack(node));
+        }
+        let mut event = None;
+        if let Some(message) = self.ledger.settle(&write, error.as_ref(), Instant::now()) {
+            tracing::warn!("{message}");
+            // If the API server is the trouble, an Event would only add to it.
+            let refused = error.as_ref().and_then(RequestError::code).is_some_and(|code| code < 429);
+            event = write.node().filter(|_| refused).map(|node| Event {
+                node: node.into(),
+                warning: true,
+                message,
+            });
+        }
+        match (&write, error) {
+            (Write::PatchNode { name, transition: Some((driver, transition)), .. }, None) => {
+                tracing::info!(node = name, %driver, state = %transition.state, detail = transition.detail, "upgrade state changed");
+                self.metrics.transition(driver, transition);
+                event = Some(Event::of(name, transition));
+            }
+            (Write::Evict(_) | Write::PutDaemonSet(_) | Write::DeleteDaemonSet { .. }, None) => {
+                tracing::info!("done: {}", describe(&write))
+            }
+            _ => {}
+        }
+        self.events.extend(event.map(|event| event.send(self.client).boxed()));
+    }
+}
+
+async fn send(client: &Client, namespace: &str, write: Write) -> Answer {
+    let error = match perform(client, namespace, &write).await {
+        Ok(node) => return Answer { write, error: None, node },
+        Err(error) => error,
+    };
+    // A patch may have been made though its answer was lost, and budgets rest on knowing.
+    let in_doubt = error.code().is_none_or(|code| code == 409 || code >= 500);
+    let node = match &write {
+        Write::PatchNode { name, .. } if in_doubt => read_back(client, name).await,
+        _ => None,
+    };
+    Answer { write, error: Some(error), node }
+}
+
+async fn read_back(client: &Client, name: &str) -> Option<Node> {
+    loop {
+        match get_node(client, name).await {
+            Ok(node) => return Some(node),
+            Err(error) if error.code() == Some(404) => return None,
+            Err(error) => sleep(error.retry_after().unwrap_or(READ_BACK_RETRY)).await,
+        }
+    }
+}

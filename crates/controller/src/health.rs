@@ -1,0 +1,65 @@
+//! What `/readyz` answers.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// Longer than the longest pause between retries, so a lasting failure never looks healed in between.
+const FAILURE_LASTS: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(crate) struct Health(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    role: Role,
+    failure: Option<(String, Instant)>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Role {
+    #[default]
+    Starting,
+    Standby,
+    Leading,
+}
+
+impl Health {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// It has no view of the cluster, and knows of no other leader.
+    pub(crate) fn starting(&self) {
+        self.state().role = Role::Starting;
+    }
+
+    /// Another replica holds the lease.
+    pub(crate) fn standby(&self) {
+        self.state().role = Role::Standby;
+    }
+
+    pub(crate) fn synced(&self) {
+        *self.state() = State { role: Role::Leading, failure: None };
+    }
+
+    pub(crate) fn failed(&self, problem: String) {
+        self.state().failure = Some((problem, Instant::now()));
+    }
+
+    pub(crate) fn is_leading(&self) -> bool {
+        self.state().role == Role::Leading
+    }
+
+    /// What it is doing, or why it is not ready.
+    pub(crate) fn readiness(&self) -> Result<&'static str, String> {
+        let state = self.state();
+        match (&state.failure, state.role) {
+            (Some((problem, at)), _) if at.elapsed() < FAILURE_LASTS => Err(problem.clone()),
+            (_, Role::Starting) => Err("waiting for the first list of every watch".into()),
+            (_, Role::Standby) => Ok("standing by"),
+            (_, Role::Leading) => Ok("ok"),
+        }
+    }
+}

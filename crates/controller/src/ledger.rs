@@ -1,0 +1,222 @@
+//! Which writes may be sent now: one at a time for each object, a bounded number in all, none twice
+//! for the same reading of the cluster, and none too soon after a failure.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use gpu_driver_decide::{Failure, Feedback, Target, Write};
+use gpu_driver_model::syntax::one_line;
+use gpu_driver_node::RequestError;
+use tokio::time::Instant;
+
+use crate::requests::describe;
+
+const MOST_IN_FLIGHT: usize = 16;
+/// How long the watches get to show a write before it is sent again.
+const ECHO: Duration = Duration::from_secs(5);
+/// Counts in status are at most this much behind.
+const STATUS_INTERVAL: Duration = Duration::from_secs(2);
+const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    /// With whether each takes a slot.
+    in_flight: HashMap<Target, bool>,
+    /// What the last write to each target rested on, and when it was answered.
+    answered: HashMap<Target, (String, Instant)>,
+    status_written: HashMap<Target, Instant>,
+    failing: HashMap<Target, Failing>,
+    /// The API server has asked for a pause.
+    throttled_until: Option<Instant>,
+}
+
+struct Failing {
+    node: Option<String>,
+    message: String,
+    pause: Duration,
+    retry_at: Instant,
+}
+
+/// Two writes to one target with the same basis are one and the same, or the second would conflict.
+fn basis(write: &Write) -> String {
+    match write {
+        Write::PatchNode { resource_version, .. }
+        | Write::DeleteDaemonSet { resource_version, .. }
+        | Write::SetFinalizers { resource_version, .. }
+        | Write::SetStatus { resource_version, .. } => resource_version.clone(),
+        Write::PutDaemonSet(set) => set.metadata.resource_version.clone().unwrap_or_default(),
+        Write::Fence(pod, token) => format!("{} {token}", pod.uid),
+        Write::DeletePod(pod, version) => format!("{} {version:?}", pod.uid),
+        Write::CreatePod(_, pod) => pod.metadata.name.clone().unwrap_or_default(),
+        Write::ApplyCompanion(companion) => companion.body.to_string(),
+        Write::Evict(_) | Write::DeleteCompanion(..) | Write::LabelNamespace(_) => String::new(),
+    }
+}
+
+impl Ledger {
+    pub(crate) fn feedback(&self, now: Instant) -> Feedback {
+        let mut feedback = Feedback::default();
+        for (target, _) in self.in_flight.iter().filter(|(_, takes_slot)| **takes_slot) {
+            if let Target::Node(name) = target {
+                feedback.admitting.insert(name.clone());
+            }
+        }
+        for (target, failing) in &self.failing {
+            let failure = Failure::new(failing.message.clone(), now < failing.retry_at);
+            match &failing.node {
+                Some(node) => feedback.nodes.insert(node.clone(), failure),
+                None => feedback.objects.insert(target.clone(), failure),
+            };
+        }
+        feedback
+    }
+
+    /// Picks the writes to send now, and says when one that was held back is due.
+    pub(crate) fn admit(&mut self, writes: Vec<Write>, now: Instant) -> (Vec<Write>, Option<Instant>) {
+        let wanted: HashSet<_> = writes.iter().map(Write::target).collect();
+        self.answered.retain(|target, (_, at)| wanted.contains(target) && now < *at + ECHO);
+        self.status_written.retain(|_, at| now < *at + STATUS_INTERVAL);
+        let failures = self.failing.len();
+        self.failing.retain(|target, failing| {
+            wanted.contains(target) || self.in_flight.contains_key(target) || now < failing.retry_at
+        });
+        // The decision that is being admitted still spoke of a failure that has just been forgotten.
+        let mut due = (self.failing.len() < failures).then_some(now);
+        due = due
+            .into_iter()
+            .chain(self.failing.values().map(|failing| failing.retry_at).filter(|at| *at > now))
+            .min();
+
+        let mut admitted = Vec::new();
+        for write in writes {
+            let target = write.target();
+            // Status is what tells of a backlog, so it does not queue behind one.
+            let crowded = self.in_flight.len() >= MOST_IN_FLIGHT && !matches!(target, Target::Resource(_));
+            if crowded || self.in_flight.contains_key(&target) {
+                continue;
+            }
+            let echo = self
+                .answered
+                .get(&target)
+                .filter(|(last, _)| *last == basis(&write))
+                .map(|(_, at)| *at + ECHO);
+            let lull = self
+                .status_written
+                .get(&target)
+                .filter(|_| matches!(write, Write::SetStatus { urgent: false, .. }))
+                .map(|at| *at + STATUS_INTERVAL);
+            let backoff = self.failing.get(&target).map(|failing| failing.retry_at);
+            match [echo, lull, backoff, self.throttled_until]
+                .into_iter()
+                .flatten()
+                .max()
+                .filter(|at| *at > now)
+            {
+                Some(at) => due = Some(due.map_or(at, |due| due.min(at))),
+                None => {
+                    self.in_flight.insert(target, matches!(write, Write::PatchNode { takes_slot: true, .. }));
+                    admitted.push(write);
+                }
+            }
+        }
+        (admitted, due)
+    }
+
+    /// Records the answer to a write. Returns its message if it has just begun to fail.
+    pub(crate) fn settle(
+        &mut self,
+        write: &Write,
+        error: Option<&RequestError>,
+        now: Instant,
+    ) -> Option<String> {
+        let target = write.target();
+        self.in_flight.remove(&target);
+        // A conflict, or an object that is gone, only means that the watch has news.
+        let creates =
+            matches!(write, Write::CreatePod(..) | Write::ApplyCompanion(_) | Write::PutDaemonSet(_));
+        let is_news = |error: &&RequestError| match error.code() {
+            Some(409) => !matches!(write, Write::Evict(_)),
+            code => code == Some(404) && !creates,
+        };
+        let Some(error) = error.filter(|error| !is_news(error)) else {
+            self.failing.remove(&target);
+            if error.is_none() && matches!(write, Write::SetStatus { .. }) {
+                self.status_written.insert(target.clone(), now);
+            }
+            self.answered.insert(target, (basis(write), now));
+            return None;
+        };
+
+        let message = one_line(&format!("cannot {}: {error}", describe(write)));
+        let before = self.failing.get(&target).map(|failing| failing.pause);
+        let pause = before.map_or(FIRST_BACKOFF, |pause| (pause * 2).min(LONGEST_BACKOFF));
+        let retry_at = now + pause.max(error.retry_after().unwrap_or_default());
+        if error.code() == Some(429) && !message.contains("disruption budget") {
+            self.throttled_until =
+                self.throttled_until.max(Some(now + error.retry_after().unwrap_or(FIRST_BACKOFF)));
+        }
+        self.failing.insert(
+            target,
+            Failing { node: write.node().map(Into::into), message: message.clone(), pause, retry_at },
+        );
+        before.is_none().then_some(message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpu_driver_model::NodePatch;
+    use kube::core::Status;
+
+    use super::*;
+
+    fn patch(node: usize, version: &str) -> Write {
+        Write::PatchNode {
+            name: format!("n{node}"),
+            resource_version: version.into(),
+            patch: NodePatch::default(),
+            takes_slot: true,
+            transition: None,
+        }
+    }
+
+    fn refusal(code: u16, retry_after: u32) -> RequestError {
+        let details = serde_json::from_value(serde_json::json!({"retryAfterSeconds": retry_after})).unwrap();
+        RequestError::Refused(Status::failure("no", "").with_code(code).with_details(details).boxed())
+    }
+
+    #[test]
+    fn concurrency_is_bounded_and_admissions_in_flight_are_reported() {
+        let (mut ledger, now) = (Ledger::default(), Instant::now());
+        let all = || (0..100).map(|node| patch(node, "1")).collect();
+        assert_eq!(ledger.admit(all(), now).0.len(), MOST_IN_FLIGHT);
+        assert_eq!(ledger.admit(all(), now).0, []);
+        assert_eq!(ledger.feedback(now).admitting.len(), MOST_IN_FLIGHT);
+    }
+
+    #[test]
+    fn a_write_is_not_repeated_until_the_cluster_has_been_seen_to_change() {
+        let (mut ledger, now) = (Ledger::default(), Instant::now());
+        ledger.settle(&patch(0, "1"), Some(&refusal(409, 0)), now);
+        assert_eq!(ledger.admit(vec![patch(0, "1")], now), (vec![], Some(now + ECHO)));
+        assert_eq!(ledger.admit(vec![patch(0, "2")], now).0, [patch(0, "2")]);
+    }
+
+    #[test]
+    fn a_refusal_delays_one_node_and_throttling_delays_all() {
+        let (mut ledger, now) = (Ledger::default(), Instant::now());
+        assert_eq!(
+            ledger.settle(&patch(0, "1"), Some(&refusal(403, 0)), now).as_deref(),
+            Some("cannot patch node n0: no")
+        );
+        assert_eq!(
+            ledger.admit(vec![patch(0, "1"), patch(1, "1")], now),
+            (vec![patch(1, "1")], Some(now + FIRST_BACKOFF))
+        );
+
+        ledger.settle(&patch(1, "1"), Some(&refusal(429, 7)), now);
+        assert_eq!(ledger.admit(vec![patch(2, "1")], now + Duration::from_secs(6)).0, []);
+        assert_eq!(ledger.admit(vec![patch(2, "1")], now + Duration::from_secs(7)).0, [patch(2, "1")]);
+    }
+}

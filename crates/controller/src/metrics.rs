@@ -1,0 +1,187 @@
+//! The metrics of NVIDIA's operator, and ours by driver, state and reason.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::{Mutex, PoisonError};
+
+use gpu_driver_api::{Reason, UpgradeState};
+use gpu_driver_decide::{DriverReport, Overview, ResourceId};
+use gpu_driver_upgrade::Transition;
+use jiff::Timestamp;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+type Labels = Vec<(&'static str, String)>;
+
+pub(crate) struct Metrics {
+    /// The last decision, and when everything was last found ready.
+    last: Mutex<(Overview, i64)>,
+    decisions: Counter<u64, AtomicU64>,
+    unready_decisions: Counter<u64, AtomicU64>,
+    out_of_service: Family<Labels, Histogram>,
+}
+
+fn all_ready(overview: &Overview) -> bool {
+    overview.configured && overview.drivers.values().all(|driver| driver.ready != Some(false))
+}
+
+impl Metrics {
+    pub(crate) fn new() -> Self {
+        Self {
+            last: Mutex::default(),
+            decisions: Counter::default(),
+            unready_decisions: Counter::default(),
+            // From ten seconds to nearly two days.
+            out_of_service: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(10.0, 2.0, 15))
+            }),
+        }
+    }
+
+    pub(crate) fn decided(&self, overview: Overview) {
+        self.decisions.inc();
+        self.unready_decisions.inc_by((!all_ready(&overview)).into());
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        for gone in last.0.drivers.keys().filter(|driver| !overview.drivers.contains_key(driver)) {
+            self.out_of_service.remove(&vec![("driver", gone.to_string())]);
+        }
+        let last_success =
+            if all_ready(&overview) || all_ready(&last.0) { Timestamp::now().as_second() } else { last.1 };
+        *last = (overview, last_success);
+    }
+
+    pub(crate) fn transition(&self, driver: &ResourceId, transition: &Transition) {
+        if let Some(held) = transition.out_of_service {
+            self.out_of_service
+                .get_or_create(&vec![("driver", driver.to_string())])
+                .observe(held.as_secs_f64());
+        }
+    }
+
+    /// The text of `/metrics`. A replica that is not leading knows nothing, and reports zeros so that sums stay right.
+    pub(crate) fn render(&self, leading: bool) -> String {
+        let (overview, last_success) = if leading {
+            self.last.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        } else {
+            Default::default()
+        };
+        let mut registry = Registry::default();
+        registry.register("gpu_operator_reconciliation", "Decisions made", self.decisions.clone());
+        registry.register(
+            "gpu_operator_reconciliation_failed",
+            "Decisions that found something not ready",
+            self.unready_decisions.clone(),
+        );
+        registry.register(
+            "gpu_driver_node_out_of_service_seconds",
+            "Time from a node's cordon to its release",
+            self.out_of_service.clone(),
+        );
+        add_totals(&mut registry, &overview, last_success, leading);
+        add_drivers(&mut registry, &overview);
+        let mut text = String::new();
+        _ = prometheus_client::encoding::text::encode(&mut text, &registry);
+        text
+    }
+}
+
+fn add_totals(registry: &mut Registry, overview: &Overview, last_success: i64, leading: bool) {
+    let sum = |count: fn(&DriverReport) -> usize| {
+        overview.drivers.values().filter(|driver| driver.automatic).map(count).sum::<usize>() as i64
+    };
+    let status = if overview.configured { all_ready(overview).into() } else { -i64::from(leading) };
+    // Nothing is polled, so a cluster that is still ready has succeeded up to now.
+    let last_success = if all_ready(overview) { Timestamp::now().as_second() } else { last_success };
+    let toolkit_failed = overview.toolkit == Some(false);
+    for (name, help, value) in [
+        ("driver_auto_upgrade_enabled", "1 if any driver has automatic upgrades on", sum(|_| 1).min(1)),
+        (
+            "nodes_upgrades_in_progress",
+            "Nodes admitted to an upgrade, failed ones included",
+            sum(|driver| driver.tally.upgrading + driver.tally.failed),
+        ),
+        (
+            "nodes_upgrades_done",
+            "Nodes in upgrade-done",
+            sum(|driver| driver.states.get(&UpgradeState::Done).copied().unwrap_or(0)),
+        ),
+        ("nodes_upgrades_failed", "Nodes in upgrade-failed", sum(|driver| driver.tally.failed)),
+        ("nodes_upgrades_pending", "Nodes queued for an upgrade", sum(|driver| driver.tally.waiting)),
+        (
+            "nodes_upgrades_available",
+            "Nodes that the budgets would still admit",
+            sum(|driver| driver.tally.slots),
+        ),
+        ("gpu_nodes_total", "Nodes with a GPU", overview.gpu_nodes as i64),
+        (
+            "reconciliation_status",
+            "1 if every driver is ready, 0 if not, -1 with no ClusterPolicy or GPUCluster",
+            status,
+        ),
+        ("reconciliation_last_success_ts_seconds", "When every driver was last ready", last_success),
+        (
+            "reconciliation_has_nfd_labels",
+            "1 if any node has discovery labels",
+            overview.has_discovery_labels.into(),
+        ),
+        (
+            "openshift_driver_toolkit_enabled",
+            "1 if used, 0 if not asked for, -1 if it cannot be used",
+            overview.toolkit.map_or(0, |used| if used { 1 } else { -1 }),
+        ),
+        (
+            "openshift_driver_toolkit_nfd_too_old",
+            "1 if a node lacks the label for its RHCOS build",
+            overview.rhcos_label_missing.into(),
+        ),
+        (
+            "openshift_driver_toolkit_imagestream_missing",
+            "1 if the ImageStream does not exist",
+            (toolkit_failed && !overview.has_image_stream).into(),
+        ),
+        (
+            "openshift_driver_toolkit_imagestream_broken",
+            "1 if the ImageStream has no usable tag",
+            (toolkit_failed && overview.has_image_stream).into(),
+        ),
+        (
+            "openshift_driver_toolkit_rhcos_tags_missing",
+            "1 if some node's build has no image",
+            overview.rhcos_image_missing.into(),
+        ),
+    ] {
+        let gauge = Gauge::<i64>::default();
+        gauge.set(value);
+        registry.register(format!("gpu_operator_{name}"), help, gauge);
+    }
+}
+
+fn add_drivers(registry: &mut Registry, overview: &Overview) {
+    let mut family = |name, help| {
+        let family = Family::<Labels, Gauge>::default();
+        registry.register(name, help, family.clone());
+        family
+    };
+    let ready = family("gpu_driver_ready", "1 if the driver is ready");
+    let halted = family("gpu_driver_rollout_halted", "1 if the rollout has halted or been rolled back");
+    let nodes = family("gpu_driver_nodes", "Nodes by upgrade state");
+    let waiting = family("gpu_driver_nodes_waiting", "Unfinished nodes by what they wait for");
+    for (id, report) in &overview.drivers {
+        let set = |family: &Family<Labels, Gauge>, more: Option<(&'static str, &str)>, value: usize| {
+            let labels = [("driver", id.to_string())]
+                .into_iter()
+                .chain(more.map(|(name, value)| (name, value.to_owned())));
+            family.get_or_create(&labels.collect()).set(value as i64);
+        };
+        report.ready.into_iter().for_each(|is_ready| set(&ready, None, is_ready.into()));
+        set(&halted, None, report.halted.into());
+        for state in UpgradeState::ALL {
+            set(&nodes, Some(("state", state.as_str())), report.states.get(state).copied().unwrap_or(0));
+        }
+        for (reason, count) in &report.reasons {
+            set(&waiting, Some(("reason", Reason::as_str(*reason))), *count);
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! The request for each kind of write.
+
+use gpu_driver_api::keys;
+use gpu_driver_decide::{PodRef, ResourceKind, Write};
+use gpu_driver_model::Node;
+use gpu_driver_node::{RequestError, evict, patch_node, send};
+use gpu_driver_render::CompanionKind;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::Request;
+use kube::{Client, Resource};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+pub(crate) const FIELD_MANAGER: &str = "gpu-driver-operator";
+
+type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+pub(crate) fn resources(kind: ResourceKind) -> Request {
+    Request::new(DynamicObject::url_path(&kind.api(), None))
+}
+
+pub(crate) fn daemon_sets(namespace: &str) -> Request {
+    Request::new(DaemonSet::url_path(&(), Some(namespace)))
+}
+
+fn pods(namespace: &str) -> Request {
+    Request::new(format!("/api/v1/namespaces/{namespace}/pods"))
+}
+
+fn companions(kind: CompanionKind, namespace: &str) -> Request {
+    let (group, plural) = kind.resource();
+    Request::new(DynamicObject::url_path(
+        &crate::watches::kind(group, "v1", plural),
+        kind.is_namespaced().then_some(namespace),
+    ))
+}
+
+pub(crate) fn merge(collection: &Request, name: &str, patch: Value) -> Built {
+    collection.patch(name, &PatchParams::default(), &Patch::Merge(patch))
+}
+
+pub(crate) fn apply(collection: &Request, name: &str, object: &impl serde::Serialize) -> Built {
+    collection.patch(name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(object))
+}
+
+pub(crate) fn body(object: &impl serde::Serialize) -> Result<Vec<u8>, kube::core::request::Error> {
+    serde_json::to_vec(object).map_err(kube::core::request::Error::SerializeBody)
+}
+
+pub(crate) fn set_finalizers(
+    kind: ResourceKind,
+    name: &str,
+    resource_version: &str,
+    finalizers: &[String],
+) -> Built {
+    merge(
+        &resources(kind),
+        name,
+        json!({"metadata": {"resourceVersion": resource_version, "finalizers": finalizers}}),
+    )
+}
+
+pub(crate) fn put_daemon_set(namespace: &str, set: &DaemonSet) -> Built {
+    match (&set.metadata.name, &set.metadata.resource_version) {
+        (Some(name), Some(_)) => daemon_sets(namespace).replace(name, &PostParams::default(), body(set)?),
+        _ => daemon_sets(namespace).create(&PostParams::default(), body(set)?),
+    }
+}
+
+fn delete(
+    collection: &Request,
+    name: &str,
+    uid: Option<&String>,
+    resource_version: Option<&String>,
+) -> Built {
+    let preconditions =
+        Some(Preconditions { uid: uid.cloned(), resource_version: resource_version.cloned() });
+    collection.delete(name, &DeleteParams { preconditions, ..DeleteParams::background() })
+}
+
+/// A JSON patch, because a merge patch would keep the fields that the new status no longer has.
+fn replace_status(kind: ResourceKind, name: &str, resource_version: &str, status: &Value) -> Built {
+    let operations = json!([
+        {"op": "replace", "path": "/metadata/resourceVersion", "value": resource_version},
+        {"op": "add", "path": "/status", "value": status},
+    ]);
+    let mut request = resources(kind).patch_subresource(
+        "status",
+        name,
+        &PatchParams::default(),
+        &Patch::Merge(operations),
+    )?;
+    request
+        .headers_mut()
+        .insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static("application/json-patch+json"));
+    Ok(request)
+}
+
+/// Makes one write. A node patch gives the node back.
+pub(crate) async fn perform(
+    client: &Client,
+    namespace: &str,
+    write: &Write,
+) -> Result<Option<Node>, RequestError> {
+    let request = match write {
+        Write::PatchNode { name, resource_version, patch, .. } => {
+            return patch_node(client, name, resource_version, patch).await.map(Some);
+        }
+        Write::Evict(pod) => return evict(client, &pod.namespace, &pod.name, &pod.uid).await.map(|()| None),
+        Write::Fence(pod, token) => merge(
+            &pods(&pod.namespace),
+            &pod.name,
+            json!({"metadata": {"annotations": {keys::FENCE: token}}}),
+        ),
+        Write::DeletePod(pod, version) => {
+            delete(&pods(&pod.namespace), &pod.name, Some(&pod.uid), version.as_ref())
+        }
+        Write::CreatePod(_, pod) => {
+            body(pod).and_then(|pod| pods(namespace).create(&PostParams::default(), pod))
+        }
+        Write::PutDaemonSet(set) => put_daemon_set(namespace, set),
+        Write::DeleteDaemonSet { name, resource_version } => {
+            delete(&daemon_sets(namespace), name, None, Some(resource_version))
+        }
+        Write::ApplyCompanion(companion) => {
+            apply(&companions(companion.kind, namespace), &companion.name, &companion.body)
+        }
+        Write::DeleteCompanion(kind, name, uid) => {
+            delete(&companions(*kind, namespace), name, Some(uid), None)
+        }
+        Write::SetFinalizers { resource, resource_version, finalizers } => {
+            set_finalizers(resource.kind, &resource.name, resource_version, finalizers)
+        }
+        Write::SetStatus { resource, resource_version, status, .. } => {
+            replace_status(resource.kind, &resource.name, resource_version, status)
+        }
+        Write::LabelNamespace(labels) => {
+            merge(&Request::new("/api/v1/namespaces"), namespace, json!({"metadata": {"labels": labels}}))
+        }
+    };
+    send::<IgnoredAny>(client, request).await.map(|_| None)
+}
+
+/// What a write is for, as in "cannot …".
+pub(crate) fn describe(write: &Write) -> String {
+    let path = |pod: &PodRef| format!("{}/{}", pod.namespace, pod.name);
+    match write {
+        Write::PatchNode { name, .. } => format!("patch node {name}"),
+        Write::Fence(pod, _) => format!("annotate pod {}", path(pod)),
+        Write::Evict(pod) => format!("evict pod {}", path(pod)),
+        Write::DeletePod(pod, _) => format!("delete pod {}", path(pod)),
+        Write::CreatePod(node, _) => format!("create a pre-pull pod on {node}"),
+        Write::PutDaemonSet(set) => {
+            format!("write DaemonSet {}", set.metadata.name.as_deref().unwrap_or_default())
+        }
+        Write::DeleteDaemonSet { name, .. } => format!("delete DaemonSet {name}"),
+        Write::ApplyCompanion(companion) => format!("write {:?} {}", companion.kind, companion.name),
+        Write::DeleteCompanion(kind, name, _) => format!("delete {kind:?} {name}"),
+        Write::SetFinalizers { resource, .. } => format!("set the finalizers of {resource}"),
+        Write::SetStatus { resource, .. } => format!("write the status of {resource}"),
+        Write::LabelNamespace(_) => "label the operator's namespace".into(),
+    }
+}
