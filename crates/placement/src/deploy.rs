@@ -54,6 +54,19 @@ fn is_mig_capable(node: &Node) -> bool {
         )
 }
 
+/// driver-manager's finding of a driver on the host holds until the next boot; then it looks again.
+/// A `pre-installed` that someone else wrote has no boot ID, and stays.
+fn recheck_host_driver(node: &Node, patch: &mut NodePatch) {
+    let Some(found_in) = node.annotations.get(keys::PRE_INSTALLED_BOOT_ID) else { return };
+    if node.labels.get(DRIVER) == Some(PRE_INSTALLED) {
+        if found_in == node.boot_id {
+            return;
+        }
+        patch.label(node, DRIVER, Some("true"));
+    }
+    patch.annotate(node, keys::PRE_INSTALLED_BOOT_ID, None);
+}
+
 impl Components {
     /// None at all.
     pub const NONE: Self =
@@ -100,6 +113,7 @@ impl Components {
         for key in self.labels.iter().filter(|key| node.labels.get(key).is_none_or(str::is_empty)) {
             patch.label(node, key, Some("true"));
         }
+        recheck_host_driver(node, patch);
         if self.mig_manager && !node.labels.contains(MIG_MANAGER) {
             patch.label(node, MIG_MANAGER, Some("true"));
         }

@@ -10,6 +10,7 @@ mod fixture;
 mod paths;
 mod preflight;
 mod tap;
+mod with_operator;
 
 /// The scenarios of one test share a lab, since starting one costs more than any of them.
 #[tokio::test]

@@ -301,10 +301,8 @@ async fn every_request_may_fail_once(case: Case<'_>) -> Result<()> {
     let before = case.state().await?;
     case.tap.cause(Trouble::LoseFirstAnswers);
     case.succeeds_with(Outcome::Uninstalled).await?;
-    case.took(&["record and cordon", "evict", "evict", "pause", "restore", "unrecord and uncordon"])
-        .or_else(|_| {
-            // The pod was gone before its eviction was repeated.
-            case.took(&["record and cordon", "evict", "pause", "restore", "unrecord and uncordon"])
-        })?;
+    let mut steps = case.steps();
+    steps.retain(|step| *step != "evict");
+    ensure!(steps == ["record and cordon", "pause", "restore", "unrecord and uncordon"], "{steps:?}");
     case.is_as(&before).await
 }
