@@ -1,0 +1,26 @@
+//! The operator binary on a real control plane, installed by the chart and run under its ServiceAccount.
+//!
+//! Starting a control plane is the expensive part, so a test often runs several scenarios in one, each
+//! with a driver and nodes of its own. That also shows that trouble stays local.
+#![cfg(test)]
+
+/// `ensure!` as an expression, for a check that ends a function or an async block.
+macro_rules! verify {
+    ($($check:tt)*) => {{
+        anyhow::ensure!($($check)*);
+        anyhow::Ok(())
+    }};
+}
+
+mod blocked;
+mod cluster_policy;
+mod configuration;
+mod disturbed;
+mod invalid;
+mod options;
+mod placement;
+mod process;
+mod rollout;
+mod support;
+mod takeover;
+mod uninstall;
