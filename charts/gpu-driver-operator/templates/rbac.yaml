@@ -62,6 +62,11 @@
 - apiGroups: [""]
   resources: [configmaps]
   verbs: [list, watch, create, patch]
+# Changing an object's owners takes the right to delete it.
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [nvidia-driver-startup-probe, gpu-operator-trusted-ca]
+  verbs: [delete]
 - apiGroups: [""]
   resources: [secrets]
   verbs: [list, watch]

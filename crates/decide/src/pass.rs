@@ -80,6 +80,15 @@ impl Cluster {
         let mut faults = pass.write_objects(&counts, &all, now, &mut decision);
         let run = |(unit, nodes)| pass.run_fleet(unit, nodes, pass.hold(unit), now, &mut decision);
         let outcomes: Vec<_> = fleets.into_iter().enumerate().map(run).collect();
+        // A node that has just lost its last driver is in no fleet, but is unavailable until it is released.
+        let being_released = |seen: &Seen| {
+            seen.view.fleet.is_none()
+                && seen.view.standing.is_admitted()
+                && !feedback.nodes.contains_key(&seen.node.name)
+        };
+        if untidy.iter().any(being_released) {
+            decision.writes.retain(|write| !matches!(write, Write::PatchNode { takes_slot: true, .. }));
+        }
         pass.tidy_nodes(&untidy, now, &mut decision);
         for (unit, outcome) in outcomes.iter().enumerate() {
             let of_pool = setup.sets_of[unit].iter().find_map(|set| setup.sets[*set].fault.clone());
@@ -125,16 +134,12 @@ impl<'a> Pass<'a> {
     ) -> BTreeMap<usize, Hold> {
         let (setup, mut faults) = (self.setup, BTreeMap::new());
         for write in &setup.companion_writes {
-            if let Some(refusal) =
-                self.refusal(write.target()).filter(|_| matches!(write, Write::ApplyCompanion(_)))
-            {
-                faults.extend(
-                    setup
-                        .sets
-                        .iter()
-                        .filter(|set| set.lacks_companion)
-                        .filter_map(|set| Some((set.unit?, refusal.clone()))),
-                );
+            if let (Write::ApplyCompanion(companion), Some(refusal)) = (write, self.refusal(write.target())) {
+                let owners = companion.body["metadata"]["ownerReferences"].as_array().into_iter().flatten();
+                let units = owners.filter_map(|owner| {
+                    setup.units.iter().position(|unit| owner["uid"] == unit.uid && unit.driver.is_some())
+                });
+                faults.extend(units.map(|unit| (unit, refusal.clone())));
             }
             decision.writes.push(write.clone());
         }

@@ -233,6 +233,8 @@ impl<'a> Assessment<'a> {
         };
         if let Some(fault) = &target.fault {
             self.hold(fault.reason, &*fault.detail);
+        } else if self.node.is_being_removed() {
+            self.hold(Reason::NodeBeingRemoved, "");
         } else if let Some(taint) = target
             .scheduling
             .untolerated(self.node)

@@ -344,7 +344,7 @@ impl<'c, 'a> Walk<'c, 'a> {
         verdict: Verdict<'a>,
     ) -> Verdict<'a> {
         if self.state == UpgradeState::Failed {
-            Verdict { reason: self.progress.failure.unwrap_or(failure), ..verdict }
+            Verdict { reason: failure, ..verdict }
         } else if self.is_overdue(timeout) {
             self.fail(failure, verdict.detail)
         } else {
