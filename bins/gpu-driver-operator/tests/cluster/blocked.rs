@@ -29,10 +29,7 @@ async fn fail(group: &Group<'_>, blocker: &str, reason: &str) -> Result<()> {
     group.upgrade().await?;
     group.in_state(0, "upgrade-failed").await?;
     group.blocked(0, reason, blocker).await?;
-    verify!(
-        is_running(group.lab, &bystander).await?,
-        "a pod was evicted from a node that cannot be emptied"
-    )
+    verify!(is_running(group.lab, &bystander).await?, "a pod was evicted from a node that cannot be emptied")
 }
 
 async fn heals(group: &Group<'_>) -> Result<()> {

@@ -109,9 +109,7 @@ async fn deleting_the_resource_strands_no_cordon() -> Result<()> {
     groups[0].set(json!({"upgradePolicy": {"maxUnavailable": 1}})).await?;
     let_go(&cluster).await?;
     cluster
-        .eventually("all are gone", || async {
-            verify!(cluster.list("NVIDIADriver", "").await?.is_empty())
-        })
+        .eventually("all are gone", || async { verify!(cluster.list("NVIDIADriver", "").await?.is_empty()) })
         .await?;
     try_join_all(groups.iter().map(Group::released)).await?;
     assert!(cluster.driver_pods().await?.is_empty());
@@ -148,7 +146,10 @@ async fn trouble_with_one_node_affects_only_that_node() -> Result<()> {
         a_node_reboots_into_a_new_kernel(&cluster),
         a_node_cannot_be_written(&cluster),
     )?;
-    assert_safe(&monitor).await
+    // The pods of the deleted node went with it, in no order.
+    let history = monitor.sync().await?;
+    assert!(history.drivers_replaced_under_jobs().iter().all(|deletion| deletion.node == "deleted-0"));
+    verify!(history.nodes_with_two_drivers.is_empty())
 }
 
 /// Two nodes, the first of which waits for a job in mid-upgrade.

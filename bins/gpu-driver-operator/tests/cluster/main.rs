@@ -17,6 +17,7 @@ mod cluster_policy;
 mod configuration;
 mod disturbed;
 mod invalid;
+mod migrating;
 mod options;
 mod placement;
 mod process;

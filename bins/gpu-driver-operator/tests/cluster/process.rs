@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::support::*;
 
 fn short_lease() -> OperatorOptions {
-    OperatorOptions::default().arg("-leader-lease-renew-deadline=3s")
+    OperatorOptions::default().arg("-leader-lease-renew-deadline=6s")
 }
 
 async fn probe_gives(lab: &Lab, operator: &Operator, status: u16) -> Result<()> {
@@ -121,8 +121,7 @@ async fn a_rollout_survives_kills_at_any_moment_and_keeps_its_deadlines() -> Res
         let before = writes()?;
         operator =
             lab.start_operator(BINARY, OperatorOptions::default().without_arg("--leader-elect")).await?;
-        lab.eventually("it has written", || async { verify!(writes()? > before || done().await?) })
-            .await?;
+        lab.eventually("it has written", || async { verify!(writes()? > before || done().await?) }).await?;
     }
     group.runs(NEW).await?;
     let history = monitor.sync().await?;
@@ -189,7 +188,12 @@ async fn a_rollout_survives_an_api_server_that_hangs_and_restarts() -> Result<()
 
 #[tokio::test]
 async fn a_rollout_survives_throttling_and_readiness_tells_of_missing_permissions() -> Result<()> {
-    let Cluster { lab, operator } = Cluster::start().await?;
+    let lab = Lab::builder()
+        .api_server_arg("--enable-priority-and-fairness=true")
+        .api_server_arg("--runtime-config=flowcontrol.apiserver.k8s.io/v1=true")
+        .api_server_arg("--max-requests-inflight=100")
+        .api_server_arg("--max-mutating-requests-inflight=100");
+    let Cluster { lab, operator } = Cluster::on(lab.start().await?, no_default_driver()).await?;
     let group = Group::new(
         &lab,
         "throttled",

@@ -154,12 +154,12 @@ async fn each_step_and_marker_does_its_job() -> Result<()> {
         skip_and_request(&cluster),
         a_busy_driver_gets_a_slot(&cluster),
     )?;
-    // The one deletion under a job is the test's own, in the last scenario.
+    // The monitor takes any claim for a GPU, and the last scenario deletes a driver pod by hand.
     let history = monitor.sync().await?;
-    assert_eq!(
-        history.drivers_replaced_under_jobs().iter().map(|deletion| &*deletion.node).collect::<Vec<_>>(),
-        ["busy-0"]
-    );
+    let mut pods: Vec<_> =
+        history.drivers_replaced_under_jobs().into_iter().flat_map(|deletion| &deletion.gpu_pods).collect();
+    pods.sort();
+    assert_eq!(pods, ["claims-nic", "job-busy-0"]);
     Ok(())
 }
 

@@ -36,7 +36,7 @@ async fn start_operator(lab: &Lab) -> Result<()> {
 }
 
 /// A running fleet as another operator leaves it: our own pod, less everything that marks it as ours.
-async fn foreign_fleet<'a>(lab: &'a Lab, name: &str, nodes: Vec<NodeSpec>) -> Result<Group<'a>> {
+pub(crate) async fn foreign_fleet<'a>(lab: &'a Lab, name: &str, nodes: Vec<NodeSpec>) -> Result<Group<'a>> {
     let labelled = |node: NodeSpec| {
         node.label("group", name)
             .label(keys::OWNER, name)
