@@ -17,11 +17,14 @@ const MOST_PULL_FAILURES: usize = 3;
 
 /// Why a node that wants an upgrade cannot have one, whatever the budget.
 pub(crate) fn bar<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Verdict<'a>> {
+    // Before the holds, one of which is the autoscaler's own taint.
+    if member.standing.being_removed {
+        return Some(Verdict::wait(Reason::NodeBeingRemoved, ""));
+    }
     if let Some(hold) = member.hold.or(cx.fleet.hold) {
         return Some(Verdict::wait(hold.reason, &*hold.detail));
     }
     let reason = match member.standing {
-        standing if standing.being_removed => Reason::NodeBeingRemoved,
         _ if member.node.not_ready => Reason::NodeNotReady,
         standing if standing.skip => Reason::Skipped,
         _ => cx.refusal(member)?,
