@@ -5,6 +5,7 @@ mod demo;
 mod generate;
 mod image;
 mod node_test;
+mod proof;
 
 use anyhow::Result;
 use clap::Parser;
@@ -21,6 +22,10 @@ enum Task {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<String>,
     },
+    /// Model-check and simulate the operator at length.
+    Prove(proof::ProveOptions),
+    /// Inject faults into rollouts on a real control plane.
+    Chaos(proof::ChaosOptions),
     /// Write the CRDs and the API reference from the Rust types.
     Generate {
         /// Write nothing, and fail if a file is out of date.
@@ -42,6 +47,8 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo(options) => demo::run(&options),
         Task::Test { args } => test(&args),
+        Task::Prove(options) => proof::prove(&options),
+        Task::Chaos(options) => proof::chaos(&options),
         Task::Generate { check } => generate::run(check),
         Task::Image(options) => image::run(&options),
         Task::NodeTest => node_test::run(),

@@ -1,0 +1,52 @@
+//! Puts the operator's shipped decisions under faults, and judges what they do.
+//!
+//! A [`World`] is a small cluster in memory that moves one [`Step`] at a time. The model checker in this
+//! crate's tests takes every order of steps, and [`simulate`] takes one long random order. [`chaos()`] does
+//! the like on a real control plane.
+//!
+//! ```
+//! let run = gpu_driver_proof::simulate(7, 5)?;
+//! assert_eq!(run.faults, 5);
+//! # Ok::<(), anyhow::Error>(())
+//! ```
+
+mod chaos;
+mod judge;
+mod operator;
+mod request;
+mod shared;
+mod simulation;
+mod store;
+mod world;
+
+pub use chaos::{Outcome, chaos};
+pub use judge::Promise;
+pub use operator::{Orders, Replayer};
+pub use request::Request;
+pub use shared::Shared;
+pub use simulation::{Run, simulate};
+pub use store::Watch;
+pub use world::{Fate, Fault, Step, World};
+
+/// The driver version that a fleet starts with.
+pub const OLD: &str = "580.1";
+/// A driver version that works.
+pub const NEW: &str = "580.2";
+/// Another that works.
+pub const NEWER: &str = "580.3";
+/// A driver version that crashes.
+pub const CRASHING: &str = "666.1";
+/// A driver version whose image does not exist.
+pub const MISSING: &str = "404.1";
+
+/// The NVIDIADriver that has the nodes which no other selects.
+pub const DEFAULT: &str = "default";
+/// The node label by which every other NVIDIADriver selects. Its value is the driver's name.
+const TEAM: &str = "team";
+/// The node label for topology budgets.
+pub const RACK: &str = "rack";
+
+/// The driver version in an image name.
+fn version_of(image: &str) -> &str {
+    image.rsplit(':').next().and_then(|tag| tag.split('-').next()).unwrap_or_default()
+}

@@ -1,0 +1,140 @@
+//! The shipped [`Cluster`], fed with what a world's watches show.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use anyhow::Result;
+use gpu_driver_api::Reason;
+use gpu_driver_decide::{Cluster, Decision, Input, Site, Target, Update, Write};
+use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::DaemonSetStatus;
+use serde_json::{from_value, json};
+
+use crate::shared::{Shared, digest};
+use crate::store::{Event, Object, Store};
+use crate::{Request, World};
+
+/// What the operator has decided.
+#[derive(Default)]
+pub struct Orders {
+    pub(crate) requests: Vec<Shared<Request>>,
+    pub(crate) wake_at: Option<Timestamp>,
+    /// Why nodes wait.
+    pub reasons: BTreeSet<Reason>,
+}
+
+impl Orders {
+    /// Whether there is nothing to write.
+    pub fn is_empty(&self) -> bool {
+        self.requests.is_empty()
+    }
+}
+
+impl From<Decision> for Orders {
+    fn from(decision: Decision) -> Self {
+        let reasons = decision.overview.drivers.values().flat_map(|report| report.reasons.keys().copied());
+        Self {
+            reasons: reasons.collect(),
+            requests: decision.writes.into_iter().filter_map(Request::of).collect(),
+            wake_at: decision.wake_at,
+        }
+    }
+}
+
+pub(crate) fn input(Event { object, exists }: &Event) -> Result<Input> {
+    fn update<T>(exists: bool, object: T) -> Update<T> {
+        if exists { Update::Applied(object) } else { Update::Deleted(object) }
+    }
+    Ok(match object {
+        Object::Node(node) => Input::Nodes(update(*exists, (**node).clone())),
+        Object::Pod(pod) => Input::Pods(update(*exists, (**pod).clone())),
+        Object::Driver(driver) => {
+            let metadata = json!({
+                "name": driver.name, "uid": driver.uid, "resourceVersion": driver.resource_version.to_string(),
+                "generation": driver.generation, "finalizers": driver.finalizers, "annotations": driver.annotations,
+                "deletionTimestamp": driver.deleting.then_some("2026-01-01T00:00:00Z"),
+            });
+            let object = json!({"metadata": metadata, "spec": *driver.spec, "status": *driver.status});
+            Input::Drivers(update(*exists, from_value(object)?))
+        }
+        Object::Set(set) => {
+            let mut object = set.template.object.clone();
+            object.metadata.uid = Some(set.uid.clone());
+            object.metadata.resource_version = Some(set.resource_version.to_string());
+            object.metadata.generation = Some(set.generation);
+            object.status = Some(DaemonSetStatus {
+                observed_generation: set.observed.as_ref().map(|(generation, _)| *generation),
+                desired_number_scheduled: set.desired,
+                ..DaemonSetStatus::default()
+            });
+            Input::Sets(update(*exists, object.into()))
+        }
+        Object::Companion(it) => Input::Companions(it.kind, update(*exists, it.body.clone().into())),
+    })
+}
+
+/// An operator that has just started and listed `store`.
+pub(crate) fn started(store: &Store) -> Result<Cluster> {
+    let mut cluster = Cluster::new(Site::new("gpu-operator", "registry.example/gpu-driver-operator:0.1.0"));
+    cluster.apply(Input::GpuClusters(Update::Applied(from_value(
+        json!({"metadata": {"name": "gpu-cluster"}}),
+    )?)));
+    let objects = (store.drivers.iter().cloned().map(Object::Driver))
+        .chain(store.sets.iter().cloned().map(Object::Set))
+        .chain(store.companions.iter().cloned().map(Object::Companion));
+    for object in objects {
+        cluster.apply(input(&Event { object, exists: true })?);
+    }
+    relist(&mut cluster, store);
+    Ok(cluster)
+}
+
+fn relist(cluster: &mut Cluster, store: &Store) {
+    // A listed node that is older than the known one would be ignored.
+    cluster.apply(Input::Nodes(Update::Listed(Vec::new())));
+    cluster.apply(Input::Nodes(Update::Listed(store.nodes.iter().map(|node| (**node).clone()).collect())));
+    cluster.apply(Input::Pods(Update::Listed(store.pods.iter().map(|pod| (**pod).clone()).collect())));
+}
+
+/// Decides for worlds in any order, as a search needs, and remembers its answers.
+///
+/// Of a status it writes only the rollout, and only with canaries or rollbacks. That is all that later
+/// decisions act on, and the rest would multiply the states. For the same reason it writes
+/// ServiceAccounts and the like in one order.
+#[derive(Default)]
+pub struct Replayer {
+    /// By everything but nodes and pods, because rendering DaemonSets is the slow part.
+    clusters: HashMap<u64, Cluster>,
+    answers: HashMap<u64, Arc<Orders>>,
+}
+
+impl Replayer {
+    /// What the operator decides on what it has seen of `world`.
+    pub fn orders(&mut self, world: &World) -> Result<Arc<Orders>> {
+        let (view, feedback) = (&world.view, world.feedback());
+        let question = digest(&(view, &feedback.admitting, world.now));
+        if let Some(orders) = self.answers.get(&question) {
+            return Ok(orders.clone());
+        }
+        let setup = digest(&(&view.drivers, &view.sets, &view.companions));
+        let mut cluster = self.clusters.remove(&setup).map_or_else(|| started(view), Ok)?;
+        relist(&mut cluster, view);
+        let mut decision = cluster.decide(world.now, &feedback);
+        self.clusters.insert(setup, cluster);
+
+        let mut has_companion = false;
+        decision.writes.retain_mut(|write| {
+            if matches!(write.target(), Target::Companion(..)) {
+                return !std::mem::replace(&mut has_companion, true);
+            }
+            let Write::SetStatus { resource, status, .. } = write else { return true };
+            let is_news = view.drivers.get(&resource.name).is_some_and(|driver| {
+                let remembers = ["canary", "onFailure"].iter().any(|field| !driver.policy()[field].is_null());
+                remembers && *driver.rollout() != status["rollout"]
+            });
+            *status = json!({"state": "notReady", "rollout": status["rollout"].take()});
+            is_news
+        });
+        Ok(self.answers.entry(question).or_insert(Arc::new(decision.into())).clone())
+    }
+}

@@ -1,0 +1,232 @@
+//! One long random history of a world, with one operator process that lives through it as a real one would.
+
+use anyhow::{Result, anyhow, bail, ensure};
+use fastrand::Rng;
+use gpu_driver_decide::{Cluster, Input};
+use jiff::SignedDuration;
+use serde_json::{Value, json};
+
+use crate::operator::{input, started};
+use crate::request::Body;
+use crate::world::News;
+use crate::{CRASHING, DEFAULT, Fate, Fault, MISSING, NEW, NEWER, OLD, Orders, RACK, Step, Watch, World};
+
+const NODES: usize = 6;
+const DRIVERS: [&str; 3] = [DEFAULT, "blue", "green"];
+/// Far more than any fleet of this size needs to converge.
+const MOST_STEPS: usize = 5000;
+const STEPS_SHOWN: usize = 150;
+
+/// What a simulation that passed went through.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Run {
+    /// Faults injected, besides requests that failed or were slow.
+    pub faults: usize,
+    /// Steps taken.
+    pub steps: usize,
+    /// For each of [`Promise::ALL`](crate::Promise::ALL), by its bit, whether it was put to the test.
+    pub tested: u32,
+}
+
+/// Injects `faults` faults into a fleet with several drivers and a random policy, and then lets it be.
+/// Every promise must hold throughout, the fleet must converge, and then nothing more may be written.
+pub fn simulate(seed: u64, faults: usize) -> Result<Run> {
+    let mut random = Rng::with_seed(seed);
+    let policy = policy(&mut random);
+    let world = World::new(NODES, &policy, &[Fault::Create("blue"), Fault::Assign("b".into(), "blue")])?;
+    let cluster = started(&world.view)?;
+    let mut simulation = Simulation {
+        world,
+        cluster,
+        orders: Orders::default(),
+        random,
+        history: Vec::new(),
+        run: Run::default(),
+    };
+    simulation.decide();
+    match simulation
+        .disturb(faults)
+        .and_then(|()| simulation.converge())
+        .and_then(|()| simulation.stay_silent())
+    {
+        Ok(()) => Ok(Run { steps: simulation.history.len(), ..simulation.run }),
+        Err(error) => {
+            let shown = &simulation.history[simulation.history.len().saturating_sub(STEPS_SHOWN)..];
+            let steps: Vec<_> = shown.iter().map(|step| format!("  {step:?}")).collect();
+            Err(anyhow!("seed {seed}: {error}\npolicy {policy}\nlast steps:\n{}", steps.join("\n")))
+        }
+    }
+}
+
+fn policy(random: &mut Rng) -> Value {
+    let mut policy = json!({"maxParallelUpgrades": random.u8(0..3), "maxUnavailable": random.u8(1..4)});
+    let controls = [
+        ("windows", json!([{"start": "00:00", "end": "12:00"}])),
+        ("canary", json!({"nodes": random.u8(1..3), "soakSeconds": 600, "manual": random.bool()})),
+        ("maxFailedNodes", json!(random.u8(0..2))),
+        ("onFailure", json!("Rollback")),
+        ("prePull", json!(true)),
+        ("order", json!("IdleFirst")),
+        ("topology", json!({"key": RACK, "maxUnavailable": 1})),
+        ("drainOnRestart", json!(true)),
+    ];
+    for (field, value) in controls.into_iter().filter(|_| random.u8(..3) == 0) {
+        policy[field] = value;
+    }
+    if !policy["order"].is_null() && random.bool() {
+        policy["waitForIdleSeconds"] = json!(900);
+    }
+    policy
+}
+
+struct Simulation {
+    world: World,
+    cluster: Cluster,
+    orders: Orders,
+    random: Rng,
+    history: Vec<Step>,
+    run: Run,
+}
+
+impl Simulation {
+    fn decide(&mut self) {
+        self.orders = self.cluster.decide(self.world.now, &self.world.feedback()).into();
+    }
+
+    /// Decides again only when the operator would, so that a missed wake-up shows as a fleet that is stuck.
+    fn take(&mut self, step: Step) -> Result<()> {
+        self.world.take(&step, &self.orders);
+        let mut is_due = matches!(step, Step::Send(..) | Step::SendAll | Step::Land(..) | Step::Reread(_));
+        self.history.push(step);
+        self.run.tested |= self.world.findings.tested;
+        if let Some((promise, how)) = self.world.broken() {
+            bail!("{promise:?} is broken: {how}");
+        }
+        for news in &self.world.news {
+            is_due |= match news {
+                News::Event(event) => self.cluster.apply(input(event)?),
+                News::ReadBack(node) => self.cluster.apply(Input::NodeReadBack((**node).clone())),
+                News::Restart => {
+                    self.cluster = started(&self.world.view)?;
+                    true
+                }
+            };
+        }
+        if is_due || self.orders.wake_at.is_some_and(|at| at <= self.world.now) {
+            self.decide();
+        }
+        Ok(())
+    }
+
+    fn disturb(&mut self, faults: usize) -> Result<()> {
+        for _ in 0..faults {
+            let fault = self.fault();
+            self.take(Step::Fault(fault))?;
+            self.run.faults += 1;
+            // A stalled watch may stay so for the whole of this stretch.
+            let delivers = self.random.bool();
+            for _ in 0..self.random.usize(..20) {
+                let mut steps = self.world.steps(&self.orders);
+                steps.retain(|step| delivers || !matches!(step, Step::Deliver(_)));
+                let fate = [Fate::Refused, Fate::ReplyLost].get(self.random.usize(..16)).copied();
+                let step = match self.random.choice(steps) {
+                    None => Step::Tick,
+                    Some(_) if self.random.u8(..60) == 0 => Step::Tick,
+                    Some(Step::Send(..)) if self.random.u8(..4) == 0 => Step::SendAll,
+                    Some(Step::Send(request, usual)) => Step::Send(request, fate.unwrap_or(usual)),
+                    Some(Step::Land(request, usual)) => Step::Land(request, fate.unwrap_or(usual)),
+                    Some(step) => step,
+                };
+                self.take(step)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn fault(&mut self) -> Fault {
+        let (random, truth) = (&mut self.random, &self.world.truth);
+        let nodes: Vec<_> = truth.nodes.iter().map(|node| node.name.clone()).collect();
+        let node = random.choice(&nodes).cloned().unwrap_or_default();
+        let driver = DRIVERS[random.usize(..5).saturating_sub(2)];
+        let any = DRIVERS[random.usize(..3)];
+        // Mostly for the better, or the fleet would spend its time unable to do anything.
+        let mends = random.u8(..3) > 0;
+        match random.u8(..44) {
+            0..2 => Fault::Crash,
+            2..7 => Fault::Stall(Watch::ALL[random.usize(..4)]),
+            7..12 => Fault::Version(driver, [OLD, NEW, NEWER, NEW, CRASHING, MISSING][random.usize(..6)]),
+            12 => Fault::Tune(driver),
+            13 => Fault::Switch(driver, "paused", !mends),
+            14 => Fault::Switch(driver, "autoUpgrade", mends),
+            15 => Fault::Promote(driver),
+            16 => Fault::Retry(driver),
+            17..19 => Fault::Create(any),
+            19 => Fault::Delete(any),
+            20..23 => Fault::Assign(node, any),
+            23 => Fault::Cordon(node),
+            24..27 => Fault::Uncordon(node),
+            27 => Fault::Claim(node),
+            28..33 => Fault::Job(node),
+            33 => Fault::BareJob(node),
+            34 => Fault::JobsEnd(node),
+            35 => Fault::DeleteDriverPod(node),
+            36 => Fault::Join(format!("n{}", self.run.faults)),
+            37 if nodes.len() > 3 => Fault::Leave(node),
+            37..40 => Fault::Ready(node, mends),
+            40 => Fault::Reboot(node),
+            41 => Fault::Discovered(node, random.bool()),
+            42 => Fault::ScaleDown(node, !mends),
+            _ => Fault::Guard(node),
+        }
+    }
+
+    /// Removes what only a person can remove. The operator's own cordons are left to the operator.
+    fn remedies(&self) -> Vec<Fault> {
+        let (world, mut faults) = (&self.world, Vec::new());
+        for name in DRIVERS {
+            let Some(driver) = world.truth.drivers.get(name) else { continue };
+            faults.extend([Fault::Switch(name, "paused", false), Fault::Switch(name, "autoUpgrade", true)]);
+            let is_bad = [CRASHING, MISSING].contains(&driver.version_in_force());
+            faults.extend(is_bad.then_some(Fault::Version(name, NEW)));
+            faults.extend((driver.rollout()["phase"] == "AwaitingPromotion").then_some(Fault::Promote(name)));
+        }
+        for node in world.truth.nodes.iter() {
+            let name = || node.name.clone();
+            faults.extend([Fault::Ready(name(), true), Fault::ScaleDown(name(), false)]);
+            let by_hand = world.machines.get(&node.name).is_some_and(|it| it.memory.cordon.is_some());
+            faults.extend(by_hand.then(|| Fault::Uncordon(name())));
+            let is_stuck = world.truth.jobs_on(&node.name).any(|job| job.controller == Default::default());
+            faults.extend(is_stuck.then(|| Fault::JobsEnd(name())));
+        }
+        faults
+    }
+
+    fn converge(&mut self) -> Result<()> {
+        for _ in 0..MOST_STEPS {
+            if let Some(step) = self.random.choice(self.world.steps(&self.orders)) {
+                self.take(step)?;
+                continue;
+            }
+            let Some(flaw) = self.world.unfinished() else { return Ok(()) };
+            if self.world.is_obstructed() {
+                self.remedies().into_iter().try_for_each(|fault| self.take(Step::Fault(fault)))?;
+            } else {
+                ensure!(self.world.has_deadline(&self.orders), "stuck on {:?}: {flaw}", self.orders.reasons);
+                self.take(Step::Tick)?;
+            }
+        }
+        bail!("no end, on {:?}: {}", self.orders.reasons, self.world.unfinished().unwrap_or_default())
+    }
+
+    /// Neither a day's time nor a new operator may write anything but the progress of windows and soaks.
+    fn stay_silent(&mut self) -> Result<()> {
+        self.take(Step::Fault(Fault::Crash))?;
+        ensure!(self.orders.requests.is_empty(), "a new operator writes {:?}", self.orders.requests);
+        let is_timed = self.orders.wake_at.is_some();
+        self.world.now += SignedDuration::from_hours(24);
+        self.decide();
+        self.orders.requests.retain(|request| !(is_timed && matches!(request.body, Body::SetStatus { .. })));
+        ensure!(self.orders.requests.is_empty(), "a day later it writes {:?}", self.orders.requests);
+        Ok(())
+    }
+}

@@ -1,0 +1,262 @@
+//! What people, autoscalers and bad luck do to a cluster.
+
+use std::collections::VecDeque;
+
+use gpu_driver_api::keys::{self, nfd};
+use gpu_driver_model::{Controller, Node, Phase, Pod};
+use k8s_openapi::api::core::v1::Taint;
+use serde_json::{Value, json};
+
+use super::{News, World};
+use crate::judge::HandCordon;
+use crate::store::{Driver, Object, Watch};
+use crate::{DEFAULT, OLD, RACK, TEAM};
+
+/// The taint that joining nodes have, and that every driver names as its `startupTaint`.
+pub(crate) const STARTUP_TAINT: &str = "example.com/no-driver-yet";
+
+/// Keeps a driver's resource versions beyond those of an earlier one of the same name.
+pub(crate) const VERSIONS_PER_DRIVER: u32 = 100_000;
+
+/// Something done to the cluster. One that makes no sense at the time does nothing.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fault {
+    /// The operator is killed. The next one lists everything afresh.
+    Crash,
+    /// A watch falls behind, until it has caught up.
+    Stall(Watch),
+    /// A driver's spec gets this version.
+    Version(&'static str, &'static str),
+    /// A driver's pod changes, but not its modules.
+    Tune(&'static str),
+    /// A field of a driver's upgrade policy gets this value.
+    Switch(&'static str, &'static str, bool),
+    /// A driver's current rollout is promoted.
+    Promote(&'static str),
+    /// A driver's rollout is retried.
+    Retry(&'static str),
+    /// A driver is created, with the policy of another.
+    Create(&'static str),
+    /// A driver is deleted.
+    Delete(&'static str),
+    /// A node is labelled for this driver.
+    Assign(String, &'static str),
+    /// An administrator cordons a node.
+    Cordon(String),
+    /// An administrator uncordons a node.
+    Uncordon(String),
+    /// An administrator claims the operator's cordon.
+    Claim(String),
+    /// The scheduler binds a GPU job to a node, if it is schedulable and has a ready driver.
+    Job(String),
+    /// The same, with a job that cannot be evicted.
+    BareJob(String),
+    /// The jobs on a node end.
+    JobsEnd(String),
+    /// An administrator deletes a node's driver pod.
+    DeleteDriverPod(String),
+    /// A node joins. Its name must be new.
+    Join(String),
+    /// A node is deleted.
+    Leave(String),
+    /// A node becomes ready, or not.
+    Ready(String, bool),
+    /// A node reboots.
+    Reboot(String),
+    /// A node's discovery labels return, or vanish.
+    Discovered(String, bool),
+    /// An autoscaler begins to remove a node, or thinks better of it.
+    ScaleDown(String, bool),
+    /// Someone else keeps autoscalers from removing a node.
+    Guard(String),
+}
+
+/// Every third node has another OS.
+fn discover(node: &mut Node, present: bool) {
+    let (id, version, image) = match node.name.bytes().next_back().map(|letter| letter % 3) {
+        Some(0) => ("rhel", "9.6", "Red Hat Enterprise Linux 9.6 (Plow)"),
+        _ => ("ubuntu", "24.04", "Ubuntu 24.04.2 LTS"),
+    };
+    node.os_image = image.into();
+    for (key, value) in [(nfd::GPU[0], "true"), (nfd::OS_ID, id), (nfd::OS_VERSION, version)] {
+        node.labels = node.labels.with(key, present.then_some(value));
+    }
+}
+
+fn taint(node: &mut Node, key: &str, present: bool) {
+    if node.has_taint(key) != present {
+        node.taints.retain(|taint| taint.key != key);
+        node.taints.extend(present.then(|| Taint {
+            key: key.into(),
+            effect: "NoSchedule".into(),
+            ..Taint::default()
+        }));
+    }
+}
+
+impl World {
+    pub(crate) fn inject(&mut self, fault: &Fault) {
+        match fault {
+            Fault::Crash => {
+                self.view = self.truth.clone();
+                (self.backlogs, self.flights, self.doubts) = Default::default();
+                self.news.push(News::Restart);
+            }
+            Fault::Stall(watch) => _ = self.backlogs[*watch as usize].get_or_insert_with(VecDeque::new),
+            Fault::Version(driver, version) => {
+                self.edit_spec(driver, |spec| spec["version"] = json!(version))
+            }
+            Fault::Tune(driver) => self.edit_spec(driver, |spec| {
+                let cpu = if spec["resources"]["limits"]["cpu"] == "2" { "3" } else { "2" };
+                spec["resources"] = json!({"limits": {"cpu": cpu}});
+            }),
+            Fault::Switch(driver, field, on) => {
+                self.edit_spec(driver, |spec| spec["upgradePolicy"][field] = json!(on))
+            }
+            Fault::Promote(driver) => self.edit_driver(driver, |driver| {
+                let id = driver.rollout()["id"].as_str().unwrap_or_default().to_owned();
+                driver.annotations.insert(keys::PROMOTE, id);
+            }),
+            Fault::Retry(driver) => self.edit_driver(driver, |driver| {
+                driver.annotations.entry(keys::RETRY).or_default().push('+');
+            }),
+            Fault::Create(name) => {
+                let policy = self.truth.drivers.iter().next().map(|driver| driver.policy().clone());
+                if let Some(policy) = policy.filter(|_| self.truth.drivers.get(name).is_none()) {
+                    self.add_driver(name, &policy);
+                }
+            }
+            Fault::Delete(name) => {
+                // The last one stays, to lend its policy. One without its finalizer yet is not protected.
+                let others = self.truth.drivers.iter().any(|other| other.name != *name && !other.deleting);
+                self.edit_driver(name, |driver| driver.deleting |= others && !driver.finalizers.is_empty());
+            }
+            Fault::Assign(node, team) => {
+                self.edit_node(node, |node| node.labels = node.labels.with(TEAM, Some(team)))
+            }
+            Fault::Cordon(node) => self.cordon_by_hand(node, true),
+            Fault::Uncordon(node) => self.cordon_by_hand(node, false),
+            Fault::Claim(name) => {
+                let is_held =
+                    |node: &Node| node.unschedulable && node.annotations.contains(keys::OPERATOR_CORDON);
+                if self.truth.nodes.get(name).is_some_and(|node| is_held(node)) {
+                    self.edit_node(name, |node| {
+                        node.annotations = node.annotations.with(keys::OPERATOR_CORDON, Some("true"));
+                    });
+                    self.edit_machine(name, |machine| machine.memory.cordon = Some(HandCordon::Visible));
+                }
+            }
+            Fault::Job(node) => self.bind_job(node, Controller::Workload),
+            Fault::BareJob(node) => self.bind_job(node, Controller::None),
+            Fault::JobsEnd(node) => self.remove_pods(node, |pod| pod.requests_gpu),
+            Fault::DeleteDriverPod(node) => {
+                let name = self.truth.drivers_on(node).next().map(|pod| pod.name.clone());
+                self.edit_pod(&name.unwrap_or_default(), |pod| pod.terminating = true);
+            }
+            Fault::Join(name) if self.machines.get(name).is_none() => self.join(name),
+            Fault::Join(_) => {}
+            Fault::Leave(name) => {
+                if let Some(node) = self.truth.nodes.get(name).cloned() {
+                    self.publish(Object::Node(node), false);
+                    self.remove_pods(name, |_| true);
+                }
+            }
+            Fault::Ready(node, ready) => self.edit_node(node, |node| node.not_ready = !ready),
+            Fault::Reboot(node) => self.reboot(node),
+            Fault::Discovered(node, present) => self.edit_node(node, |node| discover(node, *present)),
+            Fault::ScaleDown(node, begun) => {
+                self.edit_node(node, |node| taint(node, keys::AUTOSCALER_REMOVAL_TAINTS[0], *begun));
+            }
+            Fault::Guard(name) => {
+                let (key, value) = keys::AUTOSCALER_GUARDS[0];
+                if self.truth.nodes.get(name).is_some_and(|node| !node.annotations.contains(key)) {
+                    self.edit_node(name, |node| node.annotations = node.annotations.with(key, Some(value)));
+                    self.edit_machine(name, |machine| machine.memory.guarded = true);
+                }
+            }
+        }
+    }
+
+    pub(super) fn add_driver(&mut self, name: &str, policy: &Value) {
+        let mut spec = json!({"version": OLD, "upgradePolicy": policy, "startupTaint": STARTUP_TAINT});
+        if name == DEFAULT {
+            spec["default"] = json!(true);
+        } else {
+            spec["nodeSelector"] = json!({TEAM: name});
+        }
+        let driver = Driver {
+            name: name.into(),
+            uid: self.new_uid(),
+            resource_version: self.serial * VERSIONS_PER_DRIVER,
+            generation: 1,
+            deleting: false,
+            finalizers: Vec::new(),
+            annotations: Default::default(),
+            spec: spec.into(),
+            status: Value::Null.into(),
+        };
+        self.publish(Object::Driver(driver.into()), true);
+    }
+
+    fn edit_spec(&mut self, name: &str, edit: impl FnOnce(&mut Value)) {
+        self.edit_driver(name, |driver| {
+            let mut spec = Value::clone(&driver.spec);
+            edit(&mut spec);
+            driver.spec = spec.into();
+        });
+    }
+
+    fn cordon_by_hand(&mut self, name: &str, cordoned: bool) {
+        // Kubernetes does not show a second cordon on a cordoned node.
+        let Some(node) = self.truth.nodes.get(name).filter(|node| node.unschedulable != cordoned).cloned()
+        else {
+            return;
+        };
+        self.edit_node(name, |node| node.unschedulable = cordoned);
+        self.edit_machine(name, |machine| machine.memory.note_hand_cordon(&node, cordoned));
+    }
+
+    fn bind_job(&mut self, name: &str, controller: Controller) {
+        let is_open = |node: &Node| !node.unschedulable && !node.not_ready;
+        let has_room = self.truth.jobs_on(name).count() < 2;
+        let has_driver = self.truth.drivers_on(name).any(|pod| pod.ready && !pod.terminating);
+        if has_room && has_driver && self.truth.nodes.get(name).is_some_and(|node| is_open(node)) {
+            let mut job = Pod::default();
+            (job.namespace, job.node, job.controller) = ("ml".into(), name.into(), controller);
+            (job.phase, job.ready, job.requests_gpu) = (Phase::Running, true, true);
+            self.add_pod(job);
+        }
+    }
+
+    fn remove_pods(&mut self, node: &str, chosen: fn(&Pod) -> bool) {
+        for pod in self.truth.clone().pods_on(node).filter(|pod| chosen(pod)) {
+            self.publish(Object::Pod(pod.clone()), false);
+        }
+    }
+
+    fn join(&mut self, name: &str) {
+        let mut node = Node::default();
+        (node.name, node.uid, node.resource_version) = (name.into(), self.new_uid(), "1".into());
+        let rack = (self.machines.iter().count() / 2).to_string();
+        node.labels = [(keys::HOSTNAME, name), (RACK, &rack)].into_iter().collect();
+        node.boot_id = "boot".into();
+        discover(&mut node, true);
+        taint(&mut node, STARTUP_TAINT, true);
+        self.edit_machine(name, |_| ());
+        self.publish(Object::node(node), true);
+    }
+
+    fn reboot(&mut self, name: &str) {
+        if self.truth.nodes.get(name).is_none() {
+            return;
+        }
+        self.edit_node(name, |node| node.boot_id.push('+'));
+        self.edit_machine(name, |machine| machine.loaded = None);
+        self.remove_pods(name, |pod| pod.requests_gpu);
+        for pod in self.truth.clone().drivers_on(name) {
+            self.edit_pod(&pod.name, |pod| {
+                (pod.phase, pod.ready, pod.runs_manager) = (Phase::Pending, false, true)
+            });
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! The DaemonSet controller, the kubelets, and driver-manager as far as the operator meets it.
+
+use std::collections::BTreeSet;
+
+use gpu_driver_api::keys;
+use gpu_driver_model::cordon::{self, Holder};
+use gpu_driver_model::{Node, NodePatch, Phase, Pod};
+
+use super::{Step, World};
+use crate::judge::{Memory, Permit};
+use crate::shared::{Row, Shared};
+use crate::store::{Object, Set, modules, version};
+use crate::{CRASHING, MISSING};
+
+/// What is true of a node but is in no object.
+#[derive(Clone, Default, Hash)]
+pub(crate) struct Machine {
+    name: String,
+    pub(super) pods_made: u32,
+    /// The digest of the modules in its kernel.
+    pub(super) loaded: Option<String>,
+    pub(crate) pulled: BTreeSet<String>,
+    pub(crate) memory: Memory,
+}
+
+impl Row for Machine {
+    fn key(&self) -> &str {
+        &self.name
+    }
+}
+
+/// What the kubelet, or the pod's driver-manager, does next.
+enum Work {
+    Remove,
+    FailPull,
+    Pull,
+    AskForSlot,
+    Cordon,
+    Evict(String),
+    Start,
+}
+
+fn wants(set: &Set, node: &Node) -> bool {
+    set.observed.as_ref().is_some_and(|(_, template)| template.scheduling.selects(&node.name, &node.labels))
+}
+
+impl World {
+    pub(crate) fn edit_machine<T>(&mut self, name: &str, edit: impl FnOnce(&mut Machine) -> T) -> T {
+        let known = self.machines.get(name).map(|machine| Machine::clone(machine));
+        let mut machine = known.unwrap_or_else(|| Machine { name: name.into(), ..Machine::default() });
+        let result = edit(&mut machine);
+        self.machines.put(&machine.into(), true);
+        result
+    }
+
+    pub(super) fn platform_steps(&self) -> impl Iterator<Item = Step> {
+        let Self { truth, .. } = self;
+        let is_behind = |set: &&Shared<Set>| {
+            set.observed.as_ref().is_none_or(|(generation, _)| *generation != set.generation)
+                || set.desired != self.desired(set)
+                || self.is_ownerless(set)
+        };
+        let needs_work =
+            |node: &&Shared<Node>| self.unwanted_pod(node).is_some() || self.lacking_set(node).is_some();
+        let sets = truth.sets.iter().filter(is_behind).map(|set| Step::Observe(set.name.clone()));
+        let nodes = truth.nodes.iter().filter(needs_work).map(|node| Step::Reconcile(node.name.clone()));
+        let pods = truth.pods.iter().filter(|pod| self.work(pod).is_some());
+        sets.chain(nodes).chain(pods.map(|pod| Step::Kubelet(pod.name.clone())))
+    }
+
+    /// The operator only tells none from some.
+    fn desired(&self, set: &Set) -> i32 {
+        self.truth.nodes.iter().any(|node| wants(set, node)).into()
+    }
+
+    fn is_ownerless(&self, set: &Set) -> bool {
+        !self.truth.drivers.iter().any(|driver| driver.uid == set.template.owner_uid)
+    }
+
+    pub(super) fn observe(&mut self, name: &str) {
+        let Some(set) = self.truth.sets.get(name).cloned() else { return };
+        if self.is_ownerless(&set) {
+            return self.publish(Object::Set(set), false);
+        }
+        let set = Set { observed: Some((set.generation, set.template.clone())), ..Set::clone(&set) };
+        self.put_set(Set { desired: self.desired(&set), ..set });
+    }
+
+    fn is_unwanted(&self, pod: &Pod, node: &Node) -> bool {
+        !pod.terminating && self.truth.set_of(pod).is_none_or(|set| !wants(set, node))
+    }
+
+    fn unwanted_pod<'a>(&'a self, node: &'a Node) -> Option<&'a Shared<Pod>> {
+        self.truth.drivers_on(&node.name).find(|pod| self.is_unwanted(pod, node))
+    }
+
+    fn lacking_set(&self, node: &Node) -> Option<&Shared<Set>> {
+        let has_pod = |set| self.truth.drivers_on(&node.name).any(|pod| self.truth.set_of(pod) == Some(set));
+        self.truth.sets.iter().find(|set| !has_pod(set) && wants(set, node))
+    }
+
+    pub(super) fn reconcile(&mut self, name: &str) {
+        let Some(node) = self.truth.nodes.get(name).cloned() else { return };
+        if let Some(pod) = self.unwanted_pod(&node).cloned() {
+            self.judge_removal(&pod, Permit::UNLABELLED);
+            self.edit_pod(&pod.name, |pod| pod.terminating = true);
+        } else if let Some(Set { uid, observed: Some((_, template)), .. }) =
+            self.lacking_set(&node).map(|set| &**set)
+        {
+            let mut pod = template.pod.clone();
+            pod.node = name.into();
+            pod.driver.iter_mut().for_each(|driver| driver.owner_uid.clone_from(uid));
+            self.add_pod(pod);
+            self.edit_machine(name, |machine| machine.memory.moved_early = false);
+        }
+    }
+
+    fn work(&self, pod: &Pod) -> Option<Work> {
+        if pod.phase != Phase::Pending && !pod.terminating {
+            return None;
+        }
+        let node = self.truth.nodes.get(&pod.node).filter(|node| !node.not_ready)?;
+        if pod.terminating {
+            return Some(Work::Remove);
+        } else if version(pod) == MISSING {
+            return (!pod.driver.as_ref()?.pull_failed).then_some(Work::FailPull);
+        } else if !pod.is_driver() {
+            return Some(Work::Pull);
+        }
+        let has_rival = self.truth.drivers_on(&node.name).any(|other| other.uid != pod.uid);
+        // The DaemonSet controller removes a pod in less time than a driver takes to start.
+        if self.is_unwanted(pod, node) || (has_rival && self.truth.set_of(pod)?.template.exclusive) {
+            return None;
+        }
+        let loaded = self.machines.get(&node.name)?.loaded.as_deref();
+        let mut jobs = self.truth.jobs_on(&node.name).peekable();
+        let must_empty = loaded.is_some_and(|loaded| loaded != modules(pod)) && jobs.peek().is_some();
+        let managed = node.annotations.is_true(keys::UPGRADE_ENABLED);
+        match must_empty {
+            _ if managed && node.annotations.contains(keys::SAFE_LOAD) => None,
+            false => Some(Work::Start),
+            true if managed => Some(Work::AskForSlot),
+            true if !(node.unschedulable && node.annotations.contains(keys::MANAGER_CORDON)) => {
+                Some(Work::Cordon)
+            }
+            true => jobs.find(|job| !job.terminating).map(|job| Work::Evict(job.name.clone())),
+        }
+    }
+
+    pub(super) fn run_kubelet(&mut self, name: &str) {
+        let Some(pod) = self.truth.pods.get(name).cloned() else { return };
+        let Some((work, node)) = self.work(&pod).zip(self.truth.nodes.get(&pod.node).cloned()) else {
+            return;
+        };
+        let mut patch = NodePatch::default();
+        if pod.runs_manager && matches!(work, Work::Remove | Work::Start) {
+            patch.annotate(&node, keys::SAFE_LOAD, None);
+            cordon::release(&node, Holder::Manager, &mut patch);
+        }
+        match work {
+            Work::AskForSlot => patch.annotate(&node, keys::SAFE_LOAD, Some("driver-manager")),
+            Work::Cordon => cordon::cordon(&node, Holder::Manager, &mut patch),
+            _ => {}
+        }
+        if !patch.is_empty() {
+            self.patch_node(&node.name, &patch, Permit::default());
+        }
+        match work {
+            Work::AskForSlot | Work::Cordon => {}
+            Work::Remove => self.publish(Object::Pod(pod), false),
+            Work::Evict(job) => self.edit_pod(&job, |job| job.terminating = true),
+            Work::FailPull => {
+                self.edit_pod(name, |pod| pod.driver.iter_mut().for_each(|it| it.pull_failed = true))
+            }
+            Work::Pull => {
+                self.edit_machine(&node.name, |machine| machine.pulled.insert(version(&pod).into()));
+                self.edit_pod(name, |pod| pod.phase = Phase::Finished);
+            }
+            Work::Start => self.start_driver(&pod),
+        }
+    }
+
+    fn start_driver(&mut self, pod: &Pod) {
+        let works = version(pod) != CRASHING;
+        self.edit_machine(&pod.node, |machine| {
+            machine.loaded = works.then(|| modules(pod).into());
+            machine.pulled.insert(version(pod).into());
+        });
+        self.edit_pod(&pod.name, |pod| {
+            (pod.phase, pod.ready, pod.runs_manager) = (Phase::Running, works, false);
+            pod.driver.iter_mut().for_each(|driver| driver.restarts = if works { 0 } else { 11 });
+        });
+        self.judge_start(pod, works);
+    }
+}
