@@ -122,10 +122,7 @@ async fn busy_driver(node: &RealNode) -> Result<String> {
     node.scale_operator(1).await?;
     node.settles_on(VERSIONS[2], false).await?;
     node.is_gone(job).await?;
-    Ok(format!(
-        "preflight_check, while waiting:\n{preflight}\nthe log, with a SIGTERM:\n{}",
-        node.manager_log().await?
-    ))
+    Ok(format!("preflight_check, while waiting:\n{preflight}\nthe log:\n{}", node.manager_log().await?))
 }
 
 /// As `kubectl exec` would run it, in the waiting init container.
