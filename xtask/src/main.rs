@@ -1,5 +1,6 @@
 //! Development tasks: tests, the demo and generated files.
 
+mod bench;
 mod cargo;
 mod demo;
 mod generate;
@@ -16,6 +17,8 @@ use clap::Parser;
 enum Task {
     /// Upgrade the driver on a simulated fleet, on a real control plane.
     Demo(demo::Options),
+    /// Measure speed, requests and memory against their targets.
+    Bench(bench::Options),
     /// Run all tests.
     Test {
         /// Passed to the test binaries, such as part of a test's name.
@@ -46,6 +49,7 @@ enum Task {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo(options) => demo::run(&options),
+        Task::Bench(options) => bench::run(&options),
         Task::Test { args } => test(&args),
         Task::Prove(options) => proof::prove(&options),
         Task::Chaos(options) => proof::chaos(&options),

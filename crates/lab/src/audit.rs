@@ -1,5 +1,7 @@
 //! The operator's requests, as the API server's audit log records them.
 
+use std::collections::HashMap;
+
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -25,6 +27,8 @@ pub struct Request {
     pub code: u16,
     /// When the API server received it.
     pub time: Timestamp,
+    /// When the response was complete; `None` for a watch that is still open.
+    pub ended: Option<Timestamp>,
 }
 
 impl Request {
@@ -52,9 +56,25 @@ impl Lab {
         let log = std::fs::read_to_string(self.cluster.plane.file(LOG))?;
         // A line that does not parse is still being written, or was cut by killing the server.
         let events = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        // A watch is logged when it opens and again when it ends.
-        let once = |event: &Value| (event["verb"] == "watch") == (event["stage"] == "ResponseStarted");
-        events.filter(once).map(|event| request_in(&event)).collect()
+        let (mut requests, mut open_watches) = (Vec::new(), HashMap::new());
+        for event in events {
+            let (request, id) = (request_in(&event)?, event["auditID"].to_string());
+            // A watch is logged when it opens and again when it ends.
+            match (request.verb == "watch", request.ended) {
+                (true, None) => {
+                    open_watches.insert(id, requests.len());
+                    requests.push(request);
+                }
+                (true, ended) => {
+                    if let Some(index) = open_watches.remove(&id) {
+                        requests[index].ended = ended;
+                    }
+                }
+                (false, Some(_)) => requests.push(request),
+                (false, None) => {}
+            }
+        }
+        Ok(requests)
     }
 }
 
@@ -68,5 +88,8 @@ fn request_in(event: &Value) -> Result<Request> {
         uri: text(&event["requestURI"]),
         code: event["responseStatus"]["code"].as_u64().unwrap_or_default().try_into()?,
         time: text(&event["requestReceivedTimestamp"]).parse()?,
+        ended: (event["stage"] != "ResponseStarted")
+            .then(|| text(&event["stageTimestamp"]).parse())
+            .transpose()?,
     })
 }

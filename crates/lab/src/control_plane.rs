@@ -102,6 +102,8 @@ impl ControlPlane {
             "--data-dir=etcd",
             "--unsafe-no-fsync",
             "--quota-backend-bytes=8000000000",
+            // By default the last 100,000 writes stay in memory: gigabytes, with a large fleet.
+            "--snapshot-count=10000",
             // A lone member still waits for one election.
             "--heartbeat-interval=20",
             "--election-timeout=100",
@@ -168,6 +170,15 @@ impl ControlPlane {
             locked(&self.others).push(process);
         }
         Ok(())
+    }
+
+    pub(crate) async fn stop_controllers(&self) {
+        let stopping: Vec<_> =
+            locked(&self.others).extract_if(.., |process| process.name != "etcd").collect();
+        for process in stopping {
+            process.signal(Signal::KILL);
+            process.exited().await;
+        }
     }
 
     pub(crate) fn signal_api_server(&self, signal: Signal) {

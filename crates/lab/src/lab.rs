@@ -163,6 +163,16 @@ impl Lab {
             .map(drop)
     }
 
+    /// Ends the controller manager and the scheduler, so that many objects can be put in place undisturbed.
+    pub async fn stop_controllers(&self) {
+        self.cluster.plane.stop_controllers().await;
+    }
+
+    /// Starts them again after [`Lab::stop_controllers`]. They act once they have listed everything.
+    pub fn start_controllers(&self) -> Result<()> {
+        self.cluster.plane.start_controllers()
+    }
+
     /// Kills the API server, starts another on the same port and waits until it is ready.
     pub async fn restart_api_server(&self) -> Result<()> {
         self.cluster.plane.restart_api_server().await

@@ -157,7 +157,8 @@ impl NodeSpec {
         })
     }
 
-    fn to_node(&self) -> Value {
+    /// The Node object.
+    pub fn to_node(&self) -> Value {
         let mut labels = self.discovery_labels();
         labels.insert("kubernetes.io/hostname".into(), self.name.clone());
         labels.insert("kubernetes.io/os".into(), "linux".into());

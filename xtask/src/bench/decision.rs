@@ -1,0 +1,62 @@
+//! How long one decision takes when every driver is in the middle of a rollout.
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use super::report::Report;
+use super::simulation::Simulation;
+use super::statistics::percentile_ms;
+
+const DRIVERS: usize = 50;
+const SAMPLES: usize = 500;
+const TARGET_MS: f64 = 5.0;
+
+pub(super) fn measure(nodes: usize, report: &mut Report) -> Result<()> {
+    let drivers = DRIVERS.min(nodes);
+    let mut simulation = Simulation::new(nodes, drivers)?;
+    simulation.run_until(|overview| {
+        overview.drivers.len() == drivers
+            && overview.drivers.values().all(|driver| driver.ready == Some(true))
+    })?;
+    for driver in 0..drivers {
+        simulation.change_spec(driver, "version", "595.91.07")?;
+    }
+    let overview = simulation.run_until(|overview| {
+        let waiting: usize = overview.drivers.values().map(|driver| driver.tally.waiting).sum();
+        (1..=nodes / 2).contains(&waiting)
+    })?;
+    let tallies = || overview.drivers.values().map(|driver| driver.tally);
+    ensure!(tallies().all(|tally| tally.failed == 0), "nodes have failed: {overview:?}");
+    report.note("drivers", drivers as f64, "");
+    report.note("nodes upgrading", tallies().map(|tally| tally.upgrading).sum::<usize>() as f64, "");
+    report.note("nodes waiting", tallies().map(|tally| tally.waiting).sum::<usize>() as f64, "");
+
+    let usual = sample(&mut simulation, |simulation, turn| {
+        simulation.relabel(turn * 7 % nodes, &turn.to_string());
+        Ok(())
+    })?;
+    let full = sample(&mut simulation, |simulation, turn| {
+        simulation.change_spec(turn % drivers, "priorityClassName", "system-node-critical")
+    })?;
+    for (cause, times) in [("one node changed", usual), ("a spec changed", full)] {
+        report.figure(&format!("after {cause}, median"), percentile_ms(&times, 50), "ms", Some(TARGET_MS));
+        report.note(&format!("after {cause}, 99th percentile"), percentile_ms(&times, 99), "ms");
+    }
+    Ok(())
+}
+
+/// Times decisions without carrying them out, so that the rollout stays where it is.
+fn sample(
+    simulation: &mut Simulation,
+    change: impl Fn(&mut Simulation, usize) -> Result<()>,
+) -> Result<Vec<Duration>> {
+    let once = |turn| {
+        change(simulation, turn)?;
+        let started = Instant::now();
+        drop(black_box(simulation.decide()));
+        Ok(started.elapsed())
+    };
+    (0..SAMPLES).map(once).collect()
+}
