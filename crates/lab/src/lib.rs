@@ -67,6 +67,11 @@ pub const OPERATOR: &str = "gpu-driver-operator";
 /// The tainted node without GPUs that every lab has, where the operator's pod runs.
 pub const CONTROL_PLANE_NODE: &str = "control-plane";
 
+/// The manual's program is tested here because this crate is never packaged without the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/libraries.md")]
+struct LibrariesManual;
+
 /// How long background tasks wait after a failed request.
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
