@@ -10,7 +10,8 @@ use super::simulation::Simulation;
 use super::statistics::percentile_ms;
 
 const DRIVERS: usize = 50;
-const SAMPLES: usize = 500;
+const NODE_CHANGES: usize = 500;
+const SPEC_CHANGES: usize = 50;
 const TARGET_MS: f64 = 5.0;
 
 pub(super) fn measure(nodes: usize, report: &mut Report) -> Result<()> {
@@ -33,16 +34,16 @@ pub(super) fn measure(nodes: usize, report: &mut Report) -> Result<()> {
     report.note("nodes upgrading", tallies().map(|tally| tally.upgrading).sum::<usize>() as f64, "");
     report.note("nodes waiting", tallies().map(|tally| tally.waiting).sum::<usize>() as f64, "");
 
-    let usual = sample(&mut simulation, |simulation, turn| {
+    let usual = sample(&mut simulation, NODE_CHANGES, |simulation, turn| {
         simulation.relabel(turn * 7 % nodes, &turn.to_string());
         Ok(())
     })?;
-    let full = sample(&mut simulation, |simulation, turn| {
+    let full = sample(&mut simulation, SPEC_CHANGES, |simulation, turn| {
         simulation.change_spec(turn % drivers, "priorityClassName", "system-node-critical")
     })?;
     for (cause, times) in [("one node changed", usual), ("a spec changed", full)] {
         report.figure(&format!("after {cause}, median"), percentile_ms(&times, 50), "ms", Some(TARGET_MS));
-        report.note(&format!("after {cause}, 99th percentile"), percentile_ms(&times, 99), "ms");
+        report.note(&format!("after {cause}, slowest"), percentile_ms(&times, 100), "ms");
     }
     Ok(())
 }
@@ -50,6 +51,7 @@ pub(super) fn measure(nodes: usize, report: &mut Report) -> Result<()> {
 /// Times decisions without carrying them out, so that the rollout stays where it is.
 fn sample(
     simulation: &mut Simulation,
+    count: usize,
     change: impl Fn(&mut Simulation, usize) -> Result<()>,
 ) -> Result<Vec<Duration>> {
     let once = |turn| {
@@ -58,5 +60,5 @@ fn sample(
         drop(black_box(simulation.decide()));
         Ok(started.elapsed())
     };
-    (0..SAMPLES).map(once).collect()
+    (0..count).map(once).collect()
 }
