@@ -4,30 +4,20 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use gpu_driver_decide::Overview;
 
 use super::report::Report;
 use super::simulation::Simulation;
 use super::statistics::percentile_ms;
 
-const DRIVERS: usize = 50;
+const NODES_PER_DRIVER: usize = 100;
 const NODE_CHANGES: usize = 500;
 const SPEC_CHANGES: usize = 50;
 const TARGET_MS: f64 = 5.0;
 
 pub(super) fn measure(nodes: usize, report: &mut Report) -> Result<()> {
-    let drivers = DRIVERS.min(nodes);
-    let mut simulation = Simulation::new(nodes, drivers)?;
-    simulation.run_until(|overview| {
-        overview.drivers.len() == drivers
-            && overview.drivers.values().all(|driver| driver.ready == Some(true))
-    })?;
-    for driver in 0..drivers {
-        simulation.change_spec(driver, "version", "595.91.07")?;
-    }
-    let overview = simulation.run_until(|overview| {
-        let waiting: usize = overview.drivers.values().map(|driver| driver.tally.waiting).sum();
-        (1..=nodes / 2).contains(&waiting)
-    })?;
+    let drivers = nodes.div_ceil(NODES_PER_DRIVER);
+    let (mut simulation, overview) = in_mid_rollout(nodes, drivers)?;
     let tallies = || overview.drivers.values().map(|driver| driver.tally);
     ensure!(tallies().all(|tally| tally.failed == 0), "nodes have failed: {overview:?}");
     report.note("drivers", drivers as f64, "");
@@ -48,6 +38,22 @@ pub(super) fn measure(nodes: usize, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
+fn in_mid_rollout(nodes: usize, drivers: usize) -> Result<(Simulation, Overview)> {
+    let mut simulation = Simulation::new(nodes, drivers)?;
+    simulation.run_until(|overview| {
+        overview.drivers.len() == drivers
+            && overview.drivers.values().all(|driver| driver.ready == Some(true))
+    })?;
+    for driver in 0..drivers {
+        simulation.change_spec(driver, "version", "595.91.07")?;
+    }
+    let overview = simulation.run_until(|overview| {
+        let waiting: usize = overview.drivers.values().map(|driver| driver.tally.waiting).sum();
+        (1..=nodes / 2).contains(&waiting)
+    })?;
+    Ok((simulation, overview))
+}
+
 /// Times decisions without carrying them out, so that the rollout stays where it is.
 fn sample(
     simulation: &mut Simulation,
@@ -61,4 +67,16 @@ fn sample(
         Ok(started.elapsed())
     };
     (0..count).map(once).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_simulation_reaches_the_middle_of_a_rollout() -> Result<()> {
+        let (_, overview) = in_mid_rollout(40, 2)?;
+        ensure!(overview.drivers.values().all(|driver| driver.tally.waiting > 0), "{overview:?}");
+        Ok(())
+    }
 }

@@ -23,9 +23,10 @@ const QUIET: Duration = Duration::from_millis(2500);
 const SET_UP_WRITERS: usize = 32;
 
 pub(super) struct Fleet {
+    /// Dropped before the lab, so that it does not report the API server's end.
+    pub(super) observer: Observer,
     pub(super) lab: Lab,
     pub(super) nodes: Vec<String>,
-    pub(super) observer: Observer,
     binary: PathBuf,
     job: Value,
     upgrades: usize,

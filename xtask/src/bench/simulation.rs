@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 const GROUP_LABEL: &str = "example.com/group";
 const VALIDATOR: &str = "nvidia-operator-validator";
-const MOST_DECISIONS: usize = 2000;
+const MOST_DECISIONS: usize = 1000;
 
 pub(super) struct Simulation {
     cluster: Cluster,
@@ -85,7 +85,11 @@ impl Simulation {
             decision.writes.into_iter().try_for_each(|write| self.perform(write))?;
             self.start_driver_pods()?;
         }
-        bail!("the simulated cluster is stuck: {:?}", self.decide().overview.drivers.first_key_value())
+        bail!(
+            "the simulated cluster is stuck: {:?}, with {:?} due",
+            self.cluster.explain(self.now).first(),
+            self.decide().writes.first()
+        )
     }
 
     pub(super) fn relabel(&mut self, node: usize, value: &str) {
@@ -123,14 +127,18 @@ impl Simulation {
                 self.cluster.apply(Input::Pods(Update::Deleted(gone)));
             }
             Write::PutDaemonSet(set) => {
-                let (mut set, version) = (serde_json::to_value(set)?, self.next_version());
-                set["metadata"]["uid"] = set["metadata"]["name"].clone();
-                (set["metadata"]["resourceVersion"], set["metadata"]["generation"]) =
-                    (version.into(), self.serial.into());
-                set["status"] = json!({"observedGeneration": self.serial});
-                self.cluster.apply(Input::Sets(applied(&set)?));
+                let mut set = serde_json::to_value(set)?;
                 let pool = set["spec"]["template"]["spec"]["nodeSelector"][keys::POOL].as_str();
-                self.sets.insert(pool.context("a DaemonSet selects no pool")?.into(), set);
+                let pool = pool.context("a DaemonSet selects no pool")?.to_owned();
+                let old = self.sets.remove(&pool).unwrap_or_default();
+                let generation = old["metadata"]["generation"].as_u64().unwrap_or(0)
+                    + u64::from(old["spec"] != set["spec"]);
+                set["metadata"]["uid"] = set["metadata"]["name"].clone();
+                set["metadata"]["resourceVersion"] = self.next_version().into();
+                set["metadata"]["generation"] = generation.into();
+                set["status"] = json!({"observedGeneration": generation});
+                self.cluster.apply(Input::Sets(applied(&set)?));
+                self.sets.insert(pool, set);
             }
             Write::ApplyCompanion(companion) => {
                 self.cluster.apply(Input::Companions(companion.kind, applied(&companion.body)?));
