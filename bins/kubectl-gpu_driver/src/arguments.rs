@@ -1,0 +1,94 @@
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand, ValueEnum};
+
+/// Watch, explain, plan and steer GPU driver rollouts.
+#[derive(Parser)]
+#[command(name = "kubectl-gpu_driver", bin_name = "kubectl gpu-driver", version)]
+#[command(
+    after_help = "Exit status: 0 success, 1 error, 2 wrong usage, 3 a rollout is halted or a plan is blocked."
+)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    /// The kubeconfig file, in place of $KUBECONFIG or ~/.kube/config.
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use.
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(crate) context: Option<String>,
+    /// The operator's namespace. By default it is read from the drivers' status.
+    #[arg(short, long, global = true)]
+    pub(crate) namespace: Option<String>,
+    /// Print data in place of text.
+    #[arg(short, long, global = true, value_name = "FORMAT")]
+    pub(crate) output: Option<Output>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Output {
+    Json,
+    Yaml,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Which {
+    /// An NVIDIADriver's name, or clusterpolicy/NAME. With one driver it may be left out.
+    pub(crate) driver: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Show each driver's progress, the nodes in flight and what blocks them.
+    Status {
+        /// An NVIDIADriver's name, or clusterpolicy/NAME. By default, all drivers.
+        driver: Option<String>,
+        /// Follow the rollout. Exit with 0 when it is done, and with 3 when it has halted.
+        #[arg(short, long)]
+        watch: bool,
+    },
+    /// Show a node's driver, its state, what it waits for and what to do.
+    Explain {
+        /// The node's name.
+        node: String,
+    },
+    /// Show what applying a manifest would do to each node. Writes nothing.
+    Plan {
+        /// A YAML or JSON file, or - for standard input. May be repeated.
+        #[arg(short, long, required = true, value_name = "FILE")]
+        filename: Vec<PathBuf>,
+        /// Plan for `kubectl apply --server-side`.
+        #[arg(long)]
+        server_side: bool,
+        /// The field manager of that apply, such as helm.
+        #[arg(long, default_value = "kubectl", requires = "server_side", value_name = "NAME")]
+        field_manager: String,
+        /// How long one wave is taken to last.
+        #[arg(long, default_value_t = 10, value_name = "MINUTES")]
+        wave_minutes: u16,
+    },
+    /// Let no new node start. Those in flight finish.
+    Pause(Which),
+    /// Let a paused rollout go on.
+    Resume(Which),
+    /// Let a rollout go past its canaries.
+    Promote(Which),
+    /// Start a failed node again or, without a node, a halted or rolled-back rollout.
+    Retry {
+        /// The failed node.
+        node: Option<String>,
+        /// An NVIDIADriver's name, or clusterpolicy/NAME. With one driver it may be left out.
+        #[arg(long, conflicts_with = "node")]
+        driver: Option<String>,
+    },
+    /// Cordon a node and claim the cordon, so that no upgrade lifts it.
+    Hold {
+        /// The node's name.
+        node: String,
+    },
+    /// Print a completion script for kubectl-gpu_driver.
+    Completion {
+        /// The shell.
+        shell: clap_complete::Shell,
+    },
+}

@@ -1,0 +1,123 @@
+//! `kubectl gpu-driver`: watch, explain, plan and steer GPU driver rollouts.
+
+mod arguments;
+mod completion;
+mod screen;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use gpu_driver_plugin::{self as plugin, Manifest, Outcome, PlanOptions, StatusWatch};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+
+use crate::arguments::{Arguments, Command};
+use crate::screen::Screen;
+
+const HALTED: u8 = 3;
+/// What a shell reports for a program that a closed pipe has ended.
+const PIPE_CLOSED: u8 = 141;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+    let outcome = if words.next().is_some_and(|program| program.contains(completion::KUBECTL_HELPER)) {
+        screen::write(&completion::for_kubectl(&words.collect::<Vec<_>>())).map(|()| true)
+    } else {
+        run(Arguments::parse()).await
+    };
+    match outcome {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => HALTED.into(),
+        Err(error) if error.is::<screen::Closed>() => PIPE_CLOSED.into(),
+        Err(error) => {
+            let _ = writeln!(std::io::stderr(), "error: {}", plugin::harmless(&in_words(&error)));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// The chain of causes, less those that the one before already quotes.
+fn in_words(error: &anyhow::Error) -> String {
+    error
+        .chain()
+        .map(ToString::to_string)
+        .reduce(|said, cause| if said.contains(&cause) { said } else { format!("{said}: {cause}") })
+        .unwrap_or_default()
+}
+
+/// Returns false if a rollout has halted, or would.
+async fn run(arguments: Arguments) -> Result<bool> {
+    let mut screen = Screen::new(arguments.output);
+    let (client, namespace) = (|| connect(&arguments), arguments.namespace.as_deref());
+    let done = match &arguments.command {
+        Command::Completion { shell } => return screen::write(&completion::script(*shell)).map(|()| true),
+        Command::Status { driver, watch } => {
+            return status(&client().await?, driver.as_deref(), *watch, screen).await;
+        }
+        Command::Explain { node } => {
+            return screen.show(&plugin::explain(&client().await?, namespace, node).await?).map(|()| true);
+        }
+        Command::Plan { filename, server_side, field_manager, wave_minutes } => {
+            let manifest = read(filename)?;
+            let mut options = PlanOptions::default();
+            options.server_side = server_side.then(|| field_manager.clone());
+            options.wave_time = jiff::SignedDuration::from_mins((*wave_minutes).into());
+            let plan = plugin::plan(&client().await?, namespace, &manifest, options).await?;
+            return screen.show(&plan).map(|()| plan.completes());
+        }
+        Command::Pause(which) => plugin::pause(&client().await?, which.driver.as_deref()).await?,
+        Command::Resume(which) => plugin::resume(&client().await?, which.driver.as_deref()).await?,
+        Command::Promote(which) => plugin::promote(&client().await?, which.driver.as_deref()).await?,
+        Command::Retry { node: Some(node), .. } => plugin::retry_node(&client().await?, node).await?,
+        Command::Retry { node: None, driver } => plugin::retry(&client().await?, driver.as_deref()).await?,
+        Command::Hold { node } => plugin::hold(&client().await?, node).await?,
+    };
+    screen.show(&done).map(|()| true)
+}
+
+async fn status(client: &Client, driver: Option<&str>, follows: bool, mut screen: Screen) -> Result<bool> {
+    let (mut watch, mut overview) = StatusWatch::start(client, driver).await?;
+    if !follows {
+        return screen.show(&overview).map(|()| true);
+    }
+    screen.update(&overview)?;
+    while !watch.has_ended(&overview) {
+        let before = std::mem::replace(&mut overview, watch.next().await?);
+        if screen.redraws || before.drivers != overview.drivers {
+            screen.update(&overview)?;
+        }
+    }
+    Ok(overview.outcome == Outcome::Done)
+}
+
+fn read(files: &[PathBuf]) -> Result<Manifest> {
+    let mut manifest = Manifest::default();
+    for file in files {
+        manifest.append(if file == Path::new("-") {
+            Manifest::read("standard input", std::io::stdin().lock())?
+        } else {
+            let name = file.display().to_string();
+            Manifest::read(&name, std::fs::File::open(file).with_context(|| format!("cannot open {name}"))?)?
+        });
+    }
+    Ok(manifest)
+}
+
+async fn connect(arguments: &Arguments) -> Result<Client> {
+    let options = KubeConfigOptions { context: arguments.context.clone(), ..KubeConfigOptions::default() };
+    let config = async {
+        anyhow::Ok(match &arguments.kubeconfig {
+            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            None if options.context.is_some() => Config::from_kubeconfig(&options).await?,
+            None => Config::infer().await?,
+        })
+    };
+    let mut config = config.await.context("cannot use the kubeconfig; check --kubeconfig and --context")?;
+    // A person would rather hear of a failure than wait minutes for retries.
+    config.default_retry = false;
+    Client::try_from(config).context("cannot set up a client from the kubeconfig")
+}

@@ -1,0 +1,172 @@
+//! The resources that run a driver, and choosing one by name.
+
+use gpu_driver_api::{ClusterPolicy, NvidiaDriver, Reason, Rollout, State, Status, UpgradePolicy, keys};
+use gpu_driver_decide::{Resource, ResourceId, ResourceKind};
+use gpu_driver_node::send;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
+use kube::Client;
+use kube::api::{DynamicObject, ListParams};
+use kube::core::Request;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::Error;
+
+const NOT_INSTALLED: &str =
+    "this cluster has no NVIDIADriver or ClusterPolicy CRD; check --context, or install the operator";
+
+/// An NVIDIADriver or a ClusterPolicy, in what they have in common.
+#[derive(Clone, Debug)]
+pub(crate) struct Driver {
+    pub(crate) id: ResourceId,
+    pub(crate) meta: ObjectMeta,
+    pub(crate) policy: UpgradePolicy,
+    pub(crate) status: Option<Status>,
+    /// The Secrets whose contents are part of its driver.
+    pub(crate) secrets: Vec<String>,
+    /// False for a ClusterPolicy that leaves drivers to others.
+    pub(crate) runs_driver: bool,
+}
+
+fn named(names: [Option<&String>; 2]) -> Vec<String> {
+    names.into_iter().flatten().filter(|name| !name.is_empty()).cloned().collect()
+}
+
+impl From<&Resource<NvidiaDriver>> for Driver {
+    fn from(resource: &Resource<NvidiaDriver>) -> Self {
+        let (meta, spec) = (&resource.object.metadata, &resource.object.spec);
+        let licence = spec.licensing_config.as_ref().and_then(|licence| licence.secret_name.as_ref());
+        Self {
+            id: ResourceId { kind: ResourceKind::NvidiaDriver, name: meta.name.clone().unwrap_or_default() },
+            meta: meta.clone(),
+            policy: spec.upgrade_policy.clone().unwrap_or_default(),
+            status: resource.status.clone(),
+            secrets: named([spec.secret_env.as_ref(), licence]),
+            runs_driver: true,
+        }
+    }
+}
+
+impl From<&Resource<ClusterPolicy>> for Driver {
+    fn from(resource: &Resource<ClusterPolicy>) -> Self {
+        let (meta, driver) =
+            (&resource.object.metadata, resource.object.spec.driver.clone().unwrap_or_default());
+        let licence = driver.licensing_config.as_ref().and_then(|licence| licence.secret_name.as_ref());
+        let own = driver.use_nvidia_driver_crd != Some(true) && driver.enabled != Some(false);
+        let status = resource.status.as_ref();
+        Self {
+            id: ResourceId { kind: ResourceKind::ClusterPolicy, name: meta.name.clone().unwrap_or_default() },
+            meta: meta.clone(),
+            secrets: if own { named([driver.secret_env.as_ref(), licence]) } else { Vec::new() },
+            policy: driver.upgrade_policy.unwrap_or_default(),
+            status: status.cloned(),
+            runs_driver: status.is_some_and(|status| status.nodes.is_some())
+                || (own && status.is_none_or(|status| status.state != State::Ignored)),
+        }
+    }
+}
+
+impl Driver {
+    pub(crate) fn rollout(&self) -> Option<&Rollout> {
+        self.status.as_ref()?.rollout.as_ref()
+    }
+
+    pub(crate) fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == kind)
+    }
+
+    /// Whether its status answers its present spec, and its latest retry.
+    pub(crate) fn is_observed(&self) -> bool {
+        let retry = self.meta.annotations.as_ref().and_then(|all| all.get(keys::RETRY));
+        let retry_pending =
+            retry.is_some() && self.rollout().is_some_and(|rollout| rollout.retried.as_ref() != retry);
+        self.status.as_ref().is_some_and(|status| status.observed_generation == self.meta.generation)
+            && (!retry_pending || self.fault().is_some())
+    }
+
+    pub(crate) fn is_disabled(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.state == State::Disabled)
+    }
+
+    /// What is wrong with the resource itself, so that no node can start until a person acts.
+    pub(crate) fn fault(&self) -> Option<(Reason, &str)> {
+        use Reason::*;
+        let error = self.condition("Error").filter(|error| error.status == "True")?;
+        let reason = if self.is_disabled() { NoConfiguration } else { Reason::parse(&error.reason)? };
+        matches!(reason, NoConfiguration | ReconcileFailed | MissingReference | ConflictingNodeSelector)
+            .then_some((reason, &error.message))
+    }
+
+    /// Whether a person means this one by `name`: its own, or that with its kind in front.
+    fn answers_to(&self, name: &str) -> bool {
+        let Some((kind, name)) = name.split_once('/') else { return self.id.name == name };
+        let (api, kind) = (self.id.kind.api(), kind.split('.').next().unwrap_or(kind).to_lowercase());
+        let short =
+            self.id.kind == ResourceKind::NvidiaDriver && ["nvd", "nvdriver", "nvdrivers"].contains(&&*kind);
+        self.id.name == name && (short || kind == api.plural || kind == api.kind.to_lowercase())
+    }
+}
+
+/// The requests for one of the three kinds.
+pub(crate) fn requests(kind: ResourceKind) -> Request {
+    Request::new(<DynamicObject as kube::Resource>::url_path(&kind.api(), None))
+}
+
+#[derive(Deserialize)]
+pub(crate) struct List<T> {
+    pub(crate) items: Vec<T>,
+}
+
+/// Every resource of a kind, or `None` if the cluster does not have the kind.
+async fn list_kind<T: DeserializeOwned>(
+    client: &Client,
+    kind: ResourceKind,
+) -> Result<Option<Vec<Resource<T>>>, Error> {
+    match send::<List<_>>(client, requests(kind).list(&ListParams::default())).await {
+        Ok(list) => Ok(Some(list.items)),
+        Err(error) if error.code() == Some(404) => Ok(None),
+        Err(error) => Err(Error::during(format!("list {}", kind.crd_name()))(error)),
+    }
+}
+
+/// Every NVIDIADriver, then every ClusterPolicy.
+pub(crate) async fn list(client: &Client) -> Result<Vec<Driver>, Error> {
+    let (drivers, policies) = tokio::try_join!(
+        list_kind::<NvidiaDriver>(client, ResourceKind::NvidiaDriver),
+        list_kind::<ClusterPolicy>(client, ResourceKind::ClusterPolicy),
+    )?;
+    if drivers.is_none() && policies.is_none() {
+        return Err(Error::NotFound(NOT_INSTALLED.into()));
+    }
+    Ok(drivers
+        .iter()
+        .flatten()
+        .map(Driver::from)
+        .chain(policies.iter().flatten().map(Driver::from))
+        .collect())
+}
+
+fn names<'a>(drivers: impl Iterator<Item = &'a Driver>) -> String {
+    drivers.map(|driver| driver.id.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+/// The driver with this name or, without one, the only driver.
+pub(crate) fn choose<'a>(all: &'a [Driver], name: Option<&str>) -> Result<&'a Driver, Error> {
+    let running = || all.iter().filter(|driver| driver.runs_driver);
+    let problem = match name {
+        Some(name) => match all.iter().find(|driver| driver.answers_to(name)) {
+            Some(driver) if driver.runs_driver => return Ok(driver),
+            Some(policy) => format!("{} runs no driver of its own", policy.id),
+            None => format!("there is no driver {name:?}"),
+        },
+        None => match running().filter(|driver| !driver.is_disabled()).collect::<Vec<_>>()[..] {
+            [only] => return Ok(only),
+            [] => "no driver is in use".into(),
+            _ => "there are several drivers".into(),
+        },
+    };
+    Err(Error::NotFound(match running().next() {
+        Some(_) => format!("{problem}; name one of: {}", names(running())),
+        None => format!("{problem}; create an NVIDIADriver"),
+    }))
+}

@@ -1,0 +1,230 @@
+//! `explain`: one node, as the operator's own decision code sees it.
+
+use gpu_driver_api::{Reason, UpgradeState, keys};
+use gpu_driver_decide::{Feedback, Input, NodeReport, Update, Write};
+use gpu_driver_model::Node;
+use gpu_driver_model::cordon::Holder;
+use gpu_driver_upgrade::Need;
+use jiff::Timestamp;
+use kube::Client;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::drivers::Driver;
+use crate::output::{self, Page, Tone, age};
+use crate::{Error, Format, Report, Snapshot};
+
+/// The answer of `explain`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The node.
+    pub node: String,
+    /// The driver that belongs on it.
+    pub owner: Option<String>,
+    /// Why that one, or why none.
+    pub because: String,
+    /// The driver under whose policy it is upgraded.
+    pub upgraded_by: Option<String>,
+    /// The DaemonSet that it is in.
+    pub daemon_set: Option<String>,
+    /// Its driver pod.
+    pub driver_pod: Option<String>,
+    /// The image of that pod.
+    pub image: Option<String>,
+    /// Its upgrade state.
+    pub state: Option<UpgradeState>,
+    /// What its driver lacks: `restart`, `reinstall` or `move`.
+    pub needs: Option<&'static str>,
+    /// Whose its cordon is: `operator`, `driver-manager` or `administrator`.
+    pub cordoned_by: Option<&'static str>,
+    /// Whether it goes first in the present rollout.
+    pub canary: bool,
+    /// What it waits for.
+    pub waits_for: Option<Wait>,
+    /// Since when it has been in its state.
+    pub since: Option<Timestamp>,
+    /// When the next window opens, while none is open.
+    pub next_window: Option<Timestamp>,
+    /// What is wrong with its driver as a whole.
+    pub driver_problem: Option<Wait>,
+    /// What the answer could not take into account.
+    pub notes: Vec<String>,
+    #[serde(skip)]
+    now: Timestamp,
+}
+
+/// Something that holds a node or a driver up.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Wait {
+    /// The kind of cause.
+    pub reason: Reason,
+    /// What that means.
+    pub meaning: &'static str,
+    /// The particulars, if there are any.
+    pub detail: String,
+    /// What an administrator can do.
+    pub advice: &'static str,
+}
+
+impl Wait {
+    pub(crate) fn new(reason: Reason, detail: &str) -> Self {
+        let detail = if detail == reason.meaning() { "" } else { detail };
+        Self { reason, meaning: reason.meaning(), detail: detail.into(), advice: reason.advice() }
+    }
+
+    /// What keeps a whole driver from what its spec asks for.
+    pub(crate) fn of_driver(driver: &Driver) -> Option<Self> {
+        let failure = || {
+            let progress = driver.condition("Progressing")?;
+            let reason = Reason::parse(&progress.reason)?;
+            matches!(reason, Reason::Halted | Reason::RolledBack)
+                .then_some((reason, progress.message.as_str()))
+        };
+        driver.fault().or_else(failure).map(|(reason, detail)| Self::new(reason, detail))
+    }
+}
+
+/// Explains one node. Without `namespace`, the operator's is looked up.
+pub async fn explain(client: &Client, namespace: Option<&str>, node: &str) -> Result<Explanation, Error> {
+    Snapshot::load(client, namespace).await?.explain(node, Timestamp::now())
+}
+
+impl Snapshot {
+    /// Explains one node.
+    pub fn explain(mut self, name: &str, now: Timestamp) -> Result<Explanation, Error> {
+        if self.site_guessed {
+            // Or the DaemonSets would seem about to change, for settings that restart nothing.
+            for write in self.cluster.decide(now, &Feedback::default()).writes {
+                if let Write::PutDaemonSet(set) = write {
+                    self.put_set(set);
+                }
+            }
+        }
+        self.stand_in_for_secrets();
+        let report = self.cluster.explain(now).into_iter().find(|report| report.name == name);
+        let (report, node) = report.zip(self.nodes.get(name)).ok_or_else(|| Error::no_node(name))?;
+        let driver = report.upgraded_by.as_ref().or(report.owner.as_ref()).and_then(|id| self.driver(id));
+        let rollout = driver.as_ref().and_then(Driver::rollout).cloned().unwrap_or_default();
+
+        let mut notes = self.notes.clone();
+        let blind = self.secrets_hidden && driver.as_ref().is_some_and(|driver| !driver.secrets.is_empty());
+        if blind {
+            notes.push(
+                "its driver reads a Secret and you may not list Secrets, so the wait is the one in status"
+                    .into(),
+            );
+        }
+        if let Some(driver) = driver.as_ref().filter(|driver| !driver.is_observed()) {
+            notes.push(format!(
+                "the operator has not seen the latest change of {}; check that it runs",
+                driver.id
+            ));
+        }
+        Ok(Explanation {
+            waits_for: wait(&report, driver.as_ref(), blind),
+            owner: report.owner.map(|id| id.to_string()),
+            because: report.because,
+            upgraded_by: report.upgraded_by.map(|id| id.to_string()),
+            daemon_set: report.daemon_set,
+            image: report.driver_pod.as_ref().map(|(_, image)| image.clone()),
+            driver_pod: report.driver_pod.map(|(name, _)| name),
+            state: report.state,
+            needs: match report.need {
+                Need::None => None,
+                Need::Restart => Some("restart"),
+                Need::Move => Some("move"),
+                _ => Some("reinstall"),
+            },
+            cordoned_by: cordoned_by(node),
+            canary: rollout.canaries.is_some_and(|canaries| canaries.contains(&report.name)),
+            since: report.since,
+            next_window: rollout.next_window.map(|time| time.0),
+            driver_problem: driver.as_ref().and_then(Wait::of_driver),
+            node: report.name,
+            notes,
+            now,
+        })
+    }
+
+    /// Keeps drivers whose Secrets cannot be seen from seeming to lack them.
+    fn stand_in_for_secrets(&mut self) {
+        let names = self.drivers().flat_map(|driver| driver.secrets).filter(|_| self.secrets_hidden);
+        let data = json!({"gridd.conf": "", "client_configuration_token.tok": ""});
+        let stand_in = |name| serde_json::from_value(json!({"metadata": {"name": name}, "data": data})).ok();
+        for secret in names.filter_map(stand_in).collect::<Vec<_>>() {
+            self.apply(Input::Secrets(Update::Applied(secret)));
+        }
+    }
+}
+
+/// Only the operator knows which of its writes fail and, when `blind`, anything at all.
+fn wait(report: &NodeReport, driver: Option<&Driver>, blind: bool) -> Option<Wait> {
+    let mut blockers = driver.iter().flat_map(|driver| &driver.status).flat_map(|status| &status.blockers);
+    let reported = blockers
+        .find(|blocker| blocker.node == report.name)
+        .and_then(|blocker| Some(Wait::new(Reason::parse(&blocker.reason)?, &blocker.message)));
+    let decided = report.wait.as_ref().map(|(reason, detail)| Wait::new(*reason, detail));
+    let trusted = |wait: &Wait| blind || matches!(wait.reason, Reason::WriteFailed | Reason::ReconcileFailed);
+    reported.filter(trusted).or(decided)
+}
+
+fn cordoned_by(node: &Node) -> Option<&'static str> {
+    node.unschedulable.then(|| match node.annotations.get(keys::OPERATOR_CORDON) {
+        _ if Holder::Operator.may_uncordon(node) => "operator",
+        None if Holder::Manager.may_uncordon(node) => "driver-manager",
+        _ => "administrator",
+    })
+}
+
+impl Report for Explanation {
+    fn print(&self, format: Format) -> Result<String, Error> {
+        output::print(self, format, |page| self.write(page))
+    }
+}
+
+impl Explanation {
+    fn write(&self, page: &mut Page) {
+        let mut field = |tone, label: &str, text: Option<String>| {
+            text.into_iter().for_each(|text| page.line(tone, format!("{label:13}{text}")));
+        };
+        field(
+            Tone::Heading,
+            "Node:",
+            Some(format!("{}{}", self.node, if self.canary { " (canary)" } else { "" })),
+        );
+        let owner = self.owner.as_deref().unwrap_or("none");
+        field(Tone::Plain, "Owner:", Some(format!("{owner}, because {}", self.because)));
+        field(Tone::Plain, "Leaving:", self.upgraded_by.clone().filter(|_| self.upgraded_by != self.owner));
+        field(Tone::Plain, "DaemonSet:", self.daemon_set.clone());
+        field(Tone::Plain, "Driver pod:", Some(self.driver_pod.clone().unwrap_or("none".into())));
+        field(Tone::Plain, "Image:", self.image.clone());
+        let since = self.since.map(|since| format!(", for {}", age(since, self.now))).unwrap_or_default();
+        field(
+            Tone::Plain,
+            "State:",
+            Some(format!("{}{since}", self.state.map_or("none", UpgradeState::as_str))),
+        );
+        field(Tone::Plain, "Needs:", self.needs.map(|need| format!("a {need}")));
+        field(Tone::Plain, "Cordoned by:", self.cordoned_by.map(Into::into));
+
+        let own_tone = if self.state == Some(UpgradeState::Failed) { Tone::Bad } else { Tone::Busy };
+        let problem =
+            self.driver_problem.as_ref().filter(|problem| Some(*problem) != self.waits_for.as_ref());
+        if self.waits_for.is_none() {
+            field(Tone::Good, "Waits for:", Some("nothing".into()));
+        }
+        for (tone, label, wait) in
+            [(own_tone, "Waits for:", self.waits_for.as_ref()), (Tone::Bad, "Its driver:", problem)]
+        {
+            let Some(wait) = wait else { continue };
+            field(tone, label, Some(format!("{}. {}", wait.reason, wait.meaning)));
+            field(Tone::Plain, "", Some(wait.detail.clone()).filter(|detail| !detail.is_empty()));
+            field(Tone::Plain, "What to do:", Some(wait.advice.into()));
+        }
+        field(Tone::Plain, "Next window:", self.next_window.map(|opening| opening.to_string()));
+        self.notes.iter().for_each(|note| field(Tone::Plain, "Note:", Some(note.clone())));
+    }
+}

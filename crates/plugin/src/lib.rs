@@ -1,0 +1,46 @@
+//! What `kubectl gpu-driver` shows, forecasts and changes.
+//!
+//! Every command answers with a [`Report`], which prints as text, JSON or YAML. [`explain`] and [`plan`]
+//! copy the cluster into a [`Snapshot`] and ask the operator's own decision code, so they cannot drift
+//! from it. A snapshot needs no API server:
+//!
+//! ```
+//! use gpu_driver_decide::{Input, Site, Update};
+//! use gpu_driver_plugin::{Effect, Manifest, Snapshot};
+//! use serde_json::{from_value, json};
+//!
+//! let mut snapshot = Snapshot::new(Site::new("gpu-operator", "registry.example/gpu-driver-operator:0.1.0"));
+//! snapshot.apply(Input::Nodes(Update::Applied(from_value(json!({
+//!     "metadata": {"name": "gpu-1", "labels": {"nvidia.com/gpu.present": "true"}},
+//!     "status": {"nodeInfo": {"osImage": "Ubuntu 24.04.1 LTS"}},
+//! }))?)));
+//! let manifest = Manifest::read("drivers.yaml", "
+//! {apiVersion: nvidia.com/v1alpha1, kind: GPUCluster, metadata: {name: gpu-cluster}}
+//! ---
+//! {apiVersion: nvidia.com/v1alpha1, kind: NVIDIADriver, metadata: {name: all}, spec: {version: 580.65.06}}
+//! ".as_bytes())?;
+//!
+//! let plan = snapshot.forecast(manifest.objects(), "2026-01-01T00:00:00Z".parse()?, Default::default())?;
+//! assert_eq!(plan.nodes[0].effect, Effect::Install);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod control;
+mod drivers;
+mod error;
+mod explain;
+mod load;
+mod manifest;
+mod output;
+mod plan;
+mod snapshot;
+mod status;
+
+pub use control::{Done, hold, pause, promote, resume, retry, retry_node};
+pub use error::Error;
+pub use explain::{Explanation, Wait, explain};
+pub use manifest::Manifest;
+pub use output::{Format, Report, harmless};
+pub use plan::{Applied, Effect, Ending, NodePlan, Plan, PlanOptions, Wave, plan};
+pub use snapshot::Snapshot;
+pub use status::{DriverStatus, Outcome, Overview, StatusWatch, WaitingNode};

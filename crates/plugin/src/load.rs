@@ -1,0 +1,137 @@
+//! Reading the cluster as the operator does, with a person's rights.
+
+use std::pin::pin;
+
+use futures::StreamExt;
+use gpu_driver_api::keys;
+use gpu_driver_controller::{Observation, watch_cluster};
+use gpu_driver_decide::Site;
+use gpu_driver_node::{RequestError, send};
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use k8s_openapi::api::core::v1::Container;
+use kube::Client;
+use kube::api::ListParams;
+use kube::core::Request;
+use serde::de::DeserializeOwned;
+
+use crate::drivers::{self, List};
+use crate::{Error, Snapshot};
+
+const OPERATOR_SELECTOR: &str = "app.kubernetes.io/component=gpu-driver-operator";
+/// Stands for the manager's image where nothing names it. No decision about a node depends on it.
+const SOME_MANAGER: &str = "gpu-driver-operator";
+/// What people who may only view a cluster often cannot list. All but the first two leave nodes as they are.
+const DISPENSABLE: &[&str] = &[
+    "secrets",
+    "resourceclaims",
+    "customresourcedefinitions",
+    "namespaces",
+    "serviceaccounts",
+    "roles",
+    "rolebindings",
+    "clusterroles",
+    "clusterrolebindings",
+    "securitycontextconstraints",
+];
+
+impl Snapshot {
+    /// Lists everything that the operator watches. Without `namespace`, the operator's is looked up.
+    pub async fn load(client: &Client, namespace: Option<&str>) -> Result<Self, Error> {
+        let namespace = match namespace {
+            Some(namespace) => namespace.to_owned(),
+            None => find_namespace(client).await?,
+        };
+        let deployed = list::<Deployment>(client, Some(&namespace), "deployments", OPERATOR_SELECTOR).await;
+        let site = deployed.ok().and_then(|all| site_of(all.first()?, &namespace));
+        let site_guessed = site.is_none();
+        let mut snapshot = Self::new(match site {
+            Some(site) => site,
+            None => guess_site(client, &namespace).await?,
+        });
+        snapshot.site_guessed = site_guessed;
+
+        let mut observations = pin!(watch_cluster(client, &namespace, DISPENSABLE));
+        loop {
+            match observations.next().await {
+                Some(Observation::Changed(input)) => snapshot.apply(input),
+                Some(Observation::Failed { kind, error }) => snapshot.do_without(&kind, error)?,
+                Some(Observation::Synced) | None => break,
+                Some(_) => {}
+            }
+        }
+        let reported = snapshot.drivers().find_map(|driver| driver.status?.namespace);
+        match reported.filter(|reported| *reported != namespace && site_guessed) {
+            Some(reported) => Err(Error::NotFound(format!(
+                "the operator runs in namespace {reported}, not in {namespace}; leave out -n"
+            ))),
+            None => Ok(snapshot),
+        }
+    }
+
+    fn do_without(&mut self, kind: &str, error: RequestError) -> Result<(), Error> {
+        if error.code() != Some(403) || !DISPENSABLE.contains(&kind) {
+            return Err(Error::during(format!("list and watch {kind}"))(error));
+        }
+        self.secrets_hidden |= kind == "secrets";
+        let note = "you may not list ResourceClaims, so every pod with a claim counts as a GPU pod";
+        if kind == "resourceclaims" && !self.notes.iter().any(|known| known == note) {
+            self.notes.push(note.into());
+        }
+        Ok(())
+    }
+}
+
+async fn list<T: DeserializeOwned>(
+    client: &Client,
+    namespace: Option<&str>,
+    plural: &str,
+    labels: &str,
+) -> Result<Vec<T>, Error> {
+    let scope = namespace.map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
+    let request =
+        Request::new(format!("/apis/apps/v1{scope}/{plural}")).list(&ListParams::default().labels(labels));
+    Ok(send::<List<T>>(client, request).await.map_err(Error::during(format!("list {plural}")))?.items)
+}
+
+async fn find_namespace(client: &Client) -> Result<String, Error> {
+    if let Some(namespace) =
+        drivers::list(client).await?.into_iter().find_map(|driver| driver.status?.namespace)
+    {
+        return Ok(namespace);
+    }
+    let deployed =
+        list::<Deployment>(client, None, "deployments", OPERATOR_SELECTOR).await.unwrap_or_default();
+    deployed.into_iter().find_map(|deployment| deployment.metadata.namespace).ok_or_else(|| {
+        Error::NotFound("no resource's status names the operator's namespace; give it with -n".into())
+    })
+}
+
+/// The operator's settings, from the environment of its Deployment.
+fn site_of(deployment: &Deployment, namespace: &str) -> Option<Site> {
+    let containers = &deployment.spec.as_ref()?.template.spec.as_ref()?.containers;
+    let env = |name: &str| {
+        let mut all = containers.iter().flat_map(|container| container.env.iter().flatten());
+        all.find(|variable| variable.name == name)
+            .and_then(|variable| variable.value.clone())
+            .unwrap_or_default()
+    };
+    let mut site =
+        Site::new(namespace, &Some(env("DRIVER_MANAGER_IMAGE")).filter(|image| !image.is_empty())?);
+    let pull_secrets = env("DRIVER_MANAGER_PULL_SECRETS");
+    site.manager_pull_secrets =
+        pull_secrets.split(',').map(str::trim).filter(|name| !name.is_empty()).map(Into::into).collect();
+    site.fallbacks.driver = env("DRIVER_IMAGE");
+    site.fallbacks.gds = env("GDS_IMAGE");
+    site.fallbacks.gdrcopy = env("GDRCOPY_IMAGE");
+    site.fallbacks.vgpu_manager = env("VGPU_MANAGER_IMAGE");
+    Some(site)
+}
+
+/// The settings of an operator that runs some other way, or whose Deployment may not be read.
+async fn guess_site(client: &Client, namespace: &str) -> Result<Site, Error> {
+    let sets = list::<DaemonSet>(client, Some(namespace), "daemonsets", "").await?;
+    let mut init_containers =
+        sets.into_iter().filter_map(|set| set.spec?.template.spec?.init_containers).flatten();
+    let manager = init_containers.find(|container: &Container| container.name == keys::MANAGER_CONTAINER);
+    Ok(Site::new(namespace, manager.and_then(|manager| manager.image).as_deref().unwrap_or(SOME_MANAGER)))
+}

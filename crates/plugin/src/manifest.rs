@@ -1,0 +1,122 @@
+//! Reading the YAML or JSON that a person is about to apply.
+
+use std::io::Read;
+
+use serde_json::Value;
+
+use crate::Error;
+
+const MOST_BYTES: usize = 16 << 20;
+/// Far more than manifests repeat, and few enough to expand in a moment.
+const MOST_REPEATED_VALUES: usize = 200_000;
+/// What `kubectl get -o yaml` adds to an object's metadata.
+const SERVER_FIELDS: [&str; 6] =
+    ["creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
+
+/// The objects of one or more files.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Manifest {
+    objects: Vec<Value>,
+}
+
+impl Manifest {
+    /// Reads any number of documents and `List`s, in UTF-8 or, after a byte order mark, UTF-16.
+    /// `name` is for errors.
+    pub fn read(name: &str, source: impl Read) -> Result<Self, Error> {
+        let mut manifest = Self::default();
+        let read = documents(source).and_then(|documents| {
+            documents.into_iter().enumerate().try_for_each(|(index, document)| {
+                manifest.add(document).map_err(|problem| format!("document {} {problem}", index + 1))
+            })
+        });
+        read.map(|()| manifest).map_err(|problem| Error::Manifest { name: name.into(), problem })
+    }
+
+    /// Adds the objects of a later file.
+    pub fn append(&mut self, mut later: Self) {
+        self.objects.append(&mut later.objects);
+    }
+
+    /// Its objects in order, without their status and what else the API server writes.
+    pub fn objects(&self) -> &[Value] {
+        &self.objects
+    }
+
+    fn add(&mut self, document: Value) -> Result<(), String> {
+        let mut members = match document {
+            Value::Null => return Ok(()),
+            Value::Object(members) => members,
+            _ => return Err("is not a Kubernetes object; begin it with `apiVersion:` and `kind:`".into()),
+        };
+        if let Some(field) =
+            ["apiVersion", "kind"].iter().find(|key| !members.get(**key).is_some_and(Value::is_string))
+        {
+            return Err(format!(
+                "has no {field}; add it or, for Helm values, give the output of `helm template`"
+            ));
+        }
+        if members["kind"].as_str().is_some_and(|kind| kind.ends_with("List"))
+            && let Some(Value::Array(items)) = members.remove("items")
+        {
+            return items.into_iter().enumerate().try_for_each(|(index, item)| {
+                self.add(item).map_err(|problem| format!("item {} {problem}", index + 1))
+            });
+        }
+        members.remove("status");
+        if let Some(Value::Object(metadata)) = members.get_mut("metadata") {
+            metadata.retain(|key, _| !SERVER_FIELDS.contains(&key.as_str()));
+        }
+        self.objects.push(members.into());
+        Ok(())
+    }
+}
+
+fn documents(source: impl Read) -> Result<Vec<Value>, String> {
+    let mut bytes = Vec::new();
+    source.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    if bytes.len() > MOST_BYTES {
+        return Err("it is larger than 16 MiB; give only the driver resources".into());
+    }
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if malformed || text.contains('\0') {
+        return Err("it is not UTF-8 text; save it as UTF-8".into());
+    }
+    // Without aliases no text reaches these limits, so only expansion can.
+    let most_values = text.len() + MOST_REPEATED_VALUES;
+    let options = serde_saphyr::options! {
+        budget: serde_saphyr::budget! {
+            max_nodes: most_values,
+            max_events: 4 * most_values,
+            max_documents: most_values,
+            max_total_scalar_bytes: 2 * text.len() + MOST_BYTES,
+            enforce_alias_anchor_ratio: false,
+        },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MOST_REPEATED_VALUES },
+        legacy_octal_numbers: true,
+        emit_comments: false,
+        with_snippet: false,
+    };
+    serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| {
+        if is_runaway(&error) {
+            let line = error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default();
+            format!("its aliases expand too far{line}; write the repeated parts out, or remove them")
+        } else {
+            format!(
+                "it is not valid YAML: {}",
+                error.render_with_formatter(&serde_saphyr::UserMessageFormatter)
+            )
+        }
+    })
+}
+
+fn is_runaway(error: &serde_saphyr::Error) -> bool {
+    use serde_saphyr::Error::*;
+    match error {
+        Budget { breach, .. } => !matches!(breach, serde_saphyr::budget::BudgetBreach::Depth { .. }),
+        AliasError { .. }
+        | AliasReplayLimitExceeded { .. }
+        | AliasExpansionLimitExceeded { .. }
+        | AliasReplayStackDepthExceeded { .. } => true,
+        _ => false,
+    }
+}

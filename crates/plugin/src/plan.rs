@@ -1,0 +1,60 @@
+//! `plan`: what applying a manifest would do, found by playing the operator's decisions forward.
+
+mod dry_run;
+mod forecast;
+mod report;
+mod world;
+
+use jiff::{SignedDuration, Timestamp};
+use kube::Client;
+
+pub use self::report::{Applied, Effect, Ending, NodePlan, Plan, Wave};
+use crate::output::some_of;
+use crate::{Error, Manifest, Snapshot};
+
+/// How a manifest would be applied, and what is assumed.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PlanOptions {
+    /// The field manager of a server-side apply. Without one, the apply is kubectl's client-side one.
+    pub server_side: Option<String>,
+    /// How long a wave takes, which decides how many fit into a window.
+    pub wave_time: SignedDuration,
+}
+
+impl Default for PlanOptions {
+    fn default() -> Self {
+        Self { server_side: None, wave_time: SignedDuration::from_mins(10) }
+    }
+}
+
+/// Forecasts what applying `manifest` would do. It writes nothing: its only requests besides reads are
+/// dry runs, which give it the API server's defaults and refusals.
+pub async fn plan(
+    client: &Client,
+    namespace: Option<&str>,
+    manifest: &Manifest,
+    options: PlanOptions,
+) -> Result<Plan, Error> {
+    let snapshot = Snapshot::load(client, namespace).await?;
+    let default_namespace = namespace.unwrap_or(client.default_namespace());
+    let (subjects, others) = dry_run::sort(manifest, &snapshot.namespace, default_namespace)?;
+    let (mut objects, mut applied, mut unchecked) = (Vec::new(), Vec::new(), Vec::new());
+    for subject in subjects {
+        let outcome = subject.try_out(client, options.server_side.as_deref()).await?;
+        unchecked.extend((!outcome.checked).then(|| outcome.applied.object.clone()));
+        applied.push(outcome.applied);
+        objects.push(outcome.object);
+    }
+
+    let mut plan = snapshot.forecast(&objects, Timestamp::now(), options)?;
+    plan.applied = applied;
+    if !unchecked.is_empty() {
+        let names = some_of(&unchecked);
+        plan.notes.push(format!("you may not write {names}, so the API server has not checked the change"));
+    }
+    if !others.is_empty() {
+        plan.notes.push(format!("left out, as no driver is made from them: {}", some_of(&others)));
+    }
+    Ok(plan)
+}

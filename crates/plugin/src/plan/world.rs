@@ -1,0 +1,201 @@
+//! The rest of Kubernetes, in memory: the API server, the DaemonSet controller and the kubelets.
+//!
+//! Only the end of a driver pod takes time. That stands for a node's whole upgrade, and makes the waves.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpu_driver_decide::{Input, PodRef, Set, Update, Write};
+use gpu_driver_model::{Phase, Pod, Scheduling};
+use serde_json::{Value, json};
+
+use crate::Snapshot;
+
+pub(super) struct World {
+    pub(super) snapshot: Snapshot,
+    /// For each driver DaemonSet, where its pods go and what they look like.
+    templates: BTreeMap<String, (Scheduling, Pod)>,
+    /// The nodes that the DaemonSet controller has yet to look at.
+    changed: BTreeSet<String>,
+    /// The nodes with a pod that is starting or ending.
+    unsettled: BTreeSet<String>,
+    /// Gives resource versions and UIDs.
+    serial: u64,
+}
+
+fn owner(pod: &Pod) -> Option<&str> {
+    pod.driver.as_ref().map(|driver| driver.owner_uid.as_str())
+}
+
+fn start(pod: &mut Pod) {
+    (pod.phase, pod.ready, pod.runs_manager) = (Phase::Running, true, false);
+    pod.driver.iter_mut().for_each(|driver| driver.pulled = true);
+}
+
+/// One of the operator's pods that shows no sign of trouble is taken to come up.
+fn is_starting(pod: &Pod) -> bool {
+    !pod.ready
+        && pod.phase != Phase::Finished
+        && pod.driver.as_ref().is_some_and(|driver| driver.trouble.is_empty())
+}
+
+impl World {
+    pub(super) fn new(mut snapshot: Snapshot) -> Self {
+        // No DaemonSet is waited for, since the new driver is taken to pass validation.
+        snapshot.apply(Input::Outlines(Update::Listed(Vec::new())));
+        let pods = snapshot.pods.values().flat_map(BTreeMap::values);
+        let unsettled =
+            pods.filter(|pod| pod.terminating || is_starting(pod)).map(|pod| pod.node.clone()).collect();
+        let sets: Vec<_> = snapshot.sets.values().filter(|set| set.runs_driver()).cloned().collect();
+        let mut world =
+            Self { snapshot, templates: BTreeMap::new(), changed: BTreeSet::new(), unsettled, serial: 0 };
+        sets.into_iter().for_each(|set| _ = world.write(Write::PutDaemonSet(set.0)));
+        world
+    }
+
+    /// Makes a write. Returns false if it is one that changes no decision.
+    pub(super) fn write(&mut self, write: Write) -> bool {
+        match write {
+            Write::PatchNode { name, patch, .. } => {
+                let Some(mut node) = self.snapshot.nodes.get(&name).cloned() else { return false };
+                patch.apply(&mut node);
+                node.resource_version =
+                    node.resource_version.parse::<u128>().unwrap_or(0).saturating_add(1).to_string();
+                self.snapshot.apply(Input::Nodes(Update::Applied(node)));
+                self.changed.insert(name);
+            }
+            Write::Fence(pod, token) => {
+                let Some(mut pod) = self.find(&pod) else { return false };
+                pod.driver.iter_mut().for_each(|driver| driver.fence.clone_from(&token));
+                self.put(pod);
+            }
+            Write::Evict(pod) | Write::DeletePod(pod, _) => match self.find(&pod) {
+                Some(pod) if pod.is_driver() && !pod.terminating => self.end(pod),
+                Some(pod) if !pod.terminating => self.remove(pod),
+                _ => return false,
+            },
+            Write::CreatePod(node, pod) => {
+                let Ok(pod) = serde_json::to_value(pod).and_then(serde_json::from_value) else {
+                    return false;
+                };
+                self.create(pod, &node);
+            }
+            Write::PutDaemonSet(set) => {
+                let name = set.metadata.name.clone().unwrap_or_default();
+                self.snapshot.put_set(set);
+                self.templates
+                    .extend(self.snapshot.sets.get(&name).and_then(template).map(|made| (name, made)));
+                self.changed.extend(self.snapshot.nodes.keys().cloned());
+            }
+            Write::DeleteDaemonSet { name, .. } => {
+                self.templates.remove(&name);
+                let Some(set) = self.snapshot.sets.get(&name).cloned() else { return false };
+                self.snapshot.apply(Input::Sets(Update::Deleted(set)));
+            }
+            Write::ApplyCompanion(companion) => {
+                self.snapshot
+                    .apply(Input::Companions(companion.kind, Update::Applied(companion.body.into())));
+            }
+            Write::SetFinalizers { resource, finalizers, .. } => {
+                self.snapshot.edit(&resource, |meta, _| meta.finalizers = Some(finalizers));
+            }
+            Write::SetStatus { resource, status, urgent, .. } => {
+                self.snapshot.edit(&resource, |_, stored| *stored = serde_json::from_value(status).ok());
+                return urgent;
+            }
+            Write::DeleteCompanion(..) | Write::LabelNamespace(_) => return false,
+        }
+        true
+    }
+
+    /// Gives nodes the driver pods that they lack, and ends those that no longer belong. Returns whether
+    /// there was any.
+    pub(super) fn run_daemon_sets(&mut self) -> bool {
+        let (mut missing, mut misplaced) = (Vec::new(), Vec::new());
+        for node in std::mem::take(&mut self.changed).iter().filter_map(|name| self.snapshot.nodes.get(name))
+        {
+            let ours = |pod: &&Pod| pod.is_driver() && pod.namespace == self.snapshot.namespace;
+            let present: Vec<_> = self.snapshot.pods_on(&node.name).filter(ours).collect();
+            let mut vacant = present.iter().all(|pod| pod.phase == Phase::Finished);
+            for (scheduling, template) in self.templates.values() {
+                let own = present.iter().filter(|pod| owner(pod) == owner(template) && !pod.terminating);
+                if !scheduling.selects(&node.name, &node.labels) {
+                    misplaced.extend(own.map(|pod| (*pod).clone()));
+                } else if vacant && !node.not_ready && scheduling.untolerated(node).is_none() {
+                    missing.push((template.clone(), node.name.clone()));
+                    vacant = false;
+                }
+            }
+        }
+        let any = !missing.is_empty() || !misplaced.is_empty();
+        misplaced.into_iter().for_each(|pod| self.end(pod));
+        for (mut pod, node) in missing {
+            // Whatever on the node was waiting for a driver, a validator for one, now has it.
+            let waiting =
+                self.snapshot.pods_on(&node).filter(|pod| !pod.ready && pod.phase != Phase::Finished);
+            for mut pod in waiting.cloned().collect::<Vec<_>>() {
+                pod.ready = true;
+                self.put(pod);
+            }
+            pod.name = format!("{}-{}", pod.name, self.serial);
+            self.create(pod, &node);
+        }
+        any
+    }
+
+    /// Lets every pod that is starting or ending do so. Returns whether there was any.
+    pub(super) fn run_kubelets(&mut self) -> bool {
+        let nodes = std::mem::take(&mut self.unsettled);
+        let up =
+            nodes.iter().filter(|name| self.snapshot.nodes.get(*name).is_some_and(|node| !node.not_ready));
+        let pods =
+            up.flat_map(|node| self.snapshot.pods_on(node)).filter(|pod| pod.terminating || is_starting(pod));
+        let pods: Vec<_> = pods.cloned().collect();
+        let any = !pods.is_empty();
+        for mut pod in pods {
+            if pod.terminating {
+                self.remove(pod);
+            } else {
+                start(&mut pod);
+                self.put(pod);
+            }
+        }
+        self.run_daemon_sets();
+        any
+    }
+
+    pub(super) fn remove(&mut self, pod: Pod) {
+        self.changed.insert(pod.node.clone());
+        self.snapshot.apply(Input::Pods(Update::Deleted(pod)));
+    }
+
+    fn find(&self, pod: &PodRef) -> Option<Pod> {
+        self.snapshot.pods.get(&pod.node)?.get(&format!("{}/{}", pod.namespace, pod.name)).cloned()
+    }
+
+    fn put(&mut self, pod: Pod) {
+        self.snapshot.apply(Input::Pods(Update::Applied(pod)));
+    }
+
+    fn create(&mut self, mut pod: Pod, node: &str) {
+        self.serial += 1;
+        (pod.uid, pod.node) = (format!("planned-{}", self.serial), node.into());
+        start(&mut pod);
+        self.put(pod);
+    }
+
+    fn end(&mut self, mut pod: Pod) {
+        self.unsettled.insert(pod.node.clone());
+        pod.terminating = true;
+        self.put(pod);
+    }
+}
+
+fn template(Set(set): &Set) -> Option<(Scheduling, Pod)> {
+    let template = &set.spec.as_ref()?.template;
+    let mut metadata = template.metadata.clone()?;
+    (metadata.name, metadata.namespace) = (set.metadata.name.clone(), set.metadata.namespace.clone());
+    let mut pod: Value = json!({"metadata": metadata, "spec": template.spec});
+    pod["metadata"]["ownerReferences"] =
+        json!([{"kind": "DaemonSet", "uid": set.metadata.uid, "controller": true}]);
+    Some((Scheduling::from(template.spec.as_ref()?), serde_json::from_value(pod).ok()?))
+}

@@ -1,0 +1,140 @@
+//! A copy of the cluster that the operator's decision code can be asked about.
+
+use std::collections::BTreeMap;
+
+use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver, Status};
+use gpu_driver_decide::{Cluster, Input, Resource, ResourceId, ResourceKind, Set, Site, Update};
+use gpu_driver_model::{Named, Node, Pod};
+use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetStatus};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::drivers::Driver;
+
+/// The cluster at one moment. Changing it changes nothing outside.
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub(crate) cluster: Cluster,
+    pub(crate) namespace: String,
+    // A `Cluster` gives nothing back, so what a forecast must change is kept here too.
+    pub(crate) nodes: BTreeMap<String, Node>,
+    /// By node, then by `namespace/name`.
+    pub(crate) pods: BTreeMap<String, BTreeMap<String, Pod>>,
+    pub(crate) sets: BTreeMap<String, Set>,
+    drivers: BTreeMap<String, Resource<NvidiaDriver>>,
+    policies: BTreeMap<String, Resource<ClusterPolicy>>,
+    gpu_clusters: BTreeMap<String, Resource<GpuCluster>>,
+    /// The user may not list Secrets.
+    pub(crate) secrets_hidden: bool,
+    /// The operator's settings could not be read, and were taken from its DaemonSets.
+    pub(crate) site_guessed: bool,
+    /// What else could not be read, and what follows from that.
+    pub(crate) notes: Vec<String>,
+}
+
+fn mirror<T: Named + Clone>(map: &mut BTreeMap<String, T>, update: &Update<T>) {
+    let entry = |object: &T| (object.key().1.to_owned(), object.clone());
+    match update {
+        Update::Listed(all) => *map = all.iter().map(entry).collect(),
+        Update::Applied(object) => map.extend([entry(object)]),
+        Update::Deleted(object) => _ = map.remove(object.key().1),
+    }
+}
+
+/// Changes a copy of a resource. One that is being deleted goes with its last finalizer.
+fn edited<T: kube::Resource + Clone>(
+    resource: Option<&Resource<T>>,
+    change: impl FnOnce(&mut ObjectMeta, &mut Option<Status>),
+) -> Option<Update<Resource<T>>> {
+    let mut resource = resource?.clone();
+    change(resource.object.meta_mut(), &mut resource.status);
+    let meta = resource.object.meta();
+    let gone = meta.deletion_timestamp.is_some() && meta.finalizers.as_ref().is_none_or(Vec::is_empty);
+    Some(if gone { Update::Deleted(resource) } else { Update::Applied(resource) })
+}
+
+impl Snapshot {
+    /// An empty cluster.
+    pub fn new(site: Site) -> Self {
+        Self {
+            namespace: site.namespace.clone(),
+            cluster: Cluster::new(site),
+            nodes: BTreeMap::new(),
+            pods: BTreeMap::new(),
+            sets: BTreeMap::new(),
+            drivers: BTreeMap::new(),
+            policies: BTreeMap::new(),
+            gpu_clusters: BTreeMap::new(),
+            secrets_hidden: false,
+            site_guessed: false,
+            notes: Vec::new(),
+        }
+    }
+
+    /// Takes in what a watch has seen.
+    pub fn apply(&mut self, input: Input) {
+        match &input {
+            Input::Nodes(update) => mirror(&mut self.nodes, update),
+            Input::Sets(update) => mirror(&mut self.sets, update),
+            Input::Drivers(update) => mirror(&mut self.drivers, update),
+            Input::Policies(update) => mirror(&mut self.policies, update),
+            Input::GpuClusters(update) => mirror(&mut self.gpu_clusters, update),
+            Input::Pods(Update::Listed(pods)) => {
+                self.pods.clear();
+                pods.iter().for_each(|pod| self.keep(pod));
+            }
+            Input::Pods(Update::Applied(pod)) => self.keep(pod),
+            Input::Pods(Update::Deleted(pod)) => {
+                _ = self.pods.get_mut(&pod.node).map(|pods| pods.remove(&pod.path()))
+            }
+            _ => {}
+        }
+        self.cluster.apply(input);
+    }
+
+    fn keep(&mut self, pod: &Pod) {
+        if !pod.node.is_empty() {
+            self.pods.entry(pod.node.clone()).or_default().insert(pod.path(), pod.clone());
+        }
+    }
+
+    pub(crate) fn pods_on(&self, node: &str) -> impl Iterator<Item = &Pod> {
+        self.pods.get(node).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub(crate) fn drivers(&self) -> impl Iterator<Item = Driver> {
+        self.drivers.values().map(Driver::from).chain(self.policies.values().map(Driver::from))
+    }
+
+    pub(crate) fn driver(&self, id: &ResourceId) -> Option<Driver> {
+        match id.kind {
+            ResourceKind::NvidiaDriver => self.drivers.get(&id.name).map(Driver::from),
+            ResourceKind::ClusterPolicy => self.policies.get(&id.name).map(Driver::from),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn edit(
+        &mut self,
+        id: &ResourceId,
+        change: impl FnOnce(&mut ObjectMeta, &mut Option<Status>),
+    ) {
+        let input = match id.kind {
+            ResourceKind::NvidiaDriver => edited(self.drivers.get(&id.name), change).map(Input::Drivers),
+            ResourceKind::ClusterPolicy => edited(self.policies.get(&id.name), change).map(Input::Policies),
+            _ => edited(self.gpu_clusters.get(&id.name), change).map(Input::GpuClusters),
+        };
+        input.into_iter().for_each(|input| self.apply(input));
+    }
+
+    /// Stores a DaemonSet as the API server would, and as seen by the DaemonSet controller.
+    pub(crate) fn put_set(&mut self, mut set: Box<DaemonSet>) {
+        let name = set.metadata.name.clone().unwrap_or_default();
+        let before = self.sets.get(&name).map(|set| &set.0.metadata);
+        let generation = Some(before.and_then(|meta| meta.generation).unwrap_or(0).saturating_add(1));
+        set.metadata.uid = before.and_then(|meta| meta.uid.clone()).or(Some(format!("planned-{name}")));
+        set.metadata.generation = generation;
+        set.metadata.resource_version = generation.map(|generation| generation.to_string());
+        set.status = Some(DaemonSetStatus { observed_generation: generation, ..DaemonSetStatus::default() });
+        self.apply(Input::Sets(Update::Applied(Set(set))));
+    }
+}

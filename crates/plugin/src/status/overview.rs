@@ -1,0 +1,232 @@
+//! The status of the drivers at one moment.
+
+use gpu_driver_api::{NodeCounts, Reason, RolloutPhase, State, UpgradeState};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::drivers::Driver;
+use crate::output::{self, Page, Tone, age, count, some_of};
+use crate::{Error, Format, Report};
+
+const BAR_WIDTH: i64 = 30;
+
+/// Where a rollout stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// Every node has the driver that the spec asks for.
+    Done,
+    /// It moves, or waits for something that was asked for, such as a window or a promotion.
+    UnderWay,
+    /// It has failed, or the resource cannot be used.
+    Halted,
+}
+
+/// The answer of `status`.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Overview {
+    /// The worst outcome of any driver that is in use.
+    pub outcome: Outcome,
+    /// The drivers.
+    pub drivers: Vec<DriverStatus>,
+    #[serde(skip)]
+    now: Timestamp,
+}
+
+/// One driver in an [`Overview`].
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct DriverStatus {
+    /// An NVIDIADriver's name, or `clusterpolicy/NAME`.
+    pub name: String,
+    /// Where its rollout stands.
+    pub outcome: Outcome,
+    /// Whether the operator has seen its latest change. If not, the rest describes an earlier one.
+    pub observed: bool,
+    /// Its `status.state`.
+    pub state: State,
+    /// The phase of its rollout.
+    pub phase: Option<RolloutPhase>,
+    /// Whether its policy is paused.
+    pub paused: bool,
+    /// Why it is not done.
+    pub reason: Option<Reason>,
+    /// The details.
+    pub message: Option<String>,
+    /// The driver images of its pools.
+    pub images: Vec<String>,
+    /// How many nodes are where.
+    pub nodes: NodeCounts,
+    /// The nodes that go first.
+    pub canaries: Vec<String>,
+    /// When the next window opens, while none is open.
+    pub next_window: Option<Timestamp>,
+    /// Up to 20 nodes that are in flight or held up, the most pressing first.
+    pub blockers: Vec<WaitingNode>,
+    /// What its spec asks for that the operator does not do.
+    pub not_acted_on: Vec<String>,
+}
+
+/// A node that is in flight or held up.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct WaitingNode {
+    /// Its name.
+    pub node: String,
+    /// Its state, if it is in flight.
+    pub state: Option<UpgradeState>,
+    /// What it waits for.
+    pub reason: String,
+    /// The details.
+    pub message: String,
+    /// Since when.
+    pub since: Option<Timestamp>,
+}
+
+impl Overview {
+    pub(super) fn new(
+        drivers: &[&Driver],
+        state_of: impl Fn(&str) -> Option<UpgradeState>,
+        now: Timestamp,
+    ) -> Self {
+        let drivers: Vec<_> = drivers.iter().map(|driver| DriverStatus::new(driver, &state_of)).collect();
+        let in_use = drivers.iter().filter(|driver| driver.state != State::Disabled || !driver.observed);
+        Self { outcome: in_use.map(|driver| driver.outcome).max().unwrap_or(Outcome::Halted), drivers, now }
+    }
+}
+
+impl Report for Overview {
+    fn print(&self, format: Format) -> Result<String, Error> {
+        output::print(self, format, |page| {
+            self.drivers.iter().for_each(|driver| driver.write(page, self.now))
+        })
+    }
+}
+
+impl DriverStatus {
+    fn new(driver: &Driver, state_of: impl Fn(&str) -> Option<UpgradeState>) -> Self {
+        let status = driver.status.clone().unwrap_or_default();
+        let (rollout, nodes) = (status.rollout.unwrap_or_default(), status.nodes.unwrap_or_default());
+        let failed = matches!(rollout.phase, Some(RolloutPhase::Halted | RolloutPhase::RolledBack));
+        let outcome = match status.state {
+            _ if !driver.is_observed() => Outcome::UnderWay,
+            State::Ready => Outcome::Done,
+            _ if (failed || driver.fault().is_some()) && nodes.upgrading == 0 => Outcome::Halted,
+            _ => Outcome::UnderWay,
+        };
+        let progress = driver.condition("Progressing").and_then(|progress| Reason::parse(&progress.reason));
+        let (reason, message) = match driver.fault() {
+            Some((reason, message)) => (Some(reason), Some(message.to_owned())),
+            None if rollout.phase == Some(RolloutPhase::RolledBack) => {
+                (progress, driver.condition("Error").map(|error| error.message.clone()))
+            }
+            None => (progress.filter(|_| status.state != State::Ready), rollout.message),
+        };
+        let mut images: Vec<_> = status.pools.into_iter().map(|pool| pool.image).collect();
+        images.sort();
+        images.dedup();
+        let blockers = status.blockers.into_iter().map(|blocker| WaitingNode {
+            state: state_of(&blocker.node),
+            node: blocker.node,
+            reason: blocker.reason,
+            message: blocker.message,
+            since: blocker.since.map(|since| since.0),
+        });
+        Self {
+            name: driver.id.to_string(),
+            outcome,
+            observed: driver.is_observed(),
+            state: status.state,
+            phase: rollout.phase,
+            paused: driver.policy.paused == Some(true),
+            reason,
+            message,
+            images,
+            nodes,
+            canaries: rollout.canaries.unwrap_or_default(),
+            next_window: rollout.next_window.map(|time| time.0),
+            blockers: blockers.collect(),
+            not_acted_on: status.not_acted_on,
+        }
+    }
+
+    fn bar(&self) -> String {
+        let NodeCounts { desired, updated, upgrading, failed, .. } = self.nodes;
+        // A node in flight may already have its new pod, and must not be drawn twice.
+        let finished = updated
+            .min(desired.saturating_sub(self.nodes.waiting).saturating_sub(upgrading).saturating_sub(failed));
+        let (mut bar, mut nodes) = (String::new(), 0);
+        for (part, mark) in [(finished, '#'), (failed, '!'), (upgrading, '>')] {
+            nodes += i64::from(part.max(0));
+            let end =
+                (nodes * BAR_WIDTH / i64::from(desired.max(1))).max(bar.len() as i64 + i64::from(part > 0));
+            bar.extend((bar.len() as i64..end.min(BAR_WIDTH)).map(|_| mark));
+        }
+        format!("[{bar:-<0$}]", BAR_WIDTH as usize)
+    }
+
+    fn write(&self, page: &mut Page, now: Timestamp) {
+        let NodeCounts { desired, ready, updated, upgrading, waiting, failed, .. } = self.nodes;
+        let phase = self.phase.map(|phase| format!(", {phase}")).unwrap_or_default();
+        page.gap();
+        page.line(
+            Tone::Heading,
+            format!("{}: {}{phase}{}", self.name, self.state, if self.paused { ", paused" } else { "" }),
+        );
+        let tone = match self.outcome {
+            Outcome::Done => Tone::Good,
+            Outcome::UnderWay => Tone::Busy,
+            Outcome::Halted => Tone::Bad,
+        };
+        let counts = format!("{ready} ready, {upgrading} upgrading, {waiting} waiting, {failed} failed");
+        page.line(tone, format!("  {} {updated}/{desired} updated, {counts}", self.bar()));
+        if !self.images.is_empty() {
+            page.line(Tone::Plain, format!("  Image: {}", some_of(&self.images)));
+        }
+        if !self.observed {
+            page.line(
+                Tone::Busy,
+                "  The operator has not seen the latest change. If this lasts, check that it runs.",
+            );
+        }
+        if let Some(reason) = self.reason.filter(|reason| *reason != Reason::Upgrading) {
+            page.line(tone, format!("  {reason}: {}", self.message.as_deref().unwrap_or(reason.meaning())));
+            page.line(Tone::Plain, format!("  What to do: {}", reason.advice()));
+        }
+        if !self.canaries.is_empty() && self.outcome != Outcome::Done {
+            page.line(Tone::Plain, format!("  Canaries: {}", some_of(&self.canaries)));
+        }
+        if let Some(opening) = self.next_window {
+            page.line(Tone::Plain, format!("  Next window: {opening}"));
+        }
+        self.not_acted_on.iter().for_each(|note| page.line(Tone::Plain, format!("  Note: {note}")));
+        self.write_nodes(page, now);
+    }
+
+    /// One row for each node in flight, and one for each cause that holds others back.
+    fn write_nodes(&self, page: &mut Page, now: Timestamp) {
+        let alike = |one: &WaitingNode, other: &WaitingNode| {
+            one.state.or(other.state).is_none()
+                && (&one.reason, &one.message) == (&other.reason, &other.message)
+        };
+        let rows = self.blockers.chunk_by(alike).filter_map(|group| {
+            let (first, names) = (group.first()?, group.iter().map(|each| &each.node).collect::<Vec<_>>());
+            let tone = if first.state == Some(UpgradeState::Failed) { Tone::Bad } else { Tone::Plain };
+            let state = first.state.map_or("-", UpgradeState::as_str).into();
+            let since = first.since.map_or("-".into(), |since| age(since, now));
+            Some((tone, [some_of(&names), state, since, first.reason.clone(), first.message.clone()]))
+        });
+        page.table(["NODE", "STATE", "FOR", "REASON", "DETAIL"], rows.collect());
+        let NodeCounts { upgrading, waiting, failed, .. } = self.nodes;
+        let unfinished: usize = [upgrading, waiting, failed].map(|count| count.max(0) as usize).iter().sum();
+        if unfinished > self.blockers.len() && !self.blockers.is_empty() {
+            page.line(
+                Tone::Plain,
+                format!("  and {} to go", count(unfinished - self.blockers.len(), "more node")),
+            );
+        }
+    }
+}

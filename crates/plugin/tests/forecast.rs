@@ -1,0 +1,65 @@
+//! Forecasts that span days or hundreds of nodes, which no test on a control plane can wait for.
+
+#![cfg(test)]
+
+use gpu_driver_api::Reason;
+use gpu_driver_decide::{Input, Site, Update};
+use gpu_driver_plugin::{Effect, Plan, PlanOptions, Snapshot};
+use jiff::SignedDuration;
+use serde_json::{Value, from_value, json};
+
+/// A Thursday.
+const NOW: &str = "2026-03-26T12:00:00Z";
+
+/// The plan for nodes that each run a driver pod without an owner, which must be replaced.
+fn plan(count: usize, policy: Value) -> Plan {
+    let mut snapshot = Snapshot::new(Site::new("gpu-operator", "registry.example/manager:1"));
+    for name in (0..count).map(|index| format!("gpu-{index:03}")) {
+        let node = json!({
+            "metadata": {"name": name, "labels": {"nvidia.com/gpu.present": "true"}},
+            "status": {"nodeInfo": {"osImage": "Ubuntu 24.04.1 LTS"}},
+        });
+        let labels = json!({"app.kubernetes.io/component": "nvidia-driver"});
+        let pod = json!({
+            "metadata": {"name": name, "uid": name, "namespace": "gpu-operator", "labels": labels},
+            "spec": {"nodeName": name, "containers": [{"image": "driver:old"}]},
+            "status": {"phase": "Running", "containerStatuses": [{"ready": true}]},
+        });
+        snapshot.apply(Input::Nodes(Update::Applied(from_value(node).unwrap())));
+        snapshot.apply(Input::Pods(Update::Applied(from_value(pod).unwrap())));
+    }
+    let object = |kind, name, spec| json!({"apiVersion": "nvidia.com/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    let driver = object("NVIDIADriver", "all", json!({"version": "595.91.07", "upgradePolicy": policy}));
+    let mut options = PlanOptions::default();
+    options.wave_time = SignedDuration::from_mins(30);
+    let objects = [object("GPUCluster", "gpu-cluster", json!({})), driver];
+    snapshot.forecast(&objects, NOW.parse().unwrap(), options).unwrap()
+}
+
+#[test]
+fn waves_fill_each_window_across_midnight_and_a_change_of_the_clocks() {
+    let windows = json!([{"days": ["Sat"], "start": "23:30", "end": "00:30", "timeZone": "Europe/Berlin"}]);
+    let plan = plan(3, json!({"windows": windows, "restartTimeoutSeconds": 60}));
+    let waves =
+        plan.waves.iter().map(|wave| (wave.starts.to_string(), wave.after.contains(&Reason::OutsideWindow)));
+    let expected =
+        [("2026-03-28T22:30:00Z", true), ("2026-03-28T23:00:00Z", false), ("2026-04-04T21:30:00Z", true)];
+    assert_eq!(waves.collect::<Vec<_>>(), expected.map(|(starts, waited)| (starts.to_owned(), waited)));
+    assert!(plan.completes(), "{plan:?}");
+}
+
+#[test]
+fn a_rollout_that_can_never_start_ends_with_its_real_cause() {
+    let plan = plan(1, json!({"maxUnavailable": 0, "windows": [{"start": "01:00", "end": "02:00"}]}));
+    assert_eq!(plan.nodes[0].effect, Effect::Blocked);
+    assert_eq!(plan.nodes[0].blocked_by.as_ref().unwrap().reason, Reason::TooManyUnavailable);
+}
+
+#[test]
+fn a_large_fleet_goes_in_waves_of_its_budget_after_the_canaries() {
+    let canary = json!({"nodes": "1%", "soakSeconds": 86_400, "manual": true});
+    let plan = plan(300, json!({"maxParallelUpgrades": 0, "maxUnavailable": "25%", "canary": canary}));
+    assert_eq!(plan.waves.iter().map(|wave| wave.nodes.len()).collect::<Vec<_>>(), [3, 75, 75, 75, 72]);
+    assert_eq!(plan.waves[1].after, [Reason::WaitingForCanary, Reason::AwaitingPromotion].into());
+    assert!(plan.waves[2].after.is_empty() && plan.completes());
+}

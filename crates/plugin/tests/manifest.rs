@@ -1,0 +1,84 @@
+//! Manifests as people save them.
+
+use std::io::Read;
+
+use gpu_driver_plugin::Manifest;
+use serde_json::{Value, json};
+
+const DRIVER: &str = "apiVersion: nvidia.com/v1alpha1\nkind: NVIDIADriver\nmetadata:\n  name: a\nspec:\n  version: 580.65.06\n";
+
+fn driver() -> Value {
+    json!({
+        "apiVersion": "nvidia.com/v1alpha1", "kind": "NVIDIADriver",
+        "metadata": {"name": "a"}, "spec": {"version": "580.65.06"},
+    })
+}
+
+fn read(source: impl Read) -> Result<Vec<Value>, String> {
+    Manifest::read("in.yaml", source)
+        .map(|manifest| manifest.objects().to_vec())
+        .map_err(|error| error.to_string())
+}
+
+#[test]
+fn every_way_of_saving_gives_the_same_object() {
+    let saved = format!(
+        "{}status: {{state: ready}}\n",
+        DRIVER.replace("  name: a", "  name: a\n  uid: u\n  resourceVersion: '7'")
+    );
+    let forms: [Vec<u8>; 8] = [
+        DRIVER.into(),
+        format!("\u{feff}{}", DRIVER.replace('\n', "\r\n")).into(),
+        format!("\u{feff}{DRIVER}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        format!("# Source: chart\n---\n---\n{DRIVER}...\n---\n# nothing\n").into(),
+        DRIVER.trim_end().into(),
+        saved.into(),
+        format!("{:#}", driver()).into(),
+        json!({"apiVersion": "v1", "kind": "List", "items": [driver()]}).to_string().into(),
+    ];
+    for form in forms {
+        assert_eq!(read(&form[..]), Ok(vec![driver()]), "{}", String::from_utf8_lossy(&form));
+    }
+}
+
+#[test]
+fn other_kinds_and_modest_aliases_are_read() {
+    let other =
+        "apiVersion: v1\nkind: ConfigMap\nmetadata: {labels: &l {a: b}, annotations: {<<: *l, c: d}}\n";
+    let objects = read(format!("{other}---\n{DRIVER}").as_bytes()).unwrap();
+    assert_eq!(objects[0]["metadata"]["annotations"], json!({"a": "b", "c": "d"}));
+    assert_eq!(objects[1], driver());
+}
+
+#[test]
+fn what_cannot_be_used_is_refused_with_the_place() {
+    for (text, expected) in [
+        (&b"kind: [unclosed\n"[..], "not valid YAML"),
+        (b"apiVersion: v1\nkind: A\nkind: B\n", "line 3"),
+        (b"driver:\n  version: 580\n", "in.yaml: document 1 has no apiVersion"),
+        (b"{apiVersion: v1, kind: A}\n---\njust words\n", "document 2 is not a Kubernetes object"),
+        (b"kind: caf\xe9\n", "not UTF-8"),
+    ] {
+        let error = read(text).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn endless_input_is_refused() {
+    assert!(read(std::io::repeat(b'#')).unwrap_err().contains("larger than 16 MiB"));
+}
+
+#[test]
+fn runaway_aliases_are_refused() {
+    let levels = |depth: usize| {
+        let level = |n: usize| format!("a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(", "));
+        format!("apiVersion: v1\nkind: A\na0: &a0 [x]\n{}", (1..=depth).map(level).collect::<String>())
+    };
+    let long_text = format!("a: &a {}\nb: [{}]\n", "x".repeat(100_000), vec!["*a"; 10_000].join(", "));
+    let many_documents = format!("{}---\n", levels(4)).repeat(100);
+    for text in [levels(30), long_text, many_documents] {
+        let error = read(text.as_bytes()).map(|objects| objects.len()).unwrap_err();
+        assert!(error.contains("aliases expand too far"), "{error}");
+    }
+}
