@@ -29,7 +29,7 @@ enum Task {
     Prove(proof::ProveOptions),
     /// Inject faults into rollouts on a real control plane.
     Chaos(proof::ChaosOptions),
-    /// Write the CRDs and the API reference from the Rust types.
+    /// Write the CRDs, the API reference and the table of reasons from the Rust types.
     Generate {
         /// Write nothing, and fail if a file is out of date.
         #[arg(long)]

@@ -1,6 +1,7 @@
 //! The files that are generated from the API types and committed.
 
 mod api_reference;
+mod troubleshooting;
 
 use std::fs;
 
@@ -45,5 +46,9 @@ fn files() -> Result<Vec<(String, String)>> {
         definitions.push(definition);
     }
     files.push(("docs/api.md".into(), format!("<!-- {NOTICE} -->\n{}", api_reference::page(&definitions))));
+    files.push((
+        "docs/troubleshooting.md".into(),
+        format!("<!-- {} -->\n{}", troubleshooting::NOTICE, troubleshooting::page()),
+    ));
     Ok(files)
 }
