@@ -93,6 +93,9 @@ impl Model for Search {
     }
 
     fn actions(&self, state: &State, actions: &mut Vec<Self::Action>) {
+        if state.world.broken().is_some() {
+            return;
+        }
         let (world, scenario, orders) = (&state.world, &self.scenario, self.orders(state));
         let (steps, has_faults) = (world.steps(&orders), state.faults_left > 0);
         if world.has_deadline(&orders) && (steps.is_empty() || (scenario.slow && has_faults)) {

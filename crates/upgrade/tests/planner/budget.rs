@@ -7,8 +7,9 @@ use crate::rig::Rig;
 
 #[test]
 fn the_tighter_limit_decides() {
+    type Nodes = &'static [usize];
     // Ten nodes: the policy, those not ready, those cordoned, and those that start.
-    let cases: [(Value, &[usize], &[usize], &[usize]); 11] = [
+    let cases: [(Value, Nodes, Nodes, Nodes); 11] = [
         (json!({}), &[], &[], &[0]),
         (json!({"maxParallelUpgrades": 2}), &[], &[], &[0, 1]),
         (json!({"maxParallelUpgrades": 9}), &[], &[], &[0, 1, 2]),
