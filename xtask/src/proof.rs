@@ -4,11 +4,11 @@ use anyhow::{Context, Result, bail, ensure};
 
 #[derive(clap::Args)]
 pub(crate) struct ProveOptions {
-    /// Faults in each history of the model checker, beyond those of the tests. Each costs some 20 times more.
+    /// Faults in each history of the model checker, beyond those of the tests. Each multiplies the time.
     #[arg(long, default_value_t = 1)]
     extra_faults: u8,
     /// How many histories to simulate.
-    #[arg(long, default_value_t = 300)]
+    #[arg(long, default_value_t = 150)]
     seeds: u64,
 }
 

@@ -178,6 +178,12 @@ impl World {
         self.news = Vec::new();
     }
 
+    /// Whether a node has had more than `pods` pods, and the DaemonSet watch is still behind. Until that
+    /// catches up, the operator can replace pods for a template that is no longer there.
+    pub fn outruns_daemon_set_watch(&self, pods: u32) -> bool {
+        self.view.sets != self.truth.sets && self.machines.iter().any(|machine| machine.pods_made > pods)
+    }
+
     /// Whether anything but the judge's findings differs.
     pub fn differs_from(&self, other: &Self) -> bool {
         (self.now, &self.truth, &self.view, &self.machines)

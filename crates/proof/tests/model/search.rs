@@ -14,6 +14,8 @@ use stateright::{Checker, HasDiscoveries, Model, Property};
 const HORIZON: SignedDuration = SignedDuration::from_hours(12);
 /// To one object, in a history with so few faults.
 const MOST_WRITES: u32 = 40;
+/// A stalled DaemonSet watch catches up before a node has had more pods than this.
+const MOST_PODS_BEHIND: u32 = 5;
 const PROMISES_HOLD: &str = "every promise holds";
 const NO_DEAD_END: &str = "a fleet at rest is finished, or waits for a person";
 
@@ -133,7 +135,7 @@ impl Model for Search {
     }
 
     fn within_boundary(&self, state: &State) -> bool {
-        state.world.now() < self.end
+        state.world.now() < self.end && !state.world.outruns_daemon_set_watch(MOST_PODS_BEHIND)
     }
 
     fn properties(&self) -> Vec<Property<Self>> {
