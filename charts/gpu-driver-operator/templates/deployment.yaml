@@ -69,9 +69,11 @@ spec:
             httpGet: {path: /healthz, port: probes}
             initialDelaySeconds: 15
             periodSeconds: 20
+            timeoutSeconds: 5
           readinessProbe:
             httpGet: {path: /readyz, port: probes}
             periodSeconds: 5
+            timeoutSeconds: 5
 {{- if gt (int $operator.replicas) 1 }}
 ---
 apiVersion: policy/v1

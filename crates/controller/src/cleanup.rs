@@ -54,7 +54,9 @@ pub async fn cleanup(client: &Client, options: &Cleanup) -> Result<(), Error> {
         |_| true,
     )
     .await?;
-    pin_daemon_sets(client, &options.namespace, &nodes).await?;
+    let unpinned = pin_daemon_sets(client, &options.namespace, &nodes).await?;
+    // Those nodes were never ours, and their driver pods depend on labels that look like ours.
+    let nodes = nodes.iter().filter(|node| !unpinned.iter().any(|set| set.selects(&node.name, &node.labels)));
 
     let clean = async |node: &Node| {
         let edit = async {
@@ -67,7 +69,7 @@ pub async fn cleanup(client: &Client, options: &Cleanup) -> Result<(), Error> {
             .or_else(absent_is_fine)
             .map_err(Error::while_trying_to(format!("clean up node {}", node.name)))
     };
-    let marked = nodes.iter().filter(|node| !unlabel(node, options.keep_shared_labels).is_empty());
+    let marked = nodes.filter(|node| !unlabel(node, options.keep_shared_labels).is_empty());
     let results: Vec<_> = stream::iter(marked).map(clean).buffer_unordered(NODES_AT_ONCE).collect().await;
     tracing::info!("cleaned up {} nodes", results.iter().flatten().count());
     results.into_iter().try_for_each(|result| result.map(drop))?;
@@ -177,28 +179,25 @@ async fn remove_finalizers(client: &Client, kind: ResourceKind) -> Result<(), Re
 }
 
 /// Ties each DaemonSet to the nodes that it has now, so that taking the labels away removes no pod.
-async fn pin_daemon_sets(client: &Client, namespace: &str, nodes: &[Node]) -> Result<(), Error> {
+/// Returns the placement of the driver DaemonSets that were never taken over, and so are left alone.
+async fn pin_daemon_sets(client: &Client, namespace: &str, nodes: &[Node]) -> Result<Vec<Scheduling>, Error> {
     let sets = || watch::<Set>(client, &kind("apps", "v1", "daemonsets"), Some(namespace), "", "");
     let is_ours = |set: &&Set| set.runs_driver() && Record::read(&set.0).is_some();
     for set in wait_until("the DaemonSets are listed", sets(), |_| true).await?.iter().filter(is_ours) {
         let name = set.key().1;
         let pin = || async {
-            let Set(set) =
+            let set: Set =
                 send(client, requests::daemon_sets(namespace).get(name, &GetParams::default())).await?;
-            let scheduling = set
-                .spec
-                .as_ref()
-                .and_then(|spec| spec.template.spec.as_ref())
-                .map(Scheduling::from)
-                .unwrap_or_default();
+            let scheduling = set.scheduling();
             let served = nodes.iter().filter(|node| scheduling.selects(&node.name, &node.labels));
             let hosts: Vec<_> = served.filter_map(|node| node.labels.get(keys::HOSTNAME)).collect();
-            send::<IgnoredAny>(client, requests::put_daemon_set(namespace, &disown(&set, &hosts)))
+            send::<IgnoredAny>(client, requests::put_daemon_set(namespace, &disown(&set.0, &hosts)))
                 .await
                 .map(drop)
         };
         retry(pin).await.map_err(Error::while_trying_to(format!("pin DaemonSet {name} to its nodes")))?;
     }
     let observed = |all: &[Set]| all.iter().filter(is_ours).all(|set| is_observed(&set.0));
-    wait_until("the DaemonSet controller has seen the pinned DaemonSets", sets(), observed).await.map(drop)
+    let all = wait_until("the DaemonSet controller has seen the pinned DaemonSets", sets(), observed).await?;
+    Ok(all.iter().filter(|set| set.runs_driver() && !is_ours(set)).map(Set::scheduling).collect())
 }

@@ -1,5 +1,6 @@
 //! The one loop that takes in what is watched, decides, and writes.
 
+use std::collections::VecDeque;
 use std::pin::pin;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use kube::Client;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::events::Event;
-use crate::health::Health;
+use crate::health::{FAILURE_LASTS, Health};
 use crate::ledger::Ledger;
 use crate::metrics::Metrics;
 use crate::requests::{describe, perform};
@@ -27,6 +28,11 @@ const LONGEST_REST: Duration = Duration::from_millis(100);
 /// Deadlines are on the wall clock, which can jump; a long sleep is checked against it now and then.
 const LONGEST_SLEEP: Duration = Duration::from_secs(300);
 const READ_BACK_RETRY: Duration = Duration::from_secs(1);
+/// After that many, the node is taken to refuse the patch, and its slot goes to another.
+const ADMISSION_TRIES: u32 = 4;
+/// Events are sent this many at a time, and beyond the backlog the oldest are dropped.
+const EVENTS_AT_ONCE: usize = 4;
+const EVENT_BACKLOG: usize = 2000;
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
 struct Answer {
@@ -45,6 +51,9 @@ pub(crate) struct Engine<'a> {
     /// Polled here and not spawned, so that dropping the engine stops every write at once.
     writes: FuturesUnordered<BoxFuture<'a, Answer>>,
     events: FuturesUnordered<BoxFuture<'a, ()>>,
+    event_backlog: VecDeque<Event>,
+    /// Until when the node watch and the pod watch count as broken, unless they deliver.
+    blind_until: [Option<Instant>; 2],
 }
 
 impl<'a> Engine<'a> {
@@ -59,6 +68,8 @@ impl<'a> Engine<'a> {
             ledger: Ledger::default(),
             writes,
             events,
+            event_backlog: VecDeque::new(),
+            blind_until: [None; 2],
         }
     }
 
@@ -78,13 +89,23 @@ impl<'a> Engine<'a> {
             tokio::select! {
                 () = &mut shutdown => break,
                 Some(observation) = observations.next() => match observation {
-                    Observation::Changed(input) => changed |= self.cluster.apply(input),
+                    Observation::Changed(input) => {
+                        changed |= match input {
+                            Input::Nodes(_) => self.blind_until[0].take().is_some(),
+                            Input::Pods(_) => self.blind_until[1].take().is_some(),
+                            _ => false,
+                        };
+                        changed |= self.cluster.apply(input);
+                    }
                     Observation::Synced => {
                         tracing::info!("all watches have listed");
                         self.health.synced();
                         (synced, changed) = (true, true);
                     }
                     Observation::Failed { kind, error } => {
+                        if let Some(watch) = ["nodes", "pods"].iter().position(|plural| *plural == kind) {
+                            self.blind_until[watch] = Some(Instant::now() + FAILURE_LASTS);
+                        }
                         let problem = format!("cannot watch {kind}: {error}");
                         tracing::warn!("{problem}");
                         self.health.failed(problem);
@@ -94,7 +115,7 @@ impl<'a> Engine<'a> {
                     self.settle(answer);
                     changed = true;
                 }
-                Some(()) = self.events.next() => {}
+                Some(()) = self.events.next() => self.send_events(),
                 () = &mut alarm, if next.is_some() => {
                     let started = Instant::now();
                     due = self.decide(&may_write);
@@ -107,7 +128,9 @@ impl<'a> Engine<'a> {
             while let Some(answer) = self.writes.next().await {
                 self.settle(answer);
             }
-            while self.events.next().await.is_some() {}
+            while self.events.next().await.is_some() {
+                self.send_events();
+            }
         };
         if timeout(SHUTDOWN_GRACE, finish).await.is_err() {
             tracing::warn!("stopping with writes unanswered");
@@ -119,7 +142,10 @@ impl<'a> Engine<'a> {
         let (now, wall) = (Instant::now(), Timestamp::now());
         let decision = self.cluster.decide(wall, &self.ledger.feedback(now));
         self.metrics.decided(decision.overview);
-        let (writes, due) = self.ledger.admit(if may_write() { decision.writes } else { Vec::new() }, now);
+        // A view of nodes or pods that is known to be stale is no ground for touching either.
+        let blind_until = self.blind_until.into_iter().flatten().max().filter(|until| *until > now);
+        let allowed = |write: &Write| may_write() && (blind_until.is_none() || write.node().is_none());
+        let (writes, due) = self.ledger.admit(decision.writes.into_iter().filter(allowed).collect(), now);
         for write in writes {
             tracing::debug!("about to {}", describe(&write));
             self.writes.push(send(self.client, self.namespace, write).boxed());
@@ -127,7 +153,7 @@ impl<'a> Engine<'a> {
         let deadline = decision.wake_at.map(|at| {
             now + Duration::try_from(at.duration_since(wall)).unwrap_or_default().min(LONGEST_SLEEP)
         });
-        due.into_iter().chain(deadline).min()
+        [due, deadline, blind_until].into_iter().flatten().min()
     }
 
     fn settle(&mut self, Answer { write, error, node }: Answer) {
@@ -156,22 +182,45 @@ impl<'a> Engine<'a> {
             }
             _ => {}
         }
-        self.events.extend(event.map(|event| event.send(self.client).boxed()));
+        self.event_backlog.extend(event);
+        if self.event_backlog.len() > EVENT_BACKLOG {
+            self.event_backlog.pop_front();
+        }
+        self.send_events();
+    }
+
+    fn send_events(&mut self) {
+        while self.events.len() < EVENTS_AT_ONCE
+            && let Some(event) = self.event_backlog.pop_front()
+        {
+            self.events.push(event.send(self.client).boxed());
+        }
     }
 }
 
 async fn send(client: &Client, namespace: &str, write: Write) -> Answer {
-    let error = match perform(client, namespace, &write).await {
-        Ok(node) => return Answer { write, error: None, node },
-        Err(error) => error,
-    };
-    // A patch may have been made though its answer was lost, and budgets rest on knowing.
-    let in_doubt = error.code().is_none_or(|code| code == 409 || code >= 500);
-    let node = match &write {
-        Write::PatchNode { name, .. } if in_doubt => read_back(client, name).await,
-        _ => None,
-    };
-    Answer { write, error: Some(error), node }
+    let mut tries = 0;
+    loop {
+        let error = match perform(client, namespace, &write).await {
+            Ok(node) => return Answer { write, error: None, node },
+            Err(error) => error,
+        };
+        // A patch may have been made though its answer was lost, and budgets rest on knowing.
+        let in_doubt = error.code().is_none_or(|code| code >= 500);
+        let Write::PatchNode { name, resource_version, takes_slot, .. } = &write else {
+            return Answer { write, error: Some(error), node: None };
+        };
+        let node = if in_doubt || error.code() == Some(409) { read_back(client, name).await } else { None };
+        // While the node is unchanged, an admission that timed out can still land. Sending it again settles that.
+        let can_land = in_doubt
+            && *takes_slot
+            && node.as_ref().is_some_and(|node| node.resource_version == *resource_version);
+        tries += 1;
+        if !can_land || tries == ADMISSION_TRIES {
+            return Answer { write, error: Some(error), node };
+        }
+        sleep(error.retry_after().unwrap_or(READ_BACK_RETRY)).await;
+    }
 }
 
 async fn read_back(client: &Client, name: &str) -> Option<Node> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// Longer than the longest pause between retries, so a lasting failure never looks healed in between.
-const FAILURE_LASTS: Duration = Duration::from_secs(10);
+pub(crate) const FAILURE_LASTS: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct Health(Mutex<State>);

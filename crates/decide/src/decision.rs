@@ -157,8 +157,10 @@ pub enum Target {
     DaemonSet(String),
     /// A companion.
     Companion(CompanionKind, String),
-    /// A custom resource.
+    /// The status of a custom resource.
     Resource(ResourceId),
+    /// The finalizers of a custom resource.
+    Finalizers(ResourceId),
     /// The operator's namespace.
     Namespace,
 }
@@ -175,9 +177,8 @@ impl Write {
             Self::ApplyCompanion(Companion { kind, name, .. }) | Self::DeleteCompanion(kind, name, _) => {
                 Target::Companion(*kind, name.clone())
             }
-            Self::SetFinalizers { resource, .. } | Self::SetStatus { resource, .. } => {
-                Target::Resource(resource.clone())
-            }
+            Self::SetFinalizers { resource, .. } => Target::Finalizers(resource.clone()),
+            Self::SetStatus { resource, .. } => Target::Resource(resource.clone()),
             Self::LabelNamespace(_) => Target::Namespace,
         }
     }

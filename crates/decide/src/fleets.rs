@@ -4,12 +4,17 @@ use gpu_driver_api::{Reason, Rollout, UpgradeState, keys};
 use gpu_driver_model::{Node, Phase, Pod};
 use gpu_driver_render::PrePull;
 use gpu_driver_upgrade::{Action, Fleet, Hold, Member, Need, Pull, Step, Tally, Wait, plan};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use crate::cluster::Entry;
 use crate::pass::Pass;
 use crate::view::View;
 use crate::{Decision, Target, Write};
+
+/// After this a pull that hangs gives up its turn, so that other nodes can have theirs.
+const PULL_PATIENCE: SignedDuration = SignedDuration::from_mins(30);
+/// As many restarts as fail a node that is in an upgrade.
+const MOST_RESTARTS: u32 = 10;
 
 /// A node that exists, with what has been derived for it.
 #[derive(Clone, Copy)]
@@ -42,15 +47,35 @@ pub(crate) struct Outcome<'a> {
 }
 
 impl<'a> Pass<'a> {
+    /// `unmade` says why a DaemonSet that some of the nodes need cannot be created.
     pub(crate) fn run_fleet(
         &self,
         unit: usize,
         nodes: Vec<Seen<'a>>,
-        hold: Option<Hold>,
+        unmade: Option<&Hold>,
         now: Timestamp,
         decision: &mut Decision,
     ) -> Outcome<'a> {
-        let members: Vec<_> = nodes.iter().map(|seen| self.member(seen, hold.is_some())).collect();
+        let (hold, stalled) = (self.hold(unit), self.setup.units[unit].lost_selector);
+        let mut members: Vec<_> = nodes.iter().map(|seen| self.member(seen, hold.is_some())).collect();
+        for (seen, member) in nodes.iter().zip(&mut members) {
+            if unmade.is_some() && seen.view.missing_pool.is_some() {
+                (member.settling, member.hold) = (false, unmade);
+            }
+            member.settling |= stalled && member.standing.is_admitted();
+            if member.pull == Pull::Pulling {
+                let deadline = seen
+                    .pre_pull_pods()
+                    .filter_map(|pod| pod.driver.as_ref()?.created?.checked_add(PULL_PATIENCE).ok())
+                    .min();
+                match deadline {
+                    Some(deadline) if deadline <= now => {
+                        member.pull = Pull::Failed("the pre-pull pod has not started in 30 minutes")
+                    }
+                    deadline => decision.wake(deadline),
+                }
+            }
+        }
         let mut fleet = Fleet::new(&members);
         fleet.claims = Some(&self.objects.claims);
         fleet.budgets = &self.objects.budgets;
@@ -64,10 +89,15 @@ impl<'a> Pass<'a> {
         }
 
         let mut waits = plan.waits;
+        if let Some(fault) = hold.as_ref().filter(|_| stalled) {
+            waits
+                .iter_mut()
+                .for_each(|wait| (wait.reason, wait.detail) = (fault.reason, fault.detail.clone()));
+        }
         for (index, (seen, member)) in nodes.iter().zip(&members).enumerate() {
             let in_upgrade = seen.view.standing.is_admitted() || member.wants_upgrade() || member.admitting;
             if !seen.view.ready && !in_upgrade {
-                waits.push(idle_wait(index, seen));
+                waits.push(idle_wait(index, seen, member.hold));
             }
         }
         if !self.feedback.nodes.is_empty() {
@@ -166,10 +196,13 @@ fn pull_of(pod: &Pod) -> Pull<'_> {
 }
 
 /// Why a node that is in no upgrade has no ready driver.
-fn idle_wait(member: usize, seen: &Seen) -> Wait {
-    let (reason, detail) = match (seen.driver_pod(), &seen.view.hold) {
+fn idle_wait(member: usize, seen: &Seen, hold: Option<&Hold>) -> Wait {
+    let (reason, detail) = match (seen.driver_pod(), hold) {
         (_, Some(hold)) => (hold.reason, hold.detail.clone()),
         _ if seen.node.not_ready => (Reason::NodeNotReady, String::new()),
+        (Some(pod), _) if pod.driver.as_ref().is_some_and(|driver| driver.restarts > MOST_RESTARTS) => {
+            (Reason::DriverCrashLooping, pod.why_not_ready())
+        }
         (Some(pod), _) if pod.driver.as_ref().is_some_and(|driver| driver.pull_failed) => {
             (Reason::ImagePullFailed, pod.why_not_ready())
         }

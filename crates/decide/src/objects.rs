@@ -1,9 +1,10 @@
 //! Other objects that are watched.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use gpu_driver_api::keys;
-use gpu_driver_model::Named;
+use gpu_driver_model::{Named, Scheduling};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use serde::Deserialize;
 use serde_json::Value;
@@ -64,6 +65,16 @@ impl Set {
         };
         matches!(label(keys::COMPONENT), Some(keys::DRIVER_COMPONENT | keys::HOST_MANAGER_COMPONENT))
             || label(keys::APP) == Some(keys::POLICY_VGPU_MANAGER_APP)
+    }
+
+    /// Where its pods go.
+    pub fn scheduling(&self) -> Scheduling {
+        self.0
+            .spec
+            .as_ref()
+            .and_then(|spec| spec.template.spec.as_ref())
+            .map(Scheduling::from)
+            .unwrap_or_default()
     }
 
     /// Whether only the counts in its status differ between two copies.
@@ -147,14 +158,18 @@ impl Fields {
     }
 }
 
+/// The fields of our own CRDs.
+static OURS: LazyLock<Vec<Crd>> = LazyLock::new(|| {
+    let outline = |crd| serde_json::from_slice(&serde_json::to_vec(&crd).ok()?).ok();
+    gpu_driver_api::crds().into_iter().filter_map(outline).collect()
+});
+
 impl From<Crd> for Schema {
     fn from(installed: Crd) -> Self {
         let name = installed.metadata.text("/name").to_owned();
-        let ours = gpu_driver_api::crds().into_iter().find(|crd| crd.metadata.name.as_ref() == Some(&name));
-        let ours: Crd =
-            serde_json::to_vec(&ours).and_then(|json| serde_json::from_slice(&json)).unwrap_or_default();
+        let ours = OURS.iter().filter(|crd| crd.metadata.text("/name") == name);
         let mut lacks = Vec::new();
-        for version in &ours.spec.versions {
+        for version in ours.flat_map(|crd| &crd.spec.versions) {
             let theirs = installed
                 .spec
                 .versions

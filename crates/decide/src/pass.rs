@@ -78,7 +78,7 @@ impl Cluster {
 
         let mut decision = Decision::default();
         let mut faults = pass.write_objects(&counts, &all, now, &mut decision);
-        let run = |(unit, nodes)| pass.run_fleet(unit, nodes, pass.hold(unit), now, &mut decision);
+        let run = |(unit, nodes)| pass.run_fleet(unit, nodes, faults.get(&unit), now, &mut decision);
         let outcomes: Vec<_> = fleets.into_iter().enumerate().map(run).collect();
         // A node that has just lost its last driver is in no fleet, but is unavailable until it is released.
         let being_released = |seen: &Seen| {
@@ -106,7 +106,7 @@ impl Cluster {
 }
 
 impl<'a> Pass<'a> {
-    fn refusal(&self, target: Target) -> Option<Hold> {
+    pub(crate) fn refusal(&self, target: Target) -> Option<Hold> {
         self.feedback
             .objects
             .get(&target)
@@ -114,7 +114,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Why no node of a unit may start.
-    fn hold(&self, unit: usize) -> Option<Hold> {
+    pub(crate) fn hold(&self, unit: usize) -> Option<Hold> {
         let unwritten = self.setup.sets_of[unit]
             .iter()
             .map(|set| &self.setup.sets[*set])

@@ -85,6 +85,8 @@ impl<'a> Pass<'a> {
                 stored.status,
                 &now,
             );
+            let refusal = self.refusal(crate::Target::Finalizers(stored.id.clone()));
+            summary.fault = summary.fault.or(refusal.clone());
             let verdict = self.verdict(&stored, &summary, counts, outcomes);
             if summary.runs_driver {
                 summary.report.ready =
@@ -99,19 +101,20 @@ impl<'a> Pass<'a> {
             );
             let (resource, resource_version) =
                 (stored.id.clone(), stored.meta.resource_version.clone().unwrap_or_default());
-            let refused = self.feedback.objects.contains_key(&crate::Target::Resource(resource.clone()));
             if has_finalizer != summary.has_work && (has_finalizer || !deleting) {
                 let others = finalizers.iter().filter(|name| *name != keys::FINALIZER).cloned();
                 let finalizers = others.chain(summary.has_work.then(|| keys::FINALIZER.into())).collect();
                 decision.writes.push(Write::SetFinalizers { resource, resource_version, finalizers });
-            } else if summary.has_work || !deleting {
-                // A change that touches no pod is not worth a moment of `notReady`.
-                let passing = summary.only_unobserved
-                    && !refused
-                    && stored.status.is_some_and(|status| status.state == State::Ready);
-                if !passing {
-                    decision.writes.extend(self.status_write(stored, summary, verdict, &now));
+                // The two writes would conflict, so status waits, unless it has that failure to tell of.
+                if refusal.is_none() {
+                    continue;
                 }
+            }
+            // A change that touches no pod is not worth a moment of `notReady`.
+            let passing =
+                summary.only_unobserved && stored.status.is_some_and(|status| status.state == State::Ready);
+            if refusal.is_some() || (!passing && (summary.has_work || !deleting)) {
+                decision.writes.extend(self.status_write(stored, summary, verdict, &now));
             }
         }
     }
@@ -153,7 +156,8 @@ impl<'a> Pass<'a> {
         }
         if let Some(fault) = &summary.fault {
             let disabled = fault.reason == Reason::NoConfiguration && self.setup.gate == Gate::Disabled;
-            let verdict = Verdict::not_ready(fault.reason, &*fault.detail);
+            let context = if deleting { "its deletion waits for this: " } else { "" };
+            let verdict = Verdict::not_ready(fault.reason, format!("{context}{}", fault.detail));
             return if disabled {
                 Verdict { state: State::Disabled, reason: Reason::Reconciled, ..verdict }
             } else {

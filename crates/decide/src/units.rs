@@ -10,8 +10,10 @@ use gpu_driver_render::{Driver, Error, Kind, Recipe, Site};
 use gpu_driver_upgrade::{Hold, Mode, Policy, Release};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde::Deserialize;
 
 use crate::cluster::Objects;
+use crate::resource::remove;
 use crate::{Resource, ResourceId, ResourceKind};
 
 /// One driver: what it runs, where, and how it is upgraded.
@@ -26,6 +28,8 @@ pub(crate) struct Unit {
     pub(crate) policy: Policy,
     /// What is wrong with its spec, or why its gate is closed. No node starts meanwhile.
     pub(crate) fault: Option<Hold>,
+    /// A pod selector of its policy cannot be read, so it is unknown what to wait for, evict or validate.
+    pub(crate) lost_selector: bool,
     pub(crate) not_acted_on: Vec<String>,
     /// The recipe in the spec, which a rollback does not change.
     pub(crate) recipe: Option<Recipe>,
@@ -53,6 +57,7 @@ impl Unit {
             driver: None,
             policy: Policy::default(),
             fault: None,
+            lost_selector: false,
             not_acted_on: Vec::new(),
             recipe: None,
             revision: String::new(),
@@ -92,10 +97,24 @@ impl Unit {
         }
     }
 
+    /// A field that cannot be read is a fault, so no node starts. Those in flight finish under the rest.
     fn set_policy(&mut self, path: &str, given: &UpgradePolicy, mode: Option<Mode>) {
-        match Policy::new(given) {
-            Ok(policy) => self.policy = mode.into_iter().fold(policy, Policy::with_mode),
-            Err(error) => self.fail(Grip::Frozen, hold_of(&error.under(path).into())),
+        let mut readable = serde_json::to_value(given).unwrap_or_default();
+        while let Ok(given) = UpgradePolicy::deserialize(&readable) {
+            let error = match Policy::new(&given) {
+                Ok(policy) => {
+                    self.policy = mode.into_iter().fold(policy, Policy::with_mode);
+                    break;
+                }
+                Err(error) => error,
+            };
+            self.lost_selector |= error.field.ends_with("podSelector");
+            let removed =
+                error.field.split(['.', '[']).next().and_then(|field| remove(&mut readable, &[field]));
+            self.fail(Grip::Frozen, hold_of(&error.under(path).into()));
+            if removed.is_none() {
+                break;
+            }
         }
         if self.kind.is_vgpu_host() {
             self.policy = std::mem::take(&mut self.policy).for_vgpu_hosts();

@@ -5,7 +5,7 @@ use gpu_driver_model::cordon::Holder;
 use gpu_driver_model::{Node, NodePatch, Phase, Pod, Scheduling, operands};
 use gpu_driver_placement::{Components, Pool, Split, has_discovery_labels, has_gpu, workload};
 use gpu_driver_render::Change;
-use gpu_driver_upgrade::{Hold, Mode, Need, Standing, forget};
+use gpu_driver_upgrade::{Hold, Mode, Need, Policy, Standing, forget};
 
 use crate::cluster::{Entry, Objects};
 use crate::setup::Setup;
@@ -220,6 +220,12 @@ impl<'a> Assessment<'a> {
             Some(Change::Pod) => Need::Restart,
             Some(_) => Need::Reinstall,
         };
+        // A reboot that left it in its pool must not pass for the cause of a later change of labels.
+        let confirmed =
+            |reported: Pool| reported.os_tag.is_empty() || reported.os_tag == live.record.pool.os_tag;
+        if self.view.ready && self.has_rebooted() && confirmed(Pool::reported_by(node)) {
+            self.patch.annotate(node, keys::POOL_BOOT_ID, Some(&node.boot_id));
+        }
         self.check_target(pod.is_none() || self.view.need != Need::None);
         true
     }
@@ -267,10 +273,11 @@ impl<'a> Assessment<'a> {
             return false;
         }
 
-        let policy = self.view.fleet.map(|unit| &setup.units[unit].policy);
-        let busy = policy.is_some_and(|policy| {
-            self.entry.pods.iter().any(|pod| policy.holds_gpu(pod, &self.objects.claims))
-        });
+        let [policy, givers] =
+            [self.view.fleet, source.unit].map(|unit| unit.map(|unit| &setup.units[unit].policy));
+        let (pods, claims) = (&self.entry.pods, &self.objects.claims);
+        let holds = |policy: Option<&Policy>, pod| policy.is_some_and(|policy| policy.holds_gpu(pod, claims));
+        let busy = pods.iter().any(|pod| holds(policy, pod) || holds(givers, pod));
         let serving = pod.is_some_and(|pod| pod.phase == Phase::Running && !pod.terminating);
         let automatic = policy.is_some_and(|policy| policy.mode() == Mode::Automatic);
         let wanted_pool =
@@ -282,14 +289,31 @@ impl<'a> Assessment<'a> {
             };
             let other_os =
                 (pool.os_tag != now.os_tag && !now.os_tag.is_empty()) || differs(&pool.rhcos, &now.rhcos);
+            let other_kernel =
+                differs(&pool.kernel, &now.kernel) && Pool::reported_by(self.node).kernel != now.kernel;
             // A label can change without a reboot, and an old driver may well work after one.
-            differs(&pool.kernel, &now.kernel)
-                || (other_os && self.has_rebooted() && !(busy && pod.is_some_and(|pod| pod.ready)))
+            other_kernel || (other_os && self.has_rebooted() && !(busy && pod.is_some_and(|pod| pod.ready)))
         });
         let nowhere_to_go = self.view.due && self.view.target.is_none();
         let in_use = serving || (busy && automatic);
         if nowhere_to_go || (in_use && !outgrown) {
             self.check_target(true);
+            if self.view.target.is_some_and(|set| setup.sets[set].lacks_companion) {
+                self.hold(
+                    Reason::DriverUnavailable,
+                    "the objects that its new driver pod needs do not exist yet",
+                );
+            }
+            // The receiver's policy does the evicting, and would overlook a virtual machine or an undeclared GPU pod.
+            if let Some(pod) = pods.iter().find(|pod| holds(givers, pod) && !holds(policy, pod)) {
+                self.hold(
+                    Reason::WaitingForIdle,
+                    format!(
+                        "waiting for pod {} to end, which only the old driver's policy counts as a GPU pod",
+                        pod.path()
+                    ),
+                );
+            }
             return false;
         }
         self.view.need = Need::None;

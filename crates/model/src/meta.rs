@@ -38,6 +38,7 @@ pub(crate) struct Meta {
     pub(crate) resource_version: String,
     pub(crate) labels: Labels,
     pub(crate) annotations: Labels,
+    pub(crate) creation_timestamp: Option<String>,
     pub(crate) deletion_timestamp: Option<IgnoredAny>,
     pub(crate) owner_references: Vec<Owner>,
 }

@@ -91,6 +91,8 @@ pub enum Role {
 pub struct DriverPod {
     /// What it is for.
     pub role: Role,
+    /// When it was created.
+    pub created: Option<k8s_openapi::jiff::Timestamp>,
     /// The UID of its controller.
     pub owner_uid: String,
     /// Its `DRIVER_CONFIG_DIGEST`.

@@ -54,17 +54,23 @@ impl Pool {
         let label = |key| node.labels.get(key).filter(|value| !value.is_empty());
         let discovered =
             label(nfd::OS_ID).zip(label(nfd::OS_VERSION)).map(|(id, version)| os_tag(id, version));
-        // Discovery writes `+` as `_`, and so do image tags.
-        let kernel = || {
-            label(nfd::KERNEL)
-                .map(Into::into)
-                .or((!node.kernel.is_empty()).then(|| node.kernel.replace('+', "_")))
-        };
+        let reported = || Self::reported_by(node);
+        let kernel = || label(nfd::KERNEL).map(Into::into).or_else(|| reported().kernel);
         Some(Self {
-            os_tag: discovered.or_else(|| os_tag_of_image(&node.os_image)).unwrap_or_default(),
+            os_tag: discovered.unwrap_or_else(|| reported().os_tag),
             kernel: if split == Split::Kernel { Some(kernel()?) } else { None },
             rhcos: label(nfd::OSTREE).filter(|_| split == Split::Rhcos).map(Into::into),
         })
+    }
+
+    /// The OS and the kernel that a node's kubelet reports, whatever its labels say.
+    pub fn reported_by(node: &Node) -> Self {
+        Self {
+            os_tag: os_tag_of_image(&node.os_image).unwrap_or_default(),
+            // Discovery writes `+` as `_`, and so do image tags.
+            kernel: (!node.kernel.is_empty()).then(|| node.kernel.replace('+', "_")),
+            rhcos: None,
+        }
     }
 
     /// Whether discovery has published all that [`Pool::of`] would use for a node that is now in this pool.

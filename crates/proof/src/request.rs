@@ -69,7 +69,7 @@ impl Request {
     /// `None` for what a world does not have: a namespace, and resources other than NVIDIADrivers.
     pub(crate) fn of(write: Write) -> Option<Shared<Self>> {
         let target = write.target();
-        if matches!(&target, Target::Resource(id) if id.kind != gpu_driver_decide::ResourceKind::NvidiaDriver)
+        if matches!(&target, Target::Resource(id) | Target::Finalizers(id) if id.kind != gpu_driver_decide::ResourceKind::NvidiaDriver)
         {
             return None;
         }

@@ -167,6 +167,14 @@ async fn validation_fails(lab: &Lab) -> Result<()> {
     lab.label_node("checked-0", json!({"example.com/checker": "true"})).await?;
     group.upgrade().await?;
     group.blocked(0, "ValidationFailed", "gpu-operator/checker-").await?;
+    // Neither a typo elsewhere in the policy nor one in the selector itself may let it pass.
+    group.set(json!({"upgradePolicy": {"maxUnavailable": "abc"}})).await?;
+    group.blocked(0, "ValidationFailed", "gpu-operator/checker-").await?;
+    group
+        .set(json!({"upgradePolicy": {"maxUnavailable": 1, "validation": {"podSelector": "app=a b"}}}))
+        .await?;
+    group.blocked(0, "ReconcileFailed", "validation.podSelector").await?;
+    group.set(json!({"upgradePolicy": {"validation": {"podSelector": "app=checker"}}})).await?;
     lab.consistently(QUIET, "it stays cordoned", || async {
         verify!(group.node(0).await?["spec"]["unschedulable"] == true)
     })
@@ -180,6 +188,10 @@ async fn a_wrong_first_install_is_corrected_without_slots(lab: &Lab) -> Result<(
         Group::create(lab, "first", 2, json!({"version": "missing", "upgradePolicy": {"maxUnavailable": 0}}))
             .await?;
     group.blocked(1, "ImagePullFailed", "driver:missing").await?;
+    let crashing = Group::create(lab, "never", 1, json!({"version": "crashing"})).await?;
+    ensure!(
+        condition(&crashing.blocked(0, "DriverCrashLooping", "").await?, "Progressing")["status"] == "False"
+    );
     group.upgrade().await?;
     heals(&group).await
 }

@@ -140,7 +140,7 @@ async fn workload_labels_choose_between_the_driver_and_the_vgpu_manager() -> Res
 
     // A virtual machine holds its vGPU under a resource name of its own, and is never evicted.
     let launcher = json!([{"name": "vm", "image": "registry.example/vm", "resources": {"limits": {"nvidia.com/GRID_A100-4C": 1}}}]);
-    let vm = cluster.run_job(GpuJob::on("vgpu").spec_field("containers", launcher)).await?;
+    let vm = cluster.run_job(GpuJob::on("vgpu").spec_field("containers", launcher.clone())).await?;
     all.set(json!({"vgpuManager": {"version": NEW}})).await?;
     all.blocked(1, "WaitingForIdle", &vm).await?;
     cluster.finish_job(&vm).await?;
@@ -148,5 +148,14 @@ async fn workload_labels_choose_between_the_driver_and_the_vgpu_manager() -> Res
 
     cluster.label_node("container", json!({keys::WORKLOAD: "vm-vgpu"})).await?;
     only(0).runs("/vgpu-manager:595").await?;
+
+    // The driver that receives a vGPU host knows nothing of virtual machines, and must wait for them too.
+    let vm =
+        cluster.run_job(GpuJob::on("vgpu").named("second-vm").spec_field("containers", launcher)).await?;
+    cluster.label_node("vgpu", json!({keys::WORKLOAD: "container"})).await?;
+    all.blocked(1, "WaitingForIdle", &vm).await?;
+    only(1).pods_run("/vgpu-manager:595").await?;
+    cluster.finish_job(&vm).await?;
+    only(1).runs("/policy:").await?;
     all.released().await
 }

@@ -145,6 +145,7 @@ async fn trouble_with_one_node_affects_only_that_node() -> Result<()> {
         an_administrator_claims_the_cordon(&cluster),
         a_node_reboots_into_a_new_kernel(&cluster),
         a_node_cannot_be_written(&cluster),
+        a_receiver_that_cannot_be_set_up_gets_no_node(&cluster),
     )?;
     // The pods of the deleted node went with it, in no order.
     let history = monitor.sync().await?;
@@ -215,17 +216,45 @@ async fn a_node_reboots_into_a_new_kernel(lab: &Lab) -> Result<()> {
     group.released().await
 }
 
+/// Has admission refuse every write of one object.
+async fn refuse(lab: &Lab, name: &str, group: &str, resource: &str, object: &str) -> Result<()> {
+    let rule = json!({"apiGroups": [group], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": [resource], "resourceNames": [object]});
+    let object = |kind: &str, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    let validations = json!([{"expression": "false", "message": "under audit"}]);
+    lab.create(object(
+        "ValidatingAdmissionPolicy",
+        json!({"matchConstraints": {"resourceRules": [rule]}, "validations": validations}),
+    ))
+    .await?;
+    lab.create(object(
+        "ValidatingAdmissionPolicyBinding",
+        json!({"policyName": name, "validationActions": ["Deny"]}),
+    ))
+    .await
+    .map(drop)
+}
+
+async fn a_receiver_that_cannot_be_set_up_gets_no_node(lab: &Lab) -> Result<()> {
+    let account = "nvidia-gpu-driver-refused-ubuntu24.04";
+    refuse(lab, "account", "", "serviceaccounts", account).await?;
+    let giver = Group::new(lab, "giving", 1, json!({})).await?;
+    let refused = || async {
+        lab.kubectl(&["create", "serviceaccount", account, "--dry-run=server"]).await.err().context("not yet")
+    };
+    lab.eventually("the policy is in force", refused).await?;
+    let (uids, receiver) = (giver.pod_uids().await?, Group { name: "refused".into(), ..giver.clone() });
+    lab.create(driver("refused", json!({"version": NEW, "nodeSelector": {"group": "refused"}}))).await?;
+    lab.label_node("giving-0", json!({"group": "refused"})).await?;
+    receiver.reports("notReady", "ReconcileFailed", &[account, "under audit"]).await?;
+    giver.stays_untouched(&uids).await?;
+    lab.delete("ValidatingAdmissionPolicyBinding", "account").await?;
+    receiver.runs(NEW).await.map(drop)
+}
+
 /// An admission policy refuses every change to the first node.
 async fn a_node_cannot_be_written(lab: &Lab) -> Result<()> {
     let group = Group::new(lab, "locked", 2, json!({})).await?;
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"], "resourceNames": ["locked-0"]});
-    let object = |kind: &str, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "lock"}, "spec": spec});
-    lab.create(object("ValidatingAdmissionPolicy", json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false", "message": "under audit"}]}))).await?;
-    lab.create(object(
-        "ValidatingAdmissionPolicyBinding",
-        json!({"policyName": "lock", "validationActions": ["Deny"]}),
-    ))
-    .await?;
+    refuse(lab, "lock", "", "nodes", "locked-0").await?;
     lab.eventually("the policy is in force", || async {
         lab.label_node("locked-0", json!({"probe": "x"})).await.err().context("not yet")
     })

@@ -224,6 +224,7 @@ async fn discovery_reboots_overlaps_and_leftovers() -> Result<()> {
         discovery_labels_vanish_and_return(&cluster),
         a_node_labelled_by_hand_works(&cluster),
         a_reboot_into_another_kernel_moves_at_once(&cluster),
+        only_a_reboot_into_another_os_moves_at_once(&cluster),
         an_overlap_affects_one_node(&cluster),
         what_a_dead_manager_left_is_repaired(&cluster),
         switching_operands_off_drains_first(&cluster),
@@ -274,11 +275,29 @@ async fn a_reboot_into_another_kernel_moves_at_once(lab: &Lab) -> Result<()> {
             .await?;
     let other = Group { nodes: vec!["kernel-1".into()], ..group.clone() };
     let uids = other.pod_uids().await?;
+    // A label alone is no reboot.
+    let kernel = group.node(1).await?["metadata"]["labels"][nfd::KERNEL].clone();
+    lab.label_node("kernel-1", json!({nfd::KERNEL: "6.11.0-9-generic"})).await?;
+    group.blocked(1, "TooManyUnavailable", "").await?;
+    lab.label_node("kernel-1", json!({nfd::KERNEL: kernel})).await?;
     lab.reboot(NodeSpec::new("kernel-0").kernel("6.11.0-9-generic")).await?;
     Group { nodes: vec!["kernel-0".into()], ..group.clone() }
         .runs("580.65.06-6.11.0-9-generic-ubuntu24.04")
         .await?;
     verify!(other.pod_uids().await? == uids && group.daemon_sets().await?.len() == 2)
+}
+
+async fn only_a_reboot_into_another_os_moves_at_once(lab: &Lab) -> Result<()> {
+    let group = Group::new(lab, "os", 1, json!({"upgradePolicy": {"maxUnavailable": 0}})).await?;
+    lab.reboot(NodeSpec::new("os-0")).await?;
+    let noted = |node: &Value| {
+        node["metadata"]["annotations"][keys::POOL_BOOT_ID] == node["status"]["nodeInfo"]["bootID"]
+    };
+    group.node_where(0, "has its reboot noted", noted).await?;
+    lab.label_node("os-0", json!({nfd::OS_VERSION: "26.04"})).await?;
+    group.blocked(0, "TooManyUnavailable", "").await?;
+    lab.reboot(NodeSpec::new("os-0").os("ubuntu", "26.04")).await?;
+    group.runs("-ubuntu26.04").await.map(drop)
 }
 
 async fn an_overlap_affects_one_node(lab: &Lab) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Leaving the cluster as it was found.
 
 use anyhow::Result;
+use gpu_driver_api::keys;
 use gpu_driver_lab::{GpuJob, Lab, NodeSpec, OperatorOptions};
 use serde_json::{Value, json};
 
@@ -20,6 +21,13 @@ async fn uninstalling_in_mid_rollout_evicts_nothing_and_leaves_nothing() -> Resu
         NodeSpec::new("mine").label("group", "mine"),
     ];
     let nodes = lab.add_nodes(specs).await?;
+    let untaken = crate::takeover::foreign_fleet(
+        &lab,
+        "untaken",
+        vec![NodeSpec::new("untaken").label(keys::GPU_PRESENT, "true")],
+    )
+    .await?;
+    untaken.set(json!({"secretEnv": "missing"})).await?;
     let found: Vec<_> = lab.worker_nodes().await?.iter().map(marks).collect();
     lab.create(driver("mine", json!({"nodeSelector": {"group": "mine"}}))).await?;
     let policy =
@@ -40,10 +48,12 @@ async fn uninstalling_in_mid_rollout_evicts_nothing_and_leaves_nothing() -> Resu
     let uids = mine.pod_uids().await?;
 
     cluster.uninstall_chart().await?;
-    assert_eq!(cluster.worker_nodes().await?.iter().map(marks).collect::<Vec<_>>(), found);
+    // The last node's driver could not be taken over, and needs its labels.
+    assert_eq!(cluster.worker_nodes().await?.iter().map(marks).collect::<Vec<_>>()[..4], found[..4]);
+    assert_eq!(cluster.get("Node", "untaken").await?["metadata"]["labels"][keys::OWNER], "untaken");
     cluster
         .eventually("the chart's driver is gone", || async {
-            verify!(cluster.driver_pods().await?.len() == 1)
+            verify!(cluster.driver_pods().await?.len() == 2)
         })
         .await?;
     for job in &jobs {

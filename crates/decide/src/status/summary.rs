@@ -119,6 +119,9 @@ impl<'a> Summary<'a> {
                     Readiness::Ready | Readiness::NotObserved if count.census == Default::default() => {
                         unobserved = Some(&set.name)
                     }
+                    Readiness::NotObserved => {
+                        unfinished = Some(format!("DaemonSet {}: {}", set.name, Readiness::NotObserved))
+                    }
                     tainted @ Readiness::Tainted { .. } => unfinished = Some(tainted.to_string()),
                     other => {
                         unfinished = unfinished.or_else(|| Some(format!("DaemonSet {}: {other}", set.name)))
@@ -210,7 +213,7 @@ impl<'a> Summary<'a> {
             Some(RolloutPhase::RolledBack) => (nodes.upgrading > 0, RolledBack),
             Some(RolloutPhase::Halted) => (false, Halted),
             Some(RolloutPhase::Soaking) => (true, WaitingForCanary),
-            _ if self.unfinished.is_none() => {
+            _ if nodes.upgrading == 0 && (self.unfinished.is_none() || self.fault.is_some()) => {
                 (false, self.fault.as_ref().map_or(Reconciled, |fault| fault.reason))
             }
             _ if nodes.upgrading > 0 && moving.iter().any(|reason| reasons.contains_key(reason)) => {

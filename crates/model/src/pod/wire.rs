@@ -132,6 +132,7 @@ impl Pod {
         };
         DriverPod {
             role,
+            created: metadata.creation_timestamp.as_deref().and_then(|text| text.parse().ok()),
             owner_uid: metadata
                 .owner_references
                 .iter()
