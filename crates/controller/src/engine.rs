@@ -38,7 +38,7 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 struct Answer {
     write: Write,
     error: Option<RequestError>,
-    node: Option<Node>,
+    read_back: Option<Input>,
 }
 
 pub(crate) struct Engine<'a> {
@@ -156,9 +156,9 @@ impl<'a> Engine<'a> {
         [due, deadline, blind_until].into_iter().flatten().min()
     }
 
-    fn settle(&mut self, Answer { write, error, node }: Answer) {
-        if let Some(node) = node {
-            self.cluster.apply(Input::NodeReadBack(node));
+    fn settle(&mut self, Answer { write, error, read_back }: Answer) {
+        if let Some(input) = read_back {
+            self.cluster.apply(input);
         }
         let mut event = None;
         if let Some(message) = self.ledger.settle(&write, error.as_ref(), Instant::now()) {
@@ -202,13 +202,13 @@ async fn send(client: &Client, namespace: &str, write: Write) -> Answer {
     let mut tries = 0;
     loop {
         let error = match perform(client, namespace, &write).await {
-            Ok(node) => return Answer { write, error: None, node },
+            Ok(read_back) => return Answer { write, error: None, read_back },
             Err(error) => error,
         };
         // A patch may have been made though its answer was lost, and budgets rest on knowing.
         let in_doubt = error.code().is_none_or(|code| code >= 500);
         let Write::PatchNode { name, resource_version, takes_slot, .. } = &write else {
-            return Answer { write, error: Some(error), node: None };
+            return Answer { write, error: Some(error), read_back: None };
         };
         let node = if in_doubt || error.code() == Some(409) { read_back(client, name).await } else { None };
         // While the node is unchanged, an admission that timed out can still land. Sending it again settles that.
@@ -217,7 +217,7 @@ async fn send(client: &Client, namespace: &str, write: Write) -> Answer {
             && node.as_ref().is_some_and(|node| node.resource_version == *resource_version);
         tries += 1;
         if !can_land || tries == ADMISSION_TRIES {
-            return Answer { write, error: Some(error), node };
+            return Answer { write, error: Some(error), read_back: node.map(Input::NodeReadBack) };
         }
         sleep(error.retry_after().unwrap_or(READ_BACK_RETRY)).await;
     }

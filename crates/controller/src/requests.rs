@@ -1,8 +1,7 @@
 //! The request for each kind of write.
 
 use gpu_driver_api::keys;
-use gpu_driver_decide::{PodRef, ResourceKind, Write};
-use gpu_driver_model::Node;
+use gpu_driver_decide::{Input, PodRef, ResourceKind, Write};
 use gpu_driver_node::{RequestError, evict, patch_node, send};
 use gpu_driver_render::CompanionKind;
 use k8s_openapi::api::apps::v1::DaemonSet;
@@ -97,15 +96,17 @@ fn replace_status(kind: ResourceKind, name: &str, resource_version: &str, status
     Ok(request)
 }
 
-/// Makes one write. A node patch gives the node back.
+/// Makes one write. That of a node or a DaemonSet gives the object back.
 pub(crate) async fn perform(
     client: &Client,
     namespace: &str,
     write: &Write,
-) -> Result<Option<Node>, RequestError> {
+) -> Result<Option<Input>, RequestError> {
     let request = match write {
         Write::PatchNode { name, resource_version, patch, .. } => {
-            return patch_node(client, name, resource_version, patch).await.map(Some);
+            return patch_node(client, name, resource_version, patch)
+                .await
+                .map(|node| Some(Input::NodeReadBack(node)));
         }
         Write::Evict(pod) => return evict(client, &pod.namespace, &pod.name, &pod.uid).await.map(|()| None),
         Write::Fence(pod, token) => merge(
@@ -119,7 +120,11 @@ pub(crate) async fn perform(
         Write::CreatePod(_, pod) => {
             body(pod).and_then(|pod| pods(namespace).create(&PostParams::default(), pod))
         }
-        Write::PutDaemonSet(set) => put_daemon_set(namespace, set),
+        Write::PutDaemonSet(set) => {
+            return send(client, put_daemon_set(namespace, set))
+                .await
+                .map(|set| Some(Input::SetReadBack(set)));
+        }
         Write::DeleteDaemonSet { name, resource_version } => {
             delete(&daemon_sets(namespace), name, None, Some(resource_version))
         }

@@ -55,6 +55,8 @@ pub enum Input {
     Schemas(Update<Schema>),
     /// The DaemonSets in the operator's namespace.
     Sets(Update<Set>),
+    /// One of those as a write of ours returned it.
+    SetReadBack(Set),
     /// The ControllerRevisions there.
     Revisions(Update<Revision>),
     /// The ConfigMaps there.
@@ -183,10 +185,11 @@ impl Cluster {
             Input::Schemas(update) => {
                 update_map(&mut objects.schemas, update, |_, _| false).min(Reach::Decision)
             }
-            Input::Sets(update) => {
-                update_map(&mut objects.sets, only(update, Set::runs_driver), Set::same_intent)
-                    .max(Reach::Decision)
+            Input::Sets(update) => objects.update_sets(update),
+            Input::SetReadBack(set) if objects.known_set(&set).is_some() => {
+                objects.update_sets(Update::Applied(set))
             }
+            Input::SetReadBack(_) => Reach::Nothing,
             Input::Revisions(update) => {
                 update_map(&mut objects.revisions, only(update, is_inherited), |one, other| {
                     one.owner_uid == other.owner_uid
@@ -239,9 +242,7 @@ impl Cluster {
         let entry = self.entries.entry(node.name.clone()).or_default();
         if let Some(known) = entry.node.as_mut().filter(|known| known.uid == node.uid) {
             // The answer to a patch is taken in at once, so the watch can deliver older copies after it.
-            if is_newer(&known.resource_version, &node.resource_version)
-                && !is_newer(&node.resource_version, &known.resource_version)
-            {
+            if is_ahead(known, &node) {
                 return Reach::Nothing;
             }
             known.resource_version.clone_from(&node.resource_version);
@@ -330,6 +331,24 @@ impl Entry {
 }
 
 impl Objects {
+    fn known_set(&self, set: &Set) -> Option<&Set> {
+        self.sets.get(set.key().1).filter(|known| known.0.metadata.uid == set.0.metadata.uid)
+    }
+
+    /// Keeps the later of two copies. Behind our own write, an old template could look like the wanted one.
+    fn update_sets(&mut self, update: Update<Set>) -> Reach {
+        let latest = |set: Set| {
+            let ahead = self.known_set(&set).filter(|known| is_ahead(*known, &set));
+            ahead.cloned().unwrap_or(set)
+        };
+        let update = match only(update, Set::runs_driver) {
+            Update::Listed(all) => Update::Listed(all.into_iter().map(latest).collect()),
+            Update::Applied(set) => Update::Applied(latest(set)),
+            deleted @ Update::Deleted(_) => deleted,
+        };
+        update_map(&mut self.sets, update, Set::same_intent).max(Reach::Decision)
+    }
+
     fn update_openshift(&mut self, change: impl FnOnce(&mut Self)) -> Reach {
         change(self);
         let openshift = self.cluster_version.as_ref().map(|cluster_version| {
@@ -367,6 +386,12 @@ impl Objects {
         });
         Reach::Setup.when(std::mem::replace(&mut self.site.openshift, openshift) != self.site.openshift)
     }
+}
+
+/// Whether `known` is certainly later than `other`. Versions that cannot be ordered are not.
+fn is_ahead<T: Named>(known: &T, other: &T) -> bool {
+    let (known, other) = (known.resource_version(), other.resource_version());
+    is_newer(known, other) && !is_newer(other, known)
 }
 
 fn is_inherited(revision: &Revision) -> bool {
