@@ -142,6 +142,9 @@ async fn edit_node(
     name: &str,
     decide: fn(&Node, &mut NodePatch),
 ) -> Result<(Node, bool), Error> {
+    if name.is_empty() || name.contains('/') {
+        return Err(Error::no_node(name));
+    }
     let mut editor = NodeEditor::open(client, name, PATIENCE).await.map_err(|error| match error.code() {
         Some(404) => Error::no_node(name),
         _ => Error::during(format!("read node {name}"))(error),

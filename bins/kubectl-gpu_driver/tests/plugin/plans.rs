@@ -113,6 +113,7 @@ async fn a_viewer_can_plan_and_nothing_is_written(lab: &Fixture) -> Result<()> {
         .await?
         .says(1, &["runs in namespace gpu-operator"])?;
     lab.plugin(&["explain", "nobody"]).await?.says(1, &["there is no node \"nobody\""])?;
+    lab.plugin(&["hold", "node/open-0"]).await?.says(1, &["there is no node"])?;
     lab.plugin(&["explain", "control-plane"]).await?.says(0, &["none, because the node has no GPU label"])?;
     lab.plugin(&["pause", "cluster-policy"])
         .await?
