@@ -4,7 +4,10 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-export CARGO_TARGET_DIR="$PWD/target/packaging"
+outside="$(mktemp -d)"
+trap 'rm -rf "$outside"' EXIT
+# A new folder, or cargo would reuse an earlier run's copy of a library with the same version.
+export CARGO_TARGET_DIR="$outside/target" CARGO_PROFILE_DEV_DEBUG=false
 # Libraries leave the choice of a Kubernetes version to the program.
 export K8S_OPENAPI_ENABLED_VERSION=1.33
 
@@ -12,14 +15,11 @@ libraries=()
 while read -r manifest; do
   libraries+=(--package "gpu-driver-$(basename "$(dirname "$manifest")")")
 done < <(grep --files-without-match '^publish = false' crates/*/Cargo.toml)
-rm -rf "$CARGO_TARGET_DIR/package"
 cargo package "${libraries[@]}" "$@"
 
 manual="$PWD/docs/libraries.md"
 block() { sed -n "/^\`\`\`$1\$/,/^\`\`\`\$/{/^\`\`\`/!p}" "$manual"; }
 
-outside="$(mktemp -d)"
-trap 'rm -rf "$outside"' EXIT
 # The same versions as were just compiled.
 cp Cargo.lock "$outside"
 cd "$outside"
