@@ -73,6 +73,9 @@ pub trait Host: Send + Sync {
     /// The configuration digest that the driver container stored when it loaded the modules.
     fn loaded_digest(&self) -> Result<Option<String>, Error>;
 
+    /// Empties the record of that digest, if there is one, so that it matches no configuration.
+    fn forget_digest(&self) -> Result<(), Error>;
+
     /// Whether a driver container has left its digest, its PID file or its mount since the node booted.
     fn has_run_driver_container(&self) -> bool;
 

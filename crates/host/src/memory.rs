@@ -152,6 +152,11 @@ impl Host for MemoryHost {
         Ok(self.state().digest.clone())
     }
 
+    fn forget_digest(&self) -> Result<(), Error> {
+        self.state().digest.iter_mut().for_each(String::clear);
+        Ok(())
+    }
+
     fn has_run_driver_container(&self) -> bool {
         self.state().digest.is_some()
     }

@@ -81,10 +81,17 @@ pub fn plan<'a>(fleet: &Fleet<'a>, policy: &Policy, now: Timestamp) -> Plan<'a> 
     plan.tally.slots = if policy.mode == Mode::Automatic { budget.slots() } else { 0 };
     // Without `maxFailedNodes`, failed nodes halt a rollout by holding its slots.
     let stuck = plan.tally.failed > 0 && budget.active() == 0 && (queue.is_empty() || budget.slots() == 0);
-    if stuck
-        && plan.rollout.phase == Some(RolloutPhase::Progressing)
-        && !fleet.members.iter().any(|member| member.settling)
-    {
+    let wants_slot = match plan.rollout.phase {
+        Some(RolloutPhase::Canary) => {
+            !queue.is_empty()
+                && plan
+                    .waits
+                    .iter()
+                    .any(|wait| matches!(wait.reason, Reason::WaitingForSlot | Reason::TooManyUnavailable))
+        }
+        phase => phase == Some(RolloutPhase::Progressing),
+    };
+    if stuck && wants_slot && !fleet.members.iter().any(|member| member.settling) {
         plan.rollout.phase = Some(RolloutPhase::Halted);
         plan.rollout.message =
             Some(format!("{} nodes have failed, and no other can start", plan.tally.failed));

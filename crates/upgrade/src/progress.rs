@@ -108,9 +108,12 @@ impl Standing {
             || self.progress.as_ref().is_some_and(|progress| progress.started.is_some())
     }
 
-    /// Whether its upgrade has failed.
+    /// Whether its upgrade has failed. One that a person has told to retry stays so until it has a slot.
     pub fn is_failed(&self) -> bool {
-        self.state == Some(UpgradeState::Failed)
+        match self.state {
+            Some(state) if state.in_progress() => state == UpgradeState::Failed,
+            _ => self.progress.as_ref().is_some_and(|progress| progress.failure.is_some()),
+        }
     }
 
     /// Whether a person or a driver pod has asked for the node to be emptied. Setting the state label to

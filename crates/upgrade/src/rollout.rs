@@ -114,6 +114,7 @@ pub(crate) fn steer<'a>(cx: Context<'_, 'a>, queue: &[usize], plan: &mut Plan) -
         }
     }
 
+    let nobody_waits = !members.iter().any(gets_new_driver);
     let mut phase = RolloutPhase::Progressing;
     let (mut halt, mut culprit) = (None, None);
     if let Some(canary) = policy
@@ -130,7 +131,13 @@ pub(crate) fn steer<'a>(cx: Context<'_, 'a>, queue: &[usize], plan: &mut Plan) -
         };
         culprit = chosen.iter().copied().find(|member| driver_failed(member) || broke(member));
         halt = culprit.or(chosen.iter().copied().find(|member| member.standing.is_failed()));
-        phase = soak(cx, canary, &chosen, queue.is_empty(), plan);
+        // While a canary is down, the start of the soak is what remembers that it had been up.
+        if !chosen.iter().any(|member| broke(member)) {
+            if plan.rollout.phase == Some(RolloutPhase::Halted) {
+                plan.rollout.soaking_since = None;
+            }
+            phase = soak(cx, canary, &chosen, nobody_waits, plan);
+        }
 
         let stored = release.stored.filter(|stored| stored.id == plan.rollout.id);
         let names =
@@ -164,7 +171,9 @@ pub(crate) fn steer<'a>(cx: Context<'_, 'a>, queue: &[usize], plan: &mut Plan) -
         phase = RolloutPhase::Halted;
     } else if is_complete(members, &plan.rollout, phase) {
         phase = RolloutPhase::Complete;
-        plan.rollout.canaries_passed = policy.canary.as_ref().map(|_| true);
+        if nobody_waits {
+            plan.rollout.canaries_passed = policy.canary.as_ref().map(|_| true);
+        }
     }
     if message.is_some() {
         gate.closed = Some(Reason::Halted);
@@ -175,6 +184,10 @@ pub(crate) fn steer<'a>(cx: Context<'_, 'a>, queue: &[usize], plan: &mut Plan) -
 }
 
 fn is_complete(members: &[Member], rollout: &Rollout, phase: RolloutPhase) -> bool {
+    // Skipping nodes is how people try a driver on a few; that does not make it the one to roll back to.
+    if members.iter().any(|member| member.standing.skip && gets_new_driver(member)) {
+        return false;
+    }
     let no_canaries = rollout.canaries.is_none();
     let mut counted = members.iter().filter(|member| member.takes_part()).peekable();
     (phase == RolloutPhase::Progressing || no_canaries)

@@ -82,6 +82,15 @@ impl Host for LinuxHost {
         Ok(read_if_present(&self.path(STATE_FILE))?.map(|text| text.trim().to_owned()))
     }
 
+    fn forget_digest(&self) -> Result<(), Error> {
+        // Emptied, not removed: that it exists shows that the modules are a container's.
+        let file = self.path(STATE_FILE);
+        if !file.exists() {
+            return Ok(());
+        }
+        std::fs::write(&file, "").map_err(|cause| Error::file("empty", &file, cause))
+    }
+
     fn has_run_driver_container(&self) -> bool {
         self.path(STATE_FILE).exists()
             || self.path(PID_FILE).exists()

@@ -24,6 +24,8 @@ pub(crate) async fn find_driver(host: &dyn Host) -> Result<Found, Error> {
 pub(super) async fn unload_modules(host: &dyn Host) -> Result<(), gpu_driver_host::Error> {
     // Otherwise an operand that starts now would take the half-removed driver for ready.
     host.remove_ready_markers()?;
+    // And if this stops halfway, a revert would take it for the same configuration.
+    host.forget_digest()?;
     for module in host.modules()?.unload_order() {
         host.unload(module).await?;
         info!("unloaded module {module}");
@@ -70,4 +72,24 @@ pub(super) async fn wait_for_mofed(host: &dyn Host, settings: &Settings) -> Resu
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use gpu_driver_host::{Holder, MemoryHost};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_half_removed_driver_matches_no_configuration() {
+        let host = MemoryHost::default();
+        host.load_driver("digest");
+        host.open(Holder::new(1, "late", "/dev/nvidia0"));
+        assert!(unload_modules(&host).await.is_err());
+        let found = find_driver(&host).await.unwrap();
+        assert_eq!(
+            (found.loaded, found.has_run_driver_container, found.digest.as_deref()),
+            (true, true, Some(""))
+        );
+    }
 }

@@ -41,14 +41,24 @@ impl Run<'_> {
             tried.push(remedy);
             pods = match self.apply(remedy, pods).await {
                 Err(error @ Error::Drain(_)) if self.untried(&tried).contains(&Remedy::Drain) => {
+                    let mut pods = self.watch_pods(Start::Cached).await?;
+                    pods.read_claims().await.map_err(Error::during("read resource claims"))?;
+                    // A drain that leaves a GPU pod behind would evict the others for nothing.
+                    if self.drain_spares_a_gpu_pod(&pods) {
+                        return Err(error);
+                    }
                     warn!("{error}; trying a full drain");
                     tried.push(Remedy::Drain);
-                    let pods = self.watch_pods(Start::Cached).await?;
                     self.apply(Remedy::Drain, pods).await?
                 }
                 result => result?,
             };
         }
+    }
+
+    fn drain_spares_a_gpu_pod(&self, pods: &NodePods) -> bool {
+        let removes = |remedy: Remedy, pod| remedy.removes(pod, pods.claims(), self.settings);
+        pods.iter().any(|pod| removes(Remedy::EvictGpuPods, pod) && !removes(Remedy::Drain, pod))
     }
 
     fn untried(&self, tried: &[Remedy]) -> Vec<Remedy> {
@@ -78,6 +88,10 @@ impl Run<'_> {
                     warn!("{}, but no process holds a device; trying to unload", uses.join("; "));
                 }
                 result => result?,
+            }
+            if spare_jobs {
+                // The node is not cordoned, so a job may have come while the operands were stopping.
+                self.expect_no_jobs(pods).await?;
             }
             match kernel::unload_modules(host).await {
                 // Something opened a device between the look and the unload.

@@ -82,6 +82,42 @@ fn a_canary_that_breaks_in_its_soak_stops_the_rollout() {
 }
 
 #[test]
+fn a_canary_that_is_merely_unready_halts_until_it_recovers_and_then_soaks_anew() {
+    let mut rig = unlimited(2, json!({"canary": {"soakSeconds": 60}}));
+    rig.settle();
+    rig.hosts[0].start_driver();
+    rig.settle();
+    rig.hosts[0].crash(0);
+    rig.after(100);
+    rig.pass();
+    assert_eq!(rig.phase(), RolloutPhase::Halted);
+    rig.hosts[0].start_driver();
+    rig.settle();
+    assert_eq!(rig.phase(), RolloutPhase::Soaking);
+}
+
+#[test]
+fn skipping_the_rest_does_not_stand_in_for_consent() {
+    let mut rig = unlimited(2, json!({"canary": {"manual": true}}));
+    rig.hosts[1].label(gpu_driver_api::keys::UPGRADE_SKIP, "true");
+    rig.settle();
+    rig.hosts[0].start_driver();
+    rig.settle();
+    rig.hosts[1].label(gpu_driver_api::keys::UPGRADE_SKIP, "false");
+    assert_eq!(rig.settle(), ["done", "queued/AwaitingPromotion"]);
+}
+
+#[test]
+fn a_node_that_is_retried_by_hand_waits_for_a_slot() {
+    let mut rig = Rig::new(2, json!({"maxFailedNodes": 1, "maxUnavailable": 2}));
+    rig.hosts[0].add_job().controller = Controller::None;
+    rig.settle();
+    rig.hosts[0].pods.clear();
+    rig.hosts[0].label(gpu_driver_api::keys::UPGRADE_STATE, "upgrade-required");
+    assert_eq!(rig.settle(), ["*queued/WaitingForSlot", RESTARTING]);
+}
+
+#[test]
 fn failed_nodes_give_up_their_slot_up_to_the_limit() {
     let mut rig = Rig::new(3, json!({"maxFailedNodes": 1, "maxUnavailable": 3}));
     rig.hosts[..2].iter_mut().for_each(|host| host.add_job().controller = Controller::None);
