@@ -764,7 +764,7 @@ spec:
                 description: The driver for nodes with the `vm-vgpu` workload.
                 properties:
                   args:
-                    description: Its arguments, in place of `init`.
+                    description: Its arguments.
                     items:
                       type: string
                     type: array

@@ -181,6 +181,15 @@ pub async fn hold(client: &Client, name: &str) -> Result<Done, Error> {
         for record in [Holder::Operator, Holder::Manager].map(Holder::record) {
             patch.annotate(node, record, node.annotations.contains(record).then_some("true"));
         }
+        // Except the operator: in mid-upgrade, it takes a cordon without a record for NVIDIA's operator's.
+        if node
+            .labels
+            .get(keys::UPGRADE_STATE)
+            .and_then(UpgradeState::parse)
+            .is_some_and(UpgradeState::in_progress)
+        {
+            patch.annotate(node, Holder::Operator.record(), Some("true"));
+        }
     };
     let (_, changed) = edit_node(client, name, claim).await?;
     Ok(Done::new(name, changed, &format!("held; it stays cordoned until `kubectl uncordon {name}`")))

@@ -148,6 +148,7 @@ async fn a_tag_that_does_not_exist_costs_no_node_and_no_job(lab: &Fixture) -> Re
     fleet.edit(json!({"version": "9.9.9"})).await?;
     let message = fleet.waits("pull-0", Reason::ImagePullFailed).await?;
     ensure!(message.contains("9.9.9"), "status does not give the pull error: {message}");
+    lab.plugin(&["status", "pull", "--watch"]).await?.says(3, &[])?;
     fleet.has_touched_only(&[]).await?;
     ensure!(fleet.jobs().await? == jobs.into_iter().collect());
 

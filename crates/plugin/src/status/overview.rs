@@ -110,14 +110,20 @@ impl DriverStatus {
     fn new(driver: &Driver, state_of: impl Fn(&str) -> Option<UpgradeState>) -> Self {
         let status = driver.status.clone().unwrap_or_default();
         let (rollout, nodes) = (status.rollout.unwrap_or_default(), status.nodes.unwrap_or_default());
-        let failed = matches!(rollout.phase, Some(RolloutPhase::Halted | RolloutPhase::RolledBack));
+        let progress = driver.condition("Progressing").and_then(|progress| Reason::parse(&progress.reason));
+        // A pull that fails ahead of the cordon fails no node, but nothing gets past it.
+        let pulling = |blocker: &gpu_driver_api::Blocker| blocker.reason == Reason::PrePulling.as_str();
+        let cannot_pull = progress == Some(Reason::ImagePullFailed)
+            && nodes.waiting > 0
+            && !status.blockers.iter().any(pulling);
+        let failed =
+            cannot_pull || matches!(rollout.phase, Some(RolloutPhase::Halted | RolloutPhase::RolledBack));
         let outcome = match status.state {
             _ if !driver.is_observed() => Outcome::UnderWay,
             State::Ready => Outcome::Done,
             _ if (failed || driver.fault().is_some()) && nodes.upgrading == 0 => Outcome::Halted,
             _ => Outcome::UnderWay,
         };
-        let progress = driver.condition("Progressing").and_then(|progress| Reason::parse(&progress.reason));
         let (reason, message) = match driver.fault() {
             Some((reason, message)) => (Some(reason), Some(message.to_owned())),
             None if rollout.phase == Some(RolloutPhase::RolledBack) => {
