@@ -116,6 +116,10 @@ impl Process {
         let mut child = locked(&self.child);
         if matches!(child.try_wait(), Ok(None)) {
             let _ = kill_process(Pid::from_child(&child), signal);
+            // Threads stop one by one, and until then the process still answers.
+            while signal == Signal::STOP && has_unstopped_thread(child.id()) {
+                std::thread::sleep(Duration::from_millis(1));
+            }
         }
     }
 
@@ -147,4 +151,10 @@ impl Process {
         let state = self.exit_status().map_or("running".into(), |status| status.to_string());
         format!("--- {} ({state}) ---\n{}", self.name, lines[lines.len().saturating_sub(30)..].join("\n"))
     }
+}
+
+fn has_unstopped_thread(pid: u32) -> bool {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let mut states = threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
+    states.any(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['R', 'S', 'D'])))
 }

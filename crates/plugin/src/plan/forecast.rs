@@ -269,7 +269,7 @@ impl Forecast {
         }
         self.trace(node).wave = Some(self.waves.len());
         if let Some(wave) = self.waves.last_mut() {
-            wave.nodes.push(node.into());
+            wave.nodes.insert(wave.nodes.partition_point(|other| other.as_str() < node), node.into());
             wave.after.extend(driver.and_then(|driver| self.waited.remove(driver)).unwrap_or_default());
         }
     }
