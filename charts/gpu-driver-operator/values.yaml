@@ -1,5 +1,5 @@
 # The names are those of NVIDIA's gpu-operator chart, whose values files install unchanged.
-# The notes printed after an install list every value that this chart does not act on.
+# The notes printed after an install list the values that this chart does not read.
 
 operator:
   # No image is published: build one, push it and name it here. It holds the driver manager too.
@@ -226,7 +226,7 @@ vgpuManager:
 hostPaths:
   rootFS: /
 
-# Label the namespace so that Pod Security Admission allows the privileged driver pods.
+# Label the namespace so that Pod Security Admission allows the privileged driver pods. Needs a ClusterPolicy.
 psa:
   enabled: false
 

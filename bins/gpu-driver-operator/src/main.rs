@@ -74,5 +74,15 @@ async fn connect(kubeconfig: Option<&Path>) -> Result<Client> {
             .context("no cluster to talk to; run in a pod, or set --kubeconfig or KUBECONFIG")?,
     };
     config.default_retry = false;
+    prefer_x25519();
     Ok(Client::try_from(config)?)
+}
+
+/// Each watch and each write in flight takes a connection, and P-384 would cost a millisecond for every one.
+fn prefer_x25519() {
+    #[allow(deprecated, reason = "it is what kube would choose; ring lacks post-quantum key exchange")]
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    // It fails only if a provider is in place already.
+    _ = provider.install_default();
 }

@@ -109,7 +109,7 @@ section! {
         kernel_module_type: KernelModuleType,
         /// Registry and path of the driver image.
         repository: String,
-        /// Name of the driver image. When unset, the operator's `DRIVER_IMAGE` is used.
+        /// Name of the driver image. With no image, repository or version, the operator's `DRIVER_IMAGE` is used.
         #[schemars(regex(pattern = IMAGE_PATTERN))]
         image: String,
         /// The driver version, or a `sha256:` digest.
@@ -228,7 +228,7 @@ section! {
         enabled: bool,
         /// Registry and path of its image.
         repository: String,
-        /// Name of its image. When unset, the operator's `VGPU_MANAGER_IMAGE` is used.
+        /// Name of its image. With no image, repository or version, the operator's `VGPU_MANAGER_IMAGE` is used.
         #[schemars(regex(pattern = IMAGE_PATTERN))]
         image: String,
         /// Its version, or a `sha256:` digest.

@@ -31,7 +31,7 @@ reasons! {
         "Everything is as the spec asks.",
         "Nothing.";
     NoConfiguration = "NoConfiguration",
-        "There is neither a ClusterPolicy nor a GPUCluster.",
+        "There is no GPUCluster, and no ClusterPolicy that delegates to NVIDIADrivers.",
         "Create a GPUCluster, or a ClusterPolicy with `driver.useNvidiaDriverCRD: true`.";
     ReconcileFailed = "ReconcileFailed",
         "The spec cannot be used, or the API server refused an object made from it.",
@@ -65,10 +65,10 @@ reasons! {
         "Wait.";
     AutoUpgradeOff = "AutoUpgradeOff",
         "The driver pod is outdated and automatic upgrades are off.",
-        "Set `upgradePolicy.autoUpgrade: true`, or empty the node and delete its driver pod.";
+        "Empty the node and delete its driver pod, or set `upgradePolicy.autoUpgrade: true` (not for vGPU hosts or sandbox workloads).";
     WaitingForIdle = "WaitingForIdle",
         "The node starts once its GPU pods have ended.",
-        "Wait, or end those pods.";
+        "Wait, or end those pods. Under `waitForIdleSeconds`, they are evicted when that time is up.";
     WaitingForSlot = "WaitingForSlot",
         "As many nodes are upgrading as `maxParallelUpgrades` allows.",
         "Wait, or raise the limit.";
@@ -89,7 +89,7 @@ reasons! {
         "Nothing.";
     DriverUnavailable = "DriverUnavailable",
         "The driver that the node needs cannot be rolled out now.",
-        "Read the `Error` condition of that driver.";
+        "Read the `Error` condition of that driver, or delete the DaemonSet that the message says no resource owns.";
     Paused = "Paused",
         "The rollout is paused.",
         "Run `kubectl gpu-driver resume`.";
@@ -125,10 +125,10 @@ reasons! {
         "Add replicas, or loosen the budget.";
     UnmanagedPod = "UnmanagedPod",
         "A pod that must go has no controller to bring it back.",
-        "Delete the pod, or set `podDeletion.force: true`.";
+        "Delete the pod, or set `podDeletion.force: true`; in a drain, `drain.force`.";
     EmptyDirPod = "EmptyDirPod",
         "A pod that must go would lose its emptyDir.",
-        "Delete the pod, or set `podDeletion.deleteEmptyDir: true`.";
+        "Delete the pod, or set `podDeletion.deleteEmptyDir: true`; in a drain, `drain.deleteEmptyDir`.";
     DaemonSetPod = "DaemonSetPod",
         "A DaemonSet pod or a static pod uses the GPU, and would come straight back.",
         "Take it off the node, through its DaemonSet or its manifest.";

@@ -66,7 +66,7 @@ section! {
     pub struct Manager {
         /// Registry and path of its image.
         repository: String,
-        /// Name of its image. When unset, the operator's `DRIVER_MANAGER_IMAGE` is used.
+        /// Name of its image. With no image, repository or version, the operator's `DRIVER_MANAGER_IMAGE` is used.
         #[schemars(regex(pattern = IMAGE_PATTERN))]
         image: String,
         /// Tag or `sha256:` digest of its image.

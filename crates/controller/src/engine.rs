@@ -1,20 +1,19 @@
 //! The one loop that takes in what is watched, decides, and writes.
 
-use std::collections::VecDeque;
 use std::pin::pin;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use gpu_driver_decide::{Cluster, Input, Site, Write};
+use gpu_driver_decide::{Cluster, Input, Site, Update, Write};
 use gpu_driver_model::Node;
 use gpu_driver_node::{RequestError, get_node};
 use jiff::Timestamp;
 use kube::Client;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use crate::events::Event;
+use crate::events::{Event, Outbox};
 use crate::health::{FAILURE_LASTS, Health};
 use crate::ledger::Ledger;
 use crate::metrics::Metrics;
@@ -23,16 +22,14 @@ use crate::{Observation, watch_cluster};
 
 /// After a decision the loop rests this many times as long, so that a busy cluster's changes are taken
 /// in batches and deciding keeps to a small share of one core at any size.
-const REST_FACTOR: u32 = 20;
+const REST_FACTOR: u32 = 50;
 const LONGEST_REST: Duration = Duration::from_millis(100);
 /// Deadlines are on the wall clock, which can jump; a long sleep is checked against it now and then.
 const LONGEST_SLEEP: Duration = Duration::from_secs(300);
 const READ_BACK_RETRY: Duration = Duration::from_secs(1);
 /// After that many, the node is taken to refuse the patch, and its slot goes to another.
 const ADMISSION_TRIES: u32 = 4;
-/// Events are sent this many at a time, and beyond the backlog the oldest are dropped.
 const EVENTS_AT_ONCE: usize = 4;
-const EVENT_BACKLOG: usize = 2000;
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
 struct Answer {
@@ -51,7 +48,7 @@ pub(crate) struct Engine<'a> {
     /// Polled here and not spawned, so that dropping the engine stops every write at once.
     writes: FuturesUnordered<BoxFuture<'a, Answer>>,
     events: FuturesUnordered<BoxFuture<'a, ()>>,
-    event_backlog: VecDeque<Event>,
+    outbox: Outbox,
     /// Until when the node watch and the pod watch count as broken, unless they deliver.
     blind_until: [Option<Instant>; 2],
 }
@@ -68,7 +65,7 @@ impl<'a> Engine<'a> {
             ledger: Ledger::default(),
             writes,
             events,
-            event_backlog: VecDeque::new(),
+            outbox: Outbox::default(),
             blind_until: [None; 2],
         }
     }
@@ -78,25 +75,21 @@ impl<'a> Engine<'a> {
         let mut observations = pin!(watch_cluster(self.client, self.namespace, &[]));
         let mut shutdown = pin!(shutdown);
         let (mut synced, mut changed) = (false, false);
-        let (mut rested, mut due) = (Instant::now(), None);
-        let mut alarm = pin!(sleep_until(rested));
+        let (mut rested, mut due, mut took) = (Instant::now(), None, Duration::ZERO);
+        let (mut alarm, mut event_alarm) = (pin!(sleep_until(rested)), pin!(sleep_until(rested)));
         loop {
             let next = if changed { Some(rested) } else { due.map(|due: Instant| due.max(rested)) }
                 .filter(|_| synced);
-            if let Some(next) = next.filter(|next| *next != alarm.deadline()) {
-                alarm.as_mut().reset(next);
+            let next_event = self.send_events(self.ledger.lull_at());
+            for (alarm, next) in [(&mut alarm, next), (&mut event_alarm, next_event)] {
+                if let Some(next) = next.filter(|next| *next != alarm.deadline()) {
+                    alarm.as_mut().reset(next);
+                }
             }
             tokio::select! {
                 () = &mut shutdown => break,
                 Some(observation) = observations.next() => match observation {
-                    Observation::Changed(input) => {
-                        changed |= match input {
-                            Input::Nodes(_) => self.blind_until[0].take().is_some(),
-                            Input::Pods(_) => self.blind_until[1].take().is_some(),
-                            _ => false,
-                        };
-                        changed |= self.cluster.apply(input);
-                    }
+                    Observation::Changed(input) => changed |= self.take_in(input),
                     Observation::Synced => {
                         tracing::info!("all watches have listed");
                         self.health.synced();
@@ -115,11 +108,14 @@ impl<'a> Engine<'a> {
                     self.settle(answer);
                     changed = true;
                 }
-                Some(()) = self.events.next() => self.send_events(),
+                Some(()) = self.events.next() => {}
+                () = &mut event_alarm, if next_event.is_some() => {}
                 () = &mut alarm, if next.is_some() => {
                     let started = Instant::now();
                     due = self.decide(&may_write);
-                    rested = Instant::now() + (started.elapsed() * REST_FACTOR).min(LONGEST_REST);
+                    // The quicker of two, since one decision may have been preempted or derived everything anew.
+                    let usual = std::mem::replace(&mut took, started.elapsed()).min(took);
+                    rested = Instant::now() + (usual * REST_FACTOR).min(LONGEST_REST);
                     changed = false;
                 }
             }
@@ -128,8 +124,9 @@ impl<'a> Engine<'a> {
             while let Some(answer) = self.writes.next().await {
                 self.settle(answer);
             }
+            self.send_events(None);
             while self.events.next().await.is_some() {
-                self.send_events();
+                self.send_events(None);
             }
         };
         if timeout(SHUTDOWN_GRACE, finish).await.is_err() {
@@ -137,9 +134,25 @@ impl<'a> Engine<'a> {
         }
     }
 
+    /// Returns whether the decision may have changed.
+    fn take_in(&mut self, input: Input) -> bool {
+        let sees_again = match input {
+            Input::Nodes(_) => self.blind_until[0].take().is_some(),
+            Input::Pods(_) => self.blind_until[1].take().is_some(),
+            _ => false,
+        };
+        if let Input::Pods(Update::Applied(pod)) = &input {
+            self.ledger.fences.seen(pod);
+        }
+        self.cluster.apply(input) || sees_again
+    }
+
     /// Decides and sends. Returns when to decide again if nothing changes.
     fn decide(&mut self, may_write: &impl Fn() -> bool) -> Option<Instant> {
         let (now, wall) = (Instant::now(), Timestamp::now());
+        for input in self.ledger.fences.take_passed(now) {
+            self.cluster.apply(input);
+        }
         let decision = self.cluster.decide(wall, &self.ledger.feedback(now));
         self.metrics.decided(decision.overview);
         // A view of nodes or pods that is known to be stale is no ground for touching either.
@@ -165,11 +178,7 @@ impl<'a> Engine<'a> {
             tracing::warn!("{message}");
             // If the API server is the trouble, an Event would only add to it.
             let refused = error.as_ref().and_then(RequestError::code).is_some_and(|code| code < 429);
-            event = write.node().filter(|_| refused).map(|node| Event {
-                node: node.into(),
-                warning: true,
-                message,
-            });
+            event = write.node().filter(|_| refused).map(|node| Event::new(node, true, message));
         }
         match (&write, error) {
             (Write::PatchNode { name, transition: Some((driver, transition)), .. }, None) => {
@@ -182,19 +191,22 @@ impl<'a> Engine<'a> {
             }
             _ => {}
         }
-        self.event_backlog.extend(event);
-        if self.event_backlog.len() > EVENT_BACKLOG {
-            self.event_backlog.pop_front();
+        if let Some(event) = event {
+            self.outbox.push(event, Instant::now());
         }
-        self.send_events();
     }
 
-    fn send_events(&mut self) {
-        while self.events.len() < EVENTS_AT_ONCE
-            && let Some(event) = self.event_backlog.pop_front()
-        {
+    /// Sends the Events that are due. Returns when the next is, if there will be room for it.
+    fn send_events(&mut self, lull_at: Option<Instant>) -> Option<Instant> {
+        let now = Instant::now();
+        if let Some(until) = self.ledger.throttled_until().filter(|until| now < *until) {
+            return Some(until);
+        }
+        while self.events.len() < EVENTS_AT_ONCE {
+            let Some(event) = self.outbox.pop(lull_at, now) else { return self.outbox.due(lull_at, now) };
             self.events.push(event.send(self.client).boxed());
         }
+        None
     }
 }
 

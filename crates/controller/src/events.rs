@@ -1,5 +1,8 @@
 //! Events on nodes, under the source and reason that alerts for NVIDIA's operator look for.
 
+use std::collections::VecDeque;
+use std::time::Duration;
+
 use gpu_driver_api::UpgradeState;
 use gpu_driver_node::send;
 use gpu_driver_upgrade::Transition;
@@ -9,29 +12,69 @@ use kube::api::PostParams;
 use kube::core::Request;
 use serde::de::IgnoredAny;
 use serde_json::json;
+use tokio::time::Instant;
 
 use crate::requests::body;
 
+/// The longest that an Event waits for a lull.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Beyond half of this many, none waits; beyond all, the oldest are dropped.
+const BACKLOG: usize = 4000;
+
+/// Events that are yet to be sent. Warnings go at once; the others let the work on nodes go first.
+#[derive(Default)]
+pub(crate) struct Outbox {
+    /// With when each stops waiting.
+    events: VecDeque<(Event, Instant)>,
+}
+
+impl Outbox {
+    pub(crate) fn push(&mut self, event: Event, now: Instant) {
+        if self.events.len() == BACKLOG {
+            let oldest = self.events.iter().position(|(event, _)| !event.warning);
+            self.events.remove(oldest.unwrap_or(BACKLOG - 1));
+        }
+        if event.warning {
+            self.events.push_front((event, now));
+        } else {
+            self.events.push_back((event, now + PATIENCE));
+        }
+    }
+
+    /// When the next is due, given when the next lull begins.
+    pub(crate) fn due(&self, lull_at: Option<Instant>, now: Instant) -> Option<Instant> {
+        let (_, latest) = self.events.front()?;
+        Some(lull_at.filter(|_| self.events.len() <= BACKLOG / 2).unwrap_or(now).min(*latest))
+    }
+
+    pub(crate) fn pop(&mut self, lull_at: Option<Instant>, now: Instant) -> Option<Event> {
+        self.due(lull_at, now).filter(|due| *due <= now)?;
+        self.events.pop_front().map(|(event, _)| event)
+    }
+}
+
 pub(crate) struct Event {
-    pub(crate) node: String,
-    pub(crate) warning: bool,
-    pub(crate) message: String,
+    node: String,
+    warning: bool,
+    message: String,
+    happened: Timestamp,
 }
 
 impl Event {
+    pub(crate) fn new(node: &str, warning: bool, message: String) -> Self {
+        Self { node: node.into(), warning, message, happened: Timestamp::now() }
+    }
+
     pub(crate) fn of(node: &str, transition: &Transition) -> Self {
         let warning = transition.state == UpgradeState::Failed;
         let cause = if warning { format!(": {}", transition.detail) } else { String::new() };
-        Self {
-            node: node.into(),
-            warning,
-            message: format!("Successfully updated node state label to {}{cause}", transition.state),
-        }
+        let message = format!("Successfully updated node state label to {}{cause}", transition.state);
+        Self::new(node, warning, message)
     }
 
     /// Sends it once. An Event that is lost is not worth a retry.
     pub(crate) async fn send(self, client: &Client) {
-        let now = k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(Timestamp::now());
+        let happened = k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(self.happened);
         let event = json!({
             "metadata": {"generateName": "gpu-driver-upgrade."},
             // `kubectl describe node` also finds Events by this UID, as the kubelet writes them.
@@ -40,7 +83,7 @@ impl Event {
             "reason": "GPUDriverUpgrade",
             "type": if self.warning { "Warning" } else { "Normal" },
             "message": self.message,
-            "count": 1, "firstTimestamp": now, "lastTimestamp": now,
+            "count": 1, "firstTimestamp": happened, "lastTimestamp": happened,
         });
         let request = body(&event).and_then(|event| {
             Request::new("/api/v1/namespaces/default/events").create(&PostParams::default(), event)
@@ -48,5 +91,37 @@ impl Event {
         if let Err(error) = send::<IgnoredAny>(client, request).await {
             tracing::warn!(node = self.node, "cannot record an Event: {error}");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn normal(node: &str) -> Event {
+        Event::new(node, false, String::new())
+    }
+
+    #[test]
+    fn only_warnings_go_before_a_lull_or_the_end_of_patience() {
+        let (mut outbox, now) = (Outbox::default(), Instant::now());
+        let (soon, never) = (now + Duration::from_secs(1), now + PATIENCE * 2);
+        for event in [normal("a"), normal("b"), Event::new("c", true, String::new())] {
+            outbox.push(event, now);
+        }
+        let mut pop = |lull_at, now| outbox.pop(Some(lull_at), now).map(|event| event.node);
+        assert_eq!([pop(soon, now), pop(soon, now)], [Some("c".into()), None]);
+        assert_eq!([pop(soon, soon), pop(never, soon)], [Some("a".into()), None]);
+        assert_eq!(pop(never, now + PATIENCE), Some("b".into()));
+    }
+
+    #[test]
+    fn a_backlog_waits_for_no_lull_and_loses_no_warning() {
+        let (mut outbox, now) = (Outbox::default(), Instant::now());
+        outbox.push(Event::new("failed", true, String::new()), now);
+        (0..BACKLOG).for_each(|node| outbox.push(normal(&node.to_string()), now));
+        let sent = std::iter::from_fn(|| outbox.pop(Some(now + PATIENCE), now));
+        let sent: Vec<_> = sent.map(|event| event.node).collect();
+        assert_eq!((&sent[..2], sent.len()), (&["failed".to_owned(), "1".into()][..], BACKLOG / 2));
     }
 }

@@ -1,5 +1,6 @@
 //! Which writes may be sent now: one at a time for each object, a bounded number in all, none twice
-//! for the same reading of the cluster, and none too soon after a failure.
+//! for the same reading of the cluster, none too soon after a failure, and few that only inform while
+//! nodes are being worked on.
 
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -9,9 +10,14 @@ use gpu_driver_model::syntax::one_line;
 use gpu_driver_node::RequestError;
 use tokio::time::Instant;
 
+use crate::fences::Fences;
 use crate::requests::describe;
 
-const MOST_IN_FLIGHT: usize = 16;
+const MOST_IN_FLIGHT: usize = 32;
+/// What only informs waits until no node has been worked on for this long.
+const LULL: Duration = Duration::from_millis(250);
+/// Without a lull, one node is labelled as queued in this time.
+const TRICKLE: Duration = Duration::from_millis(500);
 /// How long the watches get to show a write before it is sent again.
 const ECHO: Duration = Duration::from_secs(5);
 /// Counts in status are at most this much behind.
@@ -29,6 +35,10 @@ pub(crate) struct Ledger {
     failing: HashMap<Target, Failing>,
     /// The API server has asked for a pause.
     throttled_until: Option<Instant>,
+    /// When the next lull begins, unless more work comes first.
+    lull_at: Option<Instant>,
+    next_trickle: Option<Instant>,
+    pub(crate) fences: Fences,
 }
 
 struct Failing {
@@ -46,7 +56,7 @@ fn basis(write: &Write) -> String {
         | Write::SetFinalizers { resource_version, .. }
         | Write::SetStatus { resource_version, .. } => resource_version.clone(),
         Write::PutDaemonSet(set) => set.metadata.resource_version.clone().unwrap_or_default(),
-        Write::Fence(pod, token) => format!("{} {token}", pod.uid),
+        Write::Fence(pod, token) => format!("{} {token}", pod.resource_version),
         Write::DeletePod(pod, version) => format!("{} {version:?}", pod.uid),
         Write::CreatePod(_, pod) => pod.metadata.name.clone().unwrap_or_default(),
         Write::ApplyCompanion(companion) => companion.body.to_string(),
@@ -54,7 +64,19 @@ fn basis(write: &Write) -> String {
     }
 }
 
+fn works_on_node(write: &Write) -> bool {
+    write.node().is_some() && !write.only_informs()
+}
+
 impl Ledger {
+    pub(crate) fn lull_at(&self) -> Option<Instant> {
+        self.lull_at
+    }
+
+    pub(crate) fn throttled_until(&self) -> Option<Instant> {
+        self.throttled_until
+    }
+
     pub(crate) fn feedback(&self, now: Instant) -> Feedback {
         let mut feedback = Feedback::default();
         for (target, _) in self.in_flight.iter().filter(|(_, takes_slot)| **takes_slot) {
@@ -101,25 +123,31 @@ impl Ledger {
                 .get(&target)
                 .filter(|(last, _)| *last == basis(&write))
                 .map(|(_, at)| *at + ECHO);
-            let lull = self
+            let interval = self
                 .status_written
                 .get(&target)
                 .filter(|_| matches!(write, Write::SetStatus { urgent: false, .. }))
                 .map(|at| *at + STATUS_INTERVAL);
             let backoff = self.failing.get(&target).map(|failing| failing.retry_at);
-            match [echo, lull, backoff, self.throttled_until]
-                .into_iter()
-                .flatten()
-                .max()
-                .filter(|at| *at > now)
-            {
-                Some(at) => due = Some(due.map_or(at, |due| due.min(at))),
-                None => {
-                    self.in_flight.insert(target, matches!(write, Write::PatchNode { takes_slot: true, .. }));
-                    admitted.push(write);
-                }
+            let lull = self.lull_at.min(self.next_trickle).filter(|_| write.only_informs());
+            let held = [echo, interval, backoff, lull, self.throttled_until].into_iter().flatten().max();
+            let held = held.filter(|at| *at > now).or_else(|| match &write {
+                Write::Fence(pod, token) => self.fences.share(pod, token, now),
+                _ => None,
+            });
+            if let Some(at) = held {
+                due = Some(due.map_or(at, |due| due.min(at)));
+                continue;
             }
+            if write.only_informs() {
+                self.next_trickle = Some(now + TRICKLE);
+            } else if works_on_node(&write) && backoff.is_none() {
+                self.lull_at = Some(now + LULL);
+            }
+            self.in_flight.insert(target, matches!(write, Write::PatchNode { takes_slot: true, .. }));
+            admitted.push(write);
         }
+        self.fences.close(now);
         (admitted, due)
     }
 
@@ -132,6 +160,12 @@ impl Ledger {
     ) -> Option<String> {
         let target = write.target();
         self.in_flight.remove(&target);
+        if let Write::Fence(pod, token) = write {
+            self.fences.answered(pod, token, error.is_none());
+        }
+        if error.is_none() && works_on_node(write) {
+            self.lull_at = Some(now + LULL);
+        }
         // A conflict, or an object that is gone, only means that the watch has news.
         let creates =
             matches!(write, Write::CreatePod(..) | Write::ApplyCompanion(_) | Write::PutDaemonSet(_));
@@ -156,6 +190,10 @@ impl Ledger {
             self.throttled_until =
                 self.throttled_until.max(Some(now + error.retry_after().unwrap_or(FIRST_BACKOFF)));
         }
+        if error.code().is_none() {
+            // An API server that cannot be reached is not having a lull.
+            self.lull_at = self.lull_at.max(Some(retry_at + LULL));
+        }
         self.failing.insert(
             target,
             Failing { node: write.node().map(Into::into), message: message.clone(), pause, retry_at },
@@ -166,7 +204,8 @@ impl Ledger {
 
 #[cfg(test)]
 mod tests {
-    use gpu_driver_model::NodePatch;
+    use gpu_driver_api::keys;
+    use gpu_driver_model::{Node, NodePatch};
     use kube::core::Status;
 
     use super::*;
@@ -201,6 +240,30 @@ mod tests {
         ledger.settle(&patch(0, "1"), Some(&refusal(409, 0)), now);
         assert_eq!(ledger.admit(vec![patch(0, "1")], now), (vec![], Some(now + ECHO)));
         assert_eq!(ledger.admit(vec![patch(0, "2")], now).0, [patch(0, "2")]);
+    }
+
+    #[test]
+    fn queued_nodes_are_labelled_in_a_trickle_until_there_is_a_lull() {
+        let queued = |node: usize| {
+            let mut patch = NodePatch::default();
+            patch.label(&Node::default(), keys::UPGRADE_STATE, Some("upgrade-required"));
+            let (name, resource_version) = (format!("n{node}"), "1".into());
+            Write::PatchNode { name, resource_version, patch, takes_slot: false, transition: None }
+        };
+        let (mut ledger, now) = (Ledger::default(), Instant::now());
+        let first = ledger.admit(vec![patch(0, "1"), queued(1), queued(2), queued(3)], now);
+        assert_eq!(first, (vec![patch(0, "1"), queued(1)], Some(now + LULL)));
+        let busy = now + TRICKLE;
+        ledger.settle(&patch(0, "1"), None, busy);
+        assert_eq!(ledger.admit(vec![queued(2), queued(3), queued(4)], busy).0, [queued(2)]);
+        assert_eq!(ledger.admit(vec![queued(3), queued(4)], busy + LULL).0, [queued(3), queued(4)]);
+    }
+
+    #[test]
+    fn an_outage_is_no_lull() {
+        let (mut ledger, now) = (Ledger::default(), Instant::now());
+        ledger.settle(&patch(0, "1"), Some(&RequestError::TimedOut), now);
+        assert_eq!(ledger.lull_at(), Some(now + FIRST_BACKOFF + LULL));
     }
 
     #[test]

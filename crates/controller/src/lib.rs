@@ -18,6 +18,7 @@ mod cleanup;
 mod crds;
 mod engine;
 mod events;
+mod fences;
 mod health;
 mod lease;
 mod ledger;

@@ -1,6 +1,6 @@
 //! The request for each kind of write.
 
-use gpu_driver_api::keys;
+use gpu_driver_api::{Status, keys};
 use gpu_driver_decide::{Input, PodRef, ResourceKind, Write};
 use gpu_driver_node::{RequestError, evict, patch_node, send};
 use gpu_driver_render::CompanionKind;
@@ -79,7 +79,7 @@ fn delete(
 }
 
 /// A JSON patch, because a merge patch would keep the fields that the new status no longer has.
-fn replace_status(kind: ResourceKind, name: &str, resource_version: &str, status: &Value) -> Built {
+fn replace_status(kind: ResourceKind, name: &str, resource_version: &str, status: &Status) -> Built {
     let operations = json!([
         {"op": "replace", "path": "/metadata/resourceVersion", "value": resource_version},
         {"op": "add", "path": "/status", "value": status},
@@ -112,7 +112,7 @@ pub(crate) async fn perform(
         Write::Fence(pod, token) => merge(
             &pods(&pod.namespace),
             &pod.name,
-            json!({"metadata": {"annotations": {keys::FENCE: token}}}),
+            json!({"metadata": {"resourceVersion": pod.resource_version, "annotations": {keys::FENCE: token}}}),
         ),
         Write::DeletePod(pod, version) => {
             delete(&pods(&pod.namespace), &pod.name, Some(&pod.uid), version.as_ref())

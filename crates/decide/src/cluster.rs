@@ -1,12 +1,12 @@
 //! Trimmed copies of everything that is watched, and what has been derived from them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver, keys};
 use gpu_driver_model::{
     Claim, Claims, DaemonSetOutline, DisruptionBudget, Named, Node, Phase, Pod, is_newer,
 };
-use gpu_driver_placement::Revision;
+use gpu_driver_placement::{Revision, workload_fingerprint};
 use gpu_driver_render::{CompanionKind, Content, OpenShift, Site};
 use jiff::Timestamp;
 
@@ -39,6 +39,14 @@ pub enum Input {
     NodeReadBack(Node),
     /// All pods, from one watch.
     Pods(Update<Pod>),
+    /// Stands for a [`Write::Fence`](crate::Write::Fence): since a decision asked for it, another pod has
+    /// been changed, and that change has come in through [`Input::Pods`].
+    Fenced {
+        /// The node of the pod that was to be marked.
+        node: String,
+        /// The mark.
+        token: String,
+    },
     /// All ResourceClaims.
     Claims(Update<Claim>),
     /// All disruption budgets.
@@ -82,6 +90,8 @@ pub(crate) struct Entry {
     pub(crate) pods: Vec<Pod>,
     /// Driver pods and pre-pull pods.
     pub(crate) own_pods: Vec<Pod>,
+    /// See [`Input::Fenced`].
+    pub(crate) passed_fence: Box<str>,
     /// Kept until the node, its pods or the setup change.
     pub(crate) view: Option<View>,
     /// Since when it has seemed to carry what a dead driver-manager left.
@@ -114,8 +124,10 @@ pub(crate) struct Objects {
 pub struct Cluster {
     pub(crate) objects: Objects,
     pub(crate) entries: BTreeMap<String, Entry>,
-    /// Kept until a resource or a driver's object changes.
+    /// Kept until something changes that reaches beyond one NVIDIADriver.
     pub(crate) setup: Option<Setup>,
+    /// The units in it that have been edited since the last decision.
+    pub(crate) edited: BTreeSet<usize>,
     /// Whether any node was waiting at the last decision.
     pub(crate) busy: bool,
 }
@@ -141,12 +153,14 @@ impl Cluster {
             objects: Objects { site, ..Objects::default() },
             entries: BTreeMap::new(),
             setup: None,
+            edited: BTreeSet::new(),
             busy: true,
         }
     }
 
     /// Takes in what a watch has seen, and says whether the decision may have changed.
     pub fn apply(&mut self, input: Input) -> bool {
+        let edited = self.setup.as_ref().and_then(|setup| setup.unit_edited_by(&input));
         let objects = &mut self.objects;
         let same_content =
             |one: &Content, other: &Content| one.fingerprint == other.fingerprint && one.keys == other.keys;
@@ -161,6 +175,10 @@ impl Cluster {
                 if known { self.put_node(node) } else { Reach::Nothing }
             }
             Input::Pods(update) => self.update_pods(update),
+            Input::Fenced { node, token } => {
+                self.entries.entry(node).and_modify(|entry| entry.passed_fence = token.into());
+                Reach::Decision
+            }
             Input::Claims(update) => self.update_claims(update),
             Input::Budgets(update) => {
                 Reach::Decision.when(update_list(&mut objects.budgets, update) && self.busy)
@@ -212,10 +230,17 @@ impl Cluster {
                 objects.update_openshift(|objects| objects.image_stream = single(update))
             }
         };
-        if reach == Reach::Setup {
-            self.setup = None;
+        match (reach, edited) {
+            (Reach::Setup, Some(unit)) => _ = self.edited.insert(unit),
+            (Reach::Setup, None) => self.setup = None,
+            _ => {}
         }
         reach > Reach::Nothing
+    }
+
+    /// Drops all that has been derived. The next decision is the same, but takes as long as the first.
+    pub fn forget_derived(&mut self) {
+        self.setup = None;
     }
 
     fn update_nodes(&mut self, update: Update<Node>) -> Reach {
@@ -225,8 +250,7 @@ impl Cluster {
                 self.entries.entry(node.name).and_modify(|entry| (entry.node, entry.view) = (None, None));
             }
             Update::Listed(nodes) => {
-                let listed: std::collections::BTreeSet<_> =
-                    nodes.iter().map(|node| node.name.as_str()).collect();
+                let listed: BTreeSet<_> = nodes.iter().map(|node| node.name.as_str()).collect();
                 for (_, entry) in self.entries.iter_mut().filter(|(name, _)| !listed.contains(name.as_str()))
                 {
                     (entry.node, entry.view) = (None, None);
@@ -395,10 +419,9 @@ fn is_ahead<T: Named>(known: &T, other: &T) -> bool {
 }
 
 fn is_inherited(revision: &Revision) -> bool {
-    let annotations = revision.template.metadata.as_ref().and_then(|meta| meta.annotations.as_ref());
     let mut init_containers =
         revision.template.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten());
-    !annotations.is_some_and(|annotations| annotations.contains_key(keys::WORKLOAD_FINGERPRINT))
+    workload_fingerprint(&revision.template).is_none()
         && init_containers.any(|container| container.name == keys::MANAGER_CONTAINER)
 }
 

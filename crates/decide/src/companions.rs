@@ -1,6 +1,6 @@
 //! Keeping the ServiceAccounts, RBAC objects and ConfigMaps of the DaemonSets in place.
 
-use gpu_driver_render::{CompanionKind, companions};
+use gpu_driver_render::{Companion, CompanionKind, companions};
 use serde_json::Value;
 
 use crate::Write;
@@ -24,9 +24,7 @@ pub(crate) fn reconcile(units: &[Unit], sets: &mut [LiveSet], objects: &Objects)
         .iter()
         .flat_map(|(kind, all)| all.iter().map(move |(name, live)| (*kind, name, live)))
     {
-        let account =
-            |set: &crate::Set| set.0.spec.as_ref()?.template.spec.as_ref()?.service_account_name.clone();
-        let in_use = || objects.sets.values().any(|set| account(set).as_ref() == Some(name));
+        let in_use = || sets.iter().any(|set| set.account.as_ref() == Some(name));
         let ours = units.iter().any(|unit| unit.uid == live.text("/metadata/ownerReferences/0/uid"));
         if kind != CompanionKind::ConfigMap
             && ours
@@ -57,9 +55,21 @@ pub(crate) fn reconcile(units: &[Unit], sets: &mut [LiveSet], objects: &Objects)
                 .filter(|kept| !owners.iter().any(|owner| owner["uid"] == kept["uid"]));
             owners.extend(kept.cloned().collect::<Vec<_>>());
         }
-        writes.push(Write::ApplyCompanion(companion));
+        if !lacks_role(&companion, objects) {
+            writes.push(Write::ApplyCompanion(companion));
+        }
     }
     writes
+}
+
+/// The API server refuses a binding to a role that does not exist yet.
+fn lacks_role(binding: &Companion, objects: &Objects) -> bool {
+    let role = match binding.kind {
+        CompanionKind::RoleBinding => CompanionKind::Role,
+        CompanionKind::ClusterRoleBinding => CompanionKind::ClusterRole,
+        _ => return false,
+    };
+    objects.companions.get(&role).is_none_or(|all| !all.contains_key(&binding.name))
 }
 
 /// Whether `live` has everything that `wanted` sets.

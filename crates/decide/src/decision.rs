@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gpu_driver_api::{Status, UpgradeState, keys};
 use gpu_driver_model::{NodePatch, Pod};
 use gpu_driver_render::{Companion, CompanionKind};
 use gpu_driver_upgrade::Transition;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::DaemonSet;
-use serde_json::Value;
 
 use crate::{Overview, ResourceId};
 
@@ -69,6 +69,8 @@ pub struct PodRef {
     pub name: String,
     /// Its UID.
     pub uid: String,
+    /// The version that was seen.
+    pub resource_version: String,
     /// Its node.
     pub node: String,
 }
@@ -79,6 +81,7 @@ impl From<&Pod> for PodRef {
             namespace: pod.namespace.clone(),
             name: pod.name.clone(),
             uid: pod.uid.clone(),
+            resource_version: pod.resource_version.clone(),
             node: pod.node.clone(),
         }
     }
@@ -137,7 +140,7 @@ pub enum Write {
         /// The version that the status rests on.
         resource_version: String,
         /// The status.
-        status: Value,
+        status: Box<Status>,
         /// False if only counts and details have changed, so that it can wait a moment.
         urgent: bool,
     },
@@ -181,6 +184,13 @@ impl Write {
             Self::SetStatus { resource, .. } => Target::Resource(resource.clone()),
             Self::LabelNamespace(_) => Target::Namespace,
         }
+    }
+
+    /// Whether it only labels a node as queued. No later step rests on that, so it can wait for a lull.
+    pub fn only_informs(&self) -> bool {
+        matches!(self, Self::PatchNode { patch, takes_slot: false, .. }
+            if patch.new_label(keys::UPGRADE_STATE) == Some(UpgradeState::Required.as_str())
+                && patch.changes_only(&[keys::UPGRADE_STATE, keys::PROGRESS]))
     }
 
     /// The node that it is for, if any.

@@ -13,8 +13,6 @@ use crate::{Decision, Target, Write};
 
 /// After this a pull that hangs gives up its turn, so that other nodes can have theirs.
 const PULL_PATIENCE: SignedDuration = SignedDuration::from_mins(30);
-/// As many restarts as fail a node that is in an upgrade.
-const MOST_RESTARTS: u32 = 10;
 
 /// A node that exists, with what has been derived for it.
 #[derive(Clone, Copy)]
@@ -123,6 +121,7 @@ impl<'a> Pass<'a> {
             Member::with_driver_pod(node, &view.standing, &entry.pods, seen.driver_pod(), view.need);
         member.pool = target.map_or("", |set| &set.name);
         member.hold = view.hold.as_deref();
+        member.passed_fence = &entry.passed_fence;
         member.settling = view.settling;
         if view.settling && held {
             // A DaemonSet that cannot be written stays as it is, and nodes in flight finish against it.
@@ -200,7 +199,7 @@ fn idle_wait(member: usize, seen: &Seen, hold: Option<&Hold>) -> Wait {
     let (reason, detail) = match (seen.driver_pod(), hold) {
         (_, Some(hold)) => (hold.reason, hold.detail.clone()),
         _ if seen.node.not_ready => (Reason::NodeNotReady, String::new()),
-        (Some(pod), _) if pod.driver.as_ref().is_some_and(|driver| driver.restarts > MOST_RESTARTS) => {
+        (Some(pod), _) if pod.driver.as_ref().is_some_and(|driver| driver.is_crash_looping()) => {
             (Reason::DriverCrashLooping, pod.why_not_ready())
         }
         (Some(pod), _) if pod.driver.as_ref().is_some_and(|driver| driver.pull_failed) => {

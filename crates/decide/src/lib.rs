@@ -31,6 +31,7 @@ mod fleets;
 mod notes;
 mod objects;
 mod pass;
+mod refresh;
 mod report;
 mod resource;
 mod sets;

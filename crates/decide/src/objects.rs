@@ -69,12 +69,7 @@ impl Set {
 
     /// Where its pods go.
     pub fn scheduling(&self) -> Scheduling {
-        self.0
-            .spec
-            .as_ref()
-            .and_then(|spec| spec.template.spec.as_ref())
-            .map(Scheduling::from)
-            .unwrap_or_default()
+        Scheduling::from(&*self.0)
     }
 
     /// Whether only the counts in its status differ between two copies.

@@ -49,6 +49,10 @@ impl Cluster {
         feedback: &Feedback,
         reports: Option<&mut Vec<NodeReport>>,
     ) -> Decision {
+        let edited = std::mem::take(&mut self.edited);
+        self.setup.take_if(|setup| {
+            edited.iter().any(|unit| setup.refresh(*unit, &self.objects, &self.entries).is_none())
+        });
         if self.setup.is_none() {
             self.entries.values_mut().for_each(|entry| entry.view = None);
         }
@@ -56,8 +60,11 @@ impl Cluster {
         let pass = Pass { objects: &self.objects, setup, feedback };
         let mut counts = Counts::new(setup);
         let mut fleets = vec![Vec::new(); setup.units.len()];
-        let (mut all, mut untidy) = (Vec::new(), Vec::new());
+        let (mut all, mut untidy) = (Vec::with_capacity(self.entries.len()), Vec::new());
         for entry in self.entries.values_mut() {
+            if !edited.is_empty() {
+                entry.view.take_if(|view| setup.units_in(view).any(|unit| edited.contains(&unit)));
+            }
             if let Some(node) = entry.node.as_ref().filter(|_| entry.view.is_none()) {
                 let view = assess(node, entry, setup, pass.objects);
                 entry.abandoned_since = entry.abandoned_since.or(Some(now)).filter(|_| view.abandoned);

@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use gpu_driver_api::keys;
 use gpu_driver_model::Scheduling;
-use gpu_driver_placement::{Grip, Pool, Split, is_observed};
+use gpu_driver_placement::{Grip, Pool, Split, is_observed, workload_fingerprint};
 use gpu_driver_render::{Currency, Kind, Live, PrePull, Record, adopt, pool_label, render};
 use gpu_driver_upgrade::Hold;
 use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::PodSpec;
 
 use crate::cluster::{Entry, Objects};
 use crate::units::{Unit, hold_of};
@@ -23,6 +24,8 @@ pub(crate) struct LiveSet {
     pub(crate) unit: Option<usize>,
     pub(crate) record: Record,
     pub(crate) image: String,
+    /// The ServiceAccount of its pods.
+    pub(crate) account: Option<String>,
     pub(crate) currency: Currency,
     pub(crate) scheduling: Scheduling,
     pub(crate) pre_pull_id: String,
@@ -38,13 +41,16 @@ pub(crate) struct LiveSet {
     pub(crate) lacks_companion: bool,
 }
 
-fn image(set: &DaemonSet) -> &str {
-    let first = set.spec.as_ref().and_then(|spec| spec.template.spec.as_ref()?.containers.first());
-    first.and_then(|container| container.image.as_deref()).unwrap_or_default()
+fn pod_spec(set: &DaemonSet) -> Option<&PodSpec> {
+    set.spec.as_ref()?.template.spec.as_ref()
 }
 
-fn workload(set: &DaemonSet) -> Option<&String> {
-    set.spec.as_ref()?.template.metadata.as_ref()?.annotations.as_ref()?.get(keys::WORKLOAD_FINGERPRINT)
+fn image(set: &DaemonSet) -> &str {
+    pod_spec(set).and_then(|spec| spec.containers.first()?.image.as_deref()).unwrap_or_default()
+}
+
+fn workload(set: &DaemonSet) -> Option<&str> {
+    workload_fingerprint(&set.spec.as_ref()?.template)
 }
 
 impl LiveSet {
@@ -73,13 +79,9 @@ impl LiveSet {
             label: pool_label(&name),
             unit,
             image: image(set).into(),
+            account: pod_spec(set).and_then(|spec| spec.service_account_name.clone()),
             currency: Currency::of(Live::new(set, &record, &revisions)),
-            scheduling: set
-                .spec
-                .as_ref()
-                .and_then(|spec| spec.template.spec.as_ref())
-                .map(Scheduling::from)
-                .unwrap_or_default(),
+            scheduling: Scheduling::from(set),
             pre_pull_id: PrePull(set).id(),
             write: None,
             outdates_pods: false,

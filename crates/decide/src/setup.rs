@@ -15,6 +15,7 @@ use crate::{Write, companions};
 #[derive(Clone, Debug)]
 pub(crate) struct Setup {
     pub(crate) gate: Gate,
+    pub(crate) host_root: String,
     /// The ClusterPolicy in force.
     pub(crate) policy: Option<ClusterPolicy>,
     pub(crate) has_gpu_cluster: bool,
@@ -30,15 +31,21 @@ pub(crate) struct Setup {
     pub(crate) sets_of: Vec<Vec<usize>>,
 }
 
+pub(crate) fn runs_cri_o(entries: &BTreeMap<String, Entry>) -> bool {
+    let runs = |runtime| {
+        let mut nodes = entries.values().filter_map(|entry| entry.node.as_ref());
+        nodes.any(|node| node.runtime.starts_with(runtime) && has_gpu(node))
+    };
+    !runs("containerd") && runs("cri-o")
+}
+
+pub(crate) fn takes_unlabelled_nodes(sets: &[LiveSet]) -> bool {
+    sets.iter().any(|set| set.unit.is_some() && !(set.record.inherited.is_empty() && set.record.is_adopted()))
+}
+
 impl Setup {
     pub(crate) fn new(objects: &mut Objects, entries: &BTreeMap<String, Entry>) -> Self {
-        let runs = |runtime| {
-            entries
-                .values()
-                .filter_map(|entry| entry.node.as_ref())
-                .any(|node| node.runtime.starts_with(runtime) && has_gpu(node))
-        };
-        objects.site.cri_o = runs("cri-o") && !runs("containerd");
+        objects.site.cri_o = runs_cri_o(entries);
         let objects = &*objects;
 
         let policy = active_policy(objects.policies.values().map(|policy| &policy.object));
@@ -74,12 +81,11 @@ impl Setup {
         });
         Self {
             gate,
+            host_root: root.into(),
             policy: policy.cloned(),
             has_gpu_cluster: cluster.is_some(),
             owners: Owners::new(claimants.collect()),
-            takes_unlabelled_nodes: sets.iter().any(|set| {
-                set.unit.is_some() && !(set.record.inherited.is_empty() && set.record.is_adopted())
-            }),
+            takes_unlabelled_nodes: takes_unlabelled_nodes(&sets),
             set_by_label: sets
                 .iter()
                 .enumerate()

@@ -264,15 +264,7 @@ impl<'a> Pass<'a> {
             }
         };
         status.conditions = conditions.into_iter().map(condition).collect();
-        if Some(&status) == stored.status {
-            return None;
-        }
-
-        let mut json = serde_json::to_value(&status).ok()?;
-        for path in lacks.iter().filter_map(|path| path.strip_prefix("status.")) {
-            remove(&mut json, &path.split('.').collect::<Vec<_>>());
-        }
-        let kept: Status = serde::Deserialize::deserialize(&json).ok()?;
+        let status = without(status, lacks)?;
         let headline = |status: &Status| {
             (
                 status.state,
@@ -280,13 +272,26 @@ impl<'a> Pass<'a> {
                 status.conditions.first().map(|ready| ready.observed_generation),
             )
         };
-        let urgent = stored.status.map(headline) != Some(headline(&kept));
+        let urgent = stored.status.map(headline) != Some(headline(&status));
         let resource_version = stored.meta.resource_version.clone().unwrap_or_default();
-        (Some(&kept) != stored.status).then_some(Write::SetStatus {
+        (Some(&status) != stored.status).then(|| Write::SetStatus {
             resource: stored.id,
             resource_version,
-            status: json,
+            status: Box::new(status),
             urgent,
         })
     }
+}
+
+/// What a CRD that lacks these fields would keep of a status.
+fn without(status: Status, lacks: &[String]) -> Option<Status> {
+    let mut pruned = lacks.iter().filter_map(|path| path.strip_prefix("status.")).peekable();
+    if pruned.peek().is_none() {
+        return Some(status);
+    }
+    let mut json = serde_json::to_value(status).ok()?;
+    for path in pruned {
+        remove(&mut json, &path.split('.').collect::<Vec<_>>());
+    }
+    serde::Deserialize::deserialize(&json).ok()
 }

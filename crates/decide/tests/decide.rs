@@ -60,7 +60,7 @@ fn a_refused_finalizer_shows_in_status() {
         .map(Write::target)
         .find(|target| matches!(target, Target::Finalizers(_)));
     feedback.objects.insert(finalizers.unwrap(), Failure::new("denied by a webhook".into(), true));
-    let told = |write: &Write| matches!(write, Write::SetStatus { status, .. } if status["conditions"][1]["message"] == "denied by a webhook");
+    let told = |write: &Write| matches!(write, Write::SetStatus { status, .. } if status.conditions[1].message == "denied by a webhook");
     assert!(writes(&mut cluster, &feedback).iter().any(told));
 }
 
@@ -78,7 +78,7 @@ fn status_stays_small_when_thousands_of_nodes_are_stuck() {
         json!({"metadata": {"name": "default", "finalizers": [keys::FINALIZER]}, "spec": {"version": "1"}});
     cluster.apply(Input::Drivers(Update::Applied(from_value(driver).unwrap())));
     let status = |write| match write {
-        Write::SetStatus { resource, status, .. } if resource.name == "default" => Some(status),
+        Write::SetStatus { resource, status, .. } if resource.name == "default" => Some(json!(status)),
         _ => None,
     };
     let status: Value = writes(&mut cluster, &Feedback::default()).into_iter().find_map(status).unwrap();
@@ -87,4 +87,24 @@ fn status_stays_small_when_thousands_of_nodes_are_stuck() {
         (&json!(5000), &json!("UnknownOS"))
     );
     assert!(status.to_string().len() < 8000);
+}
+
+#[test]
+fn a_binding_is_written_only_once_its_role_exists() {
+    let mut cluster = cluster();
+    set_version(&mut cluster, "1");
+    let set = stored(&mut cluster, 1).unwrap();
+    cluster.apply(Input::Sets(Update::Applied(set)));
+    let mut apply_companions = || {
+        let mut kinds = Vec::new();
+        for write in writes(&mut cluster, &Feedback::default()) {
+            if let Write::ApplyCompanion(it) = write {
+                cluster.apply(Input::Companions(it.kind, Update::Applied(it.body.into())));
+                kinds.push(format!("{:?}", it.kind));
+            }
+        }
+        kinds
+    };
+    assert_eq!(apply_companions(), ["ServiceAccount", "Role", "ClusterRole", "ConfigMap"]);
+    assert_eq!(apply_companions(), ["RoleBinding", "ClusterRoleBinding"]);
 }

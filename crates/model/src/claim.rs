@@ -58,6 +58,11 @@ impl FromIterator<Claim> for Claims {
     }
 }
 
+impl Claim {
+    /// The versions of `resource.k8s.io` that it can be read from, newest first.
+    pub const VERSIONS: &[&str] = &["v1", "v1beta2", "v1beta1"];
+}
+
 impl Named for Claim {
     fn key(&self) -> (&str, &str) {
         (&self.namespace, &self.name)

@@ -31,7 +31,12 @@ impl Labels {
     /// The value of `key`.
     pub fn get(&self, key: &str) -> Option<&str> {
         let order = |span: &Span| {
-            ((span.key_end - span.start) as usize).cmp(&key.len()).then_with(|| span.key(&self.text).cmp(key))
+            let range = span.start as usize..span.key_end as usize;
+            // Bytes, because slicing text would load it to check character boundaries.
+            range
+                .len()
+                .cmp(&key.len())
+                .then_with(|| self.text.as_bytes().get(range).cmp(&Some(key.as_bytes())))
         };
         let index = self.spans.binary_search_by(order).ok()?;
         Some(self.spans[index].value(&self.text))

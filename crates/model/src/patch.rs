@@ -75,6 +75,13 @@ impl NodePatch {
             && self.taints.is_none()
     }
 
+    /// Whether it changes nothing but labels and annotations with these keys.
+    pub fn changes_only(&self, keys: &[&str]) -> bool {
+        self.unschedulable.is_none()
+            && self.taints.is_none()
+            && self.labels.keys().chain(self.annotations.keys()).all(|key| keys.contains(&key.as_str()))
+    }
+
     /// The value that it gives a label, if it sets one.
     pub fn new_label(&self, key: &str) -> Option<&str> {
         self.labels.get(key)?.as_deref()

@@ -115,6 +115,14 @@ pub struct DriverPod {
     pub pulled: bool,
 }
 
+impl DriverPod {
+    /// Whether it has restarted too often to be waited for.
+    pub fn is_crash_looping(&self) -> bool {
+        const MOST_RESTARTS: u32 = 10;
+        self.restarts > MOST_RESTARTS
+    }
+}
+
 impl Pod {
     /// `namespace/name`.
     pub fn path(&self) -> String {

@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{NodeAffinity, NodeSelectorTerm, PodSpec, Taint, Toleration};
 
 use crate::{Labels, Node, Requirement, Selector, SelectorError};
@@ -143,5 +144,11 @@ impl From<&PodSpec> for Scheduling {
             host_network: spec.host_network == Some(true),
             ..Self::new(spec.node_selector.as_ref(), affinity).unwrap_or_else(nowhere)
         }
+    }
+}
+
+impl From<&DaemonSet> for Scheduling {
+    fn from(set: &DaemonSet) -> Self {
+        set.spec.as_ref().and_then(|spec| spec.template.spec.as_ref()).map(Self::from).unwrap_or_default()
     }
 }

@@ -85,8 +85,7 @@ impl NodePods {
             .filter(|(namespace, name)| self.claims.get(namespace, name).is_none_or(|claim| !claim.allocated))
             .collect();
         for (namespace, name) in unknown {
-            let path = format!("/apis/resource.k8s.io/v1/namespaces/{namespace}/resourceclaims");
-            let claim = get(&self.client, self.patience, &path, &name).await?.unwrap_or_else(|| {
+            let claim = self.find_claim(&namespace, &name).await?.unwrap_or_else(|| {
                 let mut missing = Claim::default();
                 (missing.namespace, missing.name, missing.allocated) = (namespace, name, true);
                 missing
@@ -94,6 +93,17 @@ impl NodePods {
             self.claims.insert(claim);
         }
         Ok(())
+    }
+
+    /// A version that the cluster does not serve gives the same answer as a claim that does not exist.
+    async fn find_claim(&mut self, namespace: &str, name: &str) -> Result<Option<Claim>, RequestError> {
+        for version in Claim::VERSIONS {
+            let path = format!("/apis/resource.k8s.io/{version}/namespaces/{namespace}/resourceclaims");
+            if let Some(claim) = get(&self.client, self.patience, &path, name).await? {
+                return Ok(Some(claim));
+            }
+        }
+        Ok(None)
     }
 
     /// Adds to each DaemonSet pod's `selects_on` the labels of its DaemonSet's required affinity, which the

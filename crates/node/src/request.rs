@@ -59,17 +59,24 @@ pub async fn send<T: DeserializeOwned>(
     if let Ok(uri) = format!("{}{separator}{SERVER_TIMEOUT}", request.uri()).parse() {
         *request.uri_mut() = uri;
     }
-    tokio::time::timeout(DEADLINE, exchange(client, request)).await.map_err(|_| RequestError::TimedOut)?
+    exchange(client, request, DEADLINE).await
 }
 
-async fn exchange<T: DeserializeOwned>(
+pub(crate) async fn exchange<T: DeserializeOwned>(
     client: &Client,
     request: http::Request<Vec<u8>>,
+    deadline: Duration,
 ) -> Result<T, RequestError> {
+    let body = tokio::time::timeout(deadline, answer(client, request)).await;
+    // From text, as watch events are, so that each type's parser is in the binary only once.
+    Ok(serde_json::from_str(&body.map_err(|_| RequestError::TimedOut)??).map_err(kube::Error::SerdeError)?)
+}
+
+async fn answer(client: &Client, request: http::Request<Vec<u8>>) -> Result<String, RequestError> {
     let (head, body) = client.send(request.map(Into::into)).await?.into_parts();
     let body = body.collect_bytes().await?;
     if head.status.is_success() {
-        return Ok(serde_json::from_slice(&body).map_err(kube::Error::SerdeError)?);
+        return Ok(String::from_utf8(body.into()).map_err(kube::Error::FromUtf8)?);
     }
     // Throttling and proxies answer in plain text, with the wait in a header only.
     let plain = || kube::core::Status::failure(String::from_utf8_lossy(&body).trim(), "");

@@ -1,23 +1,28 @@
-use std::borrow::Cow;
-use std::fmt;
+//! Listing and watching. kube's watcher has one page size and holds each page three times over, which
+//! would set the peak of memory use in a small cluster.
+
 use std::time::Duration;
 
+use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
 use gpu_driver_model::Named;
-use kube::api::{ApiResource, ObjectMeta};
-use kube::core::DynamicResourceScope;
-use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client, Resource};
+use kube::api::{ApiResource, DynamicObject, ListMeta, ListParams, WatchEvent, WatchParams};
+use kube::core::Request;
+use kube::{Client, Resource};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer};
+use tokio::time::{sleep, timeout};
 
 use crate::RequestError;
+use crate::request::exchange;
 
-/// Small pages keep the first list from setting the peak of memory use.
-const PAGE_SIZE: u32 = 250;
-/// A dead connection is noticed this long after it was opened, at the latest.
+/// Pages grow with what has been read, so that one page is never much beside the rest.
+const SMALLEST_PAGE: usize = 40;
+const LARGEST_PAGE: usize = 250;
 const WATCH_SECONDS: u32 = 120;
-const PAGE_DEADLINE: Duration = Duration::from_secs(70);
+/// The API server ends a watch before this, so a connection that is silent for so long is dead.
+const LONGEST_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
+const DEADLINE: Duration = Duration::from_secs(70);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
@@ -68,114 +73,121 @@ pub(crate) fn watch_from<T>(
 where
     T: Named + DeserializeOwned + Clone + Send + 'static,
 {
-    let api: Api<Trimmed<T>> = match namespace {
-        Some(namespace) => Api::namespaced_with(client.clone(), namespace, kind),
-        None => Api::all_with(client.clone(), kind),
+    let selector = |text: &str| (!text.is_empty()).then(|| text.to_owned());
+    let watcher = Watcher {
+        client: client.clone(),
+        collection: Request::new(DynamicObject::url_path(kind, namespace)),
+        labels: selector(labels),
+        fields: selector(fields),
+        start: first_list,
+        version: None,
+        events: None,
     };
-    let mut config = watcher::Config::default().page_size(PAGE_SIZE).timeout(WATCH_SECONDS);
-    if first_list == Start::Cached {
-        config = config.any_semantic();
-        config.page_size = None;
-    }
-    config.label_selector = (!labels.is_empty()).then(|| labels.into());
-    config.field_selector = (!fields.is_empty()).then(|| fields.into());
-    let start = move || watcher::watcher(api.clone(), config.clone()).boxed();
-
-    futures::stream::unfold((start(), start, Duration::ZERO), |(mut events, start, pause)| async move {
+    futures::stream::unfold((watcher, Duration::ZERO), |(mut watcher, pause)| async move {
         if !pause.is_zero() {
-            tokio::time::sleep(pause).await;
+            sleep(pause).await;
         }
-        let mut listing: Option<Vec<T>> = None;
-        let change = loop {
-            let patience = if listing.is_some() { PAGE_DEADLINE } else { Duration::MAX };
-            let Ok(event) = tokio::time::timeout(patience, events.next()).await else {
-                events = start();
-                break Change::Failed(RequestError::TimedOut);
-            };
-            match event? {
-                Ok(Event::Init) => listing = Some(Vec::new()),
-                Ok(Event::InitApply(item)) => listing.get_or_insert_default().push(item.object),
-                Ok(Event::InitDone) => break Change::Listed(listing.unwrap_or_default()),
-                Ok(Event::Apply(item)) => break Change::Applied(item.object),
-                Ok(Event::Delete(item)) => break Change::Deleted(item.object),
-                Err(error) => {
-                    if listing.is_some() {
-                        events = start();
-                    }
-                    break Change::Failed(cause(error));
+        Some(match watcher.next().await {
+            Ok(change) => (change, (watcher, Duration::ZERO)),
+            Err(error) => {
+                if error.code() == Some(410) {
+                    watcher.version = None;
                 }
+                let pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
+                let pause = pause.max(error.retry_after().unwrap_or_default());
+                (Change::Failed(error), (watcher, pause))
             }
-        };
-        let pause = match &change {
-            Change::Failed(error) => {
-                (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE).max(error.retry_after().unwrap_or_default())
-            }
-            _ => Duration::ZERO,
-        };
-        Some((change, (events, start, pause)))
+        })
     })
 }
 
-fn cause(error: watcher::Error) -> RequestError {
-    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
-    match error {
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error.into(),
-        WatchError(status) => RequestError::Refused(status),
-        other => kube::Error::Service(other.into()).into(),
-    }
+struct Watcher<T> {
+    client: Client,
+    collection: Request,
+    labels: Option<String>,
+    fields: Option<String>,
+    start: Start,
+    /// How far it has got. `None` until it has listed, and once the API server has forgotten that point.
+    version: Option<String>,
+    events: Option<BoxStream<'static, kube::Result<WatchEvent<T>>>>,
 }
 
-/// Gives a trimmed object the metadata that kube's watcher reads.
-#[derive(Clone)]
-struct Trimmed<T> {
-    meta: ObjectMeta,
-    object: T,
+#[derive(Deserialize)]
+struct Page<T> {
+    metadata: ListMeta,
+    items: Option<Vec<T>>,
 }
 
-impl<T> fmt::Debug for Trimmed<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.meta.resource_version.fmt(f)
-    }
-}
-
-impl<'de, T: Named + Deserialize<'de>> Deserialize<'de> for Trimmed<T> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let object = T::deserialize(deserializer)?;
-        Ok(Self {
-            meta: ObjectMeta {
-                resource_version: Some(object.resource_version().into()),
-                ..ObjectMeta::default()
-            },
-            object,
-        })
-    }
-}
-
-impl<T> Resource for Trimmed<T> {
-    type DynamicType = ApiResource;
-    type Scope = DynamicResourceScope;
-
-    fn kind(kind: &ApiResource) -> Cow<'_, str> {
-        Cow::from(&kind.kind)
-    }
-
-    fn group(kind: &ApiResource) -> Cow<'_, str> {
-        Cow::from(&kind.group)
-    }
-
-    fn version(kind: &ApiResource) -> Cow<'_, str> {
-        Cow::from(&kind.version)
+impl<T: Named + DeserializeOwned + Clone + Send + 'static> Watcher<T> {
+    async fn next(&mut self) -> Result<Change<T>, RequestError> {
+        loop {
+            let Some(version) = self.version.clone() else { return self.list().await.map(Change::Listed) };
+            let mut events = match self.events.take() {
+                Some(events) => events,
+                None => self.open(&version).await?,
+            };
+            let Ok(Some(event)) = timeout(LONGEST_SILENCE, events.next()).await else { continue };
+            let (version, change) = match event {
+                Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
+                    (object.resource_version().into(), Some(Change::Applied(object)))
+                }
+                Ok(WatchEvent::Deleted(object)) => {
+                    (object.resource_version().into(), Some(Change::Deleted(object)))
+                }
+                Ok(WatchEvent::Bookmark(bookmark)) => (bookmark.metadata.resource_version, None),
+                Ok(WatchEvent::Error(status)) => return Err(RequestError::Refused(status)),
+                // A new connection would bring the same object again.
+                Err(unreadable @ kube::Error::SerdeError(_)) => {
+                    self.events = Some(events);
+                    return Err(unreadable.into());
+                }
+                Err(error) => return Err(error.into()),
+            };
+            (self.version, self.events) = (Some(version), Some(events));
+            if let Some(change) = change {
+                return Ok(change);
+            }
+        }
     }
 
-    fn plural(kind: &ApiResource) -> Cow<'_, str> {
-        Cow::from(&kind.plural)
+    async fn list(&mut self) -> Result<Vec<T>, RequestError> {
+        self.events = None;
+        let mut all = Vec::new();
+        let mut params = ListParams {
+            label_selector: self.labels.clone(),
+            field_selector: self.fields.clone(),
+            ..ListParams::default()
+        };
+        loop {
+            match self.start {
+                Start::Cached => params = params.match_any(),
+                Start::Consistent => {
+                    params.limit = Some((all.len() / 8).clamp(SMALLEST_PAGE, LARGEST_PAGE) as u32)
+                }
+            }
+            let request = self.collection.list(&params).map_err(kube::Error::BuildRequest)?;
+            let page: Page<T> = exchange(&self.client, request, DEADLINE).await?;
+            all.extend(page.items.into_iter().flatten());
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                self.version = Some(page.metadata.resource_version.unwrap_or_default());
+                return Ok(all);
+            }
+        }
     }
 
-    fn meta(&self) -> &ObjectMeta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.meta
+    async fn open(
+        &mut self,
+        version: &str,
+    ) -> Result<BoxStream<'static, kube::Result<WatchEvent<T>>>, RequestError> {
+        let params = WatchParams {
+            label_selector: self.labels.clone(),
+            field_selector: self.fields.clone(),
+            timeout: Some(WATCH_SECONDS),
+            ..WatchParams::default()
+        };
+        let request = self.collection.watch(&params, version).map_err(kube::Error::BuildRequest)?;
+        let opened = timeout(DEADLINE, self.client.request_events(request)).await;
+        Ok(opened.map_err(|_| RequestError::TimedOut)??.boxed())
     }
 }

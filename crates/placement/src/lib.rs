@@ -33,4 +33,4 @@ pub use gpu_driver_model as model;
 pub use ownership::{Choice, Claimant, Grip, Owners, Rank};
 pub use pool::{Pool, Split};
 pub use readiness::{Census, Readiness, is_observed, is_stale, readiness};
-pub use revision::{REVISION_LABEL, Revision};
+pub use revision::{REVISION_LABEL, Revision, workload_fingerprint};

@@ -36,7 +36,7 @@ pub enum Grip {
 }
 
 /// A driver, as far as ownership goes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Claimant {
     /// Its strength against others.

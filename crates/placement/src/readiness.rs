@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use gpu_driver_api::keys;
 use gpu_driver_model::{Controller, Node, Phase, Pod, Scheduling, Selector};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{PodSpec, PodTemplateSpec};
 
-use crate::{REVISION_LABEL, Revision};
+use crate::{REVISION_LABEL, Revision, workload_fingerprint};
 
 /// Whether a DaemonSet is ready and, if not, the first reason why.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -123,7 +122,7 @@ pub fn readiness(set: &DaemonSet, revisions: &[Revision], nodes: &[Node], pods: 
         |revision: &&Revision| revision.owner_uid == uid && same_workload(&revision.template, &spec.template);
     let current: Vec<_> =
         revisions.iter().filter(is_current).map(|revision| Some(revision.hash.as_str())).collect();
-    let scheduling = scheduling(set);
+    let scheduling = Scheduling::from(set);
 
     let mut census = Census::default();
     for node in nodes {
@@ -150,14 +149,7 @@ pub fn readiness(set: &DaemonSet, revisions: &[Revision], nodes: &[Node], pods: 
     census.judge(set)
 }
 
-fn scheduling(set: &DaemonSet) -> Scheduling {
-    set.spec.as_ref().and_then(|spec| spec.template.spec.as_ref()).map(Scheduling::from).unwrap_or_default()
-}
-
 fn same_workload(one: &PodTemplateSpec, other: &PodTemplateSpec) -> bool {
-    let fingerprint = |template: &PodTemplateSpec| {
-        template.metadata.as_ref()?.annotations.as_ref()?.get(keys::WORKLOAD_FINGERPRINT).cloned()
-    };
     let workload = |template: &PodTemplateSpec| {
         template.spec.clone().map(|spec| PodSpec {
             node_selector: None,
@@ -166,7 +158,7 @@ fn same_workload(one: &PodTemplateSpec, other: &PodTemplateSpec) -> bool {
             ..spec
         })
     };
-    match (fingerprint(one), fingerprint(other)) {
+    match (workload_fingerprint(one), workload_fingerprint(other)) {
         (Some(one), Some(other)) => one == other,
         _ => workload(one) == workload(other),
     }
@@ -179,6 +171,6 @@ pub fn is_stale<'a>(set: &DaemonSet, nodes: impl IntoIterator<Item = &'a Node>) 
         .status
         .as_ref()
         .is_some_and(|status| status.desired_number_scheduled == 0 && status.number_misscheduled == 0);
-    let scheduling = scheduling(set);
+    let scheduling = Scheduling::from(set);
     is_observed(set) && empty && !nodes.into_iter().any(|node| scheduling.selects(&node.name, &node.labels))
 }

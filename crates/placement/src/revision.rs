@@ -1,3 +1,4 @@
+use gpu_driver_api::keys;
 use gpu_driver_model::Named;
 use k8s_openapi::api::apps::v1::ControllerRevision;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
@@ -5,6 +6,11 @@ use serde::Deserialize;
 
 /// The label that ties a DaemonSet's pod to a [`Revision`].
 pub const REVISION_LABEL: &str = "controller-revision-hash";
+
+/// What the operator has recorded on a template of what its pods run. `None` if another has rendered it.
+pub fn workload_fingerprint(template: &PodTemplateSpec) -> Option<&str> {
+    template.metadata.as_ref()?.annotations.as_ref()?.get(keys::WORKLOAD_FINGERPRINT).map(String::as_str)
+}
 
 /// A pod template that a DaemonSet has or once had, read from a ControllerRevision.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

@@ -130,9 +130,9 @@ impl Replayer {
             let Write::SetStatus { resource, status, .. } = write else { return true };
             let is_news = view.drivers.get(&resource.name).is_some_and(|driver| {
                 let remembers = ["canary", "onFailure"].iter().any(|field| !driver.policy()[field].is_null());
-                remembers && *driver.rollout() != status["rollout"]
+                remembers && *driver.rollout() != json!(status.rollout)
             });
-            *status = json!({"state": "notReady", "rollout": status["rollout"].take()});
+            status.rollout = std::mem::take(&mut **status).rollout;
             is_news
         });
         Ok(self.answers.entry(question).or_insert(Arc::new(decision.into())).clone())

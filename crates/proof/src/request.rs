@@ -121,6 +121,7 @@ impl Request {
                 (summary, Body::SetFinalizers { name: resource.name, at, finalizers })
             }
             Write::SetStatus { resource, resource_version: at, status, .. } => {
+                let status = json!(status);
                 let phase = status["rollout"]["phase"].as_str().unwrap_or_default();
                 let (summary, status) = (format!("status of {resource}: {phase}"), Shared::from(status));
                 detail = digest(&(&status, &at));

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::operator::{input, started};
 use crate::request::Body;
+use crate::store::{Event, Object};
 use crate::world::News;
 use crate::{CRASHING, DEFAULT, Fate, Fault, MISSING, NEW, NEWER, OLD, Orders, RACK, Step, Watch, World};
 
@@ -114,7 +115,24 @@ impl Simulation {
         }
         if is_due || self.orders.wake_at.is_some_and(|at| at <= self.world.now) {
             self.decide();
+            self.compare_with_a_full_decision()?;
         }
+        Ok(())
+    }
+
+    /// What the operator keeps from one decision to the next must not change what it decides.
+    fn compare_with_a_full_decision(&mut self) -> Result<()> {
+        let is_edit = |news: &News| {
+            matches!(news, News::Event(Event { object: Object::Driver(_) | Object::Set(_), .. }))
+        };
+        if !self.world.news.iter().any(is_edit) {
+            return Ok(());
+        }
+        let mut anew = self.cluster.clone();
+        anew.forget_derived();
+        let [kept, full] =
+            [&mut self.cluster, &mut anew].map(|it| it.decide(self.world.now, &self.world.feedback()).writes);
+        ensure!(kept == full, "it writes {kept:?}, but with nothing kept {full:?}");
         Ok(())
     }
 

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use gpu_driver_api::keys;
 use gpu_driver_model::{Phase, Pod};
-use gpu_driver_placement::REVISION_LABEL;
+use gpu_driver_placement::{REVISION_LABEL, workload_fingerprint};
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{Container, PodSpec, PodTemplateSpec, Probe};
+use k8s_openapi::api::core::v1::{Container, PodSpec, Probe};
 use serde_json::{Value, json};
 
 use crate::containers::NO_DEVICES;
@@ -51,7 +51,7 @@ impl Currency {
         });
         Self {
             digest: digest(spec).unwrap_or_default().into(),
-            workload: workload(template).unwrap_or_default().into(),
+            workload: workload_fingerprint(template).unwrap_or_default().into(),
             manager_image: spec
                 .init_containers
                 .iter()
@@ -98,7 +98,7 @@ pub(crate) fn pair_digest(blueprint: &Blueprint, live: Live, record: &mut Record
         .set
         .spec
         .as_ref()
-        .filter(|spec| workload(&spec.template).is_none())
+        .filter(|spec| workload_fingerprint(&spec.template).is_none())
         .and_then(|spec| spec.template.spec.as_ref());
     if current.is_some() {
         record.inherited_contents.clone_from(&blueprint.contents_fingerprint);
@@ -118,12 +118,8 @@ pub(crate) fn pod_spec(set: &DaemonSet) -> Option<&PodSpec> {
     set.spec.as_ref()?.template.spec.as_ref()
 }
 
-fn workload(template: &PodTemplateSpec) -> Option<&str> {
-    template.metadata.as_ref()?.annotations.as_ref()?.get(keys::WORKLOAD_FINGERPRINT).map(String::as_str)
-}
-
 fn inherited(live: Live<'_>) -> impl Iterator<Item = (&str, &PodSpec)> {
-    let theirs = live.revisions.iter().filter(|revision| workload(&revision.template).is_none());
+    let theirs = live.revisions.iter().filter(|revision| workload_fingerprint(&revision.template).is_none());
     theirs.filter_map(|revision| Some((revision.hash.as_str(), revision.template.spec.as_ref()?)))
 }
 

@@ -174,11 +174,12 @@ impl<'c, 'a> Admission<'c, 'a> {
             Pull::Done => None,
             Pull::Failed(cause) => Some(Verdict::wait(Reason::ImagePullFailed, cause)),
             Pull::Pulling => Some(Verdict::wait(Reason::PrePulling, "")),
+            Pull::NotStarted if hopeless => Some(Verdict::wait(
+                Reason::WaitingForSlot,
+                "other nodes of its pool cannot pull the new images",
+            )),
             Pull::NotStarted
-                if self.pulls_left == 0
-                    || hopeless
-                    || member.backing_off
-                    || self.gate.closed == Some(Reason::Halted) =>
+                if self.pulls_left == 0 || member.backing_off || self.gate.closed == Some(Reason::Halted) =>
             {
                 Some(Verdict::wait(Reason::WaitingForSlot, ""))
             }

@@ -55,21 +55,26 @@ impl<'a> Walk<'_, 'a> {
 
     /// The next thing to do about the node's jobs, or `None` once they are gone.
     pub(crate) fn empty(&mut self) -> Option<Verdict<'a>> {
-        // Until our own mark comes back on the pod watch, a pod bound just before the cordon may be unseen.
-        if let Some(pod) = self.member.live_pod()
-            && pod.driver.as_ref().is_some_and(|driver| driver.fence != self.progress.fence)
-        {
-            let verdict = Verdict::wait(Reason::Evicting, format!("marking pod {}", pod.name));
-            let verdict = verdict.doing(Action::Fence(pod, self.progress.fence.clone()));
-            // The time for jobs to finish may be long or unlimited; this step needs no more than an eviction.
-            let waits_for_jobs = self.state == UpgradeState::WaitForJobsRequired;
-            return Some(self.until(
-                self.cx.policy.eviction_timeout.filter(|_| !waits_for_jobs),
-                Reason::EvictionTimedOut,
-                verdict,
-            ));
+        let token = &self.progress.fence;
+        let is_unmarked = |pod: &&Pod| pod.driver.as_ref().is_some_and(|driver| driver.fence != *token);
+        let Some(pod) = self.member.live_pod().filter(is_unmarked) else { return self.remove_jobs() };
+        let mark = Action::Fence(pod, token.clone());
+        if self.member.passed_fence == token {
+            // A node that takes its time gets its own mark all the same, for whoever looks at it next.
+            let verdict = self.remove_jobs()?;
+            let patches = matches!(verdict.action, Some(Action::Patch { .. }));
+            return Some(Verdict { aside: (!patches).then_some(mark), ..verdict });
         }
 
+        // Until a mark comes back on the pod watch, a pod bound just before the cordon may be unseen.
+        let verdict = Verdict::wait(Reason::Evicting, format!("marking pod {}", pod.name)).doing(mark);
+        // The state's time may have run out while no operator ran, so only a mark that fails can fail the node.
+        let is_due = self.member.backing_off && self.state != UpgradeState::WaitForJobsRequired;
+        let failure = self.progress.failure.unwrap_or(Reason::EvictionTimedOut);
+        Some(self.until(self.cx.policy.eviction_timeout.filter(|_| is_due), failure, verdict))
+    }
+
+    fn remove_jobs(&mut self) -> Option<Verdict<'a>> {
         let policy = self.cx.policy;
         let gpu = self.gpu_victims();
         match (self.state, &policy.drain) {

@@ -113,6 +113,9 @@ pub struct Member<'a> {
     pub hold: Option<&'a Hold>,
     /// Whether the new images are on it.
     pub pull: Pull<'a>,
+    /// The token of an [`Action::Fence`](crate::Action::Fence) that need not be awaited: since it was asked for,
+    /// another pod has been changed and the pod watch has shown that change. Otherwise empty.
+    pub passed_fence: &'a str,
     /// Its DaemonSet is being changed, so [`Member::need`] cannot be trusted yet.
     pub settling: bool,
     /// A step that takes a slot has been sent for it, and its result is not known.
@@ -145,6 +148,7 @@ impl<'a> Member<'a> {
             pool: "default",
             hold: None,
             pull: Pull::NotStarted,
+            passed_fence: "",
             settling: false,
             admitting: false,
             backing_off: false,

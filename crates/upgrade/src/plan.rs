@@ -16,9 +16,9 @@ const MOST_CHORES: usize = 16;
 pub fn plan<'a>(fleet: &Fleet<'a>, policy: &Policy, now: Timestamp) -> Plan<'a> {
     let no_claims = Claims::default();
     let cx = Context { fleet, policy, claims: fleet.claims.unwrap_or(&no_claims), now };
-    let mut draft = Draft { members: fleet.members, plan: Plan::default(), chores: Vec::new() };
+    let mut draft = Draft { members: fleet.members, plan: Plan::default(), chores: Default::default() };
     let mut budget = Budget::new(fleet.members, policy);
-    let mut queue = Vec::new();
+    let mut queue = Vec::with_capacity(fleet.members.len());
 
     for (index, member) in fleet.members.iter().enumerate() {
         let standing = member.standing;
@@ -46,12 +46,12 @@ pub fn plan<'a>(fleet: &Fleet<'a>, policy: &Policy, now: Timestamp) -> Plan<'a> 
             match admission::bar(cx, member) {
                 Some(verdict) => {
                     draft.add(index, verdict, false);
-                    draft.chore(index, || admission::queue_patch(cx, member, false));
+                    draft.chore(Chore::Queueing, index, || admission::queue_patch(cx, member, false));
                 }
                 None => queue.push(index),
             }
         } else {
-            draft.chore(index, || rest(cx, member));
+            draft.chore(Chore::Other, index, || rest(cx, member));
         }
     }
 
@@ -71,13 +71,14 @@ pub fn plan<'a>(fleet: &Fleet<'a>, policy: &Policy, now: Timestamp) -> Plan<'a> 
             Turn::Busy(verdict) => (verdict, true),
         };
         if verdict.action.is_none() {
-            draft.chore(index, || admission::queue_patch(cx, member, busy));
+            let kind = if busy { Chore::Other } else { Chore::Queueing };
+            draft.chore(kind, index, || admission::queue_patch(cx, member, busy));
         }
         draft.add(index, verdict, false);
     }
 
     let Draft { mut plan, chores, .. } = draft;
-    plan.steps.extend(chores);
+    plan.steps.extend(chores.into_iter().flatten());
     plan.tally.slots = if policy.mode == Mode::Automatic { budget.slots() } else { 0 };
     // Without `maxFailedNodes`, failed nodes halt a rollout by holding its slots.
     let stuck = plan.tally.failed > 0 && budget.active() == 0 && (queue.is_empty() || budget.slots() == 0);
@@ -112,10 +113,17 @@ fn rest(cx: Context, member: &Member) -> Option<NodePatch> {
     Some(patch)
 }
 
+/// Each kind has its own [`MOST_CHORES`], since a caller may put off the labels of the queue.
+#[derive(Clone, Copy)]
+enum Chore {
+    Other,
+    Queueing,
+}
+
 struct Draft<'a> {
     members: &'a [Member<'a>],
     plan: Plan<'a>,
-    chores: Vec<Step<'a>>,
+    chores: [Vec<Step<'a>>; 2],
 }
 
 impl<'a> Draft<'a> {
@@ -123,17 +131,19 @@ impl<'a> Draft<'a> {
         let since = self.members[member].standing.progress.as_ref().map(|progress| progress.since);
         self.plan.waits.push(Wait { member, reason: verdict.reason, detail: verdict.detail, since });
         self.plan.steps.extend(verdict.action.map(|action| Step { member, action, takes_slot }));
+        self.plan.steps.extend(verdict.aside.map(|action| Step { member, action, takes_slot: false }));
         self.plan.wake(verdict.deadline);
     }
 
-    fn chore(&mut self, member: usize, patch: impl FnOnce() -> Option<NodePatch>) {
+    fn chore(&mut self, kind: Chore, member: usize, patch: impl FnOnce() -> Option<NodePatch>) {
         let Member { settling, backing_off, .. } = self.members[member];
-        if self.chores.len() < MOST_CHORES
+        let chores = &mut self.chores[kind as usize];
+        if chores.len() < MOST_CHORES
             && !settling
             && !backing_off
             && let Some(patch) = patch().filter(|patch| !patch.is_empty())
         {
-            self.chores.push(Step {
+            chores.push(Step {
                 member,
                 action: Action::Patch { patch, detach: false, transition: None },
                 takes_slot: false,

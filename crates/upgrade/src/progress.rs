@@ -1,5 +1,7 @@
 //! What a node's labels and annotations say about its upgrade.
 
+use std::borrow::Cow;
+
 use gpu_driver_api::{Reason, UpgradeState, keys};
 use gpu_driver_model::cordon::{self, Holder};
 use gpu_driver_model::{Node, NodePatch};
@@ -156,8 +158,10 @@ pub fn forget(node: &Node) -> NodePatch {
 pub(crate) fn release(node: &Node, standing: &Standing) -> NodePatch {
     let mut patch = NodePatch::default();
     translate_cordon(node, standing, &mut patch);
-    let mut translated = node.clone();
-    patch.apply(&mut translated);
+    let mut translated = Cow::Borrowed(node);
+    if !patch.is_empty() {
+        patch.apply(translated.to_mut());
+    }
     cordon::release(&translated, Holder::Operator, &mut patch);
     patch.annotate(node, keys::OPERATOR_CORDON, None);
     patch.annotate(node, keys::PROGRESS, None);

@@ -5,13 +5,11 @@
 
 use gpu_driver_api::{Reason, UpgradeState, keys};
 use gpu_driver_model::cordon::{self, Holder};
-use gpu_driver_model::{Claims, NodePatch, Pod};
+use gpu_driver_model::{Claims, DriverPod, NodePatch, Pod};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::progress::{Progress, deadline, release, translate_cordon};
 use crate::{Action, Fleet, Member, Mode, Need, Policy, Transition, validation};
-
-const MOST_RESTARTS: u32 = 10;
 
 /// What every decision of one plan shares.
 #[derive(Clone, Copy)]
@@ -47,6 +45,8 @@ impl<'a> Context<'_, 'a> {
 /// What one pass makes of one node.
 pub(crate) struct Verdict<'a> {
     pub(crate) action: Option<Action<'a>>,
+    /// Done beside the action. Nothing waits for it.
+    pub(crate) aside: Option<Action<'a>>,
     pub(crate) reason: Reason,
     pub(crate) detail: String,
     pub(crate) deadline: Option<Timestamp>,
@@ -56,7 +56,7 @@ pub(crate) struct Verdict<'a> {
 
 impl<'a> Verdict<'a> {
     pub(crate) fn wait(reason: Reason, detail: impl Into<String>) -> Self {
-        Self { action: None, reason, detail: detail.into(), deadline: None, resumes: false }
+        Self { action: None, aside: None, reason, detail: detail.into(), deadline: None, resumes: false }
     }
 
     pub(crate) fn doing(self, action: Action<'a>) -> Self {
@@ -277,7 +277,7 @@ impl<'c, 'a> Walk<'c, 'a> {
         let verdict = if !pod.is_some_and(|pod| pod.ready) {
             let driver = pod.and_then(|pod| pod.driver.as_deref());
             let detail = self.why_not_ready();
-            if driver.is_some_and(|driver| driver.restarts > MOST_RESTARTS) {
+            if driver.is_some_and(DriverPod::is_crash_looping) {
                 return self.fail(Reason::DriverCrashLooping, detail);
             }
             let pull_failed = driver.is_some_and(|driver| driver.pull_failed);

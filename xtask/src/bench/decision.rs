@@ -13,6 +13,7 @@ use super::statistics::percentile_ms;
 const NODES_PER_DRIVER: usize = 100;
 const NODE_CHANGES: usize = 500;
 const SPEC_CHANGES: usize = 50;
+const NEW_VERSION: &str = "595.91.07";
 const TARGET_MS: f64 = 5.0;
 
 pub(super) fn measure(nodes: usize, report: &mut Report) -> Result<()> {
@@ -28,13 +29,21 @@ pub(super) fn measure(nodes: usize, report: &mut Report) -> Result<()> {
         simulation.relabel(turn * 7 % nodes, &turn.to_string());
         Ok(())
     })?;
-    let full = sample(&mut simulation, SPEC_CHANGES, |simulation, turn| {
-        simulation.change_spec(turn % drivers, "priorityClassName", "system-node-critical")
+    let edited = sample(&mut simulation, SPEC_CHANGES, |simulation, turn| {
+        // The last turn's change is taken back, so that the other drivers stay in mid-rollout.
+        simulation.change_spec((turn + drivers - 1) % drivers, "version", NEW_VERSION)?;
+        simulation.decide();
+        simulation.change_spec(turn % drivers, "version", "600.10.01")
     })?;
-    for (cause, times) in [("one node changed", usual), ("a spec changed", full)] {
+    for (cause, times) in [("one node changed", usual), ("one driver's version changed", edited)] {
         report.figure(&format!("after {cause}, median"), percentile_ms(&times, 50), "ms", Some(TARGET_MS));
         report.note(&format!("after {cause}, slowest"), percentile_ms(&times, 100), "ms");
     }
+    let first = sample(&mut simulation, SPEC_CHANGES, |simulation, _| {
+        simulation.forget_derived();
+        Ok(())
+    })?;
+    report.note("with nothing kept, as after a start, median", percentile_ms(&first, 50), "ms");
     Ok(())
 }
 
@@ -45,7 +54,7 @@ fn in_mid_rollout(nodes: usize, drivers: usize) -> Result<(Simulation, Overview)
             && overview.drivers.values().all(|driver| driver.ready == Some(true))
     })?;
     for driver in 0..drivers {
-        simulation.change_spec(driver, "version", "595.91.07")?;
+        simulation.change_spec(driver, "version", NEW_VERSION)?;
     }
     let overview = simulation.run_until(|overview| {
         let waiting: usize = overview.drivers.values().map(|driver| driver.tally.waiting).sum();

@@ -97,6 +97,10 @@ impl Simulation {
         self.publish_node(node);
     }
 
+    pub(super) fn forget_derived(&mut self) {
+        self.cluster.forget_derived();
+    }
+
     /// Sets a field of a driver's spec, as a new generation.
     pub(super) fn change_spec(&mut self, driver: usize, field: &str, value: &str) -> Result<()> {
         let generation = self.serial;
@@ -151,7 +155,7 @@ impl Simulation {
                 })?;
             }
             Write::SetStatus { resource, status, .. } if resource.kind == ResourceKind::NvidiaDriver => {
-                self.edit_driver(&resource.name, |driver| driver["status"] = status)?;
+                self.edit_driver(&resource.name, |driver| driver["status"] = json!(status))?;
             }
             Write::SetStatus { status, .. } => {
                 let gpu_cluster = json!({"metadata": {"name": "gpu-cluster"}, "status": status});

@@ -21,6 +21,8 @@ use super::{floor, usage};
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 /// Kubernetes' own objective for the 99th percentile of a call on one object.
 const API_LATENCY_MS: f64 = 1000.0;
+/// A rollout of a few seconds varies too much to be measured once. Times are medians, the rest the worst.
+const SHORT_ROUNDS: usize = 5;
 
 /// What the observer saw of one rollout.
 struct Rollout {
@@ -50,20 +52,39 @@ pub(super) async fn paced(
     report: &mut Report,
 ) -> Result<Option<Curves>> {
     let nodes = fleet.nodes.len();
-    let floor = if with_floor { Some(by_floor(fleet, pace).await?) } else { None };
+    let is_short = nodes <= 100 && pace.pod_start.is_zero();
+    let mut rounds = Vec::new();
+    for _ in 0..if is_short { SHORT_ROUNDS } else { 1 } {
+        let floor = if with_floor { Some(by_floor(fleet, pace).await?) } else { None };
+        let (rollout, cost) = by_operator(fleet, pace, None).await?;
+        let ratio = rollout.seconds() / floor.as_ref().map_or(1.0, Rollout::seconds);
+        rounds.push((ratio, floor, rollout, cost));
+    }
+    let peak_rss_mib = rounds.iter().map(|(.., cost)| cost.peak_rss_mib).fold(0.0, f64::max);
+    let requests = rounds.iter().map(|(.., cost)| &cost.requests).max_by_key(|all| all.len()).cloned();
+    let watches = rounds.iter().map(|(.., cost)| cost.watches).max().unwrap_or(0);
+    let mut cpu_seconds: Vec<_> = rounds.iter().map(|(.., cost)| cost.cpu_seconds).collect();
+    cpu_seconds.sort_by(f64::total_cmp);
+    rounds.sort_by(|one, other| one.0.total_cmp(&other.0));
+    if let ([(best, ..), .., (worst, ..)], true) = (&rounds[..], with_floor) {
+        report.note("upgrade time over the floor, best round", *best, "x");
+        report.note("upgrade time over the floor, worst round", *worst, "x");
+    }
+    let (ratio, floor, rollout, _) = rounds.swap_remove(rounds.len() / 2);
+    let cpu_seconds = cpu_seconds[cpu_seconds.len() / 2];
+    let cost = Cost { requests: requests.unwrap_or_default(), watches, cpu_seconds, peak_rss_mib };
     if let Some(floor) = &floor {
         floor.report("floor", report);
     }
-    let (rollout, cost) = by_operator(fleet, pace, None).await?;
     rollout.report("upgrade", report);
-    if let Some(floor) = &floor {
+    if with_floor {
         let target = match nodes {
             _ if pace != usual_pace(nodes) => None,
             20 => Some(1.1),
             100 | 1000 => Some(1.5),
             _ => None,
         };
-        report.figure("upgrade time over the floor", rollout.seconds() / floor.seconds(), "x", target);
+        report.figure("upgrade time over the floor", ratio, "x", target);
     }
     cost.report_requests(nodes, report);
     report.note("watches open", cost.watches as f64, "");
@@ -127,14 +148,15 @@ async fn by_operator(fleet: &mut Fleet, pace: Pace, prober: Option<&mut Prober>)
     let change = json!({"spec": {"version": version, "upgradePolicy": policy}});
     let observed =
         observe(fleet, pace, async { fleet.lab.patch("NVIDIADriver", DRIVER, change).await.map(drop) });
-    let rollout = match prober {
-        None => observed.await?,
+    // The Events that have waited for the end are load too.
+    let finished = async { anyhow::Ok((observed.await?, fleet.settle(&operator).await?)) };
+    let (rollout, mut requests) = match prober {
+        None => finished.await?,
         Some(prober) => tokio::select! {
-            rollout = observed => rollout?,
+            finished = finished => finished?,
             never = prober.run(&fleet.lab) => match never {},
         },
     };
-    let mut requests = fleet.settle(&operator).await?;
     let watches = requests.iter().filter(|request| request.verb == "watch");
     let watches = most_at_once(watches.map(|watch| (watch.time, watch.ended)));
     requests.retain(|request| request.time >= since && !request.is_background());
@@ -202,6 +224,10 @@ impl Rollout {
 impl Cost {
     fn report_requests(&self, nodes: usize, report: &mut Report) {
         report.figure("requests for each node", self.requests.len() as f64 / nodes as f64, "", Some(12.0));
+        let times = || self.requests.iter().map(|request| request.time);
+        if let Some((first, last)) = times().min().zip(times().max()) {
+            report.note("from the first request to the last", last.duration_since(first).as_secs_f64(), "s");
+        }
         let mut kinds = BTreeMap::<_, f64>::new();
         for Request { verb, resource, subresource, code, .. } in &self.requests {
             let kind = format!("  {verb} {resource}/{subresource}").trim_end_matches('/').to_owned();

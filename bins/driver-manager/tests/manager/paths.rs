@@ -238,7 +238,10 @@ async fn dra_plugin_outlives_claim_holders(case: Case<'_>) -> Result<()> {
 async fn claim_holder_keeps_the_dra_plugin(mut case: Case<'_>) -> Result<()> {
     let holder = claim_holder(&case).await?;
     case.set("ENABLE_GPU_POD_EVICTION", "false");
-    case.fails_with(&[&format!("pod {holder} holds a GPU claim")]).await?;
+    for trouble in [Trouble::None, Trouble::BetaClaims] {
+        case.tap.cause(trouble);
+        case.fails_with(&[&format!("pod {holder} holds a GPU claim")]).await?;
+    }
     case.took(&[])
 }
 

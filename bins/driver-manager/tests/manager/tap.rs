@@ -33,6 +33,8 @@ pub(crate) enum Trouble {
     Outage(fn(&Value) -> bool),
     /// Each request takes effect, but is answered only if the same one has been made before.
     LoseFirstAnswers,
+    /// Claims are served at `v1beta1` only, as in Kubernetes 1.32.
+    BetaClaims,
 }
 
 #[derive(Default)]
@@ -70,13 +72,17 @@ impl Tap {
     }
 
     async fn forward(self: Arc<Self>, inner: Client, request: Request<Body>) -> io::Result<Response<Body>> {
-        let (head, bytes) = request.into_parts();
+        let (mut head, bytes) = request.into_parts();
         let bytes = bytes.collect_bytes().await.map_err(io::Error::other)?;
         let (method, uri) = (head.method.clone(), head.uri.to_string());
         let body = serde_json::from_slice(&bytes).unwrap_or_default();
         let trouble = *locked(&self.trouble);
         if matches!(trouble, Trouble::Outage(matches) if matches(&body)) {
             return Err(io::ErrorKind::ConnectionRefused.into());
+        }
+        if matches!(trouble, Trouble::BetaClaims) {
+            let unserved = uri.replace("resource.k8s.io/v1/", "resource.k8s.io/v0/");
+            head.uri = unserved.replace("/v1beta1/", "/v1/").parse().map_err(io::Error::other)?;
         }
 
         let response = inner.send(Request::from_parts(head, bytes.into())).await.map_err(io::Error::other)?;

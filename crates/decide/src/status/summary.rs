@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use gpu_driver_api::{Blocker, LastReady, NodeCounts, PoolStatus, Reason, Rollout, RolloutPhase, Status};
+use gpu_driver_api::{
+    Blocker, LastReady, NodeCounts, PoolStatus, Reason, Rollout, RolloutPhase, Status, UpgradeState,
+};
 use gpu_driver_model::syntax::one_line;
 use gpu_driver_placement::Readiness;
 use gpu_driver_render::Kind;
-use gpu_driver_upgrade::{Hold, Mode, Wait};
+use gpu_driver_upgrade::{Hold, Mode, Need, Wait};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
@@ -16,6 +18,7 @@ use crate::cluster::Objects;
 use crate::fleets::Outcome;
 use crate::setup::Setup;
 use crate::units::Unit;
+use crate::view::View;
 
 const MOST_BLOCKERS: usize = 20;
 const MOST_POOLS: usize = 50;
@@ -159,7 +162,12 @@ impl<'a> Summary<'a> {
         report.tally.waiting += outcome.tally.waiting;
         report.tally.failed += outcome.tally.failed;
         report.tally.slots += outcome.tally.slots;
-        for state in outcome.nodes.iter().filter_map(|seen| seen.view.standing.state()) {
+        // The label of a node that has joined the queue may not have been written yet.
+        let state = |view: &View| match view.standing.state() {
+            Some(UpgradeState::Done) if view.need != Need::None => Some(UpgradeState::Required),
+            state => state,
+        };
+        for state in outcome.nodes.iter().filter_map(|seen| state(seen.view)) {
             *report.states.entry(state).or_default() += 1;
         }
         for wait in &outcome.waits {

@@ -99,7 +99,7 @@ impl World {
                 self.snapshot.edit(&resource, |meta, _| meta.finalizers = Some(finalizers));
             }
             Write::SetStatus { resource, status, urgent, .. } => {
-                self.snapshot.edit(&resource, |_, stored| *stored = serde_json::from_value(status).ok());
+                self.snapshot.edit(&resource, |_, stored| *stored = Some(*status));
                 return urgent;
             }
             Write::DeleteCompanion(..) | Write::LabelNamespace(_) => return false,

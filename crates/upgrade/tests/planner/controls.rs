@@ -180,6 +180,7 @@ fn a_tag_that_does_not_exist_costs_no_node_and_few_pulls() {
     }
     assert_eq!(rig.admitted(), [0; 0]);
     assert_eq!(rig.settle().iter().filter(|node| *node == "queued/ImagePullFailed").count(), 3);
+    assert_eq!(rig.waits[9].detail, "other nodes of its pool cannot pull the new images");
     assert_eq!(rig.waits[0].detail, "not found");
 }
 
@@ -214,4 +215,12 @@ fn without_automatic_upgrades_only_an_idle_node_moves() {
     assert_eq!(rig.settle(), ["none/AutoUpgradeOff", "none/WaitingForIdle", RESTARTING]);
     rig.hosts[2].start_driver();
     assert_eq!(rig.settle()[2], "none");
+}
+
+#[test]
+fn a_busy_node_is_tainted_before_a_long_queue_has_its_labels() {
+    let mut rig = Rig::new(40, json!({"order": "IdleFirst", "waitForIdleSeconds": 600}));
+    rig.hosts[39].add_job();
+    rig.pass();
+    assert!(rig.hosts[39].node.has_taint(keys::WAITING_FOR_IDLE_TAINT));
 }

@@ -14,6 +14,8 @@ pub(crate) struct Host {
     pub(crate) pool: &'static str,
     pub(crate) pull: Pull<'static>,
     pub(crate) admitting: bool,
+    pub(crate) passed_fence: &'static str,
+    pub(crate) backing_off: bool,
     /// Everything done to it but node patches.
     pub(crate) done: Vec<&'static str>,
 }
@@ -114,6 +116,8 @@ impl Rig {
                 pool: "ubuntu",
                 pull: Pull::NotStarted,
                 admitting: false,
+                passed_fence: "",
+                backing_off: false,
                 done: Vec::new(),
             };
             host.driver.uid = "pod".into();
@@ -138,6 +142,7 @@ impl Rig {
             let mut member =
                 Member::with_driver_pod(&host.node, standing, &host.pods, Some(&host.driver), host.need);
             (member.pool, member.pull, member.admitting) = (host.pool, host.pull, host.admitting);
+            (member.passed_fence, member.backing_off) = (host.passed_fence, host.backing_off);
             member
         });
         let members: Vec<_> = members.collect();

@@ -306,3 +306,32 @@ fn progress_from_a_later_version_is_still_read() {
     assert_eq!(rig.settle(), ["done"]);
     assert_eq!(rig.hosts[0].node.annotations.iter().count(), 0);
 }
+
+#[test]
+fn the_fence_of_another_pod_counts_only_for_the_present_cordon() {
+    let mut rig = Rig::new(2, json!({"maxParallelUpgrades": 2, "maxUnavailable": 2}));
+    (rig.hosts[0].passed_fence, rig.hosts[1].passed_fence) = ("after-1", "after-0");
+    rig.settle();
+    assert_eq!([&rig.hosts[0].done[..], &rig.hosts[1].done], [&["replace"][..], &["fence", "replace"]]);
+}
+
+#[test]
+fn a_node_that_shared_a_fence_and_is_slow_to_empty_gets_its_own() {
+    let mut rig = Rig::new(1, json!({}));
+    rig.hosts[0].passed_fence = "after-1";
+    rig.hosts[0].add_job();
+    rig.settle();
+    assert_eq!(rig.hosts[0].done, ["evict", "fence"]);
+}
+
+#[test]
+fn a_deadline_that_passed_before_the_fence_was_sent_fails_only_a_node_that_refuses_it() {
+    for (backing_off, state) in [(false, "pod-deletion-required"), (true, "upgrade-failed")] {
+        let mut rig = Rig::new(1, json!({}));
+        rig.pass();
+        rig.now += jiff::SignedDuration::from_hours(1);
+        rig.hosts[0].backing_off = backing_off;
+        rig.pass();
+        assert_eq!(rig.hosts[0].node.labels.get(keys::UPGRADE_STATE), Some(state));
+    }
+}
