@@ -211,7 +211,9 @@ spec:
                     description: Runs the pods in the host's network.
                     type: boolean
                   image:
-                    description: Name of the driver image. When unset, the operator's `DRIVER_IMAGE` is used.
+                    description: >-
+                      Name of the driver image. With no image, repository or version, the operator's
+                      `DRIVER_IMAGE` is used.
                     pattern: "[a-zA-Z0-9\\-]+"
                     type: string
                   imagePullPolicy:
@@ -296,7 +298,9 @@ spec:
                           type: object
                         type: array
                       image:
-                        description: Name of its image. When unset, the operator's `DRIVER_MANAGER_IMAGE` is used.
+                        description: >-
+                          Name of its image. With no image, repository or version, the operator's
+                          `DRIVER_MANAGER_IMAGE` is used.
                         pattern: "[a-zA-Z0-9\\-]+"
                         type: string
                       imagePullPolicy:
@@ -786,7 +790,9 @@ spec:
                           type: object
                         type: array
                       image:
-                        description: Name of its image. When unset, the operator's `DRIVER_MANAGER_IMAGE` is used.
+                        description: >-
+                          Name of its image. With no image, repository or version, the operator's
+                          `DRIVER_MANAGER_IMAGE` is used.
                         pattern: "[a-zA-Z0-9\\-]+"
                         type: string
                       imagePullPolicy:
@@ -825,7 +831,9 @@ spec:
                     description: Runs the pods in the host's network.
                     type: boolean
                   image:
-                    description: Name of its image. When unset, the operator's `VGPU_MANAGER_IMAGE` is used.
+                    description: >-
+                      Name of its image. With no image, repository or version, the operator's
+                      `VGPU_MANAGER_IMAGE` is used.
                     pattern: "[a-zA-Z0-9\\-]+"
                     type: string
                   imagePullPolicy:

@@ -281,7 +281,9 @@ spec:
                       type: object
                     type: array
                   image:
-                    description: Name of its image. When unset, the operator's `DRIVER_MANAGER_IMAGE` is used.
+                    description: >-
+                      Name of its image. With no image, repository or version, the operator's
+                      `DRIVER_MANAGER_IMAGE` is used.
                     pattern: "[a-zA-Z0-9\\-]+"
                     type: string
                   imagePullPolicy:

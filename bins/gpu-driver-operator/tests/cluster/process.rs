@@ -167,12 +167,12 @@ async fn a_rollout_survives_an_api_server_that_hangs_and_restarts() -> Result<()
     lab.thaw_api_server();
     group.in_state(1, "upgrade-done").await?;
 
-    // A new API server has an empty watch cache, so every watch has expired and must list again.
+    // A new API server has an empty watch cache, so only the watch that saw the very last write can resume.
     let lists = || {
         anyhow::Ok(
             lab.operator_requests()?
                 .iter()
-                .filter(|request| request.verb == "list" && request.resource == "nodes")
+                .filter(|request| request.verb == "list" && ["nodes", "pods"].contains(&&*request.resource))
                 .count(),
         )
     };

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use gpu_driver_api::keys;
-use gpu_driver_lab::{GpuJob, Lab, NodeSpec, Pods, condition};
+use gpu_driver_lab::{GpuJob, Lab, NodeSpec, OperatorOptions, Pods, condition};
 use serde_json::json;
 
 use crate::support::*;
@@ -72,18 +72,40 @@ async fn a_rollout_keeps_to_its_budget_and_leaves_other_peoples_cordons() -> Res
         cluster.operator.metric(r#"gpu_driver_node_out_of_service_seconds_count{driver="default"}"#).await?,
         8.0
     );
-    let events = cluster.list("Event", "").await?;
-    assert!(
-        events
-            .iter()
-            .any(|event| event["reason"] == "GPUDriverUpgrade" && event["involvedObject"]["name"] == "a-0")
-    );
+    let count_events = || async {
+        let events = cluster.list("Event", "").await?;
+        verify!(events.iter().filter(|event| event["reason"] == "GPUDriverUpgrade").count() == 16)
+    };
+    cluster.eventually("each node has an Event for its start and its end", count_events).await?;
 
     // Right after an edit, the old `Ready` must not satisfy the wait.
     cluster.set_cordoned("a-3", false).await?;
     fleet.set(json!({"version": OLD})).await?;
     cluster.kubectl(&["wait", "--for=condition=Ready", "nvd/default", "--timeout=90s"]).await?;
     assert!(cluster.driver_pods().await?.iter().all(|pod| image(pod).contains(OLD)));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_fleet_of_several_pages_is_upgraded_with_shared_fences() -> Result<()> {
+    const NODES: usize = 45;
+    let Cluster { lab, operator } =
+        Cluster::on(Lab::builder().without_manager().start().await?, no_default_driver()).await?;
+    let policy = json!({"upgradePolicy": {"maxParallelUpgrades": 0, "maxUnavailable": "100%"}});
+    let fleet = Group::new(&lab, "many", NODES, policy).await?;
+    operator.terminate().await;
+    lab.run_jobs_on(&fleet.nodes).await?;
+    let monitor = lab.monitor().await?;
+    fleet.upgrade().await?;
+
+    // This operator knows of the nodes and the jobs only from its lists.
+    let _operator = lab.start_operator(BINARY, OperatorOptions::default()).await?;
+    assert_eq!(fleet.runs(NEW).await?["status"]["nodes"]["updated"], NODES);
+    assert_safe(&monitor).await?;
+    let requests = lab.operator_requests()?;
+    assert!(requests.iter().any(|request| request.resource == "nodes" && request.uri.contains("continue=")));
+    let fences = requests.iter().filter(|request| request.verb == "patch" && request.resource == "pods");
+    assert!((1..NODES).contains(&fences.count()));
     Ok(())
 }
 
