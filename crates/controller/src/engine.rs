@@ -14,7 +14,7 @@ use kube::Client;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::events::{Event, Outbox};
-use crate::health::{FAILURE_LASTS, Health};
+use crate::health::Health;
 use crate::ledger::Ledger;
 use crate::metrics::Metrics;
 use crate::requests::{describe, perform};
@@ -96,12 +96,12 @@ impl<'a> Engine<'a> {
                         (synced, changed) = (true, true);
                     }
                     Observation::Failed { kind, error } => {
-                        if let Some(watch) = ["nodes", "pods"].iter().position(|plural| *plural == kind) {
-                            self.blind_until[watch] = Some(Instant::now() + FAILURE_LASTS);
-                        }
                         let problem = format!("cannot watch {kind}: {error}");
                         tracing::warn!("{problem}");
-                        self.health.failed(problem);
+                        let until = self.health.failed(problem, error.retry_after());
+                        if let Some(watch) = ["nodes", "pods"].iter().position(|plural| *plural == kind) {
+                            self.blind_until[watch] = Some(until);
+                        }
                     }
                 },
                 Some(answer) = self.writes.next() => {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// Longer than the longest pause between retries, so a lasting failure never looks healed in between.
-pub(crate) const FAILURE_LASTS: Duration = Duration::from_secs(10);
+const FAILURE_LASTS: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(crate) struct Health(Mutex<State>);
@@ -14,6 +14,7 @@ pub(crate) struct Health(Mutex<State>);
 #[derive(Default)]
 struct State {
     role: Role,
+    /// With until when it counts.
     failure: Option<(String, Instant)>,
 }
 
@@ -44,8 +45,11 @@ impl Health {
         *self.state() = State { role: Role::Leading, failure: None };
     }
 
-    pub(crate) fn failed(&self, problem: String) {
-        self.state().failure = Some((problem, Instant::now()));
+    /// Returns until when the failure counts, which is longer if the API server has asked for a pause.
+    pub(crate) fn failed(&self, problem: String, retry_after: Option<Duration>) -> Instant {
+        let until = Instant::now() + FAILURE_LASTS + retry_after.unwrap_or_default();
+        self.state().failure = Some((problem, until));
+        until
     }
 
     pub(crate) fn is_leading(&self) -> bool {
@@ -56,10 +60,24 @@ impl Health {
     pub(crate) fn readiness(&self) -> Result<&'static str, String> {
         let state = self.state();
         match (&state.failure, state.role) {
-            (Some((problem, at)), _) if at.elapsed() < FAILURE_LASTS => Err(problem.clone()),
+            (Some((problem, until)), _) if Instant::now() < *until => Err(problem.clone()),
             (_, Role::Starting) => Err("waiting for the first list of every watch".into()),
             (_, Role::Standby) => Ok("standing by"),
             (_, Role::Leading) => Ok("ok"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_outlasts_the_pause_that_the_api_server_asks_for() {
+        let (health, pause) = (Health::default(), FAILURE_LASTS * 3);
+        health.synced();
+        let retry_at = Instant::now() + pause;
+        assert!(health.failed("throttled".into(), Some(pause)) > retry_at);
+        assert_eq!(health.readiness(), Err("throttled".into()));
     }
 }

@@ -150,7 +150,7 @@ impl<'a> Candidate<'a> {
                 Err(error) if error.code() != Some(409) => {
                     let problem = format!("cannot read or take Lease {}: {error}", keys::LEASE);
                     tracing::warn!("{problem}");
-                    health.failed(problem);
+                    health.failed(problem, None);
                 }
                 _ => {}
             }

@@ -22,6 +22,7 @@ const TRICKLE: Duration = Duration::from_millis(500);
 const ECHO: Duration = Duration::from_secs(5);
 /// Counts in status are at most this much behind.
 const STATUS_INTERVAL: Duration = Duration::from_secs(2);
+const FENCE_STALLS_AFTER: Duration = Duration::from_secs(60);
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 
@@ -39,6 +40,8 @@ pub(crate) struct Ledger {
     lull_at: Option<Instant>,
     next_trickle: Option<Instant>,
     pub(crate) fences: Fences,
+    /// Since when each node has wanted a fence.
+    unfenced: HashMap<Target, Instant>,
 }
 
 struct Failing {
@@ -84,6 +87,11 @@ impl Ledger {
                 feedback.admitting.insert(name.clone());
             }
         }
+        for (target, _) in self.unfenced.iter().filter(|(_, since)| **since + FENCE_STALLS_AFTER <= now) {
+            if let Target::Node(name) = target {
+                feedback.stalled_fences.insert(name.clone());
+            }
+        }
         for (target, failing) in &self.failing {
             let failure = Failure::new(failing.message.clone(), now < failing.retry_at);
             match &failing.node {
@@ -99,6 +107,10 @@ impl Ledger {
         let wanted: HashSet<_> = writes.iter().map(Write::target).collect();
         self.answered.retain(|target, (_, at)| wanted.contains(target) && now < *at + ECHO);
         self.status_written.retain(|_, at| now < *at + STATUS_INTERVAL);
+        self.unfenced.retain(|target, _| wanted.contains(target));
+        for fence in writes.iter().filter(|write| matches!(write, Write::Fence(..))) {
+            self.unfenced.entry(fence.target()).or_insert(now);
+        }
         let failures = self.failing.len();
         self.failing.retain(|target, failing| {
             wanted.contains(target) || self.in_flight.contains_key(target) || now < failing.retry_at
@@ -163,6 +175,9 @@ impl Ledger {
         if let Write::Fence(pod, token) = write {
             self.fences.answered(pod, token, error.is_none());
         }
+        if error.is_none() && matches!(write, Write::PatchNode { .. }) {
+            self.unfenced.remove(&target);
+        }
         if error.is_none() && works_on_node(write) {
             self.lull_at = Some(now + LULL);
         }
@@ -205,7 +220,7 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use gpu_driver_api::keys;
-    use gpu_driver_model::{Node, NodePatch};
+    use gpu_driver_model::{Node, NodePatch, Pod};
     use kube::core::Status;
 
     use super::*;
@@ -257,6 +272,30 @@ mod tests {
         ledger.settle(&patch(0, "1"), None, busy);
         assert_eq!(ledger.admit(vec![queued(2), queued(3), queued(4)], busy).0, [queued(2)]);
         assert_eq!(ledger.admit(vec![queued(3), queued(4)], busy + LULL).0, [queued(3), queued(4)]);
+    }
+
+    #[test]
+    fn a_fence_that_is_refused_or_lost_stalls_until_its_node_has_been_patched() {
+        let mut pod = Pod::default();
+        pod.node = "n0".into();
+        let fence = Write::Fence((&pod).into(), "token".into());
+        for error in [None, Some(refusal(403, 0))] {
+            let (mut ledger, start) = (Ledger::default(), Instant::now());
+            let (late, stalled) = (start + FENCE_STALLS_AFTER - FIRST_BACKOFF, start + FENCE_STALLS_AFTER);
+            for now in [start, late] {
+                assert!(ledger.feedback(now).stalled_fences.is_empty());
+                assert_eq!(ledger.admit(vec![fence.clone()], now).0.len(), 1);
+                ledger.settle(&fence, error.as_ref(), now);
+            }
+            let mut sent = Vec::new();
+            for now in [stalled, stalled + LONGEST_BACKOFF] {
+                assert!(ledger.feedback(now).stalled_fences.contains("n0"));
+                sent.extend(ledger.admit(vec![patch(0, "1")], now).0);
+            }
+            assert_eq!(sent, [patch(0, "1")]);
+            ledger.settle(&sent[0], None, stalled + LONGEST_BACKOFF);
+            assert!(ledger.feedback(stalled + LONGEST_BACKOFF).stalled_fences.is_empty());
+        }
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
-use futures::{FutureExt, Stream, StreamExt};
+use futures::{Stream, StreamExt};
 use gpu_driver_api::keys;
 use gpu_driver_decide::{Input, ResourceKind, Update};
 use gpu_driver_model::{Claim, Named};
@@ -14,7 +14,6 @@ use kube::Client;
 use kube::api::{ApiResource, GetParams};
 use kube::core::{GroupVersionKind, Request};
 use serde::de::{DeserializeOwned, IgnoredAny};
-use tokio::sync::oneshot;
 
 const DISCOVERY_RETRY: Duration = Duration::from_secs(2);
 
@@ -84,7 +83,6 @@ impl<'a> Watches<'a> {
         let (here, named) = (Some(namespace), |name: &str| format!("metadata.name={name}"));
         watches.add(kind("", "v1", "nodes"), None, "", "", Input::Nodes);
         watches.add(kind("", "v1", "pods"), None, "", "", Input::Pods);
-        watches.stagger_last_two();
         watches.add(kind("policy", "v1", "poddisruptionbudgets"), None, "", "", Input::Budgets);
         watches.add(kind("apps", "v1", "daemonsets"), None, "", "", Input::Outlines);
         watches.add(kind("apps", "v1", "daemonsets"), here, "", "", Input::Sets);
@@ -159,18 +157,6 @@ impl<'a> Watches<'a> {
             Change::Failed(error) => Err(error),
         });
         self.all.push((kind, reports.boxed()));
-    }
-
-    /// Starts the last watch only once the one before it has reported, so that the pages of two large
-    /// lists are not in memory together.
-    fn stagger_last_two(&mut self) {
-        let [.., (_, first), (_, second)] = &mut self.all[..] else { return };
-        let take =
-            |reports: &mut BoxStream<'static, Report>| std::mem::replace(reports, stream::empty().boxed());
-        let (waiting, turn) = oneshot::channel::<()>();
-        let (mut waiting, held) = (Some(waiting), take(second));
-        *first = take(first).inspect(move |_| drop(waiting.take())).boxed();
-        *second = turn.map(|_| held).flatten_stream().boxed();
     }
 
     fn merge(self, dispensable: &'static [&'static str]) -> BoxStream<'static, Observation> {

@@ -36,6 +36,8 @@ impl Decision {
 pub struct Feedback {
     /// Nodes with a patch in flight that takes a slot. Keep one here until the node has been read back.
     pub admitting: BTreeSet<String>,
+    /// Nodes whose [`Write::Fence`] has been asked for in vain for long. Keep one here until it is patched.
+    pub stalled_fences: BTreeSet<String>,
     /// Writes for a node that keep failing, by its name.
     pub nodes: BTreeMap<String, Failure>,
     /// Other writes that keep failing.

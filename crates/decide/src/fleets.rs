@@ -129,6 +129,7 @@ impl<'a> Pass<'a> {
             member.settling = !(view.source == view.target && target.is_some_and(|set| stuck(&set.name)));
         }
         member.admitting = self.feedback.admitting.contains(&node.name);
+        member.fence_stalled = self.feedback.stalled_fences.contains(&node.name);
         member.backing_off = self.feedback.nodes.get(&node.name).is_some_and(|failure| failure.backing_off);
         member.pull = match target {
             None => Pull::Done,

@@ -1,27 +1,29 @@
 //! Decisions on views that a real cluster shows too briefly to be tested there.
 #![cfg(test)]
 
-use gpu_driver_api::keys;
+use gpu_driver_api::{Reason, UpgradeState, keys};
 use gpu_driver_decide::{Cluster, Failure, Feedback, Input, Set, Site, Target, Update, Write};
+use gpu_driver_render::PrePull;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, from_value, json};
+
+const NOW: &str = "2026-01-01T00:00:00Z";
 
 fn cluster() -> Cluster {
     let mut cluster = Cluster::new(Site::new("gpu-operator", "registry.example/manager:1"));
-    cluster.apply(Input::GpuClusters(Update::Applied(
-        from_value(json!({"metadata": {"name": "gpu-cluster"}})).unwrap(),
-    )));
+    cluster.apply(Input::GpuClusters(applied(json!({"metadata": {"name": "gpu-cluster"}}))));
     let node = json!({"metadata": {"name": "gpu", "labels": {keys::GPU_PRESENT: "true"}}, "status": {"nodeInfo": {"osImage": "Ubuntu 24.04"}}});
-    cluster.apply(Input::Nodes(Update::Applied(from_value(node).unwrap())));
+    cluster.apply(Input::Nodes(applied(node)));
     cluster
 }
 
 fn set_version(cluster: &mut Cluster, version: &str) {
     let driver = json!({"metadata": {"name": "default", "uid": "driver"}, "spec": {"version": version}});
-    cluster.apply(Input::Drivers(Update::Applied(from_value(driver).unwrap())));
+    cluster.apply(Input::Drivers(applied(driver)));
 }
 
 fn writes(cluster: &mut Cluster, feedback: &Feedback) -> Vec<Write> {
-    cluster.decide("2026-01-01T00:00:00Z".parse().unwrap(), feedback).writes
+    cluster.decide(NOW.parse().unwrap(), feedback).writes
 }
 
 /// The DaemonSet that is due, as the API server would store it.
@@ -76,7 +78,7 @@ fn status_stays_small_when_thousands_of_nodes_are_stuck() {
     cluster.apply(Input::Nodes(Update::Listed((0..5000).map(node).collect())));
     let driver =
         json!({"metadata": {"name": "default", "finalizers": [keys::FINALIZER]}, "spec": {"version": "1"}});
-    cluster.apply(Input::Drivers(Update::Applied(from_value(driver).unwrap())));
+    cluster.apply(Input::Drivers(applied(driver)));
     let status = |write| match write {
         Write::SetStatus { resource, status, .. } if resource.name == "default" => Some(json!(status)),
         _ => None,
@@ -107,4 +109,73 @@ fn a_binding_is_written_only_once_its_role_exists() {
     };
     assert_eq!(apply_companions(), ["ServiceAccount", "Role", "ClusterRole", "ConfigMap"]);
     assert_eq!(apply_companions(), ["RoleBinding", "ClusterRoleBinding"]);
+}
+
+/// A node that runs version 1, whose DaemonSet has moved on to version 2. Returns that too.
+fn outdated(policy: Value) -> (Cluster, Set) {
+    let mut cluster = cluster();
+    let mut roll_out = |generation: i64| {
+        let spec = json!({"version": generation.to_string(), "upgradePolicy": policy});
+        let metadata = json!({"name": "default", "uid": "driver", "finalizers": [keys::FINALIZER]});
+        cluster.apply(Input::Drivers(applied(json!({"metadata": metadata, "spec": spec}))));
+        let mut set = stored(&mut cluster, generation).unwrap();
+        set.0.status = from_value(json!({"observedGeneration": generation})).unwrap();
+        cluster.apply(Input::Sets(Update::Applied(set.clone())));
+        set
+    };
+    let (mut pod, set) = (json!(roll_out(1).0)["spec"]["template"].take(), roll_out(2));
+    let mut labels = pod["spec"]["nodeSelector"].clone();
+    (labels[keys::GPU_PRESENT], labels[keys::UPGRADE_STATE]) = ("true".into(), "upgrade-done".into());
+    let status = json!({"nodeInfo": {"osImage": "Ubuntu 24.04"}});
+    cluster.apply(Input::Nodes(applied(
+        json!({"metadata": {"name": "gpu", "labels": labels}, "status": status}),
+    )));
+    pod["metadata"]["namespace"] = "gpu-operator".into();
+    pod["metadata"]["ownerReferences"] = json!([{"kind": "DaemonSet", "uid": "set", "controller": true}]);
+    pod["spec"]["nodeName"] = "gpu".into();
+    pod["status"] = json!({"phase": "Running", "containerStatuses": [{"ready": true}]});
+    cluster.apply(Input::Pods(applied(pod)));
+    (cluster, set)
+}
+
+fn applied<T: DeserializeOwned>(object: Value) -> Update<T> {
+    Update::Applied(from_value(object).unwrap())
+}
+
+#[test]
+fn an_outdated_node_counts_as_queued_before_it_has_the_label() {
+    let (mut cluster, _) = outdated(json!({"paused": true}));
+    let overview = cluster.decide(NOW.parse().unwrap(), &Feedback::default()).overview;
+    let states: Vec<_> = overview.drivers.into_values().flat_map(|driver| driver.states).collect();
+    assert_eq!(states, [(UpgradeState::Required, 1)]);
+}
+
+#[test]
+fn a_pull_that_hangs_fails_after_half_an_hour() {
+    let (mut cluster, set) = outdated(json!({"prePull": true}));
+    let mut pod = json!(PrePull(&set.0).pod("gpu"));
+    (pod["metadata"]["uid"], pod["metadata"]["creationTimestamp"]) = ("pull".into(), NOW.into());
+    cluster.apply(Input::Pods(applied(pod)));
+    let due = cluster.decide(NOW.parse().unwrap(), &Feedback::default()).wake_at.unwrap();
+    assert_eq!(due.to_string(), "2026-01-01T00:30:00Z");
+    let reasons = [NOW.parse().unwrap(), due].map(|now| cluster.explain(now).remove(0).wait.unwrap().0);
+    assert_eq!(reasons, [Reason::PrePulling, Reason::ImagePullFailed]);
+}
+
+#[test]
+fn a_node_says_why_its_daemon_set_cannot_be_created() {
+    let mut cluster = cluster();
+    let metadata = json!({"name": "default", "uid": "driver", "finalizers": [keys::FINALIZER]});
+    cluster.apply(Input::Drivers(applied(json!({"metadata": metadata, "spec": {"version": "1"}}))));
+    let name = stored(&mut cluster, 1).unwrap().0.metadata.name.unwrap();
+    let mut feedback = Feedback::default();
+    feedback.objects.insert(Target::DaemonSet(name), Failure::new("over quota".into(), true));
+    let blockers = writes(&mut cluster, &feedback).into_iter().flat_map(|write| match write {
+        Write::SetStatus { status, .. } => status.blockers,
+        _ => Vec::new(),
+    });
+    assert_eq!(
+        blockers.map(|it| (it.node, it.message)).collect::<Vec<_>>(),
+        [("gpu".into(), "over quota".into())]
+    );
 }

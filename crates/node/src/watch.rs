@@ -136,12 +136,13 @@ impl<T: Named + DeserializeOwned + Clone + Send + 'static> Watcher<T> {
                 }
                 Ok(WatchEvent::Bookmark(bookmark)) => (bookmark.metadata.resource_version, None),
                 Ok(WatchEvent::Error(status)) => return Err(RequestError::Refused(status)),
-                // A new connection would bring the same object again.
-                Err(unreadable @ kube::Error::SerdeError(_)) => {
-                    self.events = Some(events);
+                Err(error @ kube::Error::ReadEvents(_)) => return Err(error.into()),
+                // A new connection would bring the same event, and skipping it would leave a wrong copy.
+                Err(_) => {
+                    self.version = None;
+                    let unreadable = kube::Error::Service("an event of the watch cannot be read".into());
                     return Err(unreadable.into());
                 }
-                Err(error) => return Err(error.into()),
             };
             (self.version, self.events) = (Some(version), Some(events));
             if let Some(change) = change {
@@ -152,6 +153,8 @@ impl<T: Named + DeserializeOwned + Clone + Send + 'static> Watcher<T> {
 
     async fn list(&mut self) -> Result<Vec<T>, RequestError> {
         self.events = None;
+        // For one node's pods, a second page would have the API server read every pod from storage.
+        let smallest = if self.fields.is_some() { LARGEST_PAGE } else { SMALLEST_PAGE };
         let mut all = Vec::new();
         let mut params = ListParams {
             label_selector: self.labels.clone(),
@@ -162,7 +165,7 @@ impl<T: Named + DeserializeOwned + Clone + Send + 'static> Watcher<T> {
             match self.start {
                 Start::Cached => params = params.match_any(),
                 Start::Consistent => {
-                    params.limit = Some((all.len() / 8).clamp(SMALLEST_PAGE, LARGEST_PAGE) as u32)
+                    params.limit = Some((all.len() / 8).clamp(smallest, LARGEST_PAGE) as u32)
                 }
             }
             let request = self.collection.list(&params).map_err(kube::Error::BuildRequest)?;

@@ -68,8 +68,8 @@ impl<'a> Walk<'_, 'a> {
 
         // Until a mark comes back on the pod watch, a pod bound just before the cordon may be unseen.
         let verdict = Verdict::wait(Reason::Evicting, format!("marking pod {}", pod.name)).doing(mark);
-        // The state's time may have run out while no operator ran, so only a mark that fails can fail the node.
-        let is_due = self.member.backing_off && self.state != UpgradeState::WaitForJobsRequired;
+        // The state's time may have run out while no operator ran, so the mark gets its chance first.
+        let is_due = self.member.fence_stalled && self.state != UpgradeState::WaitForJobsRequired;
         let failure = self.progress.failure.unwrap_or(Reason::EvictionTimedOut);
         Some(self.until(self.cx.policy.eviction_timeout.filter(|_| is_due), failure, verdict))
     }

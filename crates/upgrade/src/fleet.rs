@@ -116,6 +116,8 @@ pub struct Member<'a> {
     /// The token of an [`Action::Fence`](crate::Action::Fence) that need not be awaited: since it was asked for,
     /// another pod has been changed and the pod watch has shown that change. Otherwise empty.
     pub passed_fence: &'a str,
+    /// Its fence has been tried for long, and is refused or does not come back. Only then can it time out.
+    pub fence_stalled: bool,
     /// Its DaemonSet is being changed, so [`Member::need`] cannot be trusted yet.
     pub settling: bool,
     /// A step that takes a slot has been sent for it, and its result is not known.
@@ -149,6 +151,7 @@ impl<'a> Member<'a> {
             hold: None,
             pull: Pull::NotStarted,
             passed_fence: "",
+            fence_stalled: false,
             settling: false,
             admitting: false,
             backing_off: false,

@@ -45,7 +45,7 @@ impl<'a> Context<'_, 'a> {
 /// What one pass makes of one node.
 pub(crate) struct Verdict<'a> {
     pub(crate) action: Option<Action<'a>>,
-    /// Done beside the action. Nothing waits for it.
+    /// Done beside the action. No later step rests on it.
     pub(crate) aside: Option<Action<'a>>,
     pub(crate) reason: Reason,
     pub(crate) detail: String,

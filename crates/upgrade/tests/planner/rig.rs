@@ -15,7 +15,7 @@ pub(crate) struct Host {
     pub(crate) pull: Pull<'static>,
     pub(crate) admitting: bool,
     pub(crate) passed_fence: &'static str,
-    pub(crate) backing_off: bool,
+    pub(crate) fence_stalled: bool,
     /// Everything done to it but node patches.
     pub(crate) done: Vec<&'static str>,
 }
@@ -117,7 +117,7 @@ impl Rig {
                 pull: Pull::NotStarted,
                 admitting: false,
                 passed_fence: "",
-                backing_off: false,
+                fence_stalled: false,
                 done: Vec::new(),
             };
             host.driver.uid = "pod".into();
@@ -142,7 +142,7 @@ impl Rig {
             let mut member =
                 Member::with_driver_pod(&host.node, standing, &host.pods, Some(&host.driver), host.need);
             (member.pool, member.pull, member.admitting) = (host.pool, host.pull, host.admitting);
-            (member.passed_fence, member.backing_off) = (host.passed_fence, host.backing_off);
+            (member.passed_fence, member.fence_stalled) = (host.passed_fence, host.fence_stalled);
             member
         });
         let members: Vec<_> = members.collect();

@@ -326,11 +326,11 @@ fn a_node_that_shared_a_fence_and_is_slow_to_empty_gets_its_own() {
 
 #[test]
 fn a_deadline_that_passed_before_the_fence_was_sent_fails_only_a_node_that_refuses_it() {
-    for (backing_off, state) in [(false, "pod-deletion-required"), (true, "upgrade-failed")] {
+    for (fence_stalled, state) in [(false, "pod-deletion-required"), (true, "upgrade-failed")] {
         let mut rig = Rig::new(1, json!({}));
         rig.pass();
         rig.now += jiff::SignedDuration::from_hours(1);
-        rig.hosts[0].backing_off = backing_off;
+        rig.hosts[0].fence_stalled = fence_stalled;
         rig.pass();
         assert_eq!(rig.hosts[0].node.labels.get(keys::UPGRADE_STATE), Some(state));
     }
