@@ -30,12 +30,13 @@ operator:
             matchExpressions:
               - key: node-role.kubernetes.io/control-plane
                 operator: Exists
+  # The request holds 1,000 nodes with 30,000 other pods, and the limit 5,000 with 150,000: see docs/performance.md.
   resources:
     requests:
       cpu: 50m
-      memory: 64Mi
+      memory: 48Mi
     limits:
-      memory: 350Mi
+      memory: 256Mi
   logging:
     # debug, info, error or a positive number.
     level: info
