@@ -96,17 +96,7 @@ impl Args {
     }
 
     pub(crate) fn settings(&self) -> Result<Settings> {
-        let mut site = Site::new(self.namespace()?, &env("DRIVER_MANAGER_IMAGE"));
-        site.manager_pull_secrets = env("DRIVER_MANAGER_PULL_SECRETS")
-            .split(',')
-            .map(str::trim)
-            .filter(|name| !name.is_empty())
-            .map(Into::into)
-            .collect();
-        site.fallbacks.driver = env("DRIVER_IMAGE");
-        site.fallbacks.gds = env("GDS_IMAGE");
-        site.fallbacks.gdrcopy = env("GDRCOPY_IMAGE");
-        site.fallbacks.vgpu_manager = env("VGPU_MANAGER_IMAGE");
+        let site = Site::from_environment(self.namespace()?, env);
 
         let mut settings = Settings::new(site);
         let unless_off =

@@ -161,7 +161,7 @@ async fn stop(client: &Client, namespace: &str, name: &str) -> Result<(), Error>
 }
 
 async fn remove_finalizers(client: &Client, kind: ResourceKind) -> Result<(), RequestError> {
-    let list: Value = send(client, requests::resources(kind).list(&ListParams::default())).await?;
+    let list: Value = send(client, kind.requests().list(&ListParams::default())).await?;
     for object in list["items"].as_array().into_iter().flatten().cloned().map(Object::from) {
         let finalizers: Vec<String> =
             serde_json::from_value(object.json()["metadata"]["finalizers"].clone()).unwrap_or_default();

@@ -15,10 +15,6 @@ pub(crate) const FIELD_MANAGER: &str = "gpu-driver-operator";
 
 type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
-pub(crate) fn resources(kind: ResourceKind) -> Request {
-    Request::new(DynamicObject::url_path(&kind.api(), None))
-}
-
 pub(crate) fn daemon_sets(namespace: &str) -> Request {
     Request::new(DaemonSet::url_path(&(), Some(namespace)))
 }
@@ -54,7 +50,7 @@ pub(crate) fn set_finalizers(
     finalizers: &[String],
 ) -> Built {
     merge(
-        &resources(kind),
+        &kind.requests(),
         name,
         json!({"metadata": {"resourceVersion": resource_version, "finalizers": finalizers}}),
     )
@@ -84,7 +80,7 @@ fn replace_status(kind: ResourceKind, name: &str, resource_version: &str, status
         {"op": "replace", "path": "/metadata/resourceVersion", "value": resource_version},
         {"op": "add", "path": "/status", "value": status},
     ]);
-    let mut request = resources(kind).patch_subresource(
+    let mut request = kind.requests().patch_subresource(
         "status",
         name,
         &PatchParams::default(),

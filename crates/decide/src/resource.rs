@@ -35,6 +35,11 @@ impl ResourceKind {
         }
     }
 
+    /// Builds requests for its objects.
+    pub fn requests(self) -> kube::core::Request {
+        kube::core::Request::new(<kube::core::DynamicObject as kube::Resource>::url_path(&self.api(), None))
+    }
+
     /// The name of its CRD.
     pub const fn crd_name(self) -> &'static str {
         match self {

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 
 use gpu_driver_api::keys;
-use gpu_driver_model::Scheduling;
+use gpu_driver_model::{Scheduling, pod_spec};
 use gpu_driver_placement::{Grip, Pool, Split, is_observed, workload_fingerprint};
 use gpu_driver_render::{Currency, Kind, Live, PrePull, Record, adopt, pool_label, render};
 use gpu_driver_upgrade::Hold;
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::PodSpec;
 
 use crate::cluster::{Entry, Objects};
 use crate::units::{Unit, hold_of};
@@ -39,10 +38,6 @@ pub(crate) struct LiveSet {
     pub(crate) deleting: bool,
     /// A companion that its pods need has yet to be created.
     pub(crate) lacks_companion: bool,
-}
-
-fn pod_spec(set: &DaemonSet) -> Option<&PodSpec> {
-    set.spec.as_ref()?.template.spec.as_ref()
 }
 
 fn image(set: &DaemonSet) -> &str {

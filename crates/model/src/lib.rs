@@ -44,5 +44,5 @@ pub use node::Node;
 pub use outline::DaemonSetOutline;
 pub use patch::NodePatch;
 pub use pod::{Controller, DriverPod, Phase, Pod, Role};
-pub use scheduling::Scheduling;
+pub use scheduling::{Scheduling, pod_spec};
 pub use selector::{Requirement, Selector, SelectorError};

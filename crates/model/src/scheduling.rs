@@ -149,6 +149,11 @@ impl From<&PodSpec> for Scheduling {
 
 impl From<&DaemonSet> for Scheduling {
     fn from(set: &DaemonSet) -> Self {
-        set.spec.as_ref().and_then(|spec| spec.template.spec.as_ref()).map(Self::from).unwrap_or_default()
+        pod_spec(set).map(Self::from).unwrap_or_default()
     }
+}
+
+/// The spec of a DaemonSet's pods.
+pub fn pod_spec(set: &DaemonSet) -> Option<&PodSpec> {
+    set.spec.as_ref()?.template.spec.as_ref()
 }

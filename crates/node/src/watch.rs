@@ -152,7 +152,6 @@ impl<T: Named + DeserializeOwned + Clone + Send + 'static> Watcher<T> {
     }
 
     async fn list(&mut self) -> Result<Vec<T>, RequestError> {
-        self.events = None;
         // For one node's pods, a second page would have the API server read every pod from storage.
         let smallest = if self.fields.is_some() { LARGEST_PAGE } else { SMALLEST_PAGE };
         let mut all = Vec::new();

@@ -52,11 +52,8 @@ async fn find(client: &Client, name: Option<&str>) -> Result<Driver, Error> {
 async fn patch(client: &Client, driver: &Driver, changes: Value) -> Result<(), Error> {
     // A CRD that lacks the field must refuse it, not drop it.
     let params = PatchParams { field_manager: Some("kubectl-gpu-driver".into()), ..PatchParams::default() };
-    let request = drivers::requests(driver.id.kind).patch(
-        &driver.id.name,
-        &params.validation_strict(),
-        &Patch::Merge(changes),
-    );
+    let request =
+        driver.id.kind.requests().patch(&driver.id.name, &params.validation_strict(), &Patch::Merge(changes));
     match send::<IgnoredAny>(client, request).await {
         Ok(_) => Ok(()),
         Err(error) if error.to_string().contains("unknown field") => Err(Error::NotApplicable(format!(

@@ -5,8 +5,7 @@ use gpu_driver_decide::{Resource, ResourceId, ResourceKind};
 use gpu_driver_node::send;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
 use kube::Client;
-use kube::api::{DynamicObject, ListParams};
-use kube::core::Request;
+use kube::api::ListParams;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -107,11 +106,6 @@ impl Driver {
     }
 }
 
-/// The requests for one of the three kinds.
-pub(crate) fn requests(kind: ResourceKind) -> Request {
-    Request::new(<DynamicObject as kube::Resource>::url_path(&kind.api(), None))
-}
-
 #[derive(Deserialize)]
 pub(crate) struct List<T> {
     pub(crate) items: Vec<T>,
@@ -122,7 +116,7 @@ async fn list_kind<T: DeserializeOwned>(
     client: &Client,
     kind: ResourceKind,
 ) -> Result<Option<Vec<Resource<T>>>, Error> {
-    match send::<List<_>>(client, requests(kind).list(&ListParams::default())).await {
+    match send::<List<_>>(client, kind.requests().list(&ListParams::default())).await {
         Ok(list) => Ok(Some(list.items)),
         Err(error) if error.code() == Some(404) => Ok(None),
         Err(error) => Err(Error::during(format!("list {}", kind.crd_name()))(error)),

@@ -115,16 +115,7 @@ fn site_of(deployment: &Deployment, namespace: &str) -> Option<Site> {
             .and_then(|variable| variable.value.clone())
             .unwrap_or_default()
     };
-    let mut site =
-        Site::new(namespace, &Some(env("DRIVER_MANAGER_IMAGE")).filter(|image| !image.is_empty())?);
-    let pull_secrets = env("DRIVER_MANAGER_PULL_SECRETS");
-    site.manager_pull_secrets =
-        pull_secrets.split(',').map(str::trim).filter(|name| !name.is_empty()).map(Into::into).collect();
-    site.fallbacks.driver = env("DRIVER_IMAGE");
-    site.fallbacks.gds = env("GDS_IMAGE");
-    site.fallbacks.gdrcopy = env("GDRCOPY_IMAGE");
-    site.fallbacks.vgpu_manager = env("VGPU_MANAGER_IMAGE");
-    Some(site)
+    Some(Site::from_environment(namespace, env)).filter(|site| !site.manager_image.is_empty())
 }
 
 /// The settings of an operator that runs some other way, or whose Deployment may not be read.

@@ -1,6 +1,7 @@
 //! Pods that only pull a DaemonSet's images onto a node.
 
 use gpu_driver_api::keys;
+use gpu_driver_model::pod_spec;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{
     Capabilities, Container, EnvVar, Pod, PodSpec, SecurityContext, Toleration,
@@ -9,7 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 
 use crate::containers::NO_DEVICES;
 use crate::describe::drop_repeats;
-use crate::{fingerprint, takeover};
+use crate::fingerprint;
 
 /// The pods that pull the images of one DaemonSet.
 #[derive(Clone, Copy, Debug)]
@@ -17,7 +18,7 @@ pub struct PrePull<'a>(pub &'a DaemonSet);
 
 impl PrePull<'_> {
     fn images(&self) -> Vec<(Option<String>, Option<String>)> {
-        let containers = takeover::pod_spec(self.0)
+        let containers = pod_spec(self.0)
             .into_iter()
             .flat_map(|spec| spec.containers.iter().chain(spec.init_containers.iter().flatten()));
         let mut images = containers
@@ -29,12 +30,12 @@ impl PrePull<'_> {
 
     /// The value of their [`keys::PRE_PULL`] label. It changes with the images and the pull secrets.
     pub fn id(&self) -> String {
-        fingerprint(&(self.images(), takeover::pod_spec(self.0).map(|spec| &spec.image_pull_secrets)))
+        fingerprint(&(self.images(), pod_spec(self.0).map(|spec| &spec.image_pull_secrets)))
     }
 
     /// The pod for one node. It has no privileges, and it does not matter whether its command exists.
     pub fn pod(&self, node: &str) -> Pod {
-        let driver = takeover::pod_spec(self.0);
+        let driver = pod_spec(self.0);
         let container = |(index, (image, image_pull_policy))| Container {
             name: format!("pull-{index}"),
             image,

@@ -46,7 +46,7 @@ impl Record {
 
     /// The record on a DaemonSet, or the one with which to take it over.
     pub fn of(set: &DaemonSet) -> Self {
-        let spec = crate::takeover::pod_spec(set);
+        let spec = gpu_driver_model::pod_spec(set);
         let record = Self::read(set).unwrap_or_else(|| Self {
             pool: spec
                 .and_then(|spec| spec.node_selector.as_ref())

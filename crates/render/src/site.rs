@@ -34,6 +34,22 @@ impl Site {
     pub fn new(namespace: &str, manager_image: &str) -> Self {
         Self { namespace: namespace.into(), manager_image: manager_image.into(), ..Self::default() }
     }
+
+    /// The same, with the images that the operator's environment names. `env` is empty for what is unset.
+    pub fn from_environment(namespace: &str, env: impl Fn(&str) -> String) -> Self {
+        let pull_secrets = env("DRIVER_MANAGER_PULL_SECRETS");
+        let pull_secrets = pull_secrets.split(',').map(str::trim).filter(|name| !name.is_empty());
+        Self {
+            manager_pull_secrets: pull_secrets.map(Into::into).collect(),
+            fallbacks: Fallbacks {
+                driver: env("DRIVER_IMAGE"),
+                gds: env("GDS_IMAGE"),
+                gdrcopy: env("GDRCOPY_IMAGE"),
+                vgpu_manager: env("VGPU_MANAGER_IMAGE"),
+            },
+            ..Self::new(namespace, &env("DRIVER_MANAGER_IMAGE"))
+        }
+    }
 }
 
 /// Images from the operator's environment. Empty where unset.

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use gpu_driver_api::keys;
-use gpu_driver_model::{Phase, Pod};
+use gpu_driver_model::{Phase, Pod, pod_spec};
 use gpu_driver_placement::{REVISION_LABEL, workload_fingerprint};
-use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Container, PodSpec, Probe};
 use serde_json::{Value, json};
 
@@ -112,10 +111,6 @@ pub(crate) fn pair_digest(blueprint: &Blueprint, live: Live, record: &mut Record
     if let Some(digest) = theirs.filter(|spec| installs(spec) == ours).find_map(digest) {
         record.digests.insert(blueprint.install_fingerprint.clone(), digest.into());
     }
-}
-
-pub(crate) fn pod_spec(set: &DaemonSet) -> Option<&PodSpec> {
-    set.spec.as_ref()?.template.spec.as_ref()
 }
 
 fn inherited(live: Live<'_>) -> impl Iterator<Item = (&str, &PodSpec)> {

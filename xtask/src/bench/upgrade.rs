@@ -35,6 +35,14 @@ struct Rollout {
     cpu: BTreeMap<String, f64>,
 }
 
+/// One rollout by the operator, after one by the floor if that is asked for.
+struct Round {
+    /// Its time over the floor's or, without a floor, in seconds.
+    ratio: f64,
+    floor: Option<Rollout>,
+    rollout: Rollout,
+}
+
 /// What a rollout cost the operator.
 struct Cost {
     /// All but watches and the lease, from the change of spec until it fell silent.
@@ -53,26 +61,21 @@ pub(super) async fn paced(
 ) -> Result<Option<Curves>> {
     let nodes = fleet.nodes.len();
     let is_short = nodes <= 100 && pace.pod_start.is_zero();
-    let mut rounds = Vec::new();
+    let (mut rounds, mut costs) = (Vec::new(), Vec::new());
     for _ in 0..if is_short { SHORT_ROUNDS } else { 1 } {
         let floor = if with_floor { Some(by_floor(fleet, pace).await?) } else { None };
         let (rollout, cost) = by_operator(fleet, pace, None).await?;
         let ratio = rollout.seconds() / floor.as_ref().map_or(1.0, Rollout::seconds);
-        rounds.push((ratio, floor, rollout, cost));
+        rounds.push(Round { ratio, floor, rollout });
+        costs.push(cost);
     }
-    let peak_rss_mib = rounds.iter().map(|(.., cost)| cost.peak_rss_mib).fold(0.0, f64::max);
-    let requests = rounds.iter().map(|(.., cost)| &cost.requests).max_by_key(|all| all.len()).cloned();
-    let watches = rounds.iter().map(|(.., cost)| cost.watches).max().unwrap_or(0);
-    let mut cpu_seconds: Vec<_> = rounds.iter().map(|(.., cost)| cost.cpu_seconds).collect();
-    cpu_seconds.sort_by(f64::total_cmp);
-    rounds.sort_by(|one, other| one.0.total_cmp(&other.0));
-    if let ([(best, ..), .., (worst, ..)], true) = (&rounds[..], with_floor) {
-        report.note("upgrade time over the floor, best round", *best, "x");
-        report.note("upgrade time over the floor, worst round", *worst, "x");
+    rounds.sort_by(|one, other| one.ratio.total_cmp(&other.ratio));
+    if with_floor && let [best, .., worst] = &rounds[..] {
+        report.note("upgrade time over the floor, best round", best.ratio, "x");
+        report.note("upgrade time over the floor, worst round", worst.ratio, "x");
     }
-    let (ratio, floor, rollout, _) = rounds.swap_remove(rounds.len() / 2);
-    let cpu_seconds = cpu_seconds[cpu_seconds.len() / 2];
-    let cost = Cost { requests: requests.unwrap_or_default(), watches, cpu_seconds, peak_rss_mib };
+    let Round { ratio, floor, rollout } = rounds.swap_remove(rounds.len() / 2);
+    let cost = Cost::of_rounds(costs);
     if let Some(floor) = &floor {
         floor.report("floor", report);
     }
@@ -222,6 +225,17 @@ impl Rollout {
 }
 
 impl Cost {
+    /// The median CPU time, and the worst of the rest.
+    fn of_rounds(mut costs: Vec<Self>) -> Self {
+        costs.sort_by(|one, other| one.cpu_seconds.total_cmp(&other.cpu_seconds));
+        Self {
+            cpu_seconds: costs[costs.len() / 2].cpu_seconds,
+            watches: costs.iter().map(|cost| cost.watches).max().unwrap_or(0),
+            peak_rss_mib: costs.iter().map(|cost| cost.peak_rss_mib).fold(0.0, f64::max),
+            requests: costs.into_iter().map(|cost| cost.requests).max_by_key(Vec::len).unwrap_or_default(),
+        }
+    }
+
     fn report_requests(&self, nodes: usize, report: &mut Report) {
         report.figure("requests for each node", self.requests.len() as f64 / nodes as f64, "", Some(12.0));
         let times = || self.requests.iter().map(|request| request.time);
