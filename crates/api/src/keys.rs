@@ -137,12 +137,7 @@ pub mod nfd {
 
 /// Node labels that switch each component on. A component runs where its label is `true`.
 pub mod deploy {
-    macro_rules! labels {
-        ($($name:ident = $suffix:literal,)*) => {$(
-            #[doc = concat!("`nvidia.com/gpu.deploy.", $suffix, "`")]
-            pub const $name: &str = concat!("nvidia.com/gpu.deploy.", $suffix);
-        )*};
-    }
+    pub use crate::components::labels::*;
 
     /// What all of them start with.
     pub const PREFIX: &str = "nvidia.com/gpu.deploy.";
@@ -150,31 +145,6 @@ pub mod deploy {
     pub const PAUSED: &str = "paused-for-driver-upgrade";
     /// The value of [`DRIVER`] on a node whose driver is installed on the host.
     pub const PRE_INSTALLED: &str = "pre-installed";
-
-    labels! {
-        OPERANDS = "operands",
-        DRIVER = "driver",
-        CONTAINER_TOOLKIT = "container-toolkit",
-        DEVICE_PLUGIN = "device-plugin",
-        GPU_FEATURE_DISCOVERY = "gpu-feature-discovery",
-        DCGM = "dcgm",
-        DCGM_EXPORTER = "dcgm-exporter",
-        NODE_STATUS_EXPORTER = "node-status-exporter",
-        OPERATOR_VALIDATOR = "operator-validator",
-        MIG_MANAGER = "mig-manager",
-        CLIENT = "client",
-        NVSM = "nvsm",
-        SANDBOX_VALIDATOR = "sandbox-validator",
-        CC_MANAGER = "cc-manager",
-        SANDBOX_DEVICE_PLUGIN = "sandbox-device-plugin",
-        KATA_SANDBOX_DEVICE_PLUGIN = "kata-sandbox-device-plugin",
-        VFIO_MANAGER = "vfio-manager",
-        KATA_MANAGER = "kata-manager",
-        VGPU_MANAGER = "vgpu-manager",
-        VGPU_DEVICE_MANAGER = "vgpu-device-manager",
-        DRA_DRIVER = "dra-driver",
-        DRA_VALIDATOR = "dra-validator",
-        DCGM_DRA = "dcgm-dra",
-        DCGM_EXPORTER_DRA = "dcgm-exporter-dra",
-    }
+    /// The label that, when `false`, takes every component off the node, the driver too.
+    pub const OPERANDS: &str = "nvidia.com/gpu.deploy.operands";
 }

@@ -1,5 +1,5 @@
-//! The `NVIDIADriver`, `ClusterPolicy` and `GPUCluster` resources, and every label, annotation and
-//! state name that goes with them.
+//! The `NVIDIADriver`, `ClusterPolicy` and `GPUCluster` resources, every label, annotation and
+//! state name that goes with them, and the table of [`components`].
 //!
 //! ```
 //! use gpu_driver_api::{NvidiaDriver, NvidiaDriverSpec};
@@ -21,6 +21,7 @@
 mod macros;
 
 mod cluster_policy;
+pub mod components;
 mod crd;
 mod field_error;
 mod gpu_cluster;

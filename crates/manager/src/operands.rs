@@ -1,86 +1,77 @@
 //! Which node labels stop the components that use the driver, and which pods those are.
 
+use gpu_driver_api::components::{self, Pause};
 use gpu_driver_api::keys::{self, deploy};
 use gpu_driver_model::operands::{paused, restored};
 use gpu_driver_model::{Controller, Node, NodePatch, Pod, syntax};
 
 use crate::Settings;
 
-/// Each label, with the `app` of the pod that NVIDIA's operator runs for it, if there is one.
-const OPERANDS: [(&str, &str); 16] = [
-    (deploy::OPERATOR_VALIDATOR, "nvidia-operator-validator"),
-    (deploy::DRA_VALIDATOR, "nvidia-operator-validator"),
-    (deploy::CONTAINER_TOOLKIT, "nvidia-container-toolkit-daemonset"),
-    (deploy::DEVICE_PLUGIN, "nvidia-device-plugin-daemonset"),
-    (deploy::GPU_FEATURE_DISCOVERY, "gpu-feature-discovery"),
-    (deploy::DCGM_EXPORTER, "nvidia-dcgm-exporter"),
-    (deploy::DCGM, "nvidia-dcgm"),
-    (deploy::DCGM_EXPORTER_DRA, "nvidia-dcgm-exporter-dra"),
-    (deploy::DCGM_DRA, "nvidia-dcgm-dra"),
-    (deploy::MIG_MANAGER, "nvidia-mig-manager"),
-    (deploy::SANDBOX_VALIDATOR, "nvidia-sandbox-validator"),
-    (deploy::SANDBOX_DEVICE_PLUGIN, "nvidia-sandbox-device-plugin-daemonset"),
-    (deploy::KATA_SANDBOX_DEVICE_PLUGIN, ""),
-    (deploy::VGPU_DEVICE_MANAGER, "nvidia-vgpu-device-manager"),
-    (deploy::CLIENT, ""),
-    (deploy::NVSM, ""),
-];
-const DRA_PLUGIN: (&str, &str) = (deploy::DRA_DRIVER, "nvidia-dra-driver-kubelet-plugin");
+/// A node label that stops a component.
+#[derive(Debug)]
+struct Switch<'a> {
+    label: &'a str,
+    /// The `app` label of the component's pods, if it is known.
+    app: Option<&'static str>,
+}
+
+fn switches<'a>(pause: Pause) -> impl Iterator<Item = Switch<'a>> {
+    let components = components::ALL.iter().filter(move |component| component.pause == pause);
+    components.map(|component| Switch { label: component.deploy_label, app: component.app })
+}
 
 /// Components that are switched on for a node and are stopped together.
 #[derive(Debug)]
 pub(crate) struct Operands<'a> {
-    labels: Vec<(&'a str, &'static str)>,
+    switches: Vec<Switch<'a>>,
     namespace: &'a str,
 }
 
 impl<'a> Operands<'a> {
-    /// All but the DRA plugin, which must outlive them: some hold claims.
+    /// All but the DRA plugin, which is stopped later: a pod that holds a claim cannot end without it.
     pub(crate) fn ordinary(node: &Node, settings: &'a Settings) -> Self {
-        let extra = settings.extra_label.as_deref().filter(|key| *key != deploy::DRA_DRIVER);
-        Self::among(OPERANDS.into_iter().chain(extra.map(|key| (key, ""))), node, settings)
+        let extra_label = settings.extra_label.as_deref().filter(|label| *label != deploy::DRA_DRIVER);
+        let extra = extra_label.map(|label| Switch { label, app: None });
+        Self::switched_on(switches(Pause::First).chain(extra), node, settings)
     }
 
     pub(crate) fn dra_plugin(node: &Node, settings: &'a Settings) -> Self {
-        Self::among([DRA_PLUGIN], node, settings)
+        Self::switched_on(switches(Pause::Last), node, settings)
     }
 
     pub(crate) fn all(node: &Node, settings: &'a Settings) -> Self {
         let mut all = Self::ordinary(node, settings);
-        all.labels.extend(Self::dra_plugin(node, settings).labels);
+        all.switches.extend(Self::dra_plugin(node, settings).switches);
         all
     }
 
-    fn among(
-        labels: impl IntoIterator<Item = (&'a str, &'static str)>,
-        node: &Node,
-        settings: &'a Settings,
-    ) -> Self {
+    /// Those of `switches` that are on for the node, or that an earlier run has paused.
+    fn switched_on(switches: impl Iterator<Item = Switch<'a>>, node: &Node, settings: &'a Settings) -> Self {
         let is_on = |value: &str| pause_value(value).is_some() || restored(value).is_some();
-        let labels = labels.into_iter().filter(|(key, _)| node.labels.get(key).is_some_and(is_on));
-        Self { labels: labels.collect(), namespace: &settings.operator_namespace }
+        let switches = switches.filter(|switch| node.labels.get(switch.label).is_some_and(is_on));
+        Self { switches: switches.collect(), namespace: &settings.operator_namespace }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.labels.is_empty()
+        self.switches.is_empty()
     }
 
     pub(crate) fn pause(&self, node: &Node, patch: &mut NodePatch) {
-        for (key, _) in &self.labels {
-            if let Some(value) = node.labels.get(key).and_then(pause_value) {
-                patch.label(node, key, Some(&value));
+        for switch in &self.switches {
+            if let Some(value) = node.labels.get(switch.label).and_then(pause_value) {
+                patch.label(node, switch.label, Some(&value));
             }
         }
     }
 
     /// Whether the pause makes this pod go.
     pub(crate) fn includes(&self, pod: &Pod) -> bool {
-        let app = pod.labels.get(keys::APP).filter(|app| !app.is_empty() && pod.namespace == self.namespace);
+        let app = pod.labels.get(keys::APP).filter(|_| pod.namespace == self.namespace);
         let selects_on = |key: &str| {
             pod.controller == Controller::DaemonSet && pod.selects_on.iter().any(|own| own == key)
         };
-        pod.driver.is_none()
-            && self.labels.iter().any(|(key, known_app)| selects_on(key) || app == Some(known_app))
+        let stops_pod = |switch: &Switch| selects_on(switch.label) || (app.is_some() && app == switch.app);
+        pod.driver.is_none() && self.switches.iter().any(stops_pod)
     }
 }
 

@@ -1,36 +1,18 @@
 //! The `nvidia.com/gpu.deploy.*` labels, which tell each component where to run.
 
-use gpu_driver_api::keys::{self, deploy::*};
+use gpu_driver_api::components::{self, NodeRole};
+use gpu_driver_api::keys::{self, deploy};
 use gpu_driver_api::{ClusterPolicy, SandboxMode, Workload};
 use gpu_driver_model::{Node, NodePatch};
-
-const CONTAINER: &[&str] = &[
-    DRIVER,
-    CONTAINER_TOOLKIT,
-    DEVICE_PLUGIN,
-    GPU_FEATURE_DISCOVERY,
-    DCGM,
-    DCGM_EXPORTER,
-    NODE_STATUS_EXPORTER,
-    OPERATOR_VALIDATOR,
-    CLIENT,
-];
-const KUBEVIRT: &[&str] =
-    &[CLIENT, SANDBOX_VALIDATOR, CC_MANAGER, SANDBOX_DEVICE_PLUGIN, VFIO_MANAGER, KATA_MANAGER];
-const KATA: &[&str] =
-    &[CLIENT, SANDBOX_VALIDATOR, CC_MANAGER, KATA_SANDBOX_DEVICE_PLUGIN, VFIO_MANAGER, KATA_MANAGER];
-const VGPU: &[&str] =
-    &[CLIENT, SANDBOX_VALIDATOR, CC_MANAGER, SANDBOX_DEVICE_PLUGIN, VGPU_MANAGER, VGPU_DEVICE_MANAGER];
-const DRA: &[&str] = &[DRIVER, DRA_DRIVER, DRA_VALIDATOR, DCGM_DRA, DCGM_EXPORTER_DRA];
-const DRA_VGPU_HOST: &[&str] = &[VGPU_MANAGER];
 
 /// The components that belong on a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Components {
-    labels: &'static [&'static str],
-    /// The label of the vGPU manager is left to the user.
-    spares_vgpu_manager: bool,
-    mig_manager: bool,
+    /// `None` for a node that gets no component.
+    role: Option<NodeRole>,
+    /// Whether the node also has [`NodeRole::MigCapable`].
+    mig_capable: bool,
+    /// Whether the node is to get the MIG layout `all-disabled` if it names none.
     disables_mig: bool,
 }
 
@@ -46,90 +28,106 @@ pub fn workload(node: &Node, policy: Option<&ClusterPolicy>) -> Workload {
 }
 
 fn is_mig_capable(node: &Node) -> bool {
-    let product = || node.labels.get(keys::GPU_PRODUCT).unwrap_or_default().to_lowercase();
-    node.labels.get(keys::VGPU_HOST_DRIVER).is_none_or(str::is_empty)
-        && node.labels.get(keys::MIG_CAPABLE).map_or_else(
-            || ["h100", "a100", "a30"].iter().any(|model| product().contains(model)),
-            |value| value == "true",
-        )
+    let is_vgpu_guest = node.labels.get(keys::VGPU_HOST_DRIVER).is_some_and(|version| !version.is_empty());
+    if is_vgpu_guest {
+        return false;
+    }
+    if let Some(capable) = node.labels.get(keys::MIG_CAPABLE) {
+        return capable == "true";
+    }
+    let product = node.labels.get(keys::GPU_PRODUCT).unwrap_or_default().to_lowercase();
+    ["h100", "a100", "a30"].iter().any(|model| product.contains(model))
 }
 
-/// driver-manager's finding of a driver on the host holds until the next boot; then it looks again.
-/// A `pre-installed` that someone else wrote has no boot ID, and stays.
+/// When driver-manager finds a driver installed on the host, it labels the node `pre-installed` and records
+/// the boot ID. After a reboot this undoes both, so that it looks again. A `pre-installed` that someone else
+/// wrote has no boot ID, and stays.
 fn recheck_host_driver(node: &Node, patch: &mut NodePatch) {
-    let Some(found_in) = node.annotations.get(keys::PRE_INSTALLED_BOOT_ID) else { return };
-    if node.labels.get(DRIVER) == Some(PRE_INSTALLED) {
-        if found_in == node.boot_id {
+    let Some(found_in_boot) = node.annotations.get(keys::PRE_INSTALLED_BOOT_ID) else { return };
+    if node.labels.get(deploy::DRIVER) == Some(deploy::PRE_INSTALLED) {
+        if found_in_boot == node.boot_id {
             return;
         }
-        patch.label(node, DRIVER, Some("true"));
+        patch.label(node, deploy::DRIVER, Some("true"));
     }
     patch.annotate(node, keys::PRE_INSTALLED_BOOT_ID, None);
 }
 
 impl Components {
     /// None at all.
-    pub const NONE: Self =
-        Self { labels: &[], spares_vgpu_manager: false, mig_manager: false, disables_mig: false };
+    pub const NONE: Self = Self { role: None, mig_capable: false, disables_mig: false };
 
     /// Those of a GPU node under a ClusterPolicy.
     pub fn of_policy(node: &Node, policy: &ClusterPolicy) -> Self {
-        let kata = policy
-            .spec
-            .sandbox_workloads
-            .as_ref()
-            .is_some_and(|sandbox| sandbox.mode == Some(SandboxMode::Kata));
-        let labels = match workload(node, Some(policy)) {
-            Workload::VmPassthrough if kata => KATA,
-            Workload::VmPassthrough => KUBEVIRT,
-            Workload::VmVgpu => VGPU,
-            _ => CONTAINER,
+        let sandbox_mode = policy.spec.sandbox_workloads.as_ref().and_then(|sandbox| sandbox.mode);
+        let role = match workload(node, Some(policy)) {
+            Workload::VmPassthrough if sandbox_mode == Some(SandboxMode::Kata) => NodeRole::Kata,
+            Workload::VmPassthrough => NodeRole::Kubevirt,
+            Workload::VmVgpu => NodeRole::Vgpu,
+            _ => NodeRole::Container,
         };
-        let mig_manager = labels == CONTAINER && is_mig_capable(node);
+        let mig_capable = role == NodeRole::Container && is_mig_capable(node);
         let mig = policy.spec.other.get("migManager");
-        let disables_mig = mig_manager
+        let disables_mig = mig_capable
             && mig.is_some_and(|mig| mig["enabled"] != false && mig["config"]["default"] == "all-disabled");
-        Self { labels, mig_manager, disables_mig, ..Self::NONE }.unless_switched_off(node)
+        Self { role: Some(role), mig_capable, disables_mig }.unless_switched_off(node)
     }
 
-    /// Those of a GPU node under a GPUCluster. `vgpu_host` if its driver is a vGPU host manager.
+    /// Those of a GPU node under a GPUCluster. `vgpu_host` says that its driver is a vGPU host manager.
     pub fn of_gpu_cluster(node: &Node, vgpu_host: bool) -> Self {
-        Self { labels: if vgpu_host { DRA_VGPU_HOST } else { DRA }, spares_vgpu_manager: true, ..Self::NONE }
-            .unless_switched_off(node)
+        let role = if vgpu_host { NodeRole::DraVgpuHost } else { NodeRole::Dra };
+        Self { role: Some(role), ..Self::NONE }.unless_switched_off(node)
     }
 
     fn unless_switched_off(self, node: &Node) -> Self {
-        if node.labels.get(OPERANDS) == Some("false") { Self::NONE } else { self }
+        if node.labels.get(deploy::OPERANDS) == Some("false") { Self::NONE } else { self }
     }
 
-    /// Whether the component with this label is among them.
+    /// Whether the component with this label is among them. Those that only MIG nodes get are not counted.
     pub fn includes(self, label: &str) -> bool {
-        self.labels.contains(&label)
+        self.deploy_labels().any(|own| own == label)
+    }
+
+    fn deploy_labels(self) -> impl Iterator<Item = &'static str> {
+        self.role.into_iter().flat_map(components::for_role).map(|component| component.deploy_label)
     }
 
     /// Switches them on, where nobody has set another value, and removes the labels of all others.
     /// The DRA plugin stays while `claims_held`, since pods cannot end without it.
     pub fn label(self, node: &Node, claims_held: bool, patch: &mut NodePatch) {
-        for key in self.labels.iter().filter(|key| node.labels.get(key).is_none_or(str::is_empty)) {
+        let is_unset = |key: &str| node.labels.get(key).is_none_or(str::is_empty);
+        for key in self.deploy_labels().filter(|key| is_unset(key)) {
             patch.label(node, key, Some("true"));
         }
         recheck_host_driver(node, patch);
-        if self.mig_manager && !node.labels.contains(MIG_MANAGER) {
-            patch.label(node, MIG_MANAGER, Some("true"));
+        for component in components::for_role(NodeRole::MigCapable) {
+            if self.mig_capable && !node.labels.contains(component.deploy_label) {
+                patch.label(node, component.deploy_label, Some("true"));
+            }
         }
-        if self.disables_mig && node.labels.get(keys::MIG_CONFIG).is_none_or(str::is_empty) {
+        if self.disables_mig && is_unset(keys::MIG_CONFIG) {
             patch.label(node, keys::MIG_CONFIG, Some("all-disabled"));
         }
-        for (key, _) in node.labels.iter().filter(|(key, _)| key.starts_with(PREFIX) && !self.includes(key)) {
-            let removed = match key {
-                MIG_MANAGER => self.labels != CONTAINER,
-                VGPU_MANAGER => !self.spares_vgpu_manager,
-                DRA_DRIVER => !claims_held,
-                _ => [CONTAINER, KUBEVIRT, KATA, VGPU, DRA].iter().any(|column| column.contains(&key)),
-            };
-            if removed {
+        for (key, _) in node.labels.iter().filter(|(key, _)| key.starts_with(deploy::PREFIX)) {
+            if !self.keeps(key, claims_held) {
                 patch.label(node, key, None);
             }
+        }
+    }
+
+    /// Whether a deploy label that the node has may stay.
+    fn keeps(self, label: &str, claims_held: bool) -> bool {
+        let Some(component) = components::with_label(label) else { return true };
+        let set_by_users_only = component.roles.is_empty();
+        if set_by_users_only || self.role.is_some_and(|role| component.runs_on(role)) {
+            return true;
+        }
+        match label {
+            // Under a GPUCluster, this label is the user's.
+            deploy::VGPU_MANAGER => self.role == Some(NodeRole::Dra),
+            deploy::DRA_DRIVER => claims_held,
+            // The labels that show a node to be MIG capable come and go with GPU Feature Discovery's pod.
+            _ => self.role == Some(NodeRole::Container) && component.runs_on(NodeRole::MigCapable),
         }
     }
 }
