@@ -26,7 +26,7 @@ impl Holder {
         }
     }
 
-    /// Whether its record says that the node was schedulable before. An unreadable one does not.
+    /// Whether its record says that the node was schedulable before. Only the value `false` says so.
     pub fn may_uncordon(self, node: &Node) -> bool {
         node.annotations.get(self.record()) == Some("false")
     }
@@ -35,15 +35,14 @@ impl Holder {
 /// Cordons the node and records how it was. The operator also takes over the manager's cordon, so
 /// that neither reopens the node under the other.
 pub fn cordon(node: &Node, holder: Holder, patch: &mut NodePatch) {
-    let takes_over = holder == Holder::Operator;
-    if !node.unschedulable {
-        patch.annotate(node, holder.record(), Some("false"));
-        patch.set_unschedulable(node, true);
-    } else if !node.annotations.contains(holder.record()) {
-        let managers = takes_over && Holder::Manager.may_uncordon(node);
-        patch.annotate(node, holder.record(), Some(if managers { "false" } else { "true" }));
-    }
-    if takes_over {
+    cordon_under(node, holder.record(), patch);
+    if holder == Holder::Operator {
+        let inherits_cordon = node.unschedulable
+            && !node.annotations.contains(holder.record())
+            && Holder::Manager.may_uncordon(node);
+        if inherits_cordon {
+            patch.annotate(node, holder.record(), Some("false"));
+        }
         patch.annotate(node, Holder::Manager.record(), None);
     }
 }
@@ -51,15 +50,39 @@ pub fn cordon(node: &Node, holder: Holder, patch: &mut NodePatch) {
 /// Removes the holder's record, and the cordon if it was the holder's own. If the manager has begun
 /// to rely on the operator's cordon, the cordon passes to it instead.
 pub fn release(node: &Node, holder: Holder, patch: &mut NodePatch) {
-    if holder.may_uncordon(node) {
-        if holder == Holder::Operator
-            && node.unschedulable
-            && node.annotations.contains(Holder::Manager.record())
-        {
-            patch.annotate(node, Holder::Manager.record(), Some("false"));
-        } else {
-            patch.set_unschedulable(node, false);
-        }
+    let passes_to_manager = holder == Holder::Operator
+        && holder.may_uncordon(node)
+        && node.unschedulable
+        && node.annotations.contains(Holder::Manager.record());
+    if passes_to_manager {
+        patch.annotate(node, Holder::Manager.record(), Some("false"));
+    } else {
+        release_under(node, holder.record(), patch);
     }
+    // Also drops a record that an earlier step has put into the same patch.
     patch.annotate(node, holder.record(), None);
+}
+
+/// Cordons the node, and records in the annotation `record_key` whether it was cordoned already. On a
+/// cordoned node an existing record stays, so that a holder which restarts still knows its own cordon.
+///
+/// `node.annotations` must show the record. For a key that [`Node::keeps_annotation`] denies, put it there
+/// first, or call `gpu_driver_node::cordon`, which does.
+pub fn cordon_under(node: &Node, record_key: &str, patch: &mut NodePatch) {
+    if !node.unschedulable {
+        patch.annotate(node, record_key, Some("false"));
+        patch.set_unschedulable(node, true);
+    } else if !node.annotations.contains(record_key) {
+        patch.annotate(node, record_key, Some("true"));
+    }
+}
+
+/// Undoes [`cordon_under`]: removes the record, and uncordons only if it says that the node was schedulable.
+/// Here too `node.annotations` must show the record.
+pub fn release_under(node: &Node, record_key: &str, patch: &mut NodePatch) {
+    let Some(was_cordoned) = node.annotations.get(record_key) else { return };
+    if was_cordoned == "false" {
+        patch.set_unschedulable(node, false);
+    }
+    patch.annotate(node, record_key, None);
 }

@@ -39,6 +39,12 @@ pub struct Node {
 }
 
 impl Node {
+    /// Whether [`Node::annotations`] shows this annotation when the real node has it. Others are dropped to
+    /// save memory.
+    pub fn keeps_annotation(key: &str) -> bool {
+        key.starts_with("nvidia.com/") || keys::AUTOSCALER_GUARDS.iter().any(|(guard, _)| *guard == key)
+    }
+
     /// Whether it has a taint with this key.
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| taint.key == key)
@@ -79,15 +85,12 @@ struct Info {
 
 impl From<Wire> for Node {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
-        let wanted = |key: &str| {
-            key.starts_with("nvidia.com/") || keys::AUTOSCALER_GUARDS.iter().any(|(guard, _)| *guard == key)
-        };
         Self {
             name: metadata.name,
             uid: metadata.uid,
             resource_version: metadata.resource_version,
             labels: metadata.labels,
-            annotations: metadata.annotations.iter().filter(|(key, _)| wanted(key)).collect(),
+            annotations: metadata.annotations.iter().filter(|(key, _)| Self::keeps_annotation(key)).collect(),
             unschedulable: spec.unschedulable,
             taints: spec.taints,
             not_ready: status

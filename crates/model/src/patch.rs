@@ -9,8 +9,8 @@ type Edits = BTreeMap<String, Option<String>>;
 
 /// Changes to one node that are made together or not at all.
 ///
-/// Every setter takes the node as it was read and drops a change that would do nothing, so an empty
-/// patch means that there is nothing to write.
+/// Every setter takes the node as it was read and drops a change that is known to do nothing, so an
+/// empty patch means that there is nothing to write.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodePatch {
     labels: Edits,
@@ -39,8 +39,15 @@ impl NodePatch {
     }
 
     /// Sets an annotation, or removes it.
+    ///
+    /// A [`Node`] does not show every annotation ([`Node::keeps_annotation`]). A change to one that it hides
+    /// cannot be known to do nothing, so it is always written.
     pub fn annotate(&mut self, node: &Node, key: &str, value: Option<&str>) {
-        edit(&mut self.annotations, &node.annotations, key, value);
+        if Node::keeps_annotation(key) || node.annotations.contains(key) {
+            edit(&mut self.annotations, &node.annotations, key, value);
+        } else {
+            self.annotations.insert(key.into(), value.map(Into::into));
+        }
     }
 
     /// Gives the node a taint with this key and effect, or removes those with the key.

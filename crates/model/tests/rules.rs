@@ -59,6 +59,33 @@ fn a_cordon_passes_between_manager_and_operator() {
 }
 
 #[test]
+fn an_annotation_that_the_node_hides_is_always_written() {
+    let key = "example.com/note";
+    let node: Node = from_value(json!({"metadata": {"annotations": {key: "old"}}})).unwrap();
+    assert!(!node.annotations.contains(key));
+    for values in [&[None][..], &[Some("new")], &[Some("new"), None]] {
+        let mut patch = NodePatch::default();
+        values.iter().for_each(|value| patch.annotate(&node, key, *value));
+        assert_eq!(patch.to_json("1")["metadata"]["annotations"], json!({key: values.last()}));
+    }
+}
+
+#[test]
+fn an_annotation_that_the_node_shows_is_written_only_to_change_it() {
+    for key in [keys::PROGRESS, keys::AUTOSCALER_GUARDS[0].0, keys::AUTOSCALER_GUARDS[1].0] {
+        for stored in [None, Some("old")] {
+            let annotations = stored.map_or(json!({}), |value| json!({key: value}));
+            let node: Node = from_value(json!({"metadata": {"annotations": annotations}})).unwrap();
+            for wanted in [None, Some("old"), Some("new")] {
+                let mut patch = NodePatch::default();
+                patch.annotate(&node, key, wanted);
+                assert_eq!(patch.is_empty(), wanted == stored, "{key}: {stored:?} to {wanted:?}");
+            }
+        }
+    }
+}
+
+#[test]
 fn selectors_read_as_kubectl_reads_them() {
     let labels = Labels::from_iter([("app", "train"), ("a.io/gpus", "8"), ("empty", "")]);
     for (text, matches) in [
