@@ -2,7 +2,7 @@ use gpu_driver_model::{Node, NodePatch};
 use kube::Client;
 use kube::api::{GetParams, Patch, PatchParams, PostParams};
 use kube::core::Request;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::json;
 
 use crate::{RequestError, send};
@@ -11,6 +11,10 @@ const NODES: &str = "/api/v1/nodes";
 
 /// Reads a node as it is now.
 pub async fn get_node(client: &Client, name: &str) -> Result<Node, RequestError> {
+    get_node_as(client, name).await
+}
+
+pub(crate) async fn get_node_as<T: DeserializeOwned>(client: &Client, name: &str) -> Result<T, RequestError> {
     send(client, Request::new(NODES).get(name, &GetParams::default())).await
 }
 

@@ -6,7 +6,7 @@ use gpu_driver_model::eviction::{Obstacle, Rules, screen};
 use gpu_driver_model::{Claims, Pod};
 use tokio::time::Instant;
 
-use crate::retry::patiently;
+use crate::retry::with_retries;
 use crate::{NodePods, RequestError, after, evict};
 
 const EVICTIONS_AT_ONCE: usize = 8;
@@ -106,7 +106,7 @@ impl NodePods {
                         result => result.map(|()| None),
                     }
                 };
-                let answer = patiently(patience, attempt).await;
+                let answer = with_retries(patience, attempt).await;
                 (pod, answer)
             }
         };

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1;
 use kube::Client;
 use kube::api::ApiResource;
 
-use crate::retry::{Backoff, may_pass, patiently};
+use crate::retry::{Backoff, is_transient, with_retries};
 use crate::watch::{Start, watch_from};
 use crate::{Change, RequestError, get_node, patch_node};
 
@@ -27,7 +27,7 @@ pub struct NodeEditor {
 impl NodeEditor {
     /// Reads the node. This and every later call retries passing failures for as long as `patience`.
     pub async fn open(client: &Client, name: &str, patience: Duration) -> Result<Self, RequestError> {
-        let node = patiently(patience, || get_node(client, name)).await?;
+        let node = with_retries(patience, || get_node(client, name)).await?;
         Ok(Self { client: client.clone(), patience, node, doubtful: false, write: None })
     }
 
@@ -59,14 +59,14 @@ impl NodeEditor {
             match changes.next().await {
                 Some(Change::Applied(node)) => self.observe(node),
                 Some(Change::Listed(mut nodes)) if !nodes.is_empty() => self.observe(nodes.swap_remove(0)),
-                Some(Change::Failed(error)) if may_pass(&error) => {
+                Some(Change::Failed(error)) if is_transient(&error) => {
                     tracing::warn!("watching the node: {error}")
                 }
                 Some(Change::Failed(error)) => return Err(error),
                 // If the node is really gone, this fails and says so.
                 _ => {
                     let (client, name) = (&self.client, &self.node.name);
-                    self.node = patiently(self.patience, || get_node(client, name)).await?;
+                    self.node = with_retries(self.patience, || get_node(client, name)).await?;
                 }
             }
         }

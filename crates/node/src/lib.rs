@@ -1,21 +1,25 @@
 //! Reads, patches and evictions on a Kubernetes node, shared by the operator and driver-manager.
 //!
-//! The rules are in `gpu-driver-model`; this crate carries them to the API server.
+//! The rules are in `gpu-driver-model`; this crate carries them to the API server. To take a node out of
+//! service and give it back, without ever lifting an administrator's cordon:
 //!
 //! ```no_run
-//! use gpu_driver_model::NodePatch;
-//! use gpu_driver_model::cordon::{Holder, cordon};
+//! use gpu_driver_node::{cordon, release};
+//!
+//! const RECORD: &str = "example.com/was-cordoned";
 //!
 //! # async fn example(client: kube::Client) -> Result<(), gpu_driver_node::RequestError> {
-//! let node = gpu_driver_node::get_node(&client, "gpu-1").await?;
-//! let mut patch = NodePatch::default();
-//! cordon(&node, Holder::Manager, &mut patch);
-//! gpu_driver_node::patch_node(&client, "gpu-1", &node.resource_version, &patch).await?;
+//! cordon(&client, "gpu-1", RECORD).await?;
+//! // Work on the node.
+//! release(&client, "gpu-1", RECORD).await?;
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! The program that uses this crate chooses the TLS library, with features of `kube`.
 
 mod calls;
+mod cordon;
 mod drain;
 mod editor;
 mod pods;
@@ -24,6 +28,7 @@ mod retry;
 mod watch;
 
 pub use calls::{evict, get_node, patch_node};
+pub use cordon::{cordon, release};
 pub use drain::DrainError;
 pub use editor::NodeEditor;
 pub use pods::NodePods;

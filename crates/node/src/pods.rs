@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::retry::{may_pass, patiently};
+use crate::retry::{is_transient, with_retries};
 use crate::watch::{Start, watch_from};
 use crate::{Change, RequestError, after, send};
 
@@ -49,7 +49,7 @@ impl NodePods {
         // The watch itself limits how long one list may take.
         while let Some(change) = this.changes.next().await {
             match change {
-                Change::Failed(error) if may_pass(&error) && Instant::now() < deadline => {}
+                Change::Failed(error) if is_transient(&error) && Instant::now() < deadline => {}
                 Change::Failed(error) => return Err(error),
                 listed => return this.apply(listed).map(|()| this),
             }
@@ -130,7 +130,9 @@ impl NodePods {
             Change::Listed(pods) => self.pods = pods.into_iter().map(|pod| (pod.uid.clone(), pod)).collect(),
             Change::Applied(pod) => drop(self.pods.insert(pod.uid.clone(), pod)),
             Change::Deleted(pod) => drop(self.pods.remove(&pod.uid)),
-            Change::Failed(error) if may_pass(&error) => tracing::warn!("watching the node's pods: {error}"),
+            Change::Failed(error) if is_transient(&error) => {
+                tracing::warn!("watching the node's pods: {error}")
+            }
             Change::Failed(error) => return Err(error),
         }
         Ok(())
@@ -173,7 +175,7 @@ async fn get<T: DeserializeOwned>(
     path: &str,
     name: &str,
 ) -> Result<Option<T>, RequestError> {
-    match patiently(patience, || send(client, Request::new(path).get(name, &GetParams::default()))).await {
+    match with_retries(patience, || send(client, Request::new(path).get(name, &GetParams::default()))).await {
         Err(error) if error.code() == Some(404) => Ok(None),
         result => result.map(Some),
     }

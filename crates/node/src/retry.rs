@@ -21,7 +21,7 @@ impl Backoff {
     /// Waits for the next attempt, or gives the error back if there is to be none.
     pub(crate) async fn pause_after(&mut self, error: RequestError) -> Result<(), RequestError> {
         let next = Instant::now() + self.pause.max(error.retry_after().unwrap_or_default());
-        if !may_pass(&error) || next > self.give_up_at {
+        if !is_transient(&error) || next > self.give_up_at {
             return Err(error);
         }
         tracing::debug!("trying again: {error}");
@@ -32,12 +32,12 @@ impl Backoff {
 }
 
 /// Whether the same request can succeed later with nobody's help.
-pub(crate) fn may_pass(error: &RequestError) -> bool {
+pub(crate) fn is_transient(error: &RequestError) -> bool {
     error.code().is_none_or(|code| matches!(code, 409 | 410 | 429 | 500..))
 }
 
 /// Repeats a request through passing failures.
-pub(crate) async fn patiently<T, F>(patience: Duration, request: impl Fn() -> F) -> Result<T, RequestError>
+pub(crate) async fn with_retries<T, F>(patience: Duration, request: impl Fn() -> F) -> Result<T, RequestError>
 where
     F: Future<Output = Result<T, RequestError>>,
 {

@@ -109,6 +109,11 @@ impl<'a> Case<'a> {
         Self::new(self.lab, self.client, &format!("{}-{suffix}", self.name)).await
     }
 
+    /// A client whose requests pass through the tap.
+    pub(crate) fn client(&self) -> Client {
+        self.tap.client(self.client)
+    }
+
     pub(crate) fn set(&mut self, variable: &'static str, value: &str) {
         self.variables.insert(variable, value.into());
     }
@@ -116,7 +121,7 @@ impl<'a> Case<'a> {
     pub(crate) async fn run_until(&self, stop: impl Future<Output = ()>) -> Result<Result<Outcome, Error>> {
         let mut settings = Settings::read(|variable| self.variables.get(variable).cloned())?;
         settings.timeouts = self.timeouts;
-        Ok(uninstall_driver(&self.tap.client(self.client), &self.host, &settings, stop).await)
+        Ok(uninstall_driver(&self.client(), &self.host, &settings, stop).await)
     }
 
     pub(crate) async fn succeeds_with(&self, expected: Outcome) -> Result<()> {

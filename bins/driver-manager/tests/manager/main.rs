@@ -7,6 +7,7 @@ mod busy;
 mod command_line;
 mod cordons;
 mod fixture;
+mod library;
 mod paths;
 mod preflight;
 mod tap;
@@ -15,7 +16,7 @@ mod with_operator;
 /// The scenarios of one test share a lab, since starting one costs more than any of them.
 #[tokio::test]
 async fn cordon_scenarios() -> anyhow::Result<()> {
-    fixture::run(&[cordons::SCENARIOS]).await
+    fixture::run(&[cordons::SCENARIOS, library::SCENARIOS]).await
 }
 
 #[tokio::test]

@@ -29,6 +29,8 @@ pub(crate) enum Trouble {
     None,
     /// This write, counted from 1, is made, but its answer is held back until [`Tap::let_go`].
     HoldAfterWrite(usize),
+    /// The answer to the first request is held back until [`Tap::let_go`].
+    HoldFirstAnswer,
     /// The connection fails for each request whose body matches.
     Outage(fn(&Value) -> bool),
     /// Each request takes effect, but is answered only if the same one has been made before.
@@ -93,9 +95,12 @@ impl Tap {
         if matches!(trouble, Trouble::LoseFirstAnswers) && !is_repeat {
             return Err(io::ErrorKind::ConnectionReset.into());
         }
-        if exchange.is_write()
-            && matches!(trouble, Trouble::HoldAfterWrite(count) if count == self.writes().len())
-        {
+        let holds = match trouble {
+            Trouble::HoldAfterWrite(count) => exchange.is_write() && count == self.writes().len(),
+            Trouble::HoldFirstAnswer => self.exchanges().len() == 1,
+            _ => false,
+        };
+        if holds {
             self.holding.notify_one();
             self.let_go.notified().await;
         }
