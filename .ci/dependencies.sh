@@ -1,14 +1,25 @@
 #!/usr/bin/env bash
-# Checks the dependencies' licences and bans, and that the crates without I/O depend on none.
+# Checks the dependencies' licences and bans, and what each library must not depend on.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-pure=(--package=gpu-driver-{api,model,placement,render,upgrade,decide})
-tree="$(cargo tree --locked --edges normal,build --prefix none "${pure[@]}")"
-if grep -E '^(tokio|mio|hyper|rustls|ring|openssl|native-tls)[ -]' <<<"$tree" | sort -u; then
-  echo "A crate without I/O depends on these. See why with: cargo tree ${pure[*]} --invert NAME" >&2
-  exit 1
-fi
+# forbid PATTERN WHY CRATE...: fails if one of the crates, built without the programs, needs a matching package.
+forbid() {
+  local pattern="$1" why="$2" tree
+  shift 2
+  local packages=("${@/#/--package=gpu-driver-}")
+  tree="$(cargo tree --locked --edges normal,build --prefix none "${packages[@]}")"
+  if grep -E "^($pattern)[ -]" <<<"$tree" | sort -u; then
+    echo "$why. See what brings these in with: cargo tree ${packages[*]} --invert NAME" >&2
+    exit 1
+  fi
+}
+
+tls='rustls|ring|aws-lc|openssl|native-tls'
+mapfile -t libraries < <(grep --files-without-match '^publish = false' crates/*/Cargo.toml | cut -d/ -f2)
+forbid "tokio|mio|hyper|$tls" "A crate without I/O must not depend on any" api model placement render upgrade decide
+forbid "$tls" "A library must leave the choice of TLS to the program" "${libraries[@]}"
+forbid 'gpu-driver-controller|axum|prometheus' "The plugin must not depend on the controller" plugin kubectl
 
 deny_version=0.19
 prefix="${XDG_CACHE_HOME:-$HOME/.cache}/gpu-driver-lab/cargo-deny-$deny_version"

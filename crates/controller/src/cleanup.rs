@@ -10,13 +10,13 @@ use gpu_driver_model::{Named, Node, Pod, Scheduling};
 use gpu_driver_node::{Change, NodeEditor, RequestError, send, watch};
 use gpu_driver_placement::is_observed;
 use gpu_driver_render::{Record, disown};
+use gpu_driver_watch::api_resource;
 use kube::Client;
 use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams};
 use kube::core::Request;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::watches::kind;
 use crate::{Error, crds, requests};
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -42,7 +42,7 @@ pub async fn cleanup(client: &Client, options: &Cleanup) -> Result<(), Error> {
     if let Some(name) = &options.stop_deployment {
         stop(client, &options.namespace, name).await?;
     }
-    // First, so that whatever fails later, no deletion hangs.
+    // Finalizers go first: if a later step fails, the resources can still be deleted.
     for kind in ResourceKind::ALL {
         retry(|| remove_finalizers(client, *kind))
             .await
@@ -50,12 +50,13 @@ pub async fn cleanup(client: &Client, options: &Cleanup) -> Result<(), Error> {
     }
     let nodes = wait_until(
         "the nodes are listed",
-        watch::<Node>(client, &kind("", "v1", "nodes"), None, "", ""),
+        watch::<Node>(client, &api_resource("", "v1", "nodes"), None, "", ""),
         |_| true,
     )
     .await?;
     let unpinned = pin_daemon_sets(client, &options.namespace, &nodes).await?;
-    // Those nodes were never ours, and their driver pods depend on labels that look like ours.
+    // A DaemonSet of NVIDIA's operator that was never taken over selects on the same label keys. Its nodes
+    // keep their labels, or they would lose their driver pods.
     let nodes = nodes.iter().filter(|node| !unpinned.iter().any(|set| set.selects(&node.name, &node.labels)));
 
     let clean = async |node: &Node| {
@@ -150,7 +151,7 @@ async fn stop(client: &Client, namespace: &str, name: &str) -> Result<(), Error>
     if let Some(selector) = scale["status"]["selector"].as_str().filter(|selector| !selector.is_empty()) {
         let pods = watch::<Pod>(
             client,
-            &kind("", "v1", "pods"),
+            &api_resource("", "v1", "pods"),
             Some(namespace),
             selector,
             "status.phase!=Failed,status.phase!=Succeeded",
@@ -181,7 +182,7 @@ async fn remove_finalizers(client: &Client, kind: ResourceKind) -> Result<(), Re
 /// Ties each DaemonSet to the nodes that it has now, so that taking the labels away removes no pod.
 /// Returns the placement of the driver DaemonSets that were never taken over, and so are left alone.
 async fn pin_daemon_sets(client: &Client, namespace: &str, nodes: &[Node]) -> Result<Vec<Scheduling>, Error> {
-    let sets = || watch::<Set>(client, &kind("apps", "v1", "daemonsets"), Some(namespace), "", "");
+    let sets = || watch::<Set>(client, &api_resource("apps", "v1", "daemonsets"), Some(namespace), "", "");
     let is_ours = |set: &&Set| set.runs_driver() && Record::read(&set.0).is_some();
     for set in wait_until("the DaemonSets are listed", sets(), |_| true).await?.iter().filter(is_ours) {
         let name = set.key().1;

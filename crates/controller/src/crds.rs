@@ -2,14 +2,18 @@
 
 use gpu_driver_decide::Object;
 use gpu_driver_node::send;
-use kube::api::DynamicObject;
+use gpu_driver_watch::api_resource;
+use kube::api::{ApiResource, DynamicObject};
 use kube::core::Request;
 use kube::{Client, Resource};
 use serde::de::IgnoredAny;
 
 use crate::cleanup::wait_until;
-use crate::watches::crd_kind;
 use crate::{Error, requests};
+
+fn crd_kind() -> ApiResource {
+    api_resource("apiextensions.k8s.io", "v1", "customresourcedefinitions")
+}
 
 pub(crate) fn collection() -> Request {
     Request::new(DynamicObject::url_path(&crd_kind(), None))

@@ -103,6 +103,7 @@ impl<'a> Engine<'a> {
                             self.blind_until[watch] = Some(until);
                         }
                     }
+                    _ => {}
                 },
                 Some(answer) = self.writes.next() => {
                     self.settle(answer);

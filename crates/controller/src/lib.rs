@@ -26,14 +26,13 @@ mod metrics;
 mod requests;
 mod run;
 mod server;
-mod watches;
 
 pub use cleanup::{Cleanup, cleanup};
 pub use crds::apply_crds;
 pub use gpu_driver_decide::Site;
+pub use gpu_driver_watch::{Observation, watch_cluster};
 pub use lease::Election;
 pub use run::{Settings, run};
-pub use watches::{Observation, watch_cluster};
 
 /// Why the operator, or one of its subcommands, cannot go on.
 #[derive(Debug, thiserror::Error)]

@@ -26,7 +26,7 @@ fn pods(namespace: &str) -> Request {
 fn companions(kind: CompanionKind, namespace: &str) -> Request {
     let (group, plural) = kind.resource();
     Request::new(DynamicObject::url_path(
-        &crate::watches::kind(group, "v1", plural),
+        &gpu_driver_watch::api_resource(group, "v1", plural),
         kind.is_namespaced().then_some(namespace),
     ))
 }

@@ -4,9 +4,9 @@ use std::pin::pin;
 
 use futures::StreamExt;
 use gpu_driver_api::keys;
-use gpu_driver_controller::{Observation, watch_cluster};
 use gpu_driver_decide::Site;
 use gpu_driver_node::{RequestError, send};
+use gpu_driver_watch::{Observation, watch_cluster};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::Container;
 use kube::Client;
