@@ -42,10 +42,9 @@ fn compare(theirs: &Value, ours: &Value, path: &str, found: &mut Vec<String>) {
 }
 
 #[test]
+#[ignore = "needs GPU_DRIVER_REFERENCE"]
 fn nothing_stored_under_the_reference_crds_is_pruned_or_refused() {
-    let Some(reference) = std::env::var_os("GPU_DRIVER_REFERENCE") else {
-        return eprintln!("skipped: GPU_DRIVER_REFERENCE is not set");
-    };
+    let reference = std::env::var_os("GPU_DRIVER_REFERENCE").expect("GPU_DRIVER_REFERENCE is not set");
     for crd in crds() {
         let file = std::path::Path::new(&reference).join(format!("crds/{}.yaml", crd.spec.names.plural));
         let theirs: Value = serde_saphyr::from_str(&std::fs::read_to_string(file).unwrap()).unwrap();

@@ -22,14 +22,9 @@ pub fn workspace_binary(name: &str) -> Result<PathBuf> {
     candidates.find(|path| path.is_file()).with_context(|| format!("{name} is not built: run `cargo build`"))
 }
 
-/// The folder of NVIDIA's CRDs and samples that `GPU_DRIVER_REFERENCE` names. Without one it says on
-/// standard error that `check` is skipped.
-pub fn reference_folder(check: &str) -> Option<PathBuf> {
+/// The folder of NVIDIA's CRDs and samples that `GPU_DRIVER_REFERENCE` names. Mark a test that needs it
+/// `#[ignore = "needs GPU_DRIVER_REFERENCE"]`; `cargo xtask test` runs those when the variable is set.
+pub fn reference_folder() -> Result<PathBuf> {
     let folder = std::env::var_os("GPU_DRIVER_REFERENCE").filter(|value| !value.is_empty());
-    if folder.is_none() {
-        // Unlike `eprintln!`, this is not swallowed by the test harness.
-        let notice = format!("skipped {check}: GPU_DRIVER_REFERENCE is not set\n");
-        let _ = std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes());
-    }
-    folder.map(PathBuf::from)
+    folder.map(PathBuf::from).context("set GPU_DRIVER_REFERENCE to the folder of NVIDIA's CRDs and samples")
 }

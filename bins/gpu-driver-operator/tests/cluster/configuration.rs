@@ -119,8 +119,14 @@ async fn admission_defaults_refuses_and_prunes_nothing() -> Result<()> {
     let spec =
         json!({"toolkit": {"enabled": true, "env": [{"name": "A"}]}, "operator": {"runtimeClass": "nvidia"}});
     assert_eq!(lab.create(cluster_policy(spec.clone())).await?["spec"], spec);
+    Ok(())
+}
 
-    let Some(reference) = reference_folder("applying NVIDIA's samples") else { return Ok(()) };
+#[tokio::test]
+#[ignore = "needs GPU_DRIVER_REFERENCE"]
+async fn nvidias_samples_are_stored_whole() -> Result<()> {
+    let reference = reference_folder()?;
+    let lab = Lab::start().await?;
     for sample in ["nvidiadriver", "clusterpolicy", "gpucluster"] {
         let file = reference.join(format!("samples/{sample}.yaml"));
         let stored: Value = serde_json::from_str(

@@ -162,6 +162,7 @@ async fn a_running_fleet_is_taken_over_in_silence() -> Result<()> {
 }
 
 #[tokio::test]
+#[ignore = "needs GPU_DRIVER_REFERENCE"]
 async fn nvidias_driver_resources_are_taken_over_in_silence() -> Result<()> {
     let cases = ["plain", "options", "precompiled", "sles", "vgpu", "vgpu-host-manager"]
         .map(|case| format!("nvidiadriver-{case}"));
@@ -169,11 +170,13 @@ async fn nvidias_driver_resources_are_taken_over_in_silence() -> Result<()> {
 }
 
 #[tokio::test]
+#[ignore = "needs GPU_DRIVER_REFERENCE"]
 async fn nvidias_plain_cluster_policy_is_taken_over_in_silence() -> Result<()> {
     take_over(&["clusterpolicy-plain".into()]).await
 }
 
 #[tokio::test]
+#[ignore = "needs GPU_DRIVER_REFERENCE"]
 async fn nvidias_cluster_policy_with_options_is_taken_over_in_silence() -> Result<()> {
     take_over(&["clusterpolicy-options".into()]).await
 }
@@ -219,7 +222,7 @@ async fn restore<'a>(lab: &'a Lab, file: &Path) -> Result<(Group<'a>, Vec<Value>
 }
 
 async fn take_over(cases: &[String]) -> Result<()> {
-    let Some(reference) = reference_folder("taking over NVIDIA's DaemonSets") else { return Ok(()) };
+    let reference = reference_folder()?;
     let lab = Lab::builder().crd_folder(reference.join("crds")).start().await?;
     let mut fleets = Vec::new();
     for case in cases {

@@ -107,8 +107,9 @@ async fn the_crd_hook_may_create_our_crds_and_no_others() -> Result<()> {
 }
 
 #[tokio::test]
+#[ignore = "needs GPU_DRIVER_REFERENCE"]
 async fn nvidias_values_file_installs_unchanged() -> Result<()> {
-    let Some(reference) = reference_folder("installing NVIDIA's values file") else { return Ok(()) };
+    let reference = reference_folder()?;
     let lab = Lab::builder().without_crds().start().await?;
     let (chart, values) = (chart_folder(), reference.join("samples/values.yaml"));
     let output =
@@ -122,8 +123,9 @@ async fn nvidias_values_file_installs_unchanged() -> Result<()> {
 }
 
 #[tokio::test]
+#[ignore = "needs GPU_DRIVER_REFERENCE"]
 async fn the_resources_are_valid_under_nvidias_crds() -> Result<()> {
-    let Some(reference) = reference_folder("installing the chart on NVIDIA's CRDs") else { return Ok(()) };
+    let reference = reference_folder()?;
     let lab = Lab::builder().crd_folder(reference.join("crds")).start().await?;
     // Helm applies server-side, which refuses a field that the schema lacks.
     let mut values = json!({"operator": {"upgradeCRD": false}, "gpuCluster": {"deployCR": true}, "gds": {"enabled": true}});
