@@ -2,9 +2,11 @@
 
 mod bench;
 mod cargo;
+mod compat;
 mod demo;
 mod generate;
 mod image;
+mod json;
 mod node_test;
 mod proof;
 
@@ -19,7 +21,7 @@ enum Task {
     Demo(demo::Options),
     /// Measure speed, requests and memory against their targets.
     Bench(bench::Options),
-    /// Run all tests.
+    /// Run all tests. Those that need NVIDIA's files are ignored unless GPU_DRIVER_REFERENCE is set.
     Test {
         /// Passed to the test binaries, such as part of a test's name.
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -35,6 +37,8 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Check that nothing which the release offers has gone or changed.
+    Compat(compat::Options),
     /// Write the container image as an OCI archive, without a container engine.
     Image(image::Options),
     /// Test the chart and the image on a real kernel and kubelet, in QEMU.
@@ -54,6 +58,7 @@ fn main() -> Result<()> {
         Task::Prove(options) => proof::prove(&options),
         Task::Chaos(options) => proof::chaos(&options),
         Task::Generate { check } => generate::run(check),
+        Task::Compat(options) => compat::run(&options),
         Task::Image(options) => image::run(&options),
         Task::NodeTest => node_test::run(),
         Task::Tool { program } => {
@@ -68,7 +73,16 @@ fn test(args: &[String]) -> Result<()> {
     gpu_driver_lab::Tools::find()?;
     // Tests run binaries of other packages, which `cargo test` does not promise to build.
     cargo::run(["build", "--workspace", "--all-targets"])?;
-    cargo::run(
-        ["test", "--workspace", "--no-fail-fast", "--"].into_iter().chain(args.iter().map(String::as_str)),
-    )
+
+    let args: Vec<_> = args.iter().map(String::as_str).collect();
+    let run = |targets: &str, harness_args: &[&str]| {
+        cargo::run([&["test", "--workspace", "--no-fail-fast", targets, "--"], harness_args, &args].concat())
+    };
+    // The only tests marked `#[ignore]` are those that need the reference folder.
+    let include_ignored = gpu_driver_lab::reference_folder().is_ok()
+        && !args.iter().any(|arg| matches!(*arg, "--ignored" | "--include-ignored"));
+    let tests = run("--tests", if include_ignored { &["--include-ignored"] } else { &[] });
+    // Apart from the others, because in documentation `ignore` marks code that is not meant to compile.
+    let examples = run("--doc", &[]);
+    tests.and(examples)
 }

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::json::{items, text};
+
 /// Fields whose types Kubernetes documents itself.
 const KUBERNETES_TYPES: [(&str, &str); 4] = [
     ("conditions", "list of Condition"),
@@ -101,14 +103,6 @@ fn type_name(schema: &Value) -> String {
 fn rules(schema: &Value) -> String {
     let messages = items(&schema["x-kubernetes-validations"]).filter_map(|rule| rule["message"].as_str());
     messages.map(|message| format!(" Rule: {}.", message.trim_end_matches('.'))).collect()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn items(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
 }
 
 fn code(value: &Value) -> String {
