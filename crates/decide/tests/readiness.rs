@@ -136,7 +136,8 @@ fn name_of(readiness: &Readiness) -> String {
 #[test]
 fn a_driver_is_ready_exactly_when_its_daemon_set_is() {
     let mut answers = BTreeSet::new();
-    for seed in 0..400 {
+    let mut reasons_compared = 0;
+    for seed in 0..200 {
         let random = &mut Rng::with_seed(seed);
         let mut history = History::random(random);
         let nodes: Vec<_> = (0..random.usize(1..4))
@@ -163,9 +164,11 @@ fn a_driver_is_ready_exactly_when_its_daemon_set_is() {
         let gives_reason = conditions.contains("DaemonSet nvidia-") || conditions.contains("has the taint");
         if gives_reason && !pods.iter().any(|pod| pod.terminating) {
             assert!(conditions.contains(&published.to_string()), "{case}");
+            reasons_compared += 1;
         }
         answers.insert(name_of(&published));
     }
     let all = ["Misplaced", "Missing", "NotObserved", "Outdated", "Ready", "Tainted", "Unready"];
     assert_eq!(Vec::from_iter(answers), all, "the cases must reach every answer");
+    assert!(reasons_compared >= 20, "status gave the DaemonSet's reason in only {reasons_compared} cases");
 }
