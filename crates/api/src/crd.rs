@@ -1,4 +1,4 @@
-//! What the derived CRDs lack: things that differ between kinds that share a type.
+//! Finishes the derived CRDs. Kinds that share a Rust type differ in details that a derive cannot express.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceColumnDefinition, CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray,
@@ -49,7 +49,8 @@ fn add_count_columns(crd: &mut CustomResourceDefinition) {
     };
     for version in &mut crd.spec.versions {
         let columns = version.additional_printer_columns.get_or_insert_default();
-        // Before the counts, so that scripts which cut columns find it where NVIDIA's CRDs have it.
+        // This column goes before the node counts, so that scripts which pick columns by position find it
+        // where NVIDIA's CRDs have it.
         columns.push(column("Age", "string", ".metadata.creationTimestamp".into()));
         for name in ["Desired", "Ready", "Updated", "Upgrading", "Waiting", "Failed"] {
             columns.push(column(name, "integer", format!(".status.nodes.{}", name.to_lowercase())));

@@ -6,7 +6,7 @@ pub const GPU_PRESENT: &str = "nvidia.com/gpu.present";
 pub const OWNER: &str = "nvidia.com/gpu-operator.driver.owner";
 /// Node label: which driver DaemonSet serves the node.
 pub const POOL: &str = "nvidia.com/gpu-driver.pool";
-/// The value of [`POOL`] on a node that no DaemonSet may serve.
+/// The value of [`POOL`] that matches no DaemonSet, and so keeps every driver pod off the node.
 pub const NO_POOL: &str = "none";
 /// Node label: the workload of a node when sandbox workloads are on.
 pub const WORKLOAD: &str = "nvidia.com/gpu.workload.config";
@@ -29,7 +29,8 @@ pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const UPGRADE_ENABLED: &str = "nvidia.com/gpu-driver-upgrade-enabled";
 /// Node annotation: `true` sends the node through cordon, eviction and validation.
 pub const UPGRADE_REQUESTED: &str = "nvidia.com/gpu-driver-upgrade-requested";
-/// Node annotation: a driver pod waits until the operator has emptied the node and removed it.
+/// Node annotation: set by a driver pod that needs an empty node. The pod waits until the operator has
+/// evicted the GPU pods and removed the annotation.
 pub const SAFE_LOAD: &str = "nvidia.com/gpu-driver-upgrade.driver-wait-for-safe-load";
 /// Node annotation: the operator's record of an upgrade that is queued or under way, as JSON.
 pub const PROGRESS: &str = "nvidia.com/gpu-driver-upgrade.progress";
@@ -61,12 +62,12 @@ pub const AUTOSCALER_REMOVAL_TAINTS: &[&str] =
 
 /// Pod label: `true` exempts the pod from a full drain.
 pub const DRAIN_SKIP: &str = "nvidia.com/gpu-driver-upgrade-drain.skip";
-/// Pod label: marks a pod that only pulls images. The value identifies them.
+/// Pod label: marks a pod that only pulls images ahead of an upgrade. The value identifies the images.
 pub const PRE_PULL: &str = "nvidia.com/gpu-driver.pre-pull";
 /// Pod annotation: the fingerprint of everything that needs a new pod when it changes.
 pub const WORKLOAD_FINGERPRINT: &str = "nvidia.com/gpu-driver.workload";
-/// Pod annotation: written after a cordon. Whoever sees it on a pod watch has also seen every pod
-/// that was bound before that cordon.
+/// Pod annotation: a marker that the operator writes to a driver pod after a cordon. A watch is ordered, so
+/// once the marker shows on the pod watch, so has every pod that was bound before the cordon.
 pub const FENCE: &str = "nvidia.com/gpu-driver-upgrade.fence";
 /// Label on pods and DaemonSets: the name of the application.
 pub const APP: &str = "app";
@@ -96,7 +97,8 @@ pub const TOOLKIT: &str = "openshift.driver-toolkit";
 pub const TOOLKIT_RHCOS: &str = "openshift.driver-toolkit.rhcos";
 /// Label on pods and DaemonSets: `true` when the Driver Toolkit has no image for the build.
 pub const TOOLKIT_IMAGE_MISSING: &str = "openshift.driver-toolkit.rhcos-image-missing";
-/// DaemonSet annotation: the operator's record of the pool and of what it took over, as JSON.
+/// DaemonSet annotation, as JSON: its pool, and what it inherited if it was taken over from NVIDIA's
+/// operator.
 pub const DAEMON_SET_RECORD: &str = "nvidia.com/gpu-driver.record";
 
 /// Annotation on a driver resource: the `status.rollout.id` that may go past its canaries.

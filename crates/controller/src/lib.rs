@@ -1,4 +1,4 @@
-//! Watches, writes, leader election and metrics of the GPU driver operator.
+//! The GPU driver operator's loop: writes, leader election and metrics.
 //!
 //! Data flows one way: [`watch_cluster`] feeds `gpu-driver-decide`, whose writes are sent as they are.
 //! Nothing here polls, and nothing here decides.

@@ -23,8 +23,8 @@ impl Usage {
         holders.chain(self.uses.iter().map(ToString::to_string)).collect()
     }
 
-    /// What is sure to hold them still, once the pods that `will_go` have gone.
-    pub(crate) fn outlasting(&self, pods: &[&Pod], will_go: impl Fn(&Pod) -> bool) -> Vec<String> {
+    /// What would still hold the modules after the pods for which `will_go` holds have gone.
+    pub(crate) fn remaining_after(&self, pods: &[&Pod], will_go: impl Fn(&Pod) -> bool) -> Vec<String> {
         // A process whose pod the API server no longer has is being killed.
         let stays = |holder: &&Holder| {
             holder.pod_uid.is_none() || pod_of(holder, pods).is_some_and(|pod| !will_go(pod))
@@ -35,8 +35,8 @@ impl Usage {
     }
 }
 
-/// Whether the driver's own modules may account for every reference. The kernel does not list those that one
-/// module takes on another at run time, and only unloading the upper module shows whether they go with it.
+/// Whether the modules may be in use only by each other. One module can raise another's use count at run time
+/// without the kernel saying so, and only unloading the first shows whether that was the cause.
 pub(crate) fn may_be_held_only_by_itself(host: &dyn Host) -> Result<bool, gpu_driver_host::Error> {
     let modules = host.modules()?;
     let has_dependents = |name| modules.get(name).is_some_and(|module| !module.dependents.is_empty());
@@ -89,7 +89,7 @@ mod tests {
             "process 2 (job) holds /dev/nvidia0 in pod ml/job",
             "nvidia is needed by module nv_peer_mem",
         ];
-        assert_eq!(usage.outlasting(&pods, |pod| pod.name == "operand"), expected);
+        assert_eq!(usage.remaining_after(&pods, |pod| pod.name == "operand"), expected);
         assert_eq!(
             usage.describe(&pods)[3],
             "process 4 (deleted) holds /dev/nvidia0 in the pod with UID deleted"

@@ -17,7 +17,7 @@ pub enum Error {
     /// Pods could not be evicted.
     #[error("cannot empty the node: {0}{advice}", advice = drain_advice(.0))]
     Drain(DrainError),
-    /// These pods outlasted the pause of their label.
+    /// These pods did not stop in time after their node label was paused.
     #[error("paused pods did not stop: {}; look at their events and finalizers", .0.join(", "))]
     OperandsRemain(Vec<String>),
     /// The driver is in use, for each of these reasons.
@@ -43,7 +43,7 @@ impl Error {
         move |error| Self::Request(action, error)
     }
 
-    /// One result for a step and the clean-up after it, which loses neither error.
+    /// Joins the results of a step and of the clean-up after it. If both failed, both errors are kept.
     pub(crate) fn combine<T>(step: Result<T, Self>, clean_up: Result<(), Self>) -> Result<T, Self> {
         match (step, clean_up) {
             (Err(first), Err(second)) => Err(Self::CleanUp(first.into(), second.into())),

@@ -1,4 +1,5 @@
-//! Which node labels stop the components that use the driver, and which pods those are.
+//! Operands are the components that use the driver, such as the device plugin. This finds the node labels
+//! that stop them, and their pods.
 
 use gpu_driver_api::components::{self, Pause};
 use gpu_driver_api::keys::{self, deploy};
@@ -64,7 +65,7 @@ impl<'a> Operands<'a> {
         }
     }
 
-    /// Whether the pause makes this pod go.
+    /// Whether pausing these components stops this pod.
     pub(crate) fn includes(&self, pod: &Pod) -> bool {
         let app = pod.labels.get(keys::APP).filter(|_| pod.namespace == self.namespace);
         let selects_on = |key: &str| {
@@ -75,7 +76,8 @@ impl<'a> Operands<'a> {
     }
 }
 
-/// A value too long to take the marker is left alone: the API server would refuse the whole patch.
+/// The paused form of a label's value. `None` also if that would be too long for a label, since the API
+/// server would then refuse the whole patch.
 fn pause_value(value: &str) -> Option<String> {
     paused(value).filter(|value| syntax::is_label_value(value))
 }

@@ -38,14 +38,14 @@ impl fmt::Display for Outcome {
 }
 
 /// What the node's operating system says about its driver.
-pub(crate) struct Found {
+pub(crate) struct DriverOnNode {
     pub(crate) host_driver: HostDriver,
     pub(crate) loaded: bool,
     pub(crate) digest: Option<String>,
     pub(crate) has_run_driver_container: bool,
 }
 
-pub(crate) fn choose_path(found: Found, settings: &Settings) -> Result<Outcome, Error> {
+pub(crate) fn choose_path(found: DriverOnNode, settings: &Settings) -> Result<Outcome, Error> {
     match found.host_driver {
         HostDriver::Working(version) => Ok(Outcome::HostDriver(version)),
         _ if !found.loaded => Ok(Outcome::NoDriver),
@@ -61,19 +61,20 @@ pub(crate) fn choose_path(found: Found, settings: &Settings) -> Result<Outcome, 
 /// A way to get workloads off the driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Remedy {
-    /// The operator cordons and evicts, within its budget.
+    /// Ask the operator to cordon and evict, which it does when its upgrade budget has room for this node.
     AskForSlot,
     EvictGpuPods,
     Drain,
 }
 
 impl Remedy {
-    /// Those that the node and the settings allow, mildest first.
+    /// The remedies that the node and the settings allow, mildest first.
     pub(crate) fn available(node: &Node, settings: &Settings) -> Vec<Self> {
         if is_operator_managed(node) {
             return vec![Self::AskForSlot];
         }
-        // Claim holders cannot stop once the DRA plugin has, so they never wait for a failed unload.
+        // A pod with a GPU claim cannot end after the DRA plugin has stopped. So on a DRA node GPU pods are
+        // evicted first, where otherwise a drain would follow a failed unload.
         let evicts = settings.gpu_pod_eviction || (settings.auto_drain && is_dra_node(node));
         [evicts.then_some(Self::EvictGpuPods), settings.auto_drain.then_some(Self::Drain)]
             .into_iter()
@@ -126,7 +127,8 @@ mod tests {
             let case = format!("{host_driver:?} {loaded} {stored:?} {wanted} {force}");
             let settings = read(&[(keys::DIGEST_ENV, wanted), ("FORCE_REINSTALL", force)]).unwrap();
             let digest = stored.map(Into::into);
-            let found = Found { host_driver, loaded, digest, has_run_driver_container: stored.is_some() };
+            let found =
+                DriverOnNode { host_driver, loaded, digest, has_run_driver_container: stored.is_some() };
             assert_eq!(choose_path(found, &settings).ok(), expected, "{case}");
         }
     }

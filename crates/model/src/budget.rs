@@ -35,7 +35,8 @@ impl From<PodDisruptionBudget> for DisruptionBudget {
     fn from(budget: PodDisruptionBudget) -> Self {
         let (spec, status) = (budget.spec.unwrap_or_default(), budget.status.unwrap_or_default());
         let status = serde_json::to_value(status).unwrap_or_default();
-        // These are plain in some Kubernetes versions' types and optional in others.
+        // Read through JSON, because k8s-openapi types these counts as `i32` or `Option<i32>` by Kubernetes
+        // version.
         let count = |field: &str| status[field].as_i64().unwrap_or(0);
         let allows_ready = count("disruptionsAllowed") > 0;
         let healthy = count("desiredHealthy") > 0 && count("currentHealthy") >= count("desiredHealthy");

@@ -32,7 +32,8 @@ impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {
         let order = |span: &Span| {
             let range = span.start as usize..span.key_end as usize;
-            // Bytes, because slicing text would load it to check character boundaries.
+            // Sliced as bytes: slicing a `str` reads it to check character boundaries, which costs a cache
+            // miss.
             range
                 .len()
                 .cmp(&key.len())

@@ -20,7 +20,7 @@ pub trait Named {
     fn resource_version(&self) -> &str;
 }
 
-/// Whether one resource version is later than another of the same kind. Versions that are not
+/// Whether one resource version is later than another of the same kind of object. Versions that are not
 /// numbers cannot be ordered, and count as later whenever they differ.
 pub fn is_newer(version: &str, than: &str) -> bool {
     match (version.parse::<u128>(), than.parse::<u128>()) {

@@ -1,4 +1,5 @@
-//! The values that pause a component for the time of a driver upgrade, and bring it back.
+//! Pausing operands, NVIDIA's word for the components that use the driver. A component runs where its node
+//! label is `true`, so changing the value stops its pod, and restoring the value brings it back.
 
 use gpu_driver_api::keys::deploy::PAUSED;
 
@@ -29,7 +30,7 @@ pub fn any_paused(labels: &Labels) -> bool {
     labels.iter().any(|(_, value)| value.len() >= PAUSED.len() && value.contains(PAUSED))
 }
 
-/// Restores every paused label, whatever its key. Values that were changed meanwhile stay.
+/// Restores every paused label, whatever its key. A label that someone has set anew since the pause stays.
 pub fn restore(node: &Node, patch: &mut NodePatch) {
     for (key, value) in node.labels.iter() {
         if let Some(value) = restored(value) {

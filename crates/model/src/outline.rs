@@ -4,7 +4,8 @@ use serde::Deserialize;
 use crate::meta::Meta;
 use crate::{Labels, Named, Scheduling};
 
-/// Which pods a DaemonSet makes and where, without what they run.
+/// The pod labels and placement of a DaemonSet, without its containers. It is small enough to keep for every
+/// DaemonSet in the cluster, which shows on which nodes a validator pod is to be expected.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire")]
 #[non_exhaustive]

@@ -19,7 +19,7 @@ const ALWAYS_TOLERATED: &[(&str, &str)] = &[
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Scheduling {
     selector: Selector,
-    /// One of them must match, unless there are none.
+    /// The terms of the required node affinity. If there are any, one of them must match.
     terms: Vec<Term>,
     tolerations: Vec<Toleration>,
     host_network: bool,
@@ -28,6 +28,7 @@ pub struct Scheduling {
 #[derive(Clone, Debug, PartialEq)]
 struct Term {
     labels: Selector,
+    /// Requirements on the node's name: `true` for `In` and `false` for `NotIn`, with the names.
     name: Vec<(bool, Vec<String>)>,
 }
 
@@ -95,7 +96,7 @@ impl Scheduling {
         self.selects_by(name, |requirement| requirement.accepts(labels.get(requirement.key())))
     }
 
-    /// The same, with the caller judging each requirement on a label.
+    /// As [`Self::selects`], but `holds` says whether the node meets each requirement on a label.
     pub fn selects_by(&self, name: &str, holds: impl Fn(&Requirement) -> bool) -> bool {
         let all = |selector: &Selector| selector.requirements().iter().all(&holds);
         let named = |term: &Term| {

@@ -94,7 +94,7 @@ impl NodePods {
         }
     }
 
-    /// Each pod, with the refusal if it must be tried again later.
+    /// Tries once to evict each pod, and gives each with its answer.
     fn evict_each(&self, pods: Vec<Pod>) -> impl Future<Output = Vec<(Pod, Answer)>> + use<> {
         let (client, patience) = (self.client.clone(), self.patience);
         let evict_one = move |pod: Pod| {
@@ -114,4 +114,5 @@ impl NodePods {
     }
 }
 
+/// `Ok(None)` if the pod was evicted, and `Ok(Some(refusal))` if a disruption budget protects it for now.
 type Answer = Result<Option<RequestError>, RequestError>;

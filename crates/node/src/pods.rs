@@ -24,12 +24,12 @@ pub struct NodePods {
     /// By UID.
     pods: BTreeMap<String, Pod>,
     claims: Claims,
-    /// By pod UID.
+    /// By pod UID: the node labels in the required affinity of the pod's DaemonSet.
     daemon_set_affinities: BTreeMap<String, Vec<String>>,
 }
 
 impl NodePods {
-    /// Lists the node's pods and starts to watch them. Passing failures are retried for `patience`.
+    /// Lists the node's pods and starts to watch them. Outages are retried for as long as `patience`.
     pub async fn watch(
         client: &Client,
         node: &str,
@@ -46,7 +46,7 @@ impl NodePods {
             daemon_set_affinities: BTreeMap::new(),
         };
         let deadline = after(patience);
-        // The watch itself limits how long one list may take.
+        // No timeout is needed here: the watch reports a list that takes too long as a failure.
         while let Some(change) = this.changes.next().await {
             match change {
                 Change::Failed(error) if is_transient(&error) && Instant::now() < deadline => {}
@@ -87,7 +87,10 @@ impl NodePods {
         for (namespace, name) in unknown {
             let claim = self.find_claim(&namespace, &name).await?.unwrap_or_else(|| {
                 let mut missing = Claim::default();
-                (missing.namespace, missing.name, missing.allocated) = (namespace, name, true);
+                missing.namespace = namespace;
+                missing.name = name;
+                // Allocated, but without a GPU. An unallocated claim would count as one that may get a GPU.
+                missing.allocated = true;
                 missing
             });
             self.claims.insert(claim);
@@ -95,7 +98,8 @@ impl NodePods {
         Ok(())
     }
 
-    /// A version that the cluster does not serve gives the same answer as a claim that does not exist.
+    /// Tries each API version in turn, since a version that is not served gives 404 just as a missing claim
+    /// does.
     async fn find_claim(&mut self, namespace: &str, name: &str) -> Result<Option<Claim>, RequestError> {
         for version in Claim::VERSIONS {
             let path = format!("/apis/resource.k8s.io/{version}/namespaces/{namespace}/resourceclaims");
@@ -106,13 +110,13 @@ impl NodePods {
         Ok(None)
     }
 
-    /// Adds to each DaemonSet pod's `selects_on` the labels of its DaemonSet's required affinity, which the
-    /// DaemonSet controller replaces in the pod. `is_settled` names the pods for which that does not matter.
-    pub async fn read_affinities(&mut self, is_settled: impl Fn(&Pod) -> bool) -> Result<(), RequestError> {
-        let open = |pod: &&mut Pod| {
-            pod.controller == Controller::DaemonSet && pod.driver.is_none() && !is_settled(pod)
-        };
-        let pods: Vec<_> = self.pods.values_mut().filter(open).collect();
+    /// Adds to each DaemonSet pod's `selects_on` the labels of its DaemonSet's required node affinity. The
+    /// pod itself does not show them, as the DaemonSet controller replaces that affinity with the node's
+    /// name. Pods for which `skip` holds are left as they are, which saves a request for each.
+    pub async fn read_affinities(&mut self, skip: impl Fn(&Pod) -> bool) -> Result<(), RequestError> {
+        let needs_lookup =
+            |pod: &&mut Pod| pod.controller == Controller::DaemonSet && pod.driver.is_none() && !skip(pod);
+        let pods: Vec<_> = self.pods.values_mut().filter(needs_lookup).collect();
         for pod in pods {
             if !self.daemon_set_affinities.contains_key(&pod.uid) {
                 let keys = affinity_keys(&self.client, self.patience, pod).await?;

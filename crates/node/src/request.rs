@@ -3,7 +3,8 @@ use std::time::Duration;
 use kube::Client;
 use serde::de::DeserializeOwned;
 
-/// The API server gives up first, so that a write is not still under way when its sender moves on.
+/// Shorter than our own deadline, so that the API server is not still at work on a write that we have given
+/// up.
 const SERVER_TIMEOUT: &str = "timeout=20s";
 const DEADLINE: Duration = Duration::from_secs(25);
 
@@ -48,8 +49,8 @@ impl From<kube::Error> for RequestError {
     }
 }
 
-/// Sends one request, with a deadline. Give it a client whose `default_retry` is off: that one
-/// repeats an eviction that a disruption budget refuses for minutes.
+/// Sends one request, with a deadline. Give it a client whose `default_retry` is off: with it on, kube spends
+/// minutes repeating an eviction that a disruption budget refuses.
 pub async fn send<T: DeserializeOwned>(
     client: &Client,
     request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
@@ -68,7 +69,8 @@ pub(crate) async fn exchange<T: DeserializeOwned>(
     deadline: Duration,
 ) -> Result<T, RequestError> {
     let body = tokio::time::timeout(deadline, answer(client, request)).await;
-    // From text, as watch events are, so that each type's parser is in the binary only once.
+    // kube parses watch events with `from_str`. Doing the same keeps a second parser per type out of the
+    // binary.
     Ok(serde_json::from_str(&body.map_err(|_| RequestError::TimedOut)??).map_err(kube::Error::SerdeError)?)
 }
 

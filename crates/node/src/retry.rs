@@ -31,12 +31,12 @@ impl Backoff {
     }
 }
 
-/// Whether the same request can succeed later with nobody's help.
+/// Whether trying again can help: no answer, a conflict, an expired version, throttling or a server error.
 pub(crate) fn is_transient(error: &RequestError) -> bool {
     error.code().is_none_or(|code| matches!(code, 409 | 410 | 429 | 500..))
 }
 
-/// Repeats a request through passing failures.
+/// Repeats a request after conflicts and outages, for as long as `patience`.
 pub(crate) async fn with_retries<T, F>(patience: Duration, request: impl Fn() -> F) -> Result<T, RequestError>
 where
     F: Future<Output = Result<T, RequestError>>,

@@ -1,5 +1,5 @@
-//! Listing and watching. kube's watcher has one page size and holds each page three times over, which
-//! would set the peak of memory use in a small cluster.
+//! Listing and watching. kube's own watcher is not used: it has a fixed page size and holds three copies of
+//! each page, which in a small cluster would be the program's peak of memory use.
 
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use crate::RequestError;
 use crate::request::exchange;
 
-/// Pages grow with what has been read, so that one page is never much beside the rest.
+/// A page is an eighth of what has been listed so far, within these limits, so it adds little to memory use.
 const SMALLEST_PAGE: usize = 40;
 const LARGEST_PAGE: usize = 250;
 const WATCH_SECONDS: u32 = 120;
@@ -29,7 +29,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 /// What a watch reports.
 #[derive(Debug)]
 pub enum Change<T> {
-    /// Every object that exists. It comes first, and again whenever the watch has lost its place.
+    /// Every object that exists. It comes first, and again whenever the watch cannot resume where it stopped.
     Listed(Vec<T>),
     /// An object was created or changed.
     Applied(T),
@@ -42,7 +42,8 @@ pub enum Change<T> {
 /// Where the first list of a watch comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
-    /// It holds every write made so far. On older clusters, listing one node's pods then reads them all.
+    /// A list that shows every write made so far. To list one node's pods this way, an older API server reads
+    /// all pods from etcd.
     Consistent,
     /// The API server's cache, which costs little and may be slightly behind. It is not paged.
     Cached,
@@ -107,7 +108,7 @@ struct Watcher<T> {
     labels: Option<String>,
     fields: Option<String>,
     start: Start,
-    /// How far it has got. `None` until it has listed, and once the API server has forgotten that point.
+    /// The resource version to resume from. `None` when a list is needed first.
     version: Option<String>,
     events: Option<BoxStream<'static, kube::Result<WatchEvent<T>>>>,
 }

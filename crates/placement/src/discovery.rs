@@ -1,4 +1,5 @@
-//! What Node Feature Discovery and GPU Feature Discovery say, and when their silence means nothing.
+//! Reading the labels of Node Feature Discovery and GPU Feature Discovery. Those labels can vanish while
+//! their publisher restarts, so a missing one means "unknown", not "no".
 
 use gpu_driver_api::keys::{self, nfd};
 use gpu_driver_model::Node;
@@ -23,8 +24,8 @@ fn discovered_gpu(node: &Node) -> Option<bool> {
     nfd::GPU.iter().filter_map(|key| node.labels.get(key)).map(|value| value == "true").max()
 }
 
-/// Whether a node has an NVIDIA GPU. While discovery says nothing, `nvidia.com/gpu.present` stands,
-/// whether the operator or a person set it.
+/// Whether a node has an NVIDIA GPU. Without Node Feature Discovery's PCI labels, `nvidia.com/gpu.present`
+/// decides, whether the operator or a person set it.
 pub fn has_gpu(node: &Node) -> bool {
     discovered_gpu(node).unwrap_or_else(|| node.labels.is_true(keys::GPU_PRESENT))
 }
@@ -34,7 +35,8 @@ pub fn has_discovery_labels(node: &Node) -> bool {
     node.labels.iter().any(|(key, _)| key.starts_with(nfd::PREFIX))
 }
 
-/// Whether the absence of `key` may only mean that whoever publishes it is away.
+/// Whether `key` is a discovery label whose publisher has not labelled this node, so that its absence proves
+/// nothing.
 pub(crate) fn is_unknown(node: &Node, key: &str) -> bool {
     if key.starts_with(nfd::PREFIX) {
         discovered_gpu(node).is_none() || !node.labels.contains(nfd::OS_ID)

@@ -19,7 +19,7 @@ pub enum Rank {
     Default,
 }
 
-/// How a driver takes and keeps nodes.
+/// Whether a driver may take new nodes, and whether it keeps those that it has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Grip {
@@ -29,13 +29,14 @@ pub enum Grip {
     Frozen,
     /// Its selector is unusable. It keeps its nodes and takes none.
     Blind,
-    /// Its gate is closed. It keeps its nodes until another driver selects them.
+    /// NVIDIADrivers are not acted on (see [`Gate`](crate::Gate)). It keeps its nodes until another driver
+    /// selects them.
     Dormant,
     /// It gives all its nodes up.
     Retired,
 }
 
-/// A driver, as far as ownership goes.
+/// A driver that may own nodes: which it selects, and how it ranks against other drivers.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Claimant {
@@ -62,7 +63,7 @@ impl Claimant {
 pub struct Choice {
     /// The driver that should be on the node.
     pub owner: Option<usize>,
-    /// The drivers that select it, if there are several of the strongest rank. It then keeps its owner.
+    /// The drivers that select the node, if several share the strongest rank. The node then keeps its owner.
     pub contested: Vec<usize>,
 }
 
@@ -70,7 +71,9 @@ pub struct Choice {
 #[derive(Clone, Debug, Default)]
 pub struct Owners {
     claimants: Vec<Claimant>,
+    /// By label key and value: the drivers whose selector demands that value. Each is filed under one label.
     by_label: BTreeMap<String, BTreeMap<String, Vec<usize>>>,
+    /// The other drivers, which are tested against every node.
     unindexed: Vec<usize>,
 }
 
@@ -79,28 +82,22 @@ impl Owners {
     pub fn new(claimants: Vec<Claimant>) -> Self {
         let mut owners = Self::default();
         for (index, claimant) in claimants.iter().enumerate() {
-            let mut requirements = claimant
-                .selects
-                .selector()
-                .requirements()
-                .iter()
-                .filter(|each| each.key() != keys::GPU_PRESENT);
-            match requirements.find_map(|each| Some((each.key(), each.only_value()?))) {
-                Some((key, value)) => owners
-                    .by_label
-                    .entry(key.into())
-                    .or_default()
-                    .entry(value.into())
-                    .or_default()
-                    .push(index),
+            let requirements = claimant.selects.selector().requirements().iter();
+            // Every GPU node counts as having this label, so it narrows nothing.
+            let mut telling = requirements.filter(|each| each.key() != keys::GPU_PRESENT);
+            match telling.find_map(|each| Some((each.key(), each.only_value()?))) {
+                Some((key, value)) => {
+                    let by_value = owners.by_label.entry(key.into()).or_default();
+                    by_value.entry(value.into()).or_default().push(index);
+                }
                 None => owners.unindexed.push(index),
             }
         }
         Self { claimants, ..owners }
     }
 
-    /// Chooses the owner of a GPU node that `current` has now. While discovery labels are away, no
-    /// selector takes or drops an owned node because of them.
+    /// Chooses the owner of a GPU node. `current` is the driver that owns it now. A node that has an owner
+    /// neither loses it nor gets another merely because its discovery labels are missing.
     pub fn choose(&self, node: &Node, workload: Workload, current: Option<usize>) -> Choice {
         let grip = |index: usize| self.claimants.get(index).map_or(Grip::Retired, |claimant| claimant.grip);
         let current = current.filter(|index| grip(*index) != Grip::Retired);
@@ -113,6 +110,7 @@ impl Owners {
             let holds = |requirement: &Requirement| match node.labels.get(requirement.key()) {
                 // It is a GPU node, whether or not the label has been written yet.
                 _ if requirement.key() == keys::GPU_PRESENT => requirement.accepts(Some("true")),
+                // A missing discovery label counts for the present owner, and against every other driver.
                 None if current.is_some() && is_unknown(node, requirement.key()) => current == Some(*index),
                 value => requirement.accepts(value),
             };

@@ -6,7 +6,8 @@ use gpu_driver_api::keys::nfd;
 use gpu_driver_model::Node;
 use serde::{Deserialize, Serialize};
 
-/// How the kubelet's `osImage` starts, with the OS id that goes with it. The first match wins.
+/// How the kubelet's `osImage` starts, with the OS id that goes with it. The first match wins. An empty id
+/// means that the image's name does not give the OS tag.
 const OS_IMAGES: &[(&str, &str)] = &[
     ("Ubuntu", "ubuntu"),
     ("Debian", "debian"),
@@ -25,7 +26,8 @@ const OS_IMAGES: &[(&str, &str)] = &[
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Pool {
-    /// The OS and its version, such as `ubuntu24.04`. Empty if only the user's `osTag` says.
+    /// The OS and its version, such as `ubuntu24.04`. Empty if the node does not reveal it, in which case the
+    /// driver needs `osTag`.
     pub os_tag: String,
     /// The kernel release, for precompiled modules.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -73,7 +75,8 @@ impl Pool {
         }
     }
 
-    /// Whether discovery has published all that [`Pool::of`] would use for a node that is now in this pool.
+    /// Whether the node has every discovery label that this pool is defined by: the OS, and the kernel or the
+    /// RHCOS build if the pool has one.
     pub fn is_discovered_on(&self, node: &Node) -> bool {
         let needed = [
             Some(nfd::OS_ID),

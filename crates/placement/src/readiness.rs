@@ -1,4 +1,4 @@
-//! Whether a DaemonSet is ready, and whether it can go.
+//! Whether a DaemonSet is ready, and whether it is stale and can be deleted.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -50,7 +50,8 @@ impl fmt::Display for Readiness {
     }
 }
 
-/// What is wrong among an `OnDelete` DaemonSet's nodes and pods, for callers that count for themselves.
+/// Counts of what keeps an `OnDelete` DaemonSet from being ready. [`readiness`] fills one in from lists of
+/// nodes and pods. A caller that visits every node anyway, as the operator does, can fill in its own.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Census {

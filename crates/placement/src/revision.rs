@@ -7,7 +7,8 @@ use serde::Deserialize;
 /// The label that ties a DaemonSet's pod to a [`Revision`].
 pub const REVISION_LABEL: &str = "controller-revision-hash";
 
-/// What the operator has recorded on a template of what its pods run. `None` if another has rendered it.
+/// The fingerprint of what a template's pods run, from the annotation that this operator puts on its
+/// templates. `None` for anyone else's template.
 pub fn workload_fingerprint(template: &PodTemplateSpec) -> Option<&str> {
     template.metadata.as_ref()?.annotations.as_ref()?.get(keys::WORKLOAD_FINGERPRINT).map(String::as_str)
 }

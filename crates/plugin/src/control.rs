@@ -50,7 +50,8 @@ async fn find(client: &Client, name: Option<&str>) -> Result<Driver, Error> {
 }
 
 async fn patch(client: &Client, driver: &Driver, changes: Value) -> Result<(), Error> {
-    // A CRD that lacks the field must refuse it, not drop it.
+    // Validation is strict, so that an older CRD which lacks the field refuses the patch and does not drop it
+    // silently.
     let params = PatchParams { field_manager: Some("kubectl-gpu-driver".into()), ..PatchParams::default() };
     let request =
         driver.id.kind.requests().patch(&driver.id.name, &params.validation_strict(), &Patch::Merge(changes));
@@ -64,7 +65,8 @@ async fn patch(client: &Client, driver: &Driver, changes: Value) -> Result<(), E
     }
 }
 
-/// The defaults that the API server adds with a new `upgradePolicy` are what its absence means.
+/// This may create `upgradePolicy`. That changes nothing else: the defaults that the API server fills in
+/// equal those that apply without it.
 async fn set_paused(client: &Client, name: Option<&str>, paused: bool) -> Result<(Driver, bool), Error> {
     let driver = find(client, name).await?;
     let changes = (driver.policy.paused == Some(true)) != paused;
@@ -174,11 +176,13 @@ pub async fn retry_node(client: &Client, name: &str) -> Result<Done, Error> {
 pub async fn hold(client: &Client, name: &str) -> Result<Done, Error> {
     let claim = |node: &Node, patch: &mut NodePatch| {
         cordon::cordon(node, Holder::Operator, patch);
-        // Whoever has no record yet will find the node cordoned, and leave it so.
+        // An existing record becomes `true`: the cordon is the administrator's. A holder without a record
+        // needs none, since it will find the node cordoned and record that itself.
         for record in [Holder::Operator, Holder::Manager].map(Holder::record) {
             patch.annotate(node, record, node.annotations.contains(record).then_some("true"));
         }
-        // Except the operator: in mid-upgrade, it takes a cordon without a record for NVIDIA's operator's.
+        // In mid-upgrade the operator does need one. It would take a cordon without a record for one that
+        // NVIDIA's operator made, and lift it.
         if node
             .labels
             .get(keys::UPGRADE_STATE)

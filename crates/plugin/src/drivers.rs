@@ -74,7 +74,7 @@ impl Driver {
         self.status.as_ref()?.conditions.iter().find(|condition| condition.type_ == kind)
     }
 
-    /// Whether its status answers its present spec, and its latest retry.
+    /// Whether the operator has updated its status since the last change of its spec and the last retry.
     pub(crate) fn is_observed(&self) -> bool {
         let retry = self.meta.annotations.as_ref().and_then(|all| all.get(keys::RETRY));
         let retry_pending =

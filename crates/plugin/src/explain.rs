@@ -96,7 +96,8 @@ impl Snapshot {
     /// Explains one node.
     pub fn explain(mut self, name: &str, now: Timestamp) -> Result<Explanation, Error> {
         if self.site_guessed {
-            // Or the DaemonSets would seem about to change, for settings that restart nothing.
+            // With guessed operator settings the DaemonSets render a little differently, and nodes would seem
+            // to wait for that update. So make it first, in this copy.
             for write in self.cluster.decide(now, &Feedback::default()).writes {
                 if let Write::PutDaemonSet(set) = write {
                     self.put_set(set);
@@ -110,8 +111,9 @@ impl Snapshot {
         let rollout = driver.as_ref().and_then(Driver::rollout).cloned().unwrap_or_default();
 
         let mut notes = self.notes.clone();
-        let blind = self.secrets_hidden && driver.as_ref().is_some_and(|driver| !driver.secrets.is_empty());
-        if blind {
+        let lacks_secrets =
+            self.secrets_hidden && driver.as_ref().is_some_and(|driver| !driver.secrets.is_empty());
+        if lacks_secrets {
             notes.push(
                 "its driver reads a Secret and you may not list Secrets, so the wait is the one in status"
                     .into(),
@@ -124,7 +126,7 @@ impl Snapshot {
             ));
         }
         Ok(Explanation {
-            waits_for: wait(&report, driver.as_ref(), blind),
+            waits_for: wait(&report, driver.as_ref(), lacks_secrets),
             owner: report.owner.map(|id| id.to_string()),
             because: report.because,
             upgraded_by: report.upgraded_by.map(|id| id.to_string()),
@@ -149,7 +151,7 @@ impl Snapshot {
         })
     }
 
-    /// Keeps drivers whose Secrets cannot be seen from seeming to lack them.
+    /// Adds stand-ins for the Secrets that the user may not list, so that drivers do not seem to lack them.
     fn stand_in_for_secrets(&mut self) {
         let names = self.drivers().flat_map(|driver| driver.secrets).filter(|_| self.secrets_hidden);
         let data = json!({"gridd.conf": "", "client_configuration_token.tok": ""});
@@ -160,14 +162,16 @@ impl Snapshot {
     }
 }
 
-/// Only the operator knows which of its writes fail and, when `blind`, anything at all.
-fn wait(report: &NodeReport, driver: Option<&Driver>, blind: bool) -> Option<Wait> {
+/// What the node waits for. The answer worked out here is used, except where the operator's own report knows
+/// better: for writes that fail, and whenever the driver uses Secrets that the user may not read.
+fn wait(report: &NodeReport, driver: Option<&Driver>, lacks_secrets: bool) -> Option<Wait> {
     let mut blockers = driver.iter().flat_map(|driver| &driver.status).flat_map(|status| &status.blockers);
     let reported = blockers
         .find(|blocker| blocker.node == report.name)
         .and_then(|blocker| Some(Wait::new(Reason::parse(&blocker.reason)?, &blocker.message)));
     let decided = report.wait.as_ref().map(|(reason, detail)| Wait::new(*reason, detail));
-    let trusted = |wait: &Wait| blind || matches!(wait.reason, Reason::WriteFailed | Reason::ReconcileFailed);
+    let trusted =
+        |wait: &Wait| lacks_secrets || matches!(wait.reason, Reason::WriteFailed | Reason::ReconcileFailed);
     reported.filter(trusted).or(decided)
 }
 

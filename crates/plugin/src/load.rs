@@ -18,9 +18,11 @@ use crate::drivers::{self, List};
 use crate::{Error, Snapshot};
 
 const OPERATOR_SELECTOR: &str = "app.kubernetes.io/component=gpu-driver-operator";
-/// Stands for the manager's image where nothing names it. No decision about a node depends on it.
+/// A placeholder for driver-manager's image when the cluster does not show it. No decision about a node
+/// depends on it.
 const SOME_MANAGER: &str = "gpu-driver-operator";
-/// What people who may only view a cluster often cannot list. All but the first two leave nodes as they are.
+/// Kinds that people with view-only rights often cannot list. Only Secrets and ResourceClaims affect what
+/// happens to a node, and reports say when those were hidden.
 const DISPENSABLE: &[&str] = &[
     "secrets",
     "resourceclaims",

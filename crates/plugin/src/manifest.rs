@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::Error;
 
 const MOST_BYTES: usize = 16 << 20;
-/// Far more than manifests repeat, and few enough to expand in a moment.
+/// How many values YAML aliases may add to a file: far more than a real manifest needs, yet quick to expand.
 const MOST_REPEATED_VALUES: usize = 200_000;
 /// What `kubectl get -o yaml` adds to an object's metadata.
 const SERVER_FIELDS: [&str; 6] =
@@ -81,7 +81,7 @@ fn documents(source: impl Read) -> Result<Vec<Value>, String> {
     if malformed || text.contains('\0') {
         return Err("it is not UTF-8 text; save it as UTF-8".into());
     }
-    // Without aliases no text reaches these limits, so only expansion can.
+    // A file has fewer values than bytes, so only the expansion of aliases can reach these limits.
     let most_values = text.len() + MOST_REPEATED_VALUES;
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {

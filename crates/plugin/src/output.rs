@@ -1,4 +1,5 @@
-//! Printing reports. Anyone who can name a pod or crash a container chooses some of their text.
+//! Printing reports. They quote pod names and containers' messages, which any cluster user can choose, so all
+//! text is escaped.
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -22,7 +23,7 @@ pub enum Format {
 
 /// The answer of a command.
 pub trait Report {
-    /// The whole report, with nothing in it that a terminal would obey but its own colours.
+    /// The whole report. It has no terminal escape sequences but those for its own colours.
     fn print(&self, format: Format) -> Result<String, Error>;
 }
 

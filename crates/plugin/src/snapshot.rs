@@ -15,7 +15,7 @@ use crate::drivers::Driver;
 pub struct Snapshot {
     pub(crate) cluster: Cluster,
     pub(crate) namespace: String,
-    // A `Cluster` gives nothing back, so what a forecast must change is kept here too.
+    // Objects cannot be read back out of a `Cluster`, so those that a forecast changes are also kept here.
     pub(crate) nodes: BTreeMap<String, Node>,
     /// By node, then by `namespace/name`.
     pub(crate) pods: BTreeMap<String, BTreeMap<String, Pod>>,

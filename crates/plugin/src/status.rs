@@ -20,13 +20,13 @@ pub use self::overview::{DriverStatus, Outcome, Overview, WaitingNode};
 use crate::Error;
 use crate::drivers::{self, Driver};
 
-/// After a fix or a retry, status shows the halt until the failed nodes have been taken up again.
+/// A halt must last this long to end a watch. Just after a fix or a retry, status still shows the old halt.
 const HALT_GRACE: Duration = Duration::from_secs(3);
 /// Changes that come this close together are shown together.
 const BURST: Duration = Duration::from_millis(100);
 /// A watch outlasts a restart of the API server, but does not wait for ever.
 const LONGEST_OUTAGE: Duration = Duration::from_secs(120);
-/// Watches try again sooner than this, so a failure that comes later starts another outage.
+/// Failures that are further apart than this belong to separate outages: a failing watch retries sooner.
 const OUTAGE_GAP: Duration = Duration::from_secs(45);
 
 #[allow(clippy::large_enum_variant, reason = "each is consumed at once")]
@@ -100,7 +100,7 @@ impl StatusWatch {
         let (what, stored) = match self.events.next().await {
             Some(Event::Drivers(change)) => ("NVIDIADrivers", store(&mut self.drivers, change, &[404])),
             Some(Event::Policies(change)) => ("ClusterPolicies", store(&mut self.policies, change, &[404])),
-            // Nodes only add their state to what the resources say.
+            // Nodes only add detail to the resources' status, so a user who may not list them does without.
             Some(Event::Nodes(change)) => ("nodes", store(&mut self.in_flight, change, &[403])),
             None => return std::future::pending().await,
         };

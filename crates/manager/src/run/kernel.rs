@@ -5,14 +5,14 @@ use std::time::Duration;
 use gpu_driver_host::{Host, PciDevice};
 use tracing::{info, warn};
 
-use crate::plan::Found;
+use crate::plan::DriverOnNode;
 use crate::{Error, Settings};
 
-/// The kernel announces neither module counts nor these files, so they are polled.
+/// Nothing signals a change in a module's use count or in MOFED's ready file, so they are polled.
 pub(super) const POLL: Duration = Duration::from_millis(250);
 
-pub(crate) async fn find_driver(host: &dyn Host) -> Result<Found, Error> {
-    Ok(Found {
+pub(crate) async fn find_driver(host: &dyn Host) -> Result<DriverOnNode, Error> {
+    Ok(DriverOnNode {
         host_driver: host.host_driver().await,
         loaded: host.modules()?.has_driver(),
         digest: host.loaded_digest()?,
@@ -20,11 +20,12 @@ pub(crate) async fn find_driver(host: &dyn Host) -> Result<Found, Error> {
     })
 }
 
-/// Stops at the first module that will not go, as those after it depend on that.
+/// Stops at the first module that cannot be unloaded, since it still uses those that come after it.
 pub(super) async fn unload_modules(host: &dyn Host) -> Result<(), gpu_driver_host::Error> {
-    // Otherwise an operand that starts now would take the half-removed driver for ready.
+    // The ready files go first, or an operand that starts now would take the half-removed driver for ready.
     host.remove_ready_markers()?;
-    // And if this stops halfway, a revert would take it for the same configuration.
+    // So does the digest. If the unload stops halfway and the spec is reverted, the next run must not
+    // conclude that the wanted driver is loaded.
     host.forget_digest()?;
     for module in host.modules()?.unload_order() {
         host.unload(module).await?;

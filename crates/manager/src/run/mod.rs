@@ -1,4 +1,4 @@
-//! One run of `uninstall_driver`: its four paths, and the clean-up that ends each of them.
+//! One run of `uninstall_driver`: what it does for each [`Outcome`], and the clean-up that ends every run.
 
 mod kernel;
 mod pause;
@@ -19,7 +19,8 @@ use crate::{Error, Outcome, Settings};
 
 pub(crate) use self::kernel::find_driver;
 
-/// The value of the safe-load annotation when the request is ours, not a driver image's.
+/// What driver-manager writes to [`keys::SAFE_LOAD`] to ask the operator for a drain. Driver images write
+/// other values there, which it must not remove.
 const SLOT_REQUEST: &str = "driver-manager";
 
 /// Prepares the node for a driver container. `stop` ends the run early, as a termination signal does.
@@ -38,17 +39,17 @@ pub async fn uninstall_driver(
     let node = node.await.map_err(Error::during("read the node"))?;
     let mut run = Run { client, host, settings, node };
 
-    let prepared = unless(&mut stop, run.prepare()).await;
+    let prepared = unless_stopped(&mut stop, run.prepare()).await;
     let outcome = Error::combine(prepared, run.put_node_back().await)?;
 
-    // This wait has no limit, so it comes when nothing is paused or cordoned any more.
+    // The wait for the MOFED network driver has no limit, so it comes after the node has been put back.
     if matches!(outcome, Outcome::NoDriver | Outcome::Uninstalled) {
-        unless(stop, kernel::wait_for_mofed(host, settings)).await?;
+        unless_stopped(stop, kernel::wait_for_mofed(host, settings)).await?;
     }
     Ok(outcome)
 }
 
-async fn unless<T>(
+async fn unless_stopped<T>(
     stop: impl Future<Output = ()>,
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, Error> {
@@ -73,13 +74,15 @@ impl Run<'_> {
         match outcome {
             Outcome::HostDriver(_) => self.mark_pre_installed().await?,
             Outcome::NoDriver => {
-                // Nothing else is stopped: claim holders could not end without a working DRA plugin.
+                // Only the DRA plugin is restarted. Other operands may hold GPU claims, and could not end
+                // while the plugin has no driver.
                 self.stop_each([Operands::dra_plugin(self.node.node(), self.settings)]).await?;
                 kernel::remove_driver_root(self.host)?;
                 kernel::free_devices(self.host, self.settings).await?;
             }
             Outcome::SameConfiguration => {
-                // Operands pin the old driver root, so they restart even though the modules stay.
+                // Operands have the old driver container's files mounted, so they restart even though the
+                // modules stay.
                 let (node, settings) = (self.node.node(), self.settings);
                 self.stop_each([Operands::ordinary(node, settings), Operands::dra_plugin(node, settings)])
                     .await?;
@@ -103,7 +106,7 @@ impl Run<'_> {
         marked.await.map(drop).map_err(Error::during("label the node as having its own driver"))
     }
 
-    /// Both steps are tried, so that one failure leaves as little behind as it can.
+    /// Resumes the operands and releases the cordon. The second is tried even if the first fails.
     async fn put_node_back(&mut self) -> Result<(), Error> {
         let resumed = self.restore_metadata().await;
         let released = self.node.edit(|node, patch| cordon::release(node, Holder::Manager, patch)).await;
@@ -118,7 +121,7 @@ impl Run<'_> {
         Error::combine(resumed, released.map(drop).map_err(Error::during("release the cordon")))
     }
 
-    /// Resumes the operands, and withdraws a request for a slot that nobody waits for any more.
+    /// Resumes the operands, and withdraws driver-manager's request for a drain if there is one.
     async fn restore_metadata(&mut self) -> Result<(), Error> {
         let resumed = self.node.edit(|node, patch| {
             restore(node, patch);

@@ -35,7 +35,7 @@ impl Run<'_> {
         let deadline = after(self.settings.timeouts.operands);
         let mut announced = false;
         loop {
-            recognise(operands, pods).await?;
+            find_by_affinity(operands, pods).await?;
             let left: Vec<_> = pods.iter().filter(|pod| operands.includes(pod)).map(Pod::path).collect();
             if left.is_empty() {
                 return Ok(());
@@ -52,7 +52,9 @@ impl Run<'_> {
 }
 
 /// Makes [`Operands::includes`] true also of pods whose DaemonSet selects by affinity.
-pub(super) async fn recognise(operands: &Operands<'_>, pods: &mut NodePods) -> Result<(), Error> {
-    let is_settled = |pod: &Pod| operands.is_empty() || operands.includes(pod);
-    pods.read_affinities(is_settled).await.map_err(Error::during("read the DaemonSets of the node's pods"))
+pub(super) async fn find_by_affinity(operands: &Operands<'_>, pods: &mut NodePods) -> Result<(), Error> {
+    let needs_no_lookup = |pod: &Pod| operands.is_empty() || operands.includes(pod);
+    pods.read_affinities(needs_no_lookup)
+        .await
+        .map_err(Error::during("read the DaemonSets of the node's pods"))
 }

@@ -21,7 +21,8 @@ impl Run<'_> {
         loop {
             let remedies = self.untried(&tried);
             let remedy = match remedies.first() {
-                // GPU pods go even if they hold nothing now: they have the old driver's libraries.
+                // GPU pods are evicted even if they have no device open now: they have the old driver's
+                // libraries mounted.
                 Some(Remedy::EvictGpuPods) => {
                     self.expect_no_blockers_after(&remedies, &mut pods).await?;
                     Remedy::EvictGpuPods
@@ -44,7 +45,7 @@ impl Run<'_> {
                     let mut pods = self.watch_pods(Start::Cached).await?;
                     pods.read_claims().await.map_err(Error::during("read resource claims"))?;
                     // A drain that leaves a GPU pod behind would evict the others for nothing.
-                    if self.drain_spares_a_gpu_pod(&pods) {
+                    if self.drain_would_leave_a_gpu_pod(&pods) {
                         return Err(error);
                     }
                     warn!("{error}; trying a full drain");
@@ -56,7 +57,7 @@ impl Run<'_> {
         }
     }
 
-    fn drain_spares_a_gpu_pod(&self, pods: &NodePods) -> bool {
+    fn drain_would_leave_a_gpu_pod(&self, pods: &NodePods) -> bool {
         let removes = |remedy: Remedy, pod| remedy.removes(pod, pods.claims(), self.settings);
         pods.iter().any(|pod| removes(Remedy::EvictGpuPods, pod) && !removes(Remedy::Drain, pod))
     }
@@ -67,9 +68,10 @@ impl Run<'_> {
         remedies
     }
 
-    /// Unloads nothing unless all modules can go. With `spare_jobs`, a GPU pod is reason enough to stop.
-    async fn try_unload(&mut self, spare_jobs: bool, pods: &mut NodePods) -> Result<(), Error> {
-        if spare_jobs {
+    /// Stops the operands and unloads the modules, or none of them if any is in use. With `refuse_if_jobs`,
+    /// any GPU pod on the node makes it fail, even one that has no device open.
+    async fn try_unload(&mut self, refuse_if_jobs: bool, pods: &mut NodePods) -> Result<(), Error> {
+        if refuse_if_jobs {
             self.expect_no_jobs(pods).await?;
         }
         self.expect_no_blockers_after(&[], pods).await?;
@@ -89,12 +91,12 @@ impl Run<'_> {
                 }
                 result => result?,
             }
-            if spare_jobs {
+            if refuse_if_jobs {
                 // The node is not cordoned, so a job may have come while the operands were stopping.
                 self.expect_no_jobs(pods).await?;
             }
             match kernel::unload_modules(host).await {
-                // Something opened a device between the look and the unload.
+                // Something opened a device between the check and the unload.
                 Err(error @ gpu_driver_host::Error::ModuleBusy(_)) if Instant::now() >= deadline => {
                     return Err(Error::Busy(vec![error.to_string()]));
                 }
@@ -117,8 +119,9 @@ impl Run<'_> {
         Err(Error::Busy(jobs))
     }
 
-    /// Fails if something would outlast `remedies` and the pause, so that a run which cannot succeed
-    /// disturbs nothing, however often the kubelet repeats it.
+    /// Fails if something would still hold the driver after `remedies` and after pausing the operands. This
+    /// is checked beforehand so that a run which cannot succeed evicts nothing, however often the kubelet
+    /// repeats it.
     async fn expect_no_blockers_after(
         &mut self,
         remedies: &[Remedy],
@@ -126,21 +129,21 @@ impl Run<'_> {
     ) -> Result<(), Error> {
         let (host, settings, dra) = (self.host, self.settings, is_dra_node(self.node.node()));
         let operands = Operands::all(self.node.node(), settings);
-        pause::recognise(&operands, pods).await?;
-        let outlasting = |pods: &NodePods| {
+        pause::find_by_affinity(&operands, pods).await?;
+        let remaining = |pods: &NodePods| {
             let is_removed =
                 |pod: &Pod| remedies.iter().any(|remedy| remedy.removes(pod, pods.claims(), settings));
             let will_go = |pod: &Pod| pod.terminating || operands.includes(pod) || is_removed(pod);
-            let mut blockers = Usage::of(host)?.outlasting(&all(pods), will_go);
+            let mut blockers = Usage::of(host)?.remaining_after(&all(pods), will_go);
             if dra {
                 blockers.extend(claim_holders(&all(pods), pods.claims(), will_go));
             }
             Ok(blockers)
         };
-        self.wait_until_none(pods, outlasting).await
+        self.wait_until_none(pods, remaining).await
     }
 
-    /// Gives blockers a short while to go by themselves.
+    /// Waits a short while for `blockers` to name nothing, and fails with what it still names.
     async fn wait_until_none(
         &mut self,
         pods: &mut NodePods,

@@ -1,4 +1,4 @@
-//! Getting workloads off the node: by the operator's hand, or by our own.
+//! Getting workloads off the node, either by asking the operator or by cordoning and evicting here.
 
 use gpu_driver_api::keys;
 use gpu_driver_model::cordon::{self, Holder};
@@ -11,7 +11,7 @@ use crate::Error;
 use crate::plan::{Remedy, is_operator_managed};
 
 impl Run<'_> {
-    /// Returns a current view of the pods that are left.
+    /// Carries a remedy out, and returns a watch of the pods that are left.
     pub(super) async fn apply(&mut self, remedy: Remedy, mut pods: NodePods) -> Result<NodePods, Error> {
         if remedy == Remedy::AskForSlot {
             drop(pods);
@@ -21,7 +21,8 @@ impl Run<'_> {
 
         let settings = self.settings;
         let select = |pod: &Pod, claims: &Claims| remedy.removes(pod, claims, settings);
-        // A refusal that is known beforehand should not cost a cordon on every retry.
+        // Checked before the cordon, or every restart of a run that cannot evict would cordon the node for
+        // nothing.
         pods.screen(select, settings.drain_rules).await.map_err(Error::Drain)?;
 
         let cordoned = self.node.edit(|node, patch| cordon::cordon(node, Holder::Manager, patch)).await;
@@ -31,13 +32,14 @@ impl Run<'_> {
             if remedy == Remedy::Drain { "all pods" } else { "GPU pods" }
         );
 
-        // The cache may lack a pod that was bound just before the cordon.
+        // List afresh: the API server's cache may lack a pod that was bound just before the cordon.
         pods = self.watch_pods(Start::Consistent).await?;
         pods.drain(select, settings.drain_rules, settings.drain_timeout).await.map_err(Error::Drain)?;
         Ok(pods)
     }
 
-    /// The operator removes the annotation once the node is cordoned and its GPU pods are gone.
+    /// Asks the operator for a drain with an annotation, which it removes once the node is cordoned and its
+    /// GPU pods are gone.
     async fn wait_for_slot(&mut self) -> Result<(), Error> {
         let is_asking =
             |node: &Node| node.annotations.get(keys::SAFE_LOAD).is_some_and(|value| !value.is_empty());

@@ -1,4 +1,4 @@
-//! Booleans and durations: everything that NVIDIA's manager takes, and the usual slips.
+//! Parsing booleans and durations: every spelling that NVIDIA's manager accepts, and common near misses.
 
 use std::time::Duration;
 

@@ -46,7 +46,7 @@ pub(super) fn sort(
         let in_namespace = text("/metadata/namespace").unwrap_or(default_namespace) == operator_namespace;
         let content =
             contents.iter().find(|api| in_namespace && (&*api.kind, &*api.api_version) == (kind, version));
-        // Other products have a ClusterPolicy too.
+        // The API group must match as well: other products have a kind named ClusterPolicy too.
         let resource = resources
             .iter()
             .find(|api| api.kind.eq_ignore_ascii_case(kind) && version.starts_with("nvidia.com/"));
@@ -132,7 +132,7 @@ impl Subject {
     }
 }
 
-/// An admission webhook refuses with the same code, and must be heard.
+/// Whether RBAC refused the request. An admission webhook also answers 403, but its refusal must be shown.
 fn lacks_permission(error: &RequestError) -> bool {
     error.code() == Some(403) && error.to_string().contains(" is forbidden: User ")
 }

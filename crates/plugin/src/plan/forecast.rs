@@ -13,12 +13,13 @@ use super::{Effect, Ending, NodePlan, Plan, PlanOptions, Wave};
 use crate::output::count;
 use crate::{Error, Snapshot, Wait};
 
-/// Windows open and close for ever. After this many wake-ups in which no node moved, none will.
+/// Maintenance windows would wake the forecast for ever. It ends after this many wake-ups in which no node
+/// moved.
 const MOST_IDLE_WAKE_UPS: usize = 400;
 /// Far more decisions than one node's upgrade takes.
 const DECISIONS_PER_NODE: usize = 50;
 const SPARE_DECISIONS: usize = 10_000;
-/// The waits that hold a whole wave back and then let it go.
+/// The waits that hold back a whole wave: the nodes that are upgraded together.
 const GATES: [Reason; 3] = [Reason::OutsideWindow, Reason::WaitingForCanary, Reason::AwaitingPromotion];
 
 /// What has been done to one node.
@@ -115,7 +116,8 @@ impl Snapshot {
         let id = resource.map(|kind| ResourceId { kind: *kind, name: name.into() });
         let known = id.as_ref().and_then(|id| self.driver(id));
         let mut object = object.clone();
-        // The spec is new. The rest must agree with the nodes, which were read at another moment.
+        // Only the spec comes from the manifest. Status and identity come from the snapshot, so that they
+        // agree with its nodes.
         object["status"] = json!(known.as_ref().map(|known| &known.status));
         let (meta, known) = (&mut object["metadata"], known.map(|known| known.meta).unwrap_or_default());
         if id.is_some() {
@@ -200,7 +202,8 @@ impl Forecast {
                 continue;
             }
             self.idle_wake_ups += 1;
-            // It ends inside a window if it can, where nodes show what else stops them.
+            // Go on for longer while the window is closed. Ending inside a window shows what else holds the
+            // nodes up.
             let most = if waits(Reason::OutsideWindow) { 2 * MOST_IDLE_WAKE_UPS } else { MOST_IDLE_WAKE_UPS };
             let unfinished = decision.overview.drivers.values().any(|driver| !driver.reasons.is_empty());
             match decision.wake_at {
@@ -212,8 +215,9 @@ impl Forecast {
         }
     }
 
-    /// Decides and writes until there is nothing to write. Without `admits`, it only lets nodes finish.
-    fn settle(&mut self, admits: bool) -> Result<Decision, Error> {
+    /// Decides and writes until there is nothing to write. Unless `start_nodes`, no new node starts its
+    /// upgrade.
+    fn settle(&mut self, start_nodes: bool) -> Result<Decision, Error> {
         loop {
             self.decisions_left = self.decisions_left.checked_sub(1).ok_or_else(|| {
                 Error::NotApplicable(
@@ -223,7 +227,7 @@ impl Forecast {
             let mut decision = self.world.snapshot.cluster.decide(self.now, &Feedback::default());
             let mut changed = false;
             for write in decision.writes.drain(..) {
-                if admits
+                if start_nodes
                     || !matches!(write, Write::PatchNode { takes_slot: true, .. } | Write::SetStatus { .. })
                 {
                     self.note(&write);
@@ -276,14 +280,15 @@ impl Forecast {
 
     fn note_waits(&mut self, decision: &Decision, reasons: &[Reason]) {
         for (id, driver) in &decision.overview.drivers {
-            // Nodes behind the canaries say so even while other canaries are still to start.
+            // Count a wait only while no node is upgrading: nodes report that they wait for the canaries even
+            // when the next wave is just more canaries.
             let counts =
                 |reason: &&Reason| driver.reasons.contains_key(reason) && driver.tally.upgrading == 0;
             self.waited.entry(id.clone()).or_default().extend(reasons.iter().filter(counts));
         }
     }
 
-    /// Gives the consent that rollouts wait for. Returns whether any did.
+    /// Promotes every rollout that waits for a promotion. Returns whether there was one.
     fn promote(&mut self) -> bool {
         let waiting = self.world.snapshot.drivers().filter_map(|driver| {
             let rollout =

@@ -1,6 +1,7 @@
 //! The rest of Kubernetes, in memory: the API server, the DaemonSet controller and the kubelets.
 //!
-//! Only the end of a driver pod takes time. That stands for a node's whole upgrade, and makes the waves.
+//! Everything happens at once, except that a deleted driver pod stays until the forecast's next step. That
+//! delay stands for a node's whole upgrade, and is what groups nodes into waves.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,7 +32,8 @@ fn start(pod: &mut Pod) {
     pod.driver.iter_mut().for_each(|driver| driver.pulled = true);
 }
 
-/// One of the operator's pods that shows no sign of trouble is taken to come up.
+/// Whether this is a driver or pre-pull pod that is not ready yet but shows no trouble. Such a pod is assumed
+/// to become ready.
 fn is_starting(pod: &Pod) -> bool {
     !pod.ready
         && pod.phase != Phase::Finished
@@ -40,7 +42,8 @@ fn is_starting(pod: &Pod) -> bool {
 
 impl World {
     pub(super) fn new(mut snapshot: Snapshot) -> Self {
-        // No DaemonSet is waited for, since the new driver is taken to pass validation.
+        // The forecast assumes that the new driver passes validation. With no other DaemonSets known, no
+        // validator pod is waited for.
         snapshot.apply(Input::Outlines(Update::Listed(Vec::new())));
         let pods = snapshot.pods.values().flat_map(BTreeMap::values);
         let unsettled =
@@ -129,7 +132,7 @@ impl World {
         let any = !missing.is_empty() || !misplaced.is_empty();
         misplaced.into_iter().for_each(|pod| self.end(pod));
         for (mut pod, node) in missing {
-            // Whatever on the node was waiting for a driver, a validator for one, now has it.
+            // Pods on the node that were waiting for a driver, such as the validator, now become ready.
             let waiting =
                 self.snapshot.pods_on(&node).filter(|pod| !pod.ready && pod.phase != Phase::Finished);
             for mut pod in waiting.cloned().collect::<Vec<_>>() {

@@ -111,7 +111,7 @@ impl DriverStatus {
         let status = driver.status.clone().unwrap_or_default();
         let (rollout, nodes) = (status.rollout.unwrap_or_default(), status.nodes.unwrap_or_default());
         let progress = driver.condition("Progressing").and_then(|progress| Reason::parse(&progress.reason));
-        // A pull that fails ahead of the cordon fails no node, but nothing gets past it.
+        // A failed pre-pull marks no node as failed, but no node can start either, so it counts as a halt.
         let pulling = |blocker: &gpu_driver_api::Blocker| blocker.reason == Reason::PrePulling.as_str();
         let cannot_pull = progress == Some(Reason::ImagePullFailed)
             && nodes.waiting > 0
