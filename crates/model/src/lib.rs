@@ -22,6 +22,7 @@
 #[macro_use]
 mod meta;
 
+mod backoff;
 mod budget;
 mod claim;
 pub mod cordon;
@@ -35,7 +36,9 @@ mod pod;
 mod scheduling;
 mod selector;
 pub mod syntax;
+mod update;
 
+pub use backoff::Backoff;
 pub use budget::DisruptionBudget;
 pub use claim::{Claim, Claims};
 pub use labels::Labels;
@@ -46,3 +49,4 @@ pub use patch::NodePatch;
 pub use pod::{Controller, DriverPod, Phase, Pod, Role};
 pub use scheduling::{Scheduling, pod_spec};
 pub use selector::{Requirement, Selector, SelectorError};
+pub use update::{Mirror, Update};
