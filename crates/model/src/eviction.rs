@@ -78,9 +78,14 @@ pub fn screen(pods: &[&Pod], rules: Rules, budgets: &[DisruptionBudget]) -> Resu
 
 /// Whether a full drain limited to `selector` evicts `pod`.
 pub fn is_drained(pod: &Pod, selector: &Selector) -> bool {
+    is_drained_unless(pod, selector, keys::DRAIN_SKIP)
+}
+
+/// [`is_drained`], where a pod opts out by setting the label `skip_label` to `true`.
+pub fn is_drained_unless(pod: &Pod, selector: &Selector, skip_label: &str) -> bool {
     matches!(pod.controller, Controller::None | Controller::Workload)
         && pod.phase != Phase::Finished
         && pod.driver.is_none()
-        && !pod.labels.is_true(keys::DRAIN_SKIP)
+        && !pod.labels.is_true(skip_label)
         && selector.matches(&pod.labels)
 }

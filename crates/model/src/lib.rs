@@ -46,7 +46,7 @@ pub use meta::{Named, is_newer};
 pub use node::Node;
 pub use outline::DaemonSetOutline;
 pub use patch::NodePatch;
-pub use pod::{Controller, DriverPod, Phase, Pod, Role};
+pub use pod::{Controller, DriverPod, Phase, Pod, PodRecognition, Role};
 pub use scheduling::{Scheduling, pod_spec};
 pub use selector::{Requirement, Selector, SelectorError};
 pub use update::{Mirror, Update};

@@ -1,7 +1,9 @@
+mod recognition;
 mod wire;
 
 use serde::Deserialize;
 
+pub use self::recognition::PodRecognition;
 use crate::{Claims, Labels, Named};
 
 /// What decisions need of a Pod.
@@ -32,6 +34,7 @@ pub struct Pod {
     /// Whether it has an emptyDir volume.
     pub has_empty_dir: bool,
     /// Whether any container, init containers included, asks for `nvidia.com/gpu*` or `nvidia.com/mig-*`.
+    /// For a pod read by a [`PodRecognition`], whether it asks for one of the resources named there.
     pub requests_gpu: bool,
     /// Whether any container asks for an `nvidia.com/` resource, as virtual machines with a vGPU do.
     pub requests_nvidia_device: bool,

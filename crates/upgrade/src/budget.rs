@@ -1,11 +1,13 @@
-//! How many more nodes may be taken out of service.
+//! How many more nodes may be taken out of service. A *slot* is permission for one node to upgrade.
 
 use std::collections::HashMap;
 
 use gpu_driver_api::Reason;
 
-use crate::{Member, Policy};
+use crate::fleet::Member;
+use crate::policy::Policy;
 
+/// The nodes that share a value of the policy's topology label, such as one zone.
 #[derive(Default)]
 struct Domain {
     nodes: usize,
@@ -14,10 +16,12 @@ struct Domain {
 
 pub(crate) struct Budget<'p, 'a> {
     policy: &'p Policy,
+    /// `maxUnavailable`, as a number of nodes.
     limit: usize,
-    /// Admitted, and not failed.
+    /// Nodes that have started an upgrade and have not failed.
     active: usize,
     failed: usize,
+    /// Nodes that are out of service for any reason, an upgrade or not.
     unavailable: usize,
     domains: HashMap<Option<&'a str>, Domain>,
 }
@@ -47,28 +51,31 @@ impl<'p, 'a> Budget<'p, 'a> {
         Some(self.domains.entry(member.node.labels.get(key)).or_default())
     }
 
-    pub(crate) fn active(&self) -> usize {
+    /// How many nodes are upgrading, with those that this plan has started.
+    pub(crate) fn upgrading(&self) -> usize {
         self.active
     }
 
     /// The most nodes that can ever be upgrading at once.
-    pub(crate) fn width(&self) -> usize {
+    pub(crate) fn most_at_once(&self) -> usize {
         self.policy.max_parallel.unwrap_or(usize::MAX).min(self.limit)
     }
 
+    /// What is left of `maxParallelUpgrades`. Failed nodes keep their slots unless `maxFailedNodes` is set.
     fn parallel_slots(&self) -> usize {
         let held = self.active + if self.policy.max_failed.is_some() { 0 } else { self.failed };
         self.policy.max_parallel.unwrap_or(usize::MAX).saturating_sub(held)
     }
 
     /// How many more schedulable nodes could start.
-    pub(crate) fn slots(&self) -> usize {
+    pub(crate) fn free_slots(&self) -> usize {
         self.parallel_slots().min(self.limit.saturating_sub(self.unavailable))
     }
 
-    /// Takes a slot for a queued node. One that is already cordoned makes nothing less available, but
-    /// counts as an upgrade like any other.
-    pub(crate) fn admit(&mut self, member: &Member<'a>) -> Result<(), Reason> {
+    /// Takes a slot for a queued node, or says which limit refuses it: `maxParallelUpgrades`,
+    /// `maxUnavailable` or `topology`. A node that is already out of service adds nothing to the
+    /// unavailable ones, but counts as an upgrade like any other.
+    pub(crate) fn take_slot(&mut self, member: &Member<'a>) -> Result<(), Reason> {
         let cost = usize::from(!member.is_unavailable());
         if self.parallel_slots() == 0 {
             return Err(Reason::WaitingForSlot);
@@ -89,8 +96,8 @@ impl<'p, 'a> Budget<'p, 'a> {
         Ok(())
     }
 
-    /// Takes a failed node back in. It needs a slot only if it gave its own up.
-    pub(crate) fn resume(&mut self) -> bool {
+    /// Lets a failed node go on, if it may. It needs a free slot only if `maxFailedNodes` made it give up its own.
+    pub(crate) fn resume_failed_node(&mut self) -> bool {
         let allowed = self.policy.max_failed.is_none() || self.parallel_slots() > 0;
         if allowed {
             self.active += 1;

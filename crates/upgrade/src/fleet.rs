@@ -1,11 +1,13 @@
 //! What the planner is given.
 
-use gpu_driver_api::{Reason, Rollout, keys};
-use gpu_driver_model::{Claims, DaemonSetOutline, DisruptionBudget, Node, Pod};
+use gpu_driver_api::keys::NO_POOL;
+use gpu_driver_api::{Reason, Rollout, RolloutPhase};
+use gpu_driver_model::{Claims, DaemonSetOutline, DisruptionBudget, Node, NodePatch, Pod};
 
-use crate::Standing;
+use crate::keys::Keys;
+use crate::standing::Standing;
 
-/// The nodes that share one policy, and what else bears on them.
+/// The nodes of one driver, which share one policy, and the other objects that their upgrades depend on.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Fleet<'a> {
@@ -17,16 +19,49 @@ pub struct Fleet<'a> {
     pub budgets: &'a [DisruptionBudget],
     /// The cluster's DaemonSets, to tell which nodes get a validator.
     pub daemon_sets: &'a [DaemonSetOutline],
-    /// Why no node may start. Those already admitted finish.
+    /// Why no node may start an upgrade. Nodes that have started finish theirs.
     pub hold: Option<&'a Hold>,
     /// What is being rolled out.
     pub release: Release<'a>,
 }
 
 impl<'a> Fleet<'a> {
-    /// These nodes, with nothing else around them.
+    /// These nodes, in a cluster with no claims, disruption budgets or validators.
     pub fn new(members: &'a [Member<'a>]) -> Self {
         Self { members, ..Self::default() }
+    }
+
+    pub(crate) fn indexes(&self) -> impl Iterator<Item = MemberIndex> + use<> {
+        (0..self.members.len()).map(MemberIndex)
+    }
+
+    pub(crate) fn member(&self, index: MemberIndex) -> &'a Member<'a> {
+        &self.members[index.0]
+    }
+
+    pub(crate) fn find(&self, node_name: &str) -> Option<MemberIndex> {
+        let position = self.members.binary_search_by(|member| member.node.name.as_str().cmp(node_name));
+        position.ok().map(MemberIndex)
+    }
+
+    /// Whether any node's DaemonSet is still being updated, so that more nodes may turn out to need an upgrade.
+    pub(crate) fn is_settling(&self) -> bool {
+        self.members.iter().any(|member| member.settling)
+    }
+
+    /// Whether any node has yet to get the new driver.
+    pub(crate) fn awaits_new_driver(&self) -> bool {
+        self.members.iter().any(Member::awaits_new_driver)
+    }
+}
+
+/// A position in [`Fleet::members`]. Only a fleet makes one, so it is always in range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct MemberIndex(usize);
+
+impl From<MemberIndex> for usize {
+    fn from(index: MemberIndex) -> Self {
+        index.0
     }
 }
 
@@ -36,32 +71,51 @@ impl<'a> Fleet<'a> {
 pub struct Release<'a> {
     /// The fingerprint of the driver that the spec asks for. A new one starts a new rollout.
     pub revision: &'a str,
-    /// [`Plan::rollout`](crate::Plan::rollout), as last stored. Only stored canaries are admitted.
+    /// [`Plan::rollout`](crate::Plan::rollout), as the caller last stored it. A canary starts only once it
+    /// is named here, so that a crash cannot lose track of it.
     pub stored: Option<&'a Rollout>,
-    /// Whether there is another driver to roll back to.
+    /// Whether the caller knows an earlier driver that worked, and would install it after a rollback.
     pub can_roll_back: bool,
-    /// The value of the promote annotation.
+    /// The ID of the rollout that a person has allowed to go on past its canaries.
     pub promote: Option<&'a str>,
-    /// The value of the retry annotation.
+    /// Any text that a person sets. Each new value retries the failed nodes and a rolled-back rollout.
     pub retry: Option<&'a str>,
 }
 
-/// What a node's driver lacks.
+impl Release<'_> {
+    /// The stored rollout, unless the driver has changed since, or it was rolled back and is to be retried.
+    pub(crate) fn current(&self) -> Option<&Rollout> {
+        let stored = self.stored?;
+        let is_same_driver = stored.revision.as_deref() == Some(self.revision);
+        let retry_is_new = self.retry.is_some() && stored.retried.as_deref() != self.retry;
+        let starts_over = retry_is_new && stored.phase == Some(RolloutPhase::RolledBack);
+        (is_same_driver && !starts_over).then_some(stored)
+    }
+
+    /// Whether the rollout has been rolled back. The caller must then install the last driver that was ready
+    /// everywhere, in place of the one that the spec asks for.
+    pub fn is_rolled_back(&self) -> bool {
+        self.can_roll_back
+            && self.current().is_some_and(|stored| stored.phase == Some(RolloutPhase::RolledBack))
+    }
+}
+
+/// What must happen for a node to run the driver that it should. Later variants disturb it more.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Need {
-    /// Nothing: its pod is current, or on its way out or in.
+    /// Nothing: its driver pod is current, is already terminating, or has yet to be created.
     #[default]
     None,
-    /// A new pod with the same modules. Jobs can stay.
+    /// A new driver pod with the same kernel modules. Jobs stay, unless the policy has `drainOnRestart`.
     Restart,
-    /// New modules. Jobs must go first.
+    /// New kernel modules. Jobs must go first.
     Reinstall,
-    /// Another driver or pool, or none. Jobs must go first.
+    /// A pod from another DaemonSet, or no driver at all. Jobs must go first.
     Move,
 }
 
-/// A reason, found outside the planner, not to start.
+/// A reason that the caller has found not to replace a driver, such as an invalid spec.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Hold {
@@ -99,35 +153,40 @@ pub enum Pull<'a> {
 pub struct Member<'a> {
     /// The node.
     pub node: &'a Node,
-    /// [`Standing::of`] the node.
+    /// Its upgrade labels and annotations, from [`Standing::of`] or [`Profile::read_node`](crate::Profile::read_node).
     pub standing: &'a Standing,
-    /// The pods on it. They must come from the same watch as the driver pod.
+    /// The pods on it. They must come from the same watch as the driver pod, or
+    /// [`Action::Fence`](crate::Action::Fence) cannot show that none is missing.
     pub pods: &'a [Pod],
     /// Its driver pod. If it has several, the one that must go.
     pub driver_pod: Option<&'a Pod>,
-    /// What its driver lacks.
+    /// What must happen to its driver.
     pub need: Need,
-    /// The pool that it belongs in. Empty if it is to have no driver.
+    /// The name of the group of nodes that share its driver DaemonSet. Each pool gets a canary. Empty if
+    /// the node is to have no driver.
     pub pool: &'a str,
     /// Why its driver pod must not be removed now.
     pub hold: Option<&'a Hold>,
     /// Whether the new images are on it.
     pub pull: Pull<'a>,
-    /// The token of an [`Action::Fence`](crate::Action::Fence) that need not be awaited: since it was asked for,
-    /// another pod has been changed and the pod watch has shown that change. Otherwise empty.
+    /// Lets one write serve as the fence of many nodes. Set it to the value of this node's
+    /// [`Action::Fence`](crate::Action::Fence) once a pod that was changed after that action was planned has
+    /// come back on the pod watch. Callers that write every fence leave it empty.
     pub passed_fence: &'a str,
-    /// Its fence has been tried for long, and is refused or does not come back. Only then can it time out.
+    /// Whether the caller has long been trying its [`Action::Fence`](crate::Action::Fence), and the write is
+    /// refused or does not come back on the watch. Until then, waiting for the fence cannot fail the node.
     pub fence_stalled: bool,
-    /// Its DaemonSet is being changed, so [`Member::need`] cannot be trusted yet.
+    /// Whether its DaemonSet is being changed, so [`Member::need`] cannot be trusted yet.
     pub settling: bool,
-    /// A step that takes a slot has been sent for it, and its result is not known.
+    /// Whether a step with [`takes_slot`](crate::Step::takes_slot) has been sent for it, and its result is not
+    /// known yet. The node then counts as upgrading.
     pub admitting: bool,
-    /// Its last write failed and is not due to be tried again, so it must not stand in others' way.
+    /// Whether its last write failed and the caller is waiting to try again. Its slot goes to the next node.
     pub backing_off: bool,
 }
 
 impl<'a> Member<'a> {
-    /// A node whose driver pod is the first of `pods` that is labelled as one.
+    /// A node whose driver pod is the first of `pods` that was read as one.
     pub fn new(node: &'a Node, standing: &'a Standing, pods: &'a [Pod], need: Need) -> Self {
         let driver_pod = pods.iter().find(|pod| pod.is_driver());
         Self::with_driver_pod(node, standing, pods, driver_pod, need)
@@ -158,31 +217,77 @@ impl<'a> Member<'a> {
         }
     }
 
-    /// Its driver pod, unless that is already going.
+    /// Its driver pod, unless that is terminating.
     pub(crate) fn live_pod(&self) -> Option<&'a Pod> {
         self.driver_pod.filter(|pod| !pod.terminating)
     }
 
-    /// Whether its labels still let a DaemonSet keep a pod on it.
-    pub(crate) fn is_attached(&self) -> bool {
-        self.node.labels.get(keys::POOL) != Some(keys::NO_POOL)
+    pub(crate) fn has_ready_pod(&self) -> bool {
+        self.live_pod().is_some_and(|pod| pod.ready)
     }
 
-    /// Whether it runs the wanted driver, ready.
-    pub(crate) fn is_healthy(&self) -> bool {
-        self.need == Need::None && !self.settling && self.live_pod().is_some_and(|pod| pod.ready)
+    /// Whether its pool label still lets a DaemonSet keep a driver pod on it.
+    pub(crate) fn is_in_pool(&self, keys: &Keys) -> bool {
+        self.node.labels.get(&keys.pool) != Some(NO_POOL)
     }
 
-    /// Whether it has a reason to go through an upgrade.
+    /// Whether its driver is out of date, or a person or a driver pod has asked for it to be emptied.
     pub fn wants_upgrade(&self) -> bool {
-        self.need != Need::None || self.standing.asks()
+        self.need != Need::None || self.standing.is_asked_to_empty()
     }
 
+    /// Whether it has yet to get the new driver. A node that is only losing its driver does not count.
+    pub(crate) fn awaits_new_driver(&self) -> bool {
+        self.need != Need::None && !self.pool.is_empty()
+    }
+
+    /// Whether its driver pod is known to be current, and is ready.
+    fn runs_new_driver(&self) -> bool {
+        self.need == Need::None && !self.settling && self.has_ready_pod()
+    }
+
+    /// Whether it runs the new driver and is back in service.
+    pub(crate) fn is_upgraded(&self) -> bool {
+        self.runs_new_driver() && !self.standing.is_admitted()
+    }
+
+    /// Whether its upgrade has failed and the driver now being rolled out is to blame.
+    pub(crate) fn new_driver_failed(&self) -> bool {
+        let Some(progress) = &self.standing.progress else { return false };
+        if !self.standing.is_failed() || !progress.driver_failed() {
+            return false;
+        }
+        let has_new_driver = self.need == Need::None && !self.settling;
+        // A driver pod that became ready after its deadline is about to take the node out of the failed state.
+        let is_recovering = self.runs_new_driver() && progress.failure != Some(Reason::ValidationFailed);
+        has_new_driver && !is_recovering && !self.node.not_ready
+    }
+
+    /// Whether the rollout waits for this node: it has started, or nothing of its own keeps it from starting.
+    pub(crate) fn takes_part_in_rollout(&self) -> bool {
+        let standing = self.standing;
+        let is_left_out = standing.skip
+            || standing.unknown_state
+            || standing.being_removed
+            || self.node.not_ready
+            || self.hold.is_some();
+        standing.is_admitted() || !is_left_out
+    }
+
+    /// Whether it counts against `maxUnavailable`.
     pub(crate) fn is_unavailable(&self) -> bool {
         self.node.unschedulable
             || self.node.not_ready
             || self.admitting
             // Counted even when uncordoned by hand: it is about to be cordoned again, or has no working driver.
             || self.standing.is_admitted()
+    }
+
+    /// A person can ask for an upgrade of a current node by setting its state label. Writing the progress
+    /// record would hide that, so this restates the request as an annotation.
+    pub(crate) fn keep_manual_request(&self, keys: &Keys, patch: &mut NodePatch) {
+        if self.standing.is_queued_by_hand() && self.need == Need::None {
+            patch.annotate(self.node, &keys.requested, Some("true"));
+        }
     }
 }

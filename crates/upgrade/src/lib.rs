@@ -1,6 +1,6 @@
 //! The state machine that upgrades GPU drivers node by node. No I/O, no clock.
 //!
-//! [`plan`] takes one driver's nodes, its policy and the time. It gives at most one step for each node,
+//! [`plan`] takes one driver's nodes, its policy and the time. It gives the next writes for each node,
 //! the reason for every wait, and when to ask again. All progress is kept on the nodes, so any step may
 //! be lost or repeated, and the caller may crash after any of them.
 //!
@@ -23,22 +23,76 @@
 //! assert!(plan.waits.iter().any(|wait| wait.member == 1 && wait.reason == Reason::WaitingForSlot));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! The driver is NVIDIA's GPU driver unless a [`Profile`] describes another. `examples/network_driver` upgrades
+//! a network card's.
+//!
+//! # Words
+//!
+//! | Word | Meaning |
+//! |---|---|
+//! | fleet, member | The nodes of one driver, and one of them |
+//! | slot | Permission for one node to upgrade. The policy's limits decide how many there are |
+//! | admitted | Of a node: given a slot and cordoned, and not yet back in service |
+//! | fence | An annotation on the driver pod that shows the list of a node's pods to be complete: [`Action::Fence`] |
+//!
+//! # Where each decision is made
+//!
+//! A new rule belongs in the function that answers its question.
+//!
+//! | Question | File in `src/` | Function |
+//! |---|---|---|
+//! | May a node join the queue? | `queue.rs` | `why_ineligible` |
+//! | In which order do nodes go? | `queue.rs` | `sort` |
+//! | Why does a queued node wait? | `queue/admission.rs` | `decide` |
+//! | Why does it wait for a slot? | `budget.rs` | `take_slot` |
+//! | Is the rollout paused, or outside its windows? | `rollout.rs` | `update` |
+//! | Which nodes are canaries, and have they passed? | `rollout/canary.rs` | `choose`, `advance` |
+//! | What starts a rollback, or halts a rollout? | `rollout/failure.rs` | `why_roll_back`, `why_halt` |
+//! | What does an upgrading node do next? | `node.rs` | `next_step` |
+//! | What is put on a node while it upgrades? | `cordon.rs` | `hold`, `release` |
+//! | Which pods are evicted, and when? | `node/eviction.rs` | `remove_jobs` |
+//! | When may the driver pod be deleted? | `node/replacement.rs` | `empty_and_replace` |
+//! | When does a node return to service? | `node/validation.rs` | `await_working_driver` |
 
-mod admission;
-mod budget;
-mod emptying;
+// Each group imports only from itself and the groups above it.
+
+// Which driver it is, and what is stored on its nodes.
+mod cordon;
+mod keys;
+mod profile;
+mod progress;
+mod read;
+mod standing;
+
+// What the planner is given, and what it answers.
+mod context;
 mod fleet;
 mod outcome;
-mod plan;
 mod policy;
-mod progress;
-mod rollout;
-mod validation;
-mod walk;
+mod verdict;
 mod window;
 
+// Limits that apply in several stages.
+mod budget;
+mod mode;
+
+// The stages: nodes that have started, and the rollout as a whole.
+mod node;
+mod rollout;
+
+// The nodes that have yet to start.
+mod queue;
+
+// Running the stages and collecting their verdicts.
+mod draft;
+mod plan;
+
+pub use cordon::forget;
 pub use fleet::{Fleet, Hold, Member, Need, Pull, Release};
+pub use keys::Keys;
 pub use outcome::{Action, Plan, Step, Tally, Transition, Wait};
 pub use plan::plan;
 pub use policy::{Mode, Policy};
-pub use progress::{Standing, forget};
+pub use profile::Profile;
+pub use standing::Standing;

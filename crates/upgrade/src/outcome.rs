@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Plan<'a> {
-    /// What to write. The steps are independent, and the pressing ones come first.
+    /// What to write. No step depends on another. Those that move an upgrade on come before label updates.
     pub steps: Vec<Step<'a>>,
     /// What each unfinished node waits for.
     pub waits: Vec<Wait>,
@@ -16,11 +16,12 @@ pub struct Plan<'a> {
     pub wake_at: Option<Timestamp>,
     /// The state of the rollout, to be stored and given back as [`Release::stored`](crate::Release::stored).
     pub rollout: Rollout,
-    /// How many nodes are where.
+    /// How many nodes are upgrading, waiting and failed.
     pub tally: Tally,
 }
 
 impl Plan<'_> {
+    /// Asks for another plan at `at`, unless one is due earlier.
     pub(crate) fn wake(&mut self, at: Option<Timestamp>) {
         self.wake_at = self.wake_at.into_iter().chain(at).min();
     }
@@ -30,13 +31,13 @@ impl Plan<'_> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tally {
-    /// Admitted, and not failed.
+    /// Nodes that have started an upgrade and have not failed.
     pub upgrading: usize,
-    /// In need of an upgrade, and not admitted.
+    /// Nodes that need an upgrade and had not started it before this plan.
     pub waiting: usize,
-    /// Failed.
+    /// Nodes whose upgrade has failed.
     pub failed: usize,
-    /// How many more nodes the budget would admit.
+    /// How many more nodes the policy's limits would let start.
     pub slots: usize,
 }
 
@@ -48,7 +49,9 @@ pub struct Step<'a> {
     pub member: usize,
     /// What to do.
     pub action: Action<'a>,
-    /// Set [`Member::admitting`](crate::Member::admitting) from sending this step until its result is known.
+    /// Whether the step starts or resumes the node's upgrade. If so, set
+    /// [`Member::admitting`](crate::Member::admitting) from sending it until the node has been read again, or
+    /// later plans could start more nodes than the policy allows.
     pub takes_slot: bool,
 }
 
@@ -59,12 +62,16 @@ pub enum Action<'a> {
     Patch {
         /// The changes.
         patch: NodePatch,
-        /// In the same patch, take the node out of its pool, so that its DaemonSet removes the driver pod.
+        /// Whether to also set the label [`Keys::pool`](crate::Keys::pool) to `none` in the same patch, so
+        /// that the node's DaemonSet no longer selects it and removes the driver pod.
         detach: bool,
         /// The change of state, if it is worth an Event.
         transition: Option<Transition>,
     },
-    /// Set the fence annotation of the driver pod to this value.
+    /// Set the annotation [`Keys::fence`](crate::Keys::fence) of the driver pod to this value.
+    ///
+    /// The node counts as empty only once the pod is given back with that value. A watch delivers changes
+    /// in order, so by then it has also shown every pod that was bound to the node before its cordon.
     Fence(&'a Pod, String),
     /// Evict these pods.
     Evict(Vec<&'a Pod>),
@@ -72,7 +79,7 @@ pub enum Action<'a> {
     Replace(&'a Pod),
     /// Delete a driver pod that has not started, on condition that its resource version is the same.
     Discard(&'a Pod),
-    /// Start pulling the new images.
+    /// Start pulling the new driver's images on the node, and report on that in [`Member::pull`](crate::Member::pull).
     PrePull,
 }
 
@@ -84,8 +91,14 @@ pub struct Transition {
     pub state: UpgradeState,
     /// For a failure, the cause.
     pub detail: String,
-    /// At the end, how long the node was held.
+    /// For a node that has finished, how long its upgrade took.
     pub out_of_service: Option<SignedDuration>,
+}
+
+impl Transition {
+    pub(crate) fn to(state: UpgradeState) -> Self {
+        Self { state, detail: String::new(), out_of_service: None }
+    }
 }
 
 /// Why a node is not finished.
@@ -98,7 +111,7 @@ pub struct Wait {
     pub reason: Reason,
     /// The details. Empty where the reason says it all.
     pub detail: String,
-    /// Since when, if that is recorded.
+    /// When the node entered its present state, if that is recorded on it.
     pub since: Option<Timestamp>,
 }
 

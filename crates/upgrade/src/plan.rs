@@ -1,153 +1,135 @@
-use gpu_driver_api::{Reason, RolloutPhase, UpgradeState, keys};
-use gpu_driver_model::{Claims, NodePatch};
+//! The entry point, which runs the stages in order.
+
+use gpu_driver_api::Reason;
+use gpu_driver_model::Claims;
 use jiff::Timestamp;
 
-use crate::admission::{self, Admission, Turn};
 use crate::budget::Budget;
-use crate::progress::release;
-use crate::walk::{Context, Verdict, Walk};
-use crate::{Action, Fleet, Member, Mode, Plan, Policy, Step, Wait, rollout};
-
-/// Labels that only inform are written this many at a time, so that queueing thousands of nodes does
-/// not hold up those in flight. Each write leads to another plan.
-const MOST_CHORES: usize = 16;
+use crate::context::Context;
+use crate::draft::{Draft, LabelUpdate};
+use crate::fleet::{Fleet, MemberIndex};
+use crate::outcome::Plan;
+use crate::policy::{Mode, Policy};
+use crate::queue::{Admission, Turn};
+use crate::rollout::Gate;
+use crate::verdict::Verdict;
+use crate::{node, queue, rollout};
 
 /// Decides what to do next for every node of a fleet.
 pub fn plan<'a>(fleet: &Fleet<'a>, policy: &Policy, now: Timestamp) -> Plan<'a> {
     let no_claims = Claims::default();
     let cx = Context { fleet, policy, claims: fleet.claims.unwrap_or(&no_claims), now };
-    let mut draft = Draft { members: fleet.members, plan: Plan::default(), chores: Default::default() };
-    let mut budget = Budget::new(fleet.members, policy);
-    let mut queue = Vec::with_capacity(fleet.members.len());
-
-    for (index, member) in fleet.members.iter().enumerate() {
-        let standing = member.standing;
-        if standing.unknown_state {
-            draft.add(index, Verdict::wait(Reason::UnknownState, ""), false);
-        } else if standing.is_admitted() {
-            let tally = &mut draft.plan.tally;
-            *(if standing.is_failed() { &mut tally.failed } else { &mut tally.upgrading }) += 1;
-            let verdict = Walk::new(cx, member).advance();
-            let resumes = verdict.resumes;
-            if resumes && !member.admitting && !budget.resume() {
-                draft.add(
-                    index,
-                    Verdict::wait(Reason::WaitingForSlot, "it can go on, and waits for a slot to do so"),
-                    false,
-                );
-            } else {
-                draft.add(index, verdict, resumes);
-            }
-        } else if member.admitting {
-            draft.plan.tally.upgrading += 1;
-            draft.add(index, Verdict::wait(Reason::Evicting, ""), false);
-        } else if member.wants_upgrade() {
-            draft.plan.tally.waiting += 1;
-            match admission::bar(cx, member) {
-                Some(verdict) => {
-                    draft.add(index, verdict, false);
-                    draft.chore(Chore::Queueing, index, || admission::queue_patch(cx, member, false));
-                }
-                None => queue.push(index),
-            }
-        } else {
-            draft.chore(Chore::Other, index, || rest(cx, member));
-        }
-    }
-
-    if policy.idle_first {
-        queue.sort_by_cached_key(|index| cx.gpu_pods(&fleet.members[*index]).count());
-    }
-    let gate = rollout::steer(cx, &queue, &mut draft.plan);
-    let mut admission = Admission::new(cx, &gate, &budget, &queue);
-    for &index in &queue {
-        let member = &fleet.members[index];
-        let (verdict, busy) = match admission.turn(member, &mut budget) {
-            Turn::Admitted(verdict) => {
-                draft.add(index, verdict, true);
-                continue;
-            }
-            Turn::Waits(verdict) => (verdict, false),
-            Turn::Busy(verdict) => (verdict, true),
-        };
-        if verdict.action.is_none() {
-            let kind = if busy { Chore::Other } else { Chore::Queueing };
-            draft.chore(kind, index, || admission::queue_patch(cx, member, busy));
-        }
-        draft.add(index, verdict, false);
-    }
-
-    let Draft { mut plan, chores, .. } = draft;
-    plan.steps.extend(chores.into_iter().flatten());
-    plan.tally.slots = if policy.mode == Mode::Automatic { budget.slots() } else { 0 };
-    // Without `maxFailedNodes`, failed nodes halt a rollout by holding its slots.
-    let stuck = plan.tally.failed > 0 && budget.active() == 0 && (queue.is_empty() || budget.slots() == 0);
-    let wants_slot = match plan.rollout.phase {
-        Some(RolloutPhase::Canary) => {
-            !queue.is_empty()
-                && plan
-                    .waits
-                    .iter()
-                    .any(|wait| matches!(wait.reason, Reason::WaitingForSlot | Reason::TooManyUnavailable))
-        }
-        phase => phase == Some(RolloutPhase::Progressing),
+    let mut planner = Planner {
+        cx,
+        budget: Budget::new(fleet.members, policy),
+        queue: Vec::with_capacity(fleet.members.len()),
+        draft: Draft::new(fleet),
     };
-    if stuck && wants_slot && !fleet.members.iter().any(|member| member.settling) {
-        plan.rollout.phase = Some(RolloutPhase::Halted);
-        plan.rollout.message =
-            Some(format!("{} nodes have failed, and no other can start", plan.tally.failed));
+
+    // Nodes that have started come first, so that a failed one that can go on gets a slot before the queue.
+    for index in fleet.indexes() {
+        planner.advance_or_enqueue(index);
     }
-    plan
+    queue::sort(cx, &mut planner.queue);
+    let gate = rollout::update(cx, &planner.queue, &mut planner.draft.plan);
+    planner.admit_from_queue(&gate);
+    planner.finish()
 }
 
-/// What a node that needs no upgrade should lose or gain, if anything.
-fn rest(cx: Context, member: &Member) -> Option<NodePatch> {
-    let (node, standing) = (member.node, member.standing);
-    let labelled =
-        cx.policy.mode == Mode::Automatic && (member.driver_pod.is_some() || standing.state.is_some());
-    if standing.state == labelled.then_some(UpgradeState::Done) && !standing.has_traces {
-        return None;
-    }
-    let mut patch = release(node, standing);
-    patch.label(node, keys::UPGRADE_STATE, labelled.then_some(UpgradeState::Done.as_str()));
-    Some(patch)
+struct Planner<'c, 'a> {
+    cx: Context<'c, 'a>,
+    budget: Budget<'c, 'a>,
+    /// The nodes that need an upgrade and are eligible for one.
+    queue: Vec<MemberIndex>,
+    draft: Draft<'c, 'a>,
 }
 
-/// Each kind has its own [`MOST_CHORES`], since a caller may put off the labels of the queue.
-#[derive(Clone, Copy)]
-enum Chore {
-    Other,
-    Queueing,
-}
-
-struct Draft<'a> {
-    members: &'a [Member<'a>],
-    plan: Plan<'a>,
-    chores: [Vec<Step<'a>>; 2],
-}
-
-impl<'a> Draft<'a> {
-    fn add(&mut self, member: usize, verdict: Verdict<'a>, takes_slot: bool) {
-        let since = self.members[member].standing.progress.as_ref().map(|progress| progress.since);
-        self.plan.waits.push(Wait { member, reason: verdict.reason, detail: verdict.detail, since });
-        self.plan.steps.extend(verdict.action.map(|action| Step { member, action, takes_slot }));
-        self.plan.steps.extend(verdict.aside.map(|action| Step { member, action, takes_slot: false }));
-        self.plan.wake(verdict.deadline);
-    }
-
-    fn chore(&mut self, kind: Chore, member: usize, patch: impl FnOnce() -> Option<NodePatch>) {
-        let Member { settling, backing_off, .. } = self.members[member];
-        let chores = &mut self.chores[kind as usize];
-        if chores.len() < MOST_CHORES
-            && !settling
-            && !backing_off
-            && let Some(patch) = patch().filter(|patch| !patch.is_empty())
-        {
-            chores.push(Step {
-                member,
-                action: Action::Patch { patch, detach: false, transition: None },
-                takes_slot: false,
-            });
+impl<'a> Planner<'_, 'a> {
+    fn advance_or_enqueue(&mut self, index: MemberIndex) {
+        let cx = self.cx;
+        let member = cx.fleet.member(index);
+        if member.standing.of_other_vendor == cx.profile().is_nvidia() {
+            let detail = "it was read for another driver; read it with read_node of the policy's profile";
+            self.draft.add(index, Verdict::wait_with(Reason::UnknownState, detail));
+        } else if member.standing.unknown_state {
+            self.draft.add(index, Verdict::wait(Reason::UnknownState));
+        } else if member.standing.is_admitted() {
+            self.advance(index);
+        } else if member.admitting {
+            // The patch that starts its upgrade has been sent, and this copy of the node is from before.
+            self.draft.plan.tally.upgrading += 1;
+            self.draft.add(index, Verdict::wait(Reason::Evicting));
+        } else if member.wants_upgrade() {
+            self.enqueue(index);
+        } else {
+            self.draft.update_labels(LabelUpdate::Other, index, || queue::up_to_date_patch(cx, member));
         }
     }
+
+    /// Plans the next step of a node that has started.
+    fn advance(&mut self, index: MemberIndex) {
+        let member = self.cx.fleet.member(index);
+        if member.standing.is_failed() {
+            self.draft.plan.tally.failed += 1;
+        } else {
+            self.draft.plan.tally.upgrading += 1;
+        }
+        let verdict = node::next_step(self.cx, member);
+        if !verdict.resumes {
+            self.draft.add(index, verdict);
+        } else if member.admitting || self.budget.resume_failed_node() {
+            self.draft.add_taking_slot(index, verdict);
+        } else {
+            let detail = "it can go on, and waits for a slot to do so";
+            self.draft.add(index, Verdict::wait_with(Reason::WaitingForSlot, detail));
+        }
+    }
+
+    fn enqueue(&mut self, index: MemberIndex) {
+        self.draft.plan.tally.waiting += 1;
+        match queue::why_ineligible(self.cx, self.cx.fleet.member(index)) {
+            Some(verdict) => keep_waiting(self.cx, &mut self.draft, index, verdict),
+            None => self.queue.push(index),
+        }
+    }
+
+    fn admit_from_queue(&mut self, gate: &Gate<'a>) {
+        let cx = self.cx;
+        let mut admission = Admission::new(cx, gate, &self.budget, &self.queue);
+        for &index in &self.queue {
+            let member = cx.fleet.member(index);
+            match admission.decide(member, &mut self.budget) {
+                Turn::Starts => self.draft.add_taking_slot(index, node::first_step(cx, member)),
+                Turn::Waits(verdict) => keep_waiting(cx, &mut self.draft, index, verdict),
+                Turn::WaitsForIdle(verdict) => {
+                    self.draft
+                        .update_labels(LabelUpdate::Other, index, || queue::queued_patch(cx, member, true));
+                    self.draft.add(index, verdict);
+                }
+            }
+        }
+    }
+
+    fn finish(self) -> Plan<'a> {
+        let mut plan = self.draft.finish();
+        if self.cx.policy.mode == Mode::Automatic {
+            plan.tally.slots = self.budget.free_slots();
+        }
+        rollout::halt_if_failures_hold_every_slot(self.cx, &self.budget, &self.queue, &mut plan);
+        plan
+    }
+}
+
+/// Reports why a node has not started, and labels it as queued unless it has another write in this plan.
+fn keep_waiting<'a>(
+    cx: Context<'_, 'a>,
+    draft: &mut Draft<'_, 'a>,
+    index: MemberIndex,
+    verdict: Verdict<'a>,
+) {
+    if verdict.action.is_none() {
+        let member = cx.fleet.member(index);
+        draft.update_labels(LabelUpdate::Queued, index, || queue::queued_patch(cx, member, false));
+    }
+    draft.add(index, verdict);
 }

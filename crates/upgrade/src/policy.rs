@@ -6,39 +6,45 @@ use gpu_driver_model::{Claims, Phase, Pod, Selector, syntax};
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
+use crate::profile::Profile;
 use crate::window::Window;
-
-const DEFAULT_VALIDATOR: &str = "app=nvidia-operator-validator";
 
 /// Which outdated driver pods the operator replaces.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mode {
-    /// All, evicting what is in the way.
+    /// Every one, after evicting the pods that use the driver.
     Automatic,
-    /// All, but only on nodes that no pod uses a GPU on.
+    /// Every one, but each only when no pod on its node uses a GPU. Nothing is evicted.
     WhenIdle,
-    /// None. A node still moves to another driver once it is idle.
+    /// None: a person deletes them. A node that must change to another driver still does, once it is idle.
     #[default]
     Manual,
 }
 
-/// How a fleet is upgraded. The default starts nothing; it is for finishing when no policy can be read.
+/// How a fleet is upgraded.
+///
+/// The default lets no node start. Use it to finish the upgrades under way when the user's policy is invalid.
 #[derive(Clone, Debug)]
 pub struct Policy {
+    // Throughout, a limit or timeout of `None` means that there is none.
+    pub(crate) profile: Profile,
     pub(crate) mode: Mode,
     /// On a vGPU host, virtual machines hold the GPU under resource names of their own.
     pub(crate) hosts_vms: bool,
     pub(crate) max_parallel: Option<usize>,
     pub(crate) max_unavailable: Amount,
+    /// `waitForCompletion.podSelector`: pods that may finish before anything is evicted.
     pub(crate) jobs: Option<Selector>,
     pub(crate) jobs_timeout: Option<SignedDuration>,
+    /// `podDeletion.podSelector`: pods that use a GPU without requesting one.
     pub(crate) undeclared_gpu_pods: Option<Selector>,
     pub(crate) eviction: Rules,
     pub(crate) eviction_timeout: Option<SignedDuration>,
     pub(crate) drain: Option<Drain>,
     pub(crate) restart_timeout: Option<SignedDuration>,
-    pub(crate) validator: Selector,
+    /// `validation.podSelector`, if the user set it.
+    validator: Option<Selector>,
     pub(crate) validation_timeout: Option<SignedDuration>,
     pub(crate) paused: bool,
     pub(crate) windows: Vec<Window>,
@@ -48,6 +54,7 @@ pub struct Policy {
     pub(crate) pre_pull: bool,
     pub(crate) idle_first: bool,
     pub(crate) wait_for_idle: Option<SignedDuration>,
+    /// A node label, and how many nodes with the same value of it may be unavailable.
     pub(crate) topology: Option<(String, Amount)>,
     pub(crate) drain_on_restart: bool,
 }
@@ -66,6 +73,7 @@ pub(crate) struct Canary {
     pub(crate) manual: bool,
 }
 
+/// A number of nodes, or a share of them that is rounded up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Amount {
     Nodes(usize),
@@ -117,7 +125,7 @@ fn on(flag: Option<bool>) -> bool {
 }
 
 impl Policy {
-    /// Checks a policy. An unset `autoUpgrade` is on. Errors name fields from the policy down.
+    /// Checks a policy. An unset `autoUpgrade` is on. An error's field is relative to `upgradePolicy`.
     pub fn new(given: &UpgradePolicy) -> Result<Self, FieldError> {
         let jobs = given.wait_for_completion.clone().unwrap_or_default();
         let deletion = given.pod_deletion.clone().unwrap_or_default();
@@ -147,8 +155,7 @@ impl Policy {
             eviction_timeout: seconds("podDeletion.timeoutSeconds", deletion.timeout_seconds, 300)?,
             drain: given.drain.as_ref().filter(|drain| on(drain.enable)).map(Drain::read).transpose()?,
             restart_timeout: seconds("restartTimeoutSeconds", given.restart_timeout_seconds, 1800)?,
-            validator: selector("validation.podSelector", validation.pod_selector.as_deref())?
-                .unwrap_or_else(default_validator),
+            validator: selector("validation.podSelector", validation.pod_selector.as_deref())?,
             validation_timeout: seconds("validation.timeoutSeconds", validation.timeout_seconds, 600)?,
             paused: on(given.paused),
             windows: windows
@@ -165,6 +172,7 @@ impl Policy {
             topology: given.topology.as_ref().map(topology).transpose()?,
             drain_on_restart: on(given.drain_on_restart),
             hosts_vms: false,
+            profile: Profile::default(),
         })
     }
 
@@ -172,6 +180,12 @@ impl Policy {
     #[must_use]
     pub fn with_mode(self, mode: Mode) -> Self {
         Self { mode, ..self }
+    }
+
+    /// The same policy for the driver that `profile` describes, in place of NVIDIA's GPU driver.
+    #[must_use]
+    pub fn with_profile(self, profile: Profile) -> Self {
+        Self { profile, ..self }
     }
 
     /// The same policy for vGPU hosts, where any `nvidia.com/` resource means that a pod holds the GPU.
@@ -190,7 +204,12 @@ impl Policy {
         self.pre_pull
     }
 
-    /// Whether `pod` must be gone before the modules can be replaced.
+    /// The pods that must be ready on a node before it returns to service.
+    pub(crate) fn validator(&self) -> Option<&Selector> {
+        self.validator.as_ref().or(self.profile.default_validator())
+    }
+
+    /// Whether `pod` uses the driver, and so must be gone before the modules can be replaced.
     pub fn holds_gpu(&self, pod: &Pod, claims: &Claims) -> bool {
         let undeclared = || {
             (self.hosts_vms && pod.requests_nvidia_device)
@@ -203,6 +222,7 @@ impl Policy {
 impl Default for Policy {
     fn default() -> Self {
         Self {
+            profile: Profile::default(),
             mode: Mode::Manual,
             hosts_vms: false,
             max_parallel: Some(1),
@@ -214,7 +234,7 @@ impl Default for Policy {
             eviction_timeout: None,
             drain: None,
             restart_timeout: None,
-            validator: default_validator(),
+            validator: None,
             validation_timeout: None,
             paused: false,
             windows: Vec::new(),
@@ -228,10 +248,6 @@ impl Default for Policy {
             drain_on_restart: false,
         }
     }
-}
-
-fn default_validator() -> Selector {
-    DEFAULT_VALIDATOR.parse().unwrap_or_default()
 }
 
 impl Drain {

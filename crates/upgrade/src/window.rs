@@ -44,7 +44,8 @@ impl Window {
         })
     }
 
-    /// Its span if it opens on `date`. A time that the clocks skip moves forward with them.
+    /// When the window opens and closes, if it opens on `date`. A time that daylight saving skips is moved
+    /// forward by the length of the gap.
     fn on(&self, date: Date) -> Option<(Timestamp, Timestamp)> {
         if !self.days.is_empty() && !self.days.contains(&date.weekday()) {
             return None;
@@ -80,7 +81,8 @@ pub(crate) fn opening(windows: &[Window], now: Timestamp) -> Opening {
     if windows.is_empty() {
         return Opening::Open { until: None };
     }
-    // From yesterday, whose window may still be open, to two weeks on, in case the clocks skip one.
+    // From yesterday, whose window may still be open, to two weeks on: daylight saving can swallow a
+    // short weekly window whole.
     let spans = windows.iter().flat_map(|window| {
         let today = window.zone.to_datetime(now).date();
         (-1..=14).filter_map(move |offset: i64| window.on(today.checked_add(offset.days()).ok()?))

@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 
 use super::{Controller, DriverPod, Phase, Role};
 use crate::meta::Meta;
-use crate::{Labels, syntax};
+use crate::{Labels, Selector, syntax};
 
 const PULL_FAILURES: &[&str] = &["ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"];
 /// Reasons that the kubelet gives only once the image is there.
@@ -52,10 +52,14 @@ impl Spec {
     }
 
     fn requests(&self, prefix: &str) -> bool {
+        self.requests_any(|name| name.starts_with(prefix))
+    }
+
+    fn requests_any(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
         self.all_containers()
             .flat_map(|container| container.resources.limits.iter().chain(&container.resources.requests))
             // Charts often write `nvidia.com/gpu: 0` for "none".
-            .any(|(name, amount)| name.starts_with(prefix) && amount != "0" && amount != 0)
+            .any(|(name, amount)| is_wanted(name) && amount != "0" && amount != 0)
     }
 
     fn required_terms(&self) -> impl Iterator<Item = &k8s_openapi::api::core::v1::NodeSelectorTerm> {
@@ -114,7 +118,20 @@ impl Pod {
         }
     }
 
-    fn driver(&self, role: Role) -> DriverPod {
+    /// Trims the pod as usual, but with another vendor's driver and devices in place of NVIDIA's.
+    pub(super) fn for_other_driver(
+        self,
+        driver_pods: &Selector,
+        fence_key: &str,
+        is_device: impl Fn(&str) -> bool,
+    ) -> super::Pod {
+        let is_driver = driver_pods.matches(&self.metadata.labels);
+        let driver = is_driver.then(|| Box::new(self.driver(Role::Driver, fence_key)));
+        let requests_gpu = self.spec.requests_any(is_device);
+        super::Pod { driver, requests_gpu, requests_nvidia_device: false, ..self.into() }
+    }
+
+    fn driver(&self, role: Role, fence_key: &str) -> DriverPod {
         let Self { metadata, spec, status } = self;
         let annotation = |key| metadata.annotations.get(key).unwrap_or_default().to_owned();
         let all_statuses = || status.init_container_statuses.iter().chain(&status.container_statuses);
@@ -141,7 +158,7 @@ impl Pod {
                 .unwrap_or_default(),
             digest: digest.map(|env| env.value.clone()).unwrap_or_default(),
             workload: annotation(keys::WORKLOAD_FINGERPRINT),
-            fence: annotation(keys::FENCE),
+            fence: annotation(fence_key),
             image: spec.containers.first().map(|container| container.image.clone()).unwrap_or_default(),
             manager_image: manager.map(|container| container.image.clone()).unwrap_or_default(),
             restarts: troubled().map(|container| container.restart_count).max().unwrap_or(0),
@@ -154,7 +171,7 @@ impl Pod {
 
 impl From<Pod> for super::Pod {
     fn from(pod: Pod) -> Self {
-        let driver = pod.role().map(|role| Box::new(pod.driver(role)));
+        let driver = pod.role().map(|role| Box::new(pod.driver(role, keys::FENCE)));
         let Pod { metadata, spec, status } = pod;
         let controller = match metadata.owner_references.iter().find(|owner| owner.controller) {
             _ if metadata.annotations.contains("kubernetes.io/config.mirror") => Controller::Kubelet,

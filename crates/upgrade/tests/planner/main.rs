@@ -4,6 +4,7 @@
 
 mod budget;
 mod controls;
+mod other_vendor;
 mod policy;
 mod rig;
 mod states;

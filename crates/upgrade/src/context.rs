@@ -1,0 +1,37 @@
+//! The inputs of one plan, bundled so that every rule takes one argument for them.
+
+use gpu_driver_model::{Claims, Pod};
+use jiff::Timestamp;
+
+use crate::fleet::{Fleet, Member};
+use crate::keys::Keys;
+use crate::policy::Policy;
+use crate::profile::Profile;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'c, 'a> {
+    pub(crate) fleet: &'c Fleet<'a>,
+    pub(crate) policy: &'c Policy,
+    pub(crate) claims: &'c Claims,
+    pub(crate) now: Timestamp,
+}
+
+impl<'c, 'a> Context<'c, 'a> {
+    pub(crate) fn profile(&self) -> &'c Profile {
+        &self.policy.profile
+    }
+
+    pub(crate) fn keys(&self) -> &'c Keys {
+        self.profile().keys()
+    }
+
+    /// The pods on a node that use the driver, and so must be gone before it is replaced.
+    pub(crate) fn device_pods(&self, member: &Member<'a>) -> impl Iterator<Item = &'a Pod> {
+        member.pods.iter().filter(|pod| self.policy.holds_gpu(pod, self.claims))
+    }
+
+    /// Whether no pod on the node uses the driver.
+    pub(crate) fn is_idle(&self, member: &Member<'a>) -> bool {
+        self.device_pods(member).next().is_none()
+    }
+}

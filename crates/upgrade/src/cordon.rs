@@ -1,0 +1,126 @@
+//! Taking a node out of service and giving it back. Whatever [`hold`] puts on a node, [`release`] removes.
+
+use std::borrow::Cow;
+
+use gpu_driver_api::keys::{AUTOSCALER_GUARDS, REFERENCE_CORDON};
+use gpu_driver_model::cordon::{self, Holder};
+use gpu_driver_model::{Node, NodePatch};
+
+use crate::keys::remove_annotation;
+use crate::profile::Profile;
+use crate::progress::Progress;
+use crate::standing::Standing;
+
+/// Keeps new pods and autoscalers away from a node, and notes in `progress` what that took.
+pub(crate) fn hold(profile: &Profile, node: &Node, progress: &mut Progress, patch: &mut NodePatch) {
+    set_cordon(profile, node, patch);
+    // Pods may have been bound while the node was schedulable, so an earlier fence proves nothing.
+    if !is_held(profile, node) || progress.fence.is_empty() {
+        progress.fence = format!("after-{}", node.resource_version);
+    }
+    for (key, value) in AUTOSCALER_GUARDS {
+        if !node.annotations.contains(key) && !progress.added_guard(key) {
+            patch.annotate(node, key, Some(value));
+            progress.guards.push(key.into());
+        }
+    }
+}
+
+/// Keeps the cordon's record true on a node that has nothing left to evict. Such a node is not cordoned
+/// again if a person has uncordoned it.
+pub(crate) fn refresh_record(profile: &Profile, node: &Node) -> NodePatch {
+    let mut patch = NodePatch::default();
+    if is_held(profile, node) {
+        // This takes over the record of a driver-manager that has started since the cordon.
+        set_cordon(profile, node, &mut patch);
+    } else {
+        // Any later cordon is someone else's, and a leftover record would make the planner lift it.
+        remove_annotation(node, &profile.keys().cordon, &mut patch);
+    }
+    patch
+}
+
+/// Gives a node back: removes all that queueing and upgrading put on it, except the state label.
+pub(crate) fn release(profile: &Profile, node: &Node, standing: &Standing) -> NodePatch {
+    let keys = profile.keys();
+    let mut patch = NodePatch::default();
+    adopt_from_nvidia_operator(profile, node, standing, &mut patch);
+    let mut adopted = Cow::Borrowed(node);
+    if !patch.is_empty() {
+        patch.apply(adopted.to_mut());
+    }
+    lift_cordon(profile, &adopted, &mut patch);
+    remove_annotation(node, &keys.cordon, &mut patch);
+    remove_annotation(node, &keys.progress, &mut patch);
+    patch.taint(node, &keys.waiting_for_idle, None);
+    for (key, value) in AUTOSCALER_GUARDS {
+        let added = standing.progress.as_ref().is_some_and(|progress| progress.added_guard(key));
+        if added && node.annotations.get(key) == Some(value) {
+            patch.annotate(node, key, None);
+        }
+    }
+    patch
+}
+
+/// Replaces the annotations that NVIDIA's operator left on a node in mid-upgrade with the planner's cordon
+/// record. That operator annotates a node that an administrator had cordoned, and no other.
+pub(crate) fn adopt_from_nvidia_operator(
+    profile: &Profile,
+    node: &Node,
+    standing: &Standing,
+    patch: &mut NodePatch,
+) {
+    if !profile.is_nvidia() {
+        return;
+    }
+    let keys = profile.keys();
+    let is_ours = node.annotations.contains(&keys.progress) || node.annotations.contains(&keys.cordon);
+    if !is_ours && standing.is_admitted() && node.unschedulable {
+        let by_administrator = node.annotations.contains(REFERENCE_CORDON);
+        patch.annotate(node, &keys.cordon, Some(if by_administrator { "true" } else { "false" }));
+    }
+    for key in profile.predecessor_annotations() {
+        patch.annotate(node, key, None);
+    }
+}
+
+/// Removes every trace of an upgrade of NVIDIA's GPU driver from a node: the state label, the annotations,
+/// the taint and the planner's cordon. Anyone else's cordon stays.
+pub fn forget(node: &Node) -> NodePatch {
+    Profile::nvidia().forget(node)
+}
+
+impl Profile {
+    /// [`forget`] for this profile's driver. `node` must come from [`Profile::read_node`].
+    pub fn forget(&self, node: &Node) -> NodePatch {
+        let keys = self.keys();
+        let mut patch = release(self, node, &Standing::under(self, node));
+        patch.label(node, &keys.state, None);
+        for key in [&keys.enabled, &keys.requested, &keys.safe_load] {
+            remove_annotation(node, key, &mut patch);
+        }
+        patch
+    }
+}
+
+/// Whether the node is cordoned and has the planner's record of that.
+fn is_held(profile: &Profile, node: &Node) -> bool {
+    node.unschedulable && node.annotations.contains(&profile.keys().cordon)
+}
+
+/// Only NVIDIA's driver shares its cordon with driver-manager, whose record is an `nvidia.com` key.
+fn set_cordon(profile: &Profile, node: &Node, patch: &mut NodePatch) {
+    if profile.is_nvidia() {
+        cordon::cordon(node, Holder::Operator, patch);
+    } else {
+        cordon::cordon_under(node, &profile.keys().cordon, patch);
+    }
+}
+
+fn lift_cordon(profile: &Profile, node: &Node, patch: &mut NodePatch) {
+    if profile.is_nvidia() {
+        cordon::release(node, Holder::Operator, patch);
+    } else {
+        cordon::release_under(node, &profile.keys().cordon, patch);
+    }
+}

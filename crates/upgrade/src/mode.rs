@@ -1,0 +1,23 @@
+//! What the policy's [`Mode`] allows. It is checked before a node starts, and again until its driver goes.
+
+use gpu_driver_api::{Reason, UpgradeState};
+
+use crate::context::Context;
+use crate::fleet::{Member, Need};
+use crate::policy::Mode;
+
+/// Why the mode does not let this node be taken out of service now.
+pub(crate) fn forbids<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Reason> {
+    // Even with automatic upgrades off, a node must change drivers, and a waiting driver pod must load.
+    let is_unavoidable = member.need == Need::Move || member.standing.safe_load;
+    match cx.policy.mode {
+        Mode::Automatic => None,
+        Mode::Manual if !is_unavoidable => Some(Reason::AutoUpgradeOff),
+        Mode::Manual | Mode::WhenIdle => (!cx.is_idle(member)).then_some(Reason::WaitingForIdle),
+    }
+}
+
+/// The state label of a node that has finished. Only automatic upgrades leave one.
+pub(crate) fn done_label(cx: Context) -> Option<&'static str> {
+    (cx.policy.mode == Mode::Automatic).then(|| UpgradeState::Done.as_str())
+}

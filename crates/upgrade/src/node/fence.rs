@@ -1,0 +1,55 @@
+//! Making sure that every pod on a cordoned node has been seen, before the node counts as empty.
+//!
+//! Nodes and pods come from separate watches, so a pod that was bound just before the cordon may not be
+//! known yet. The planner therefore annotates the driver pod after the cordon, and waits to see that
+//! annotation, the *fence*. A watch delivers changes in order, so by then it has shown every earlier pod.
+
+use gpu_driver_api::{Reason, UpgradeState};
+use gpu_driver_model::Pod;
+
+use super::state::NodeUpgrade;
+use crate::outcome::Action;
+use crate::verdict::Verdict;
+
+impl<'a> NodeUpgrade<'_, 'a> {
+    /// The next step towards a node that is known to have no jobs, or `None` once it is.
+    pub(super) fn empty_behind_fence(&mut self) -> Option<Verdict<'a>> {
+        let Some(pod) = self.unfenced_driver_pod() else { return self.remove_jobs() };
+        if self.member.passed_fence != self.progress.fence {
+            return Some(self.await_fence(pod));
+        }
+        // A fence on another node's pod has done the job, but only the caller remembers that. While this
+        // node still has jobs its own pod is annotated too, so that a restarted caller need not wait again.
+        let mut verdict = self.remove_jobs()?;
+        if !matches!(verdict.action, Some(Action::Patch { .. })) {
+            verdict.optional_action = Some(Action::Fence(pod, self.progress.fence.clone()));
+        }
+        Some(verdict)
+    }
+
+    /// The driver pod, unless it shows the fence of the present cordon. A pod that was not read as a driver
+    /// pod can never show it, so its node waits: going on could take the driver from under an unseen job.
+    fn unfenced_driver_pod(&self) -> Option<&'a Pod> {
+        let pod = self.member.live_pod()?;
+        let is_fenced = pod.driver.as_ref().is_some_and(|driver| driver.fence == self.progress.fence);
+        (!is_fenced).then_some(pod)
+    }
+
+    fn await_fence(&mut self, pod: &'a Pod) -> Verdict<'a> {
+        let detail = match pod.driver {
+            Some(_) => format!("marking pod {}", pod.name),
+            None => format!(
+                "pod {} was not read as a driver pod, so its fence cannot be seen; read it with \
+                 Profile::read_pod, under a profile that selects it",
+                pod.name
+            ),
+        };
+        let write_fence = Action::Fence(pod, self.progress.fence.clone());
+        let verdict = Verdict::wait_with(Reason::Evicting, detail).doing(write_fence);
+        // The deadline may have passed while no planner ran, so it counts only once the fence has been tried.
+        let can_time_out = self.member.fence_stalled && self.state != UpgradeState::WaitForJobsRequired;
+        let timeout = self.cx.policy.eviction_timeout.filter(|_| can_time_out);
+        let failure = self.progress.failure.unwrap_or(Reason::EvictionTimedOut);
+        self.fail_after(timeout, failure, verdict)
+    }
+}

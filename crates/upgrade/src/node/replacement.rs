@@ -1,0 +1,123 @@
+//! Removing the old driver pod, and everything that must be true before that.
+
+use gpu_driver_api::{Reason, UpgradeState};
+use gpu_driver_model::{NodePatch, Pod};
+
+use super::state::NodeUpgrade;
+use crate::fleet::Need;
+use crate::keys::remove_annotation;
+use crate::outcome::Action;
+use crate::policy::Mode;
+use crate::progress::Progress;
+use crate::verdict::Verdict;
+use crate::{cordon, mode};
+
+impl<'a> NodeUpgrade<'_, 'a> {
+    /// The next step of a node whose driver pod must go, or that has been asked to be emptied.
+    pub(super) fn empty_and_replace(mut self) -> Verdict<'a> {
+        if let Some(verdict) = self.stop_if_blocked() {
+            return verdict;
+        }
+        if let Some(verdict) = self.restore_cordon() {
+            return verdict;
+        }
+        if self.must_be_emptied()
+            && let Some(verdict) = self.empty_behind_fence()
+        {
+            return verdict;
+        }
+
+        // A node that moves loses its pod by leaving its pool. Deleting the pod first would bring it back.
+        let must_leave_pool = self.member.need == Need::Move && self.member.is_in_pool(self.cx.keys());
+        match self.pod_to_delete() {
+            Some(pod) if !must_leave_pool => self.delete_driver_pod(pod),
+            _ if self.member.need != Need::None => self.commit_to_replacement(),
+            _ => self.report_empty(),
+        }
+    }
+
+    /// If the upgrade cannot go on, a node whose driver is untouched returns to service and to the queue.
+    /// One whose driver may be gone stays cordoned and waits.
+    fn stop_if_blocked(&mut self) -> Option<Verdict<'a>> {
+        let hold = self.member.hold.map(Verdict::held);
+        let driver_is_untouched = self.progress.replace.is_none();
+        if driver_is_untouched {
+            let verdict = hold.or_else(|| self.reason_to_back_out().map(Verdict::wait))?;
+            Some(verdict.patching(self.back_to_queue()))
+        } else {
+            Some(self.fail_after(self.cx.policy.restart_timeout, Reason::RestartTimedOut, hold?))
+        }
+    }
+
+    fn reason_to_back_out(&self) -> Option<Reason> {
+        let standing = self.member.standing;
+        if let Some(reason) = mode::forbids(self.cx, self.member) {
+            Some(reason)
+        } else if self.member.node.not_ready {
+            Some(Reason::NodeNotReady)
+        } else if standing.skip && standing.is_failed() {
+            // The skip label is how a person gives up on a node that cannot be emptied.
+            Some(Reason::Skipped)
+        } else {
+            None
+        }
+    }
+
+    fn back_to_queue(&self) -> NodePatch {
+        let (node, keys) = (self.member.node, self.cx.keys());
+        let mut patch = cordon::release(self.cx.profile(), node, self.member.standing);
+        patch.label(node, &keys.state, None);
+        if self.cx.policy.mode == Mode::Automatic {
+            let queued = Progress { since: self.cx.now, ..Progress::default() };
+            queued.write(keys, node, UpgradeState::Required, &mut patch);
+        }
+        patch
+    }
+
+    /// Cordons the node again if someone has uncordoned it, since new jobs could land on it.
+    fn restore_cordon(&mut self) -> Option<Verdict<'a>> {
+        let mut patch = NodePatch::default();
+        cordon::hold(self.cx.profile(), self.member.node, &mut self.progress, &mut patch);
+        self.record(self.state, &mut patch);
+        let reason = self.progress.failure.unwrap_or(Reason::Evicting);
+        (!patch.is_empty()).then(|| Verdict::wait_with(reason, "cordoning it").patching(patch))
+    }
+
+    /// Records on the node which driver pod is to go. The pod is deleted only in a later plan, so that a
+    /// crash in between cannot leave a node without a driver that looks untouched.
+    fn commit_to_replacement(&mut self) -> Verdict<'a> {
+        self.choose_pod_to_delete();
+        self.progress.since = self.cx.now;
+        let restarting = Verdict::wait(Reason::Restarting);
+        let mut verdict = self.enter_with(UpgradeState::PodRestartRequired, self.clear_request(), restarting);
+        if let Some(Action::Patch { detach, .. }) = &mut verdict.action {
+            *detach = self.member.need == Need::Move;
+        }
+        verdict
+    }
+
+    fn delete_driver_pod(&mut self, pod: &'a Pod) -> Verdict<'a> {
+        let detail = format!("removing pod {}", pod.name);
+        let verdict = Verdict::wait_with(Reason::Restarting, detail).doing(Action::Replace(pod));
+        self.fail_after(self.cx.policy.restart_timeout, Reason::RestartTimedOut, verdict)
+    }
+
+    /// The driver pod is current, and the node was emptied only because a person or that pod asked for it.
+    /// Removing the annotation that asked tells a waiting pod to load its modules.
+    fn report_empty(&mut self) -> Verdict<'a> {
+        let mut patch = self.clear_request();
+        remove_annotation(self.member.node, &self.cx.keys().safe_load, &mut patch);
+        match self.progress.failure {
+            // A crashing driver pod asks again at every start, which must not clear the node's failure.
+            Some(failure) if self.progress.driver_failed() => Verdict::wait(failure).patching(patch),
+            _ => self.enter_with(UpgradeState::PodRestartRequired, patch, Verdict::wait(Reason::Restarting)),
+        }
+    }
+
+    /// Removes a person's request for an upgrade, which has been met once the node is empty.
+    fn clear_request(&self) -> NodePatch {
+        let mut patch = NodePatch::default();
+        remove_annotation(self.member.node, &self.cx.keys().requested, &mut patch);
+        patch
+    }
+}

@@ -1,0 +1,63 @@
+//! Starting a node's upgrade, for the first time or after a failure.
+
+use gpu_driver_api::{Reason, UpgradeState};
+use gpu_driver_model::NodePatch;
+
+use super::state::NodeUpgrade;
+use crate::cordon;
+use crate::fleet::Need;
+use crate::outcome::Transition;
+use crate::progress::Progress;
+use crate::verdict::Verdict;
+
+impl<'a> NodeUpgrade<'_, 'a> {
+    pub(super) fn start_from_queue(mut self) -> Verdict<'a> {
+        self.progress = Progress { started: Some(self.cx.now), ..Progress::default() };
+        let mut patch = NodePatch::default();
+        self.member.keep_manual_request(self.cx.keys(), &mut patch);
+        cordon::adopt_from_nvidia_operator(
+            self.cx.profile(),
+            self.member.node,
+            self.member.standing,
+            &mut patch,
+        );
+        self.cordon_and_start(patch)
+    }
+
+    /// A person retries one node by resetting its state label, or all failed nodes by giving the driver's
+    /// retry annotation a new value.
+    pub(super) fn is_told_to_retry(&self) -> bool {
+        let retry = self.cx.fleet.release.retry;
+        let annotation_is_new = retry.is_some() && self.progress.retry.as_deref() != retry;
+        !self.state.in_progress() || (self.member.standing.is_failed() && annotation_is_new)
+    }
+
+    /// Starts afresh. A driver pod that is current but does not work is replaced too.
+    pub(super) fn start_again(mut self) -> Verdict<'a> {
+        let pod_is_broken = self.member.live_pod().is_some_and(|pod| !pod.ready);
+        if pod_is_broken && self.member.need == Need::None {
+            self.choose_pod_to_delete();
+        }
+        let resumes = self.member.standing.is_failed();
+        Verdict { resumes, ..self.cordon_and_start(NodePatch::default()) }
+    }
+
+    /// Cordons the node and gives it its first state, in one patch.
+    fn cordon_and_start(mut self, mut patch: NodePatch) -> Verdict<'a> {
+        let node = self.member.node;
+        cordon::hold(self.cx.profile(), node, &mut self.progress, &mut patch);
+        patch.taint(node, &self.cx.keys().waiting_for_idle, None);
+        let (state, reason) = if self.must_be_emptied() {
+            (self.first_emptying_state(), Reason::Evicting)
+        } else {
+            if self.member.need != Need::None {
+                self.choose_pod_to_delete();
+            }
+            (UpgradeState::PodRestartRequired, Reason::Restarting)
+        };
+        self.progress.failure = None;
+        self.progress.since = self.cx.now;
+        self.record(state, &mut patch);
+        Verdict::wait(reason).announcing(patch, Transition::to(state))
+    }
+}

@@ -1,0 +1,109 @@
+//! A node's state in its upgrade: entering the next one, running out of time, and failing.
+
+use gpu_driver_api::{Reason, UpgradeState};
+use gpu_driver_model::{NodePatch, Pod};
+use jiff::SignedDuration;
+
+use crate::context::Context;
+use crate::fleet::{Member, Need};
+use crate::outcome::Transition;
+use crate::progress::{Progress, deadline};
+use crate::verdict::Verdict;
+
+/// One node while its next step is decided. Each file of this folder adds the methods of one step.
+pub(super) struct NodeUpgrade<'c, 'a> {
+    pub(super) cx: Context<'c, 'a>,
+    pub(super) member: &'c Member<'a>,
+    /// The state label, as it was read.
+    pub(super) state: UpgradeState,
+    /// A copy of the node's progress record. Changes to it are lost unless [`Self::record`] follows.
+    pub(super) progress: Progress,
+}
+
+impl<'c, 'a> NodeUpgrade<'c, 'a> {
+    pub(super) fn new(cx: Context<'c, 'a>, member: &'c Member<'a>) -> Self {
+        let state = member.standing.state.unwrap_or(UpgradeState::Required);
+        let progress = member.standing.progress.as_deref().cloned().unwrap_or_default();
+        Self { cx, member, state, progress }
+    }
+
+    /// Whether the node's jobs must go before its driver pod does.
+    pub(super) fn must_be_emptied(&self) -> bool {
+        self.member.need >= Need::Reinstall
+            || self.member.standing.is_asked_to_empty()
+            || (self.member.need == Need::Restart && self.cx.policy.drain_on_restart)
+    }
+
+    /// Notes that the driver pod now on the node is the one to delete, so that its successor never is.
+    pub(super) fn choose_pod_to_delete(&mut self) {
+        let uid = self.member.live_pod().map(|pod| pod.uid.clone());
+        self.progress.replace = Some(uid.unwrap_or_default());
+    }
+
+    /// The driver pod that was chosen for deletion, if it is still there and not yet terminating.
+    pub(super) fn pod_to_delete(&self) -> Option<&'a Pod> {
+        self.member.live_pod().filter(|pod| self.progress.replace.as_ref() == Some(&pod.uid))
+    }
+
+    /// Adds the state label and the progress record to `patch`.
+    pub(super) fn record(&self, state: UpgradeState, patch: &mut NodePatch) {
+        self.progress.write(self.cx.keys(), self.member.node, state, patch);
+    }
+
+    /// Moves the node to `state`, which starts that state's deadline and clears any failure.
+    pub(super) fn enter(&mut self, state: UpgradeState, verdict: Verdict<'a>) -> Verdict<'a> {
+        self.enter_with(state, NodePatch::default(), verdict)
+    }
+
+    /// [`Self::enter`], with more changes in the same patch.
+    pub(super) fn enter_with(
+        &mut self,
+        state: UpgradeState,
+        mut patch: NodePatch,
+        verdict: Verdict<'a>,
+    ) -> Verdict<'a> {
+        if state != self.state {
+            self.progress.since = self.cx.now;
+        }
+        self.progress.failure = None;
+        self.record(state, &mut patch);
+        Verdict { resumes: self.state == UpgradeState::Failed, ..verdict.patching(patch) }
+    }
+
+    /// Whether the node has been in its state for `timeout`.
+    pub(super) fn is_overdue(&self, timeout: Option<SignedDuration>) -> bool {
+        deadline(self.progress.since, timeout).is_some_and(|deadline| self.cx.now >= deadline)
+    }
+
+    /// Gives `verdict` until the node has been in its state for `timeout`, and then fails the node. A node
+    /// that has already failed still takes the verdict's action, so that it can recover by itself.
+    pub(super) fn fail_after(
+        &mut self,
+        timeout: Option<SignedDuration>,
+        failure: Reason,
+        verdict: Verdict<'a>,
+    ) -> Verdict<'a> {
+        if self.state == UpgradeState::Failed {
+            Verdict { reason: failure, ..verdict }
+        } else if self.is_overdue(timeout) {
+            self.fail(failure, verdict.detail)
+        } else {
+            Verdict { deadline: deadline(self.progress.since, timeout), ..verdict }
+        }
+    }
+
+    /// Labels the node as failed. It stays cordoned.
+    pub(super) fn fail(&mut self, reason: Reason, detail: String) -> Verdict<'a> {
+        if self.state == UpgradeState::Failed {
+            return Verdict::wait_with(reason, detail);
+        }
+        self.progress.failure = Some(reason);
+        self.progress.since = self.cx.now;
+        self.progress.retry = self.cx.fleet.release.retry.map(Into::into);
+        let mut patch = NodePatch::default();
+        self.record(UpgradeState::Failed, &mut patch);
+        let transition =
+            Transition { detail: format!("{reason}: {detail}"), ..Transition::to(UpgradeState::Failed) };
+        Verdict::wait_with(reason, detail).announcing(patch, transition)
+    }
+}

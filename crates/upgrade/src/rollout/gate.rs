@@ -1,0 +1,33 @@
+//! What the rollout tells the queue.
+
+use std::collections::BTreeSet;
+
+use gpu_driver_api::Reason;
+
+use crate::fleet::Member;
+
+/// Which queued nodes the rollout lets start. The budget may still refuse them.
+#[derive(Default)]
+pub(crate) struct Gate<'a> {
+    /// Why no node may start, if none may.
+    pub(crate) closed: Option<Reason>,
+    /// Set until the canaries have passed.
+    pub(super) canaries: Option<OnlyCanaries<'a>>,
+    /// Whether nodes are going back to the last driver that worked, which skips the waits that are optional.
+    pub(crate) rolling_back: bool,
+}
+
+/// The only nodes that may get the new driver, and the reason that the others are given.
+pub(super) struct OnlyCanaries<'a> {
+    pub(super) names: BTreeSet<&'a str>,
+    pub(super) others_wait_for: Reason,
+}
+
+impl Gate<'_> {
+    /// Why a node must let the canaries go first, if it must.
+    pub(crate) fn behind_canaries(&self, member: &Member) -> Option<Reason> {
+        let canaries = self.canaries.as_ref()?;
+        let must_wait = member.awaits_new_driver() && !canaries.names.contains(member.node.name.as_str());
+        must_wait.then_some(canaries.others_wait_for)
+    }
+}

@@ -1,0 +1,89 @@
+//! What a node's labels and annotations say about its upgrade.
+
+use gpu_driver_api::UpgradeState;
+use gpu_driver_model::Node;
+
+use crate::profile::Profile;
+use crate::progress::Progress;
+
+/// Where a node stands in an upgrade, parsed from its labels and annotations. Keep it until the node
+/// changes, so that planning thousands of nodes parses nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    pub(crate) state: Option<UpgradeState>,
+    /// The state label has a value that this release does not know.
+    pub(crate) unknown_state: bool,
+    pub(crate) progress: Option<Box<Progress>>,
+    /// A person has labelled the node to be left out of upgrades.
+    pub(crate) skip: bool,
+    /// A person has annotated the node to be upgraded.
+    pub(crate) requested: bool,
+    /// A driver pod waits for the node to be emptied before it loads its modules.
+    pub(crate) safe_load: bool,
+    /// The node is being deleted, by a person or an autoscaler.
+    pub(crate) being_removed: bool,
+    /// The node has an annotation or taint from an upgrade, which must be removed when that is over.
+    pub(crate) has_traces: bool,
+    /// These facts were read from the keys of a profile other than NVIDIA's.
+    pub(crate) of_other_vendor: bool,
+}
+
+impl Standing {
+    /// Where `node` stands in an upgrade of NVIDIA's GPU driver. For another, see [`Profile::read_node`].
+    pub fn of(node: &Node) -> Self {
+        Self::under(Profile::nvidia(), node)
+    }
+
+    pub(crate) fn under(profile: &Profile, node: &Node) -> Self {
+        let keys = profile.keys();
+        let label = node.labels.get(&keys.state).filter(|label| !label.is_empty());
+        let state = label.and_then(UpgradeState::parse);
+        let progress = node.annotations.get(&keys.progress);
+        let has_traces = progress.is_some()
+            || node.annotations.contains(&keys.cordon)
+            || profile.predecessor_annotations().iter().any(|key| node.annotations.contains(key))
+            || node.has_taint(&keys.waiting_for_idle);
+        Self {
+            state,
+            unknown_state: label.is_some() && state.is_none(),
+            progress: progress.and_then(|text| serde_json::from_str(text).ok()),
+            skip: node.labels.is_true(&keys.skip),
+            requested: node.annotations.is_true(&keys.requested),
+            safe_load: node.annotations.get(&keys.safe_load).is_some_and(|value| !value.is_empty()),
+            being_removed: node.is_being_removed(),
+            has_traces,
+            of_other_vendor: !profile.is_nvidia(),
+        }
+    }
+
+    /// The value of the node's state label.
+    pub fn state(&self) -> Option<UpgradeState> {
+        self.state
+    }
+
+    /// Whether the node has started an upgrade and has not finished it. Failed nodes count.
+    pub fn is_admitted(&self) -> bool {
+        self.state.is_some_and(UpgradeState::in_progress)
+            || self.progress.as_ref().is_some_and(|progress| progress.started.is_some())
+    }
+
+    /// Whether the node's upgrade has failed. If a person resets the state label to retry it, the node
+    /// still counts as failed until the budget lets it start again.
+    pub fn is_failed(&self) -> bool {
+        match self.state {
+            Some(state) if state.in_progress() => state == UpgradeState::Failed,
+            _ => self.progress.as_ref().is_some_and(|progress| progress.failure.is_some()),
+        }
+    }
+
+    /// Whether a person or a driver pod has asked for the node to be emptied.
+    pub(crate) fn is_asked_to_empty(&self) -> bool {
+        self.requested || self.safe_load || self.is_queued_by_hand()
+    }
+
+    /// Whether a person set the state label to `upgrade-required`. The planner never does so without
+    /// writing its progress record too.
+    pub(crate) fn is_queued_by_hand(&self) -> bool {
+        self.state == Some(UpgradeState::Required) && self.progress.is_none()
+    }
+}

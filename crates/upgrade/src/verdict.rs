@@ -1,0 +1,60 @@
+//! What a rule decides for one node.
+
+use gpu_driver_api::Reason;
+use gpu_driver_model::{NodePatch, Pod};
+use jiff::Timestamp;
+
+use crate::fleet::Hold;
+use crate::outcome::{Action, Transition};
+
+/// Why a node is not finished, and what to write for it now, if anything.
+pub(crate) struct Verdict<'a> {
+    pub(crate) reason: Reason,
+    pub(crate) detail: String,
+    /// The write that moves the node on.
+    pub(crate) action: Option<Action<'a>>,
+    /// A second write, sent along with `action`. The upgrade goes on whether or not it succeeds.
+    pub(crate) optional_action: Option<Action<'a>>,
+    /// When the wait runs out, so that the node must be planned again even if nothing has changed.
+    pub(crate) deadline: Option<Timestamp>,
+    /// Whether `action` takes a failed node back into the upgrade, for which it may need a slot.
+    pub(crate) resumes: bool,
+}
+
+impl<'a> Verdict<'a> {
+    /// A wait that its reason explains in full.
+    pub(crate) fn wait(reason: Reason) -> Self {
+        Self::wait_with(reason, String::new())
+    }
+
+    pub(crate) fn wait_with(reason: Reason, detail: impl Into<String>) -> Self {
+        let detail = detail.into();
+        Self { reason, detail, action: None, optional_action: None, deadline: None, resumes: false }
+    }
+
+    pub(crate) fn held(hold: &Hold) -> Self {
+        Self::wait_with(hold.reason, &*hold.detail)
+    }
+
+    pub(crate) fn doing(self, action: Action<'a>) -> Self {
+        Self { action: Some(action), ..self }
+    }
+
+    pub(crate) fn patching(self, patch: NodePatch) -> Self {
+        self.doing(Action::Patch { patch, detach: false, transition: None })
+    }
+
+    /// Patches the node, and tells the caller of a change of state that is worth an Event.
+    pub(crate) fn announcing(self, patch: NodePatch, transition: Transition) -> Self {
+        self.doing(Action::Patch { patch, detach: false, transition: Some(transition) })
+    }
+}
+
+/// Names pods for a status message, such as "pod ml/train-0 and 3 more".
+pub(crate) fn name_pods(pods: &[&Pod]) -> String {
+    match pods {
+        [] => "no pod".into(),
+        [only] => format!("pod {}", only.path()),
+        [first, rest @ ..] => format!("pod {} and {} more", first.path(), rest.len()),
+    }
+}
