@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use gpu_driver_decide::{Cluster, Input, Site, Update, Write};
+use gpu_driver_decide::{Cluster, Input, Ledger, Site, Update, Uptime, Write, WriteError};
 use gpu_driver_model::Node;
 use gpu_driver_node::{RequestError, get_node};
 use jiff::Timestamp;
@@ -15,9 +15,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::events::{Event, Outbox};
 use crate::health::Health;
-use crate::ledger::Ledger;
 use crate::metrics::Metrics;
-use crate::requests::{describe, perform};
+use crate::requests::perform;
 use crate::{Observation, watch_cluster};
 
 /// After a decision the loop rests this many times as long, so that a busy cluster's changes are taken
@@ -45,6 +44,8 @@ pub(crate) struct Engine<'a> {
     metrics: &'a Metrics,
     cluster: Cluster,
     ledger: Ledger,
+    /// The zero of the ledger's clock.
+    started: Instant,
     /// Polled here and not spawned, so that dropping the engine stops every write at once.
     writes: FuturesUnordered<BoxFuture<'a, Answer>>,
     events: FuturesUnordered<BoxFuture<'a, ()>>,
@@ -63,6 +64,7 @@ impl<'a> Engine<'a> {
             metrics,
             cluster: Cluster::new(site.clone()),
             ledger: Ledger::default(),
+            started: Instant::now(),
             writes,
             events,
             outbox: Outbox::default(),
@@ -80,7 +82,7 @@ impl<'a> Engine<'a> {
         loop {
             let next = if changed { Some(rested) } else { due.map(|due: Instant| due.max(rested)) }
                 .filter(|_| synced);
-            let next_event = self.send_events(self.ledger.lull_at());
+            let next_event = self.send_events(self.instant(self.ledger.lull_at()));
             for (alarm, next) in [(&mut alarm, next), (&mut event_alarm, next_event)] {
                 if let Some(next) = next.filter(|next| *next != alarm.deadline()) {
                     alarm.as_mut().reset(next);
@@ -135,6 +137,14 @@ impl<'a> Engine<'a> {
         }
     }
 
+    fn uptime(&self) -> Uptime {
+        Uptime(self.started.elapsed())
+    }
+
+    fn instant(&self, uptime: Option<Uptime>) -> Option<Instant> {
+        self.started.checked_add(uptime?.0)
+    }
+
     /// Returns whether the decision may have changed.
     fn take_in(&mut self, input: Input) -> bool {
         let sees_again = match input {
@@ -143,7 +153,7 @@ impl<'a> Engine<'a> {
             _ => false,
         };
         if let Input::Pods(Update::Applied(pod)) = &input {
-            self.ledger.fences.seen(pod);
+            self.ledger.pod_seen(pod);
         }
         self.cluster.apply(input) || sees_again
     }
@@ -151,23 +161,24 @@ impl<'a> Engine<'a> {
     /// Decides and sends. Returns when to decide again if nothing changes.
     fn decide(&mut self, may_write: &impl Fn() -> bool) -> Option<Instant> {
         let (now, wall) = (Instant::now(), Timestamp::now());
-        for input in self.ledger.fences.take_passed(now) {
+        let uptime = self.uptime();
+        for input in self.ledger.take_passed_fences(uptime) {
             self.cluster.apply(input);
         }
-        let decision = self.cluster.decide(wall, &self.ledger.feedback(now));
+        let decision = self.cluster.decide(wall, &self.ledger.feedback(uptime));
         self.metrics.decided(decision.overview);
         // A view of nodes or pods that is known to be stale is no ground for touching either.
         let blind_until = self.blind_until.into_iter().flatten().max().filter(|until| *until > now);
         let allowed = |write: &Write| may_write() && (blind_until.is_none() || write.node().is_none());
-        let (writes, due) = self.ledger.admit(decision.writes.into_iter().filter(allowed).collect(), now);
-        for write in writes {
-            tracing::debug!("about to {}", describe(&write));
+        let dispatch = self.ledger.admit(decision.writes.into_iter().filter(allowed).collect(), uptime);
+        for write in dispatch.send {
+            tracing::debug!("about to {write}");
             self.writes.push(send(self.client, self.namespace, write).boxed());
         }
         let deadline = decision.wake_at.map(|at| {
             now + Duration::try_from(at.duration_since(wall)).unwrap_or_default().min(LONGEST_SLEEP)
         });
-        [due, deadline, blind_until].into_iter().flatten().min()
+        [self.instant(dispatch.decide_again_at), deadline, blind_until].into_iter().flatten().min()
     }
 
     fn settle(&mut self, Answer { write, error, read_back }: Answer) {
@@ -175,7 +186,9 @@ impl<'a> Engine<'a> {
             self.cluster.apply(input);
         }
         let mut event = None;
-        if let Some(message) = self.ledger.settle(&write, error.as_ref(), Instant::now()) {
+        if let Some(message) =
+            self.ledger.settle(&write, error.as_ref().map(write_error).as_ref(), self.uptime())
+        {
             tracing::warn!("{message}");
             // If the API server is the trouble, an Event would only add to it.
             let refused = error.as_ref().and_then(RequestError::code).is_some_and(|code| code < 429);
@@ -188,7 +201,7 @@ impl<'a> Engine<'a> {
                 event = Some(Event::of(name, transition));
             }
             (Write::Evict(_) | Write::PutDaemonSet(_) | Write::DeleteDaemonSet { .. }, None) => {
-                tracing::info!("done: {}", describe(&write))
+                tracing::info!("done: {write}")
             }
             _ => {}
         }
@@ -200,7 +213,7 @@ impl<'a> Engine<'a> {
     /// Sends the Events that are due. Returns when the next is, if there will be room for it.
     fn send_events(&mut self, lull_at: Option<Instant>) -> Option<Instant> {
         let now = Instant::now();
-        if let Some(until) = self.ledger.throttled_until().filter(|until| now < *until) {
+        if let Some(until) = self.instant(self.ledger.throttled_until()).filter(|until| now < *until) {
             return Some(until);
         }
         while self.events.len() < EVENTS_AT_ONCE {
@@ -209,6 +222,12 @@ impl<'a> Engine<'a> {
         }
         None
     }
+}
+
+fn write_error(error: &RequestError) -> WriteError {
+    let mut write_error = WriteError::new(error.code(), error.to_string());
+    write_error.retry_after = error.retry_after();
+    write_error
 }
 
 async fn send(client: &Client, namespace: &str, write: Write) -> Answer {

@@ -1,7 +1,7 @@
 //! The request for each kind of write.
 
 use gpu_driver_api::{Status, keys};
-use gpu_driver_decide::{Input, PodRef, ResourceKind, Write};
+use gpu_driver_decide::{Input, ResourceKind, Write};
 use gpu_driver_node::{RequestError, evict, patch_node, send};
 use gpu_driver_render::CompanionKind;
 use k8s_openapi::api::apps::v1::DaemonSet;
@@ -141,25 +141,4 @@ pub(crate) async fn perform(
         }
     };
     send::<IgnoredAny>(client, request).await.map(|_| None)
-}
-
-/// What a write is for, as in "cannot …".
-pub(crate) fn describe(write: &Write) -> String {
-    let path = |pod: &PodRef| format!("{}/{}", pod.namespace, pod.name);
-    match write {
-        Write::PatchNode { name, .. } => format!("patch node {name}"),
-        Write::Fence(pod, _) => format!("annotate pod {}", path(pod)),
-        Write::Evict(pod) => format!("evict pod {}", path(pod)),
-        Write::DeletePod(pod, _) => format!("delete pod {}", path(pod)),
-        Write::CreatePod(node, _) => format!("create a pre-pull pod on {node}"),
-        Write::PutDaemonSet(set) => {
-            format!("write DaemonSet {}", set.metadata.name.as_deref().unwrap_or_default())
-        }
-        Write::DeleteDaemonSet { name, .. } => format!("delete DaemonSet {name}"),
-        Write::ApplyCompanion(companion) => format!("write {:?} {}", companion.kind, companion.name),
-        Write::DeleteCompanion(kind, name, _) => format!("delete {kind:?} {name}"),
-        Write::SetFinalizers { resource, .. } => format!("set the finalizers of {resource}"),
-        Write::SetStatus { resource, .. } => format!("write the status of {resource}"),
-        Write::LabelNamespace(_) => "label the operator's namespace".into(),
-    }
 }

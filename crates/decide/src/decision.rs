@@ -1,15 +1,17 @@
 //! What a decision is made of, and what the caller reports back.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
-use gpu_driver_api::{Status, UpgradeState, keys};
-use gpu_driver_model::{NodePatch, Pod};
+use gpu_driver_api::{Reason, Status, UpgradeState, keys};
+use gpu_driver_model::{Node, NodePatch, Pod};
 use gpu_driver_render::{Companion, CompanionKind};
-use gpu_driver_upgrade::Transition;
+use gpu_driver_upgrade::{Hold, Transition};
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::DaemonSet;
 
-use crate::{Overview, ResourceId};
+use crate::report::Overview;
+use crate::store::ResourceId;
 
 /// What to do now.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +27,7 @@ pub struct Decision {
 }
 
 impl Decision {
+    /// Asks for another decision at `at`, unless an earlier one has been asked for.
     pub(crate) fn wake(&mut self, at: Option<Timestamp>) {
         self.wake_at = self.wake_at.into_iter().chain(at).min();
     }
@@ -36,12 +39,20 @@ impl Decision {
 pub struct Feedback {
     /// Nodes with a patch in flight that takes a slot. Keep one here until the node has been read back.
     pub admitting: BTreeSet<String>,
-    /// Nodes whose [`Write::Fence`] has been asked for in vain for long. Keep one here until it is patched.
+    /// Nodes whose [`Write::Fence`] has been tried for a minute without effect. Keep one here until it is patched.
     pub stalled_fences: BTreeSet<String>,
     /// Writes for a node that keep failing, by its name.
     pub nodes: BTreeMap<String, Failure>,
     /// Other writes that keep failing.
     pub objects: BTreeMap<Target, Failure>,
+}
+
+impl Feedback {
+    /// Why the writes to `target` keep failing, as a reason not to start an upgrade.
+    pub(crate) fn refusal(&self, target: &Target) -> Option<Hold> {
+        let failure = self.objects.get(target)?;
+        Some(Hold::new(Reason::ReconcileFailed, &*failure.message))
+    }
 }
 
 /// A write that failed.
@@ -96,7 +107,7 @@ pub enum Write {
     PatchNode {
         /// Its name.
         name: String,
-        /// The version that the patch rests on.
+        /// The API server must refuse the patch unless the node is still at this version.
         resource_version: String,
         /// The changes.
         patch: NodePatch,
@@ -105,7 +116,8 @@ pub enum Write {
         /// A change of state to report once it is made, and the driver that it belongs to.
         transition: Option<(ResourceId, Transition)>,
     },
-    /// Set the fence annotation of a driver pod.
+    /// Set the fence annotation of a driver pod to this value. Once the pod watch shows that, it has also
+    /// shown every pod that was bound to the node before its cordon.
     Fence(PodRef, String),
     /// Evict a pod.
     Evict(PodRef),
@@ -130,7 +142,7 @@ pub enum Write {
     SetFinalizers {
         /// The resource.
         resource: ResourceId,
-        /// The version that the list rests on.
+        /// The write must be refused unless the resource is still at this version.
         resource_version: String,
         /// All its finalizers.
         finalizers: Vec<String>,
@@ -139,7 +151,7 @@ pub enum Write {
     SetStatus {
         /// The resource.
         resource: ResourceId,
-        /// The version that the status rests on.
+        /// The write must be refused unless the resource is still at this version.
         resource_version: String,
         /// The status.
         status: Box<Status>,
@@ -171,6 +183,17 @@ pub enum Target {
 }
 
 impl Write {
+    /// A patch that neither starts nor ends an upgrade.
+    pub(crate) fn patch_node(node: &Node, patch: NodePatch) -> Self {
+        Self::PatchNode {
+            name: node.name.clone(),
+            resource_version: node.resource_version.clone(),
+            patch,
+            takes_slot: false,
+            transition: None,
+        }
+    }
+
     /// What it changes.
     pub fn target(&self) -> Target {
         match self {
@@ -188,7 +211,8 @@ impl Write {
         }
     }
 
-    /// Whether it only labels a node as queued. No later step rests on that, so it can wait for a lull.
+    /// Whether it only labels a node `upgrade-required`. A node can start its upgrade without that label,
+    /// so the write can wait until more pressing ones are done.
     pub fn only_informs(&self) -> bool {
         matches!(self, Self::PatchNode { patch, takes_slot: false, .. }
             if patch.new_label(keys::UPGRADE_STATE) == Some(UpgradeState::Required.as_str())
@@ -201,6 +225,28 @@ impl Write {
             Self::PatchNode { name, .. } | Self::CreatePod(name, _) => Some(name),
             Self::Fence(pod, _) | Self::DeletePod(pod, _) | Self::Evict(pod) => Some(&pod.node),
             _ => None,
+        }
+    }
+}
+
+/// What it is for, worded to follow "cannot".
+impl fmt::Display for Write {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::PatchNode { name, .. } => write!(f, "patch node {name}"),
+            Self::Fence(pod, _) => write!(f, "annotate pod {}/{}", pod.namespace, pod.name),
+            Self::Evict(pod) => write!(f, "evict pod {}/{}", pod.namespace, pod.name),
+            Self::DeletePod(pod, _) => write!(f, "delete pod {}/{}", pod.namespace, pod.name),
+            Self::CreatePod(node, _) => write!(f, "create a pre-pull pod on {node}"),
+            Self::PutDaemonSet(set) => {
+                write!(f, "write DaemonSet {}", set.metadata.name.as_deref().unwrap_or_default())
+            }
+            Self::DeleteDaemonSet { name, .. } => write!(f, "delete DaemonSet {name}"),
+            Self::ApplyCompanion(companion) => write!(f, "write {:?} {}", companion.kind, companion.name),
+            Self::DeleteCompanion(kind, name, _) => write!(f, "delete {kind:?} {name}"),
+            Self::SetFinalizers { resource, .. } => write!(f, "set the finalizers of {resource}"),
+            Self::SetStatus { resource, .. } => write!(f, "write the status of {resource}"),
+            Self::LabelNamespace(_) => f.write_str("label the operator's namespace"),
         }
     }
 }

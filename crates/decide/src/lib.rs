@@ -1,7 +1,8 @@
 //! Everything that the GPU driver operator decides, as a function of the cluster. No I/O, no clock.
 //!
 //! Feed a [`Cluster`] what watches report, and ask it for a [`Decision`]: the writes that are due, and
-//! when to ask again. The operator makes those writes; the kubectl plugin only shows them.
+//! when to ask again. The operator makes those writes, at the pace that a [`Ledger`] allows; the kubectl
+//! plugin only shows them.
 //!
 //! ```
 //! use gpu_driver_decide::{Cluster, Feedback, Input, Site, Update, Write};
@@ -23,28 +24,36 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod census;
-mod cluster;
-mod companions;
-mod decision;
-mod fleets;
-mod notes;
-mod objects;
-mod pass;
-mod refresh;
-mod report;
-mod resource;
-mod sets;
-mod setup;
-mod status;
-mod uninstall;
-mod units;
-mod view;
+// The stages. Each imports only from those above it; `tests/stages.rs` sees to that.
+mod store;
 
-pub use cluster::{Cluster, Input, Update};
+mod report;
+
+mod decision;
+
+mod config;
+
+mod objects;
+
+mod drivers;
+
+mod components;
+
+mod status;
+
+mod cache;
+
+mod cluster;
+
+mod dispatch;
+
+mod uninstall;
+
+pub use cluster::Cluster;
 pub use decision::{Decision, Failure, Feedback, PodRef, Target, Write};
+pub use dispatch::{Dispatch, Ledger, Uptime, WriteError};
+pub use gpu_driver_model::Update;
 pub use gpu_driver_render::Site;
-pub use objects::{Object, Schema, Set};
 pub use report::{DriverReport, NodeReport, Overview};
-pub use resource::{Resource, ResourceId, ResourceKind};
+pub use store::{Input, Object, Resource, ResourceId, ResourceKind, Schema, Set};
 pub use uninstall::unlabel;

@@ -6,7 +6,7 @@ use gpu_driver_api::{Reason, UpgradeState};
 use gpu_driver_upgrade::{Need, Tally};
 use jiff::Timestamp;
 
-use crate::ResourceId;
+use crate::store::ResourceId;
 
 /// The cluster, in counts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

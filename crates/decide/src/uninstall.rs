@@ -1,3 +1,5 @@
+//! Taking everything of ours off a node.
+
 use gpu_driver_api::keys;
 use gpu_driver_model::cordon::{self, Holder};
 use gpu_driver_model::{Node, NodePatch, operands};
@@ -33,7 +35,7 @@ pub fn unlabel(node: &Node, keep_shared: bool) -> NodePatch {
     {
         patch.label(node, key, None);
     }
-    // Without discovery, the label is a person's.
+    // The operator sets this label only from discovery labels. Without those, a person has set it.
     after.labels = after.labels.with(keys::GPU_PRESENT, None);
     if has_gpu(&after) || node.labels.get(keys::GPU_PRESENT) == Some("false") {
         patch.label(node, keys::GPU_PRESENT, None);

@@ -179,3 +179,25 @@ fn a_node_says_why_its_daemon_set_cannot_be_created() {
         [("gpu".into(), "over quota".into())]
     );
 }
+
+#[test]
+fn only_a_config_map_or_secret_that_a_driver_reads_calls_for_a_decision() {
+    let mut cluster = cluster();
+    let spec = json!({"version": "1", "repoConfig": {"name": "mirror"}, "secretEnv": "token"});
+    cluster.apply(Input::Drivers(applied(
+        json!({"metadata": {"name": "default", "uid": "driver"}, "spec": spec}),
+    )));
+    let named = |name: &str| applied(json!({"metadata": {"name": name}, "data": {"key": "value"}}));
+    let inputs = [
+        (Input::ConfigMaps(named("unrelated")), false),
+        (Input::ConfigMaps(named("token")), false),
+        (Input::Secrets(named("mirror")), false),
+        (Input::ConfigMaps(named("mirror")), true),
+        (Input::Secrets(named("token")), true),
+    ];
+    for (input, matters) in inputs {
+        assert_eq!(stored(&mut cluster, 1), None);
+        assert_eq!(cluster.apply(input), matters);
+    }
+    assert!(stored(&mut cluster, 1).is_some());
+}

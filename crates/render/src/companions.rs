@@ -76,6 +76,13 @@ pub struct Companion {
     pub body: Value,
 }
 
+impl Companion {
+    /// A companion that is to be `object`.
+    pub fn new(kind: CompanionKind, name: &str, object: &impl Serialize) -> Self {
+        Self { kind, name: name.into(), body: serde_json::to_value(object).unwrap_or_default() }
+    }
+}
+
 /// The companions of these pools of these drivers. What several drivers share has all of them as
 /// owners, so it lasts as long as any does.
 pub fn companions<'a>(
@@ -98,7 +105,7 @@ pub fn companions<'a>(
     let shared = |name| meta(name, Some(site), sharers.values().cloned().collect());
     let data = [(PROBE_SCRIPT_KEY.into(), include_str!("startup-probe.sh").into())].into();
     let script = ConfigMap { metadata: shared(PROBE_CONFIG_MAP), data: Some(data), ..ConfigMap::default() };
-    all.push(companion(CompanionKind::ConfigMap, PROBE_CONFIG_MAP, &script));
+    all.push(Companion::new(CompanionKind::ConfigMap, PROBE_CONFIG_MAP, &script));
     if site.openshift.as_ref().is_some_and(|openshift| !openshift.proxy.trusted_ca.is_empty()) {
         // OpenShift fills in the data.
         let mut metadata = shared(TRUSTED_CA);
@@ -106,17 +113,13 @@ pub fn companions<'a>(
             .labels
             .get_or_insert_default()
             .insert("config.openshift.io/inject-trusted-cabundle".into(), "true".into());
-        all.push(companion(
+        all.push(Companion::new(
             CompanionKind::ConfigMap,
             TRUSTED_CA,
             &ConfigMap { metadata, ..ConfigMap::default() },
         ));
     }
     all
-}
-
-fn companion(kind: CompanionKind, name: &str, object: &impl Serialize) -> Companion {
-    Companion { kind, name: name.into(), body: serde_json::to_value(object).unwrap_or_default() }
 }
 
 fn meta(name: &str, site: Option<&Site>, owners: Vec<OwnerReference>) -> ObjectMeta {
@@ -166,27 +169,27 @@ fn account(name: &str, driver: &Driver, site: &Site) -> Vec<Companion> {
         rule("config.openshift.io", "clusterversions", &["get", "list"]),
     ];
     let mut all = vec![
-        companion(
+        Companion::new(
             CompanionKind::ServiceAccount,
             name,
             &ServiceAccount { metadata: local.clone(), ..ServiceAccount::default() },
         ),
-        companion(
+        Companion::new(
             CompanionKind::Role,
             name,
             &Role { metadata: local.clone(), rules: Some(vec![privileged]) },
         ),
-        companion(
+        Companion::new(
             CompanionKind::RoleBinding,
             name,
             &RoleBinding { metadata: local, role_ref: role("Role"), subjects: subjects.clone() },
         ),
-        companion(
+        Companion::new(
             CompanionKind::ClusterRole,
             name,
             &ClusterRole { metadata: global.clone(), rules: Some(rules), aggregation_rule: None },
         ),
-        companion(
+        Companion::new(
             CompanionKind::ClusterRoleBinding,
             name,
             &ClusterRoleBinding { metadata: global.clone(), role_ref: role("ClusterRole"), subjects },
@@ -204,7 +207,7 @@ fn account(name: &str, driver: &Driver, site: &Site) -> Vec<Companion> {
             "users": [format!("system:serviceaccount:{}:{name}", site.namespace)],
             "groups": ["system:cluster-admins", "system:nodes", "system:masters"],
         });
-        all.push(companion(CompanionKind::SecurityContextConstraints, name, &constraints));
+        all.push(Companion::new(CompanionKind::SecurityContextConstraints, name, &constraints));
     }
     all
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpu_driver_api::keys;
+use gpu_driver_model::pod_spec;
 use gpu_driver_placement::{Pool, Revision};
 use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetSpec, DaemonSetUpdateStrategy};
 use k8s_openapi::api::core::v1::{
@@ -13,7 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelecto
 
 use crate::pod::Blueprint;
 use crate::record::requirement;
-use crate::{Driver, Error, Kind, Record, Site, names, pool_label, takeover};
+use crate::{Bundle, Driver, Error, Kind, Record, Site, companions, names, pool_label, takeover};
 
 /// A DaemonSet that exists.
 #[derive(Clone, Copy, Debug)]
@@ -60,6 +61,14 @@ impl Driver {
         site: &Site,
         live: Option<Live>,
     ) -> Result<Rendered, Error> {
+        let bundle = self.bundle(name, pool, site, live)?;
+        let driver_container = pod_spec(&bundle.daemon_set).and_then(|spec| spec.containers.first());
+        let image = driver_container.and_then(|container| container.image.clone()).unwrap_or_default();
+        Ok(Rendered { write: bundle.into_daemon_set_write(live.map(|live| live.set)), image })
+    }
+
+    /// The DaemonSet of one pool, with its companions. A live one keeps its selector.
+    pub fn bundle(&self, name: &str, pool: &Pool, site: &Site, live: Option<Live>) -> Result<Bundle, Error> {
         let blueprint = Blueprint::new(&self.recipe, pool, site)?;
         let kind = self.recipe.install.kind;
         let mut record = live.map(|live| live.record.clone()).unwrap_or_default();
@@ -129,7 +138,7 @@ impl Driver {
             }),
             status: None,
         };
-        Ok(Rendered { write: record.stamp(wanted, live.map(|live| live.set)), image: blueprint.image })
+        Ok(Bundle { daemon_set: wanted, companions: companions([(self, pool)], site), record: Some(record) })
     }
 
     /// A ClusterPolicy's DaemonSets share their `app` label, so their selectors need the pool too. The

@@ -177,6 +177,16 @@ impl Recipe {
             && site.openshift.as_ref().is_some_and(|openshift| !openshift.toolkit_images.is_empty())
     }
 
+    /// The names of the ConfigMaps that its pods read.
+    pub fn config_maps(&self) -> impl Iterator<Item = &str> {
+        mounts::sources(&self.install).filter(|source| !source.is_secret).map(|source| source.name)
+    }
+
+    /// The names of the Secrets that its pods read.
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        mounts::sources(&self.install).filter(|source| source.is_secret).map(|source| source.name)
+    }
+
     /// Identifies it together with the contents of its ConfigMaps and Secrets. Fails if one is missing.
     pub fn revision(&self, site: &Site) -> Result<String, Error> {
         Ok(fingerprint(&(self, mounts::contents(&self.install, site)?)))

@@ -20,6 +20,7 @@
 //! # Ok::<(), gpu_driver_render::Error>(())
 //! ```
 
+mod bundle;
 mod companions;
 mod containers;
 mod daemon_set;
@@ -35,6 +36,7 @@ mod record;
 mod site;
 mod takeover;
 
+pub use bundle::Bundle;
 pub use companions::{Companion, CompanionKind, companions};
 pub use daemon_set::{Live, Rendered, adopt, disown, render};
 pub use driver::{Driver, Kind, Recipe};

@@ -43,29 +43,45 @@ fn licence_files(install: &Install) -> Vec<(&'static str, &'static str)> {
     [LICENCE].into_iter().chain(install.nls.then_some(NLS_TOKEN)).collect()
 }
 
+/// A ConfigMap or Secret that the pod reads.
+pub(crate) struct Source<'a> {
+    /// The field of the spec that names it.
+    field: &'static str,
+    pub(crate) is_secret: bool,
+    pub(crate) name: &'a str,
+    required_keys: Vec<&'static str>,
+}
+
+pub(crate) fn sources(install: &Install) -> impl Iterator<Item = Source<'_>> {
+    let licence = || licence_files(install).iter().map(|(key, _)| *key).collect();
+    let topology = if install.kind.is_policy() { "virtualTopology" } else { "virtualTopologyConfig" };
+    let map = |field, name, required_keys| Source { field, is_secret: false, name, required_keys };
+    let secret = |field, name, required_keys| Source { field, is_secret: true, name, required_keys };
+    let all = [
+        map("repoConfig", install.repo_config.as_str(), Vec::new()),
+        map("certConfig", &install.cert_config, Vec::new()),
+        map("kernelModuleConfig", &install.module_config, Vec::new()),
+        map(topology, &install.topology_config, vec![TOPOLOGY.0]),
+        map("licensingConfig", &install.licence_config, licence()),
+        secret("licensingConfig.secretName", install.licence_secret.as_str(), licence()),
+        secret("secretEnv", &install.secret_env, Vec::new()),
+    ];
+    all.into_iter().filter(|source| !source.name.is_empty())
+}
+
 /// The fingerprints of every ConfigMap and Secret that the pod reads. Fails if one, or a key, is missing.
 pub(crate) fn contents<'a>(install: &Install, site: &'a Site) -> Result<Vec<&'a str>, Error> {
-    let licence: Vec<_> = licence_files(install).iter().map(|(key, _)| *key).collect();
-    let topology = if install.kind.is_policy() { "virtualTopology" } else { "virtualTopologyConfig" };
-    let (maps, secrets) = (("ConfigMap", &site.config_maps), ("Secret", &site.secrets));
-    let named = [
-        ("repoConfig", maps, &install.repo_config, &[][..]),
-        ("certConfig", maps, &install.cert_config, &[]),
-        ("kernelModuleConfig", maps, &install.module_config, &[]),
-        (topology, maps, &install.topology_config, &[TOPOLOGY.0]),
-        ("licensingConfig", maps, &install.licence_config, &licence),
-        ("licensingConfig.secretName", secrets, &install.licence_secret, &licence),
-        ("secretEnv", secrets, &install.secret_env, &[]),
-    ];
     let mut fingerprints = Vec::new();
-    for (field, (kind, all), name, keys) in named.into_iter().filter(|(_, _, name, _)| !name.is_empty()) {
+    for Source { field, is_secret, name, required_keys } in sources(install) {
+        let (kind, all) =
+            if is_secret { ("Secret", &site.secrets) } else { ("ConfigMap", &site.config_maps) };
         let missing = |problem: String| {
             Error::Missing(FieldError::new(format!("{}.{field}", install.kind.path()), problem))
         };
         let content: &Content = all.get(name).ok_or_else(|| {
             missing(format!("{kind} {name:?} does not exist; create it in namespace {}", site.namespace))
         })?;
-        if let Some(key) = keys.iter().find(|key| !content.keys.iter().any(|has| has == *key)) {
+        if let Some(key) = required_keys.iter().find(|key| !content.keys.iter().any(|has| has == *key)) {
             return Err(missing(format!("{kind} {name:?} has no key {key}; add it")));
         }
         fingerprints.push(content.fingerprint.as_str());

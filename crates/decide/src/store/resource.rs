@@ -10,6 +10,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 use serde_path_to_error::Segment;
 
+use super::object::remove_field;
+
 /// One of the three kinds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
@@ -87,7 +89,7 @@ impl<T: kube::Resource> Resource<T> {
         self.object.meta()
     }
 
-    /// Whether only progress was reported between two copies, so that nothing must be derived anew.
+    /// Whether two copies differ only in what no decision rests on: counts and conditions in status.
     pub(crate) fn same_intent(&self, other: &Self) -> bool {
         let (one, two) = (self.meta(), other.meta());
         let rollout = |resource: &Self| resource.status.as_ref().and_then(|status| status.rollout.clone());
@@ -115,6 +117,7 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Resource<T> {
         members.entry("spec").or_insert(json!({}));
         members.get_mut("metadata").and_then(Value::as_object_mut).map(|meta| meta.remove("managedFields"));
         let (mut value, mut unreadable) = (Value::Object(members), None);
+        // Drops one unreadable field at a time, until the rest can be read.
         loop {
             let error = match serde_path_to_error::deserialize(&value) {
                 Ok(object) => return Ok(Self { object, status, unreadable }),
@@ -126,15 +129,10 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Resource<T> {
             let keys = error.path().iter().map_while(|segment| {
                 if let Segment::Map { key } = segment { Some(key.as_str()) } else { None }
             });
-            if remove(&mut value, &keys.collect::<Vec<_>>()).is_none() {
+            if remove_field(&mut value, &keys.collect::<Vec<_>>()).is_none() {
                 return Err(D::Error::custom(error));
             }
             value.as_object_mut().map(|members| members.entry("spec").or_insert(json!({})));
         }
     }
-}
-
-pub(crate) fn remove(value: &mut Value, path: &[&str]) -> Option<Value> {
-    let (last, parents) = path.split_last()?;
-    parents.iter().try_fold(value, |value, key| value.get_mut(key))?.as_object_mut()?.remove(*last)
 }

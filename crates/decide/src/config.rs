@@ -1,0 +1,65 @@
+//! What the ClusterPolicy and the GPUCluster say for the whole cluster.
+
+use gpu_driver_api::ClusterPolicy;
+use gpu_driver_model::Node;
+use gpu_driver_placement::{Components, Gate, active_policy, host_root};
+use gpu_driver_render::Kind;
+
+use crate::decision::Write;
+use crate::store::Store;
+
+/// On OpenShift, any other namespace may be shared with other operators.
+const OWN_NAMESPACE_ON_OPENSHIFT: &str = "nvidia-gpu-operator";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    /// Whether NVIDIADrivers are acted on.
+    pub(crate) gate: Gate,
+    pub(crate) host_root: String,
+    /// The ClusterPolicy in force.
+    pub(crate) policy: Option<ClusterPolicy>,
+    has_gpu_cluster: bool,
+}
+
+impl Config {
+    pub(crate) fn new(store: &Store) -> Self {
+        let policy = active_policy(store.policies.values().map(|policy| &policy.object));
+        let mut gpu_clusters = store.gpu_clusters.values().map(|cluster| &cluster.object);
+        let gpu_cluster = gpu_clusters.find(|cluster| cluster.metadata.deletion_timestamp.is_none());
+        Self {
+            gate: Gate::new(policy, gpu_cluster),
+            host_root: host_root(policy, gpu_cluster).into(),
+            policy: policy.cloned(),
+            has_gpu_cluster: gpu_cluster.is_some(),
+        }
+    }
+
+    /// The name of the ClusterPolicy in force.
+    pub(crate) fn policy_name(&self) -> Option<&str> {
+        self.policy.as_ref()?.metadata.name.as_deref()
+    }
+
+    /// The components whose deploy labels belong on a node that has this kind of driver. `None` if there
+    /// is neither a ClusterPolicy nor a GPUCluster; the node's labels are then left alone.
+    pub(crate) fn components(&self, node: &Node, has_gpu: bool, driver: Option<Kind>) -> Option<Components> {
+        match &self.policy {
+            None if !self.has_gpu_cluster => None,
+            _ if !has_gpu => Some(Components::NONE),
+            Some(policy) if !self.has_gpu_cluster || driver.is_some_and(Kind::is_policy) => {
+                Some(Components::of_policy(node, policy))
+            }
+            _ => Some(Components::of_gpu_cluster(node, driver.is_some_and(Kind::is_vgpu_host))),
+        }
+    }
+
+    /// Labels the operator's namespace for privileged pods, if the ClusterPolicy's `psa` asks for that.
+    pub(crate) fn pod_security_labels(&self, store: &Store) -> Option<Write> {
+        let is_asked_for = self.policy.as_ref()?.spec.psa.as_ref()?.enabled == Some(true);
+        let is_own = store.site.openshift.is_none() || store.site.namespace == OWN_NAMESPACE_ON_OPENSHIFT;
+        let labels = &store.namespace.as_ref()?.json()["metadata"]["labels"];
+        let keys = ["enforce", "audit", "warn"].map(|mode| format!("pod-security.kubernetes.io/{mode}"));
+        let lacks_one = keys.iter().any(|key| labels[key] != "privileged");
+        (is_asked_for && is_own && lacks_one)
+            .then(|| Write::LabelNamespace(keys.map(|key| (key, "privileged".into())).into()))
+    }
+}

@@ -1,0 +1,36 @@
+//! One node: which driver it should have, what it has, and the labels that follow.
+//!
+//! [`assess`] goes through `destination` (where does it belong?), `placing` (how does that compare with
+//! what it has?), `moving` (may it leave a DaemonSet now?) and `labels`.
+
+mod assessor;
+mod destination;
+mod labels;
+mod moving;
+mod placing;
+mod result;
+
+use gpu_driver_model::Node;
+
+use self::assessor::Assessor;
+pub(crate) use self::result::{AssessedNode, Assessment};
+use super::catalog::Catalog;
+use crate::config::Config;
+use crate::store::{NodeEntry, Store};
+
+pub(crate) fn assess(
+    node: &Node,
+    entry: &NodeEntry,
+    config: &Config,
+    catalog: &Catalog,
+    store: &Store,
+) -> Assessment {
+    let mut assessor = Assessor::new(node, entry, config, catalog, store);
+    assessor.choose_owner();
+    assessor.choose_destination();
+    let components =
+        config.components(node, assessor.found.has_gpu, assessor.owner().map(|owner| owner.kind));
+    assessor.found.situation = assessor.place(components);
+    assessor.label(components);
+    assessor.finish()
+}

@@ -1,0 +1,110 @@
+//! Comparing the driver pod that a node has with the one that it should have.
+
+use gpu_driver_api::{Reason, keys};
+use gpu_driver_model::Pod;
+use gpu_driver_placement::{Components, Pool};
+use gpu_driver_render::Change;
+use gpu_driver_upgrade::Need;
+
+use super::assessor::Assessor;
+use super::result::Situation;
+use crate::drivers::index::DaemonSetIndex;
+
+impl Assessor<'_> {
+    /// Finds the node's situation, and moves it to where it belongs if no job can be harmed by that.
+    pub(super) fn place(&mut self, components: Option<Components>) -> Situation {
+        let catalog = self.catalog;
+        let workload_has_driver = self.owner().is_some_and(|owner| {
+            components.is_none_or(|components| components.includes(owner.kind.deploy_label()))
+        });
+        self.found.is_due_pod = workload_has_driver && self.deploy_label_allows_pod(components.is_some());
+
+        // A stray pod is one that is not of the DaemonSet which the node is labelled for.
+        let is_stray = |pod: &Pod| self.current.is_none() || catalog.daemon_set_of_pod(pod) != self.current;
+        let stray =
+            self.driver_pods.iter().find(|(_, pod)| is_stray(pod)).filter(|(_, pod)| !pod.terminating);
+        let (stray, chosen) = (stray.copied(), stray.or(self.driver_pods.first()).copied());
+        let pod = chosen.map(|(_, pod)| pod);
+        self.found.driver_pod = chosen.map(|(index, _)| index);
+        self.found.source = self.current.or_else(|| catalog.daemon_set_of_pod(pod?));
+        self.found.upgraded_by = match pod {
+            _ if self.found.is_due_pod => self.found.owner,
+            Some(_) => catalog.driver_of(self.found.source).or(self.found.owner),
+            None => None,
+        };
+        if let Some(current) = self.current {
+            self.label_for(current, pod.is_some());
+        }
+
+        match (stray, self.current) {
+            (Some((_, stray)), _) => self.with_stray_pod(stray),
+            (None, None) if pod.is_some() => Situation::WaitingToJoin,
+            (None, None) => self.join_destination(),
+            (None, Some(current)) => {
+                let belongs_here = self.found.destination.daemon_set() == Some(current);
+                if belongs_here && (workload_has_driver || pod.is_none()) {
+                    self.in_right_daemon_set(current, pod)
+                } else {
+                    self.leave(current, pod)
+                }
+            }
+        }
+    }
+
+    /// An unset deploy label allows a pod if the operator is going to set it.
+    fn deploy_label_allows_pod(&self, operator_sets_it: bool) -> bool {
+        let value = self.owner().and_then(|owner| self.node.labels.get(owner.kind.deploy_label()));
+        match value {
+            None | Some("") => operator_sets_it,
+            Some(value) => value == "true",
+        }
+    }
+
+    fn with_stray_pod(&mut self, pod: &Pod) -> Situation {
+        match self.catalog.daemon_set_of_pod(pod).map(|index| &self.catalog.daemon_sets[index]) {
+            Some(foreign) if foreign.driver.is_none() => {
+                let name = &foreign.name;
+                let detail =
+                    format!("DaemonSet {name}, which no driver resource owns, has a driver pod on the node");
+                self.hold(Reason::DriverUnavailable, detail);
+                Situation::MustMove
+            }
+            Some(_) => Situation::PodLeaving,
+            None if self.found.is_due_pod => Situation::MustMove,
+            None => {
+                self.found.upgraded_by = None;
+                Situation::OrphanStays
+            }
+        }
+    }
+
+    fn in_right_daemon_set(&mut self, index: DaemonSetIndex, pod: Option<&Pod>) -> Situation {
+        let daemon_set = &self.catalog.daemon_sets[index];
+        let Some(pod) = pod.filter(|pod| !pod.terminating) else {
+            self.hold_unless_destination_can_serve();
+            return Situation::NoPod;
+        };
+        let need = match daemon_set.currency.change(pod) {
+            _ if !self.found.is_due_pod => Need::None,
+            Change::None => Need::None,
+            Change::Pod => Need::Restart,
+            _ => Need::Reinstall,
+        };
+        if need != Need::None {
+            self.hold_unless_destination_can_serve();
+        }
+        if pod.ready && self.has_rebooted() {
+            self.forget_harmless_reboot(&daemon_set.record.pool);
+        }
+        Situation::InPlace { is_ready: pod.ready, need }
+    }
+
+    /// A node moves at once if its labels change after a reboot. A reboot that left it in its pool is
+    /// therefore written off, or a change of labels weeks later would be blamed on it.
+    fn forget_harmless_reboot(&mut self, pool: &Pool) {
+        let reported = Pool::reported_by(self.node).os_tag;
+        if reported.is_empty() || reported == pool.os_tag {
+            self.patch.annotate(self.node, keys::POOL_BOOT_ID, Some(&self.node.boot_id));
+        }
+    }
+}

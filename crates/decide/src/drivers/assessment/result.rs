@@ -1,0 +1,147 @@
+//! What is found out about one node.
+
+use gpu_driver_model::{Node, NodePatch, Pod};
+use gpu_driver_placement::Pool;
+use gpu_driver_upgrade::{Hold, Need, Standing};
+
+use crate::drivers::catalog::Catalog;
+use crate::drivers::index::{DaemonSetIndex, DriverIndex};
+use crate::store::NodeEntry;
+
+/// Where a node belongs.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Destination {
+    /// It has no owner, or its owner cannot serve it.
+    #[default]
+    Nowhere,
+    DaemonSet(DaemonSetIndex),
+    /// In a pool whose DaemonSet has yet to be created.
+    NewPool(Box<Pool>),
+}
+
+impl Destination {
+    pub(crate) fn daemon_set(&self) -> Option<DaemonSetIndex> {
+        if let Self::DaemonSet(index) = self { Some(*index) } else { None }
+    }
+
+    pub(crate) fn new_pool(&self) -> Option<&Pool> {
+        if let Self::NewPool(pool) = self { Some(pool) } else { None }
+    }
+}
+
+/// How a node's driver pod compares with where the node belongs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Situation {
+    /// It has no live driver pod, and its labels put it where it belongs, which may be nowhere.
+    #[default]
+    NoPod,
+    /// It has no live driver pod and cannot be labelled for a new one yet: the old pod is still stopping,
+    /// or the DaemonSet that it belongs in is not ready for it.
+    WaitingToJoin,
+    /// Its pod is of the DaemonSet that it belongs in.
+    InPlace { is_ready: bool, need: Need },
+    /// Its pod is of another DaemonSet, or of none. It must be emptied before that pod goes.
+    MustMove,
+    /// The same, but the DaemonSet that it is in does not follow the pool label yet.
+    AwaitingTakeover,
+    /// Its labels no longer match its pod's DaemonSet, whose controller is about to remove the pod.
+    PodLeaving,
+    /// Its pod has no DaemonSet, and no driver is to take its place, so the pod is left alone.
+    OrphanStays,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Assessment {
+    /// What its labels and annotations say about its upgrade.
+    pub(crate) standing: Standing,
+    pub(crate) has_gpu: bool,
+    pub(crate) has_discovery_labels: bool,
+    /// The driver that belongs on it.
+    pub(crate) owner: Option<DriverIndex>,
+    /// The drivers that select it, if there are several of equal rank.
+    pub(crate) contested_by: Vec<DriverIndex>,
+    /// Whether it should have its owner's pod. Its deploy label or its workload can rule that out.
+    pub(crate) is_due_pod: bool,
+    pub(crate) destination: Destination,
+    /// The DaemonSet that it is labelled for, or whose pod it still has.
+    pub(crate) source: Option<DaemonSetIndex>,
+    pub(crate) situation: Situation,
+    /// The driver under whose upgrade policy it falls: the one that it gets or, if none, the one that it loses.
+    pub(crate) upgraded_by: Option<DriverIndex>,
+    /// Why its driver pod must not be removed now.
+    pub(crate) hold: Option<Box<Hold>>,
+    /// The labels and annotations that it needs, whatever the state machine does.
+    pub(crate) patch: Option<Box<NodePatch>>,
+    /// It has paused labels or driver-manager's cordon, and no driver-manager seems to be at work.
+    pub(crate) is_abandoned: bool,
+    pub(crate) has_pre_pull_pod: bool,
+    /// Whether pods other than the operator's own, or their claims, went into this assessment.
+    pub(crate) depends_on_other_pods: bool,
+    pub(super) driver_pod: Option<OwnPodIndex>,
+}
+
+/// A position in [`NodeEntry::own_pods`].
+#[derive(Clone, Copy, Debug)]
+pub(super) struct OwnPodIndex(pub(super) usize);
+
+impl Assessment {
+    /// What its driver lacks.
+    pub(crate) fn need(&self) -> Need {
+        match self.situation {
+            Situation::InPlace { need, .. } => need,
+            Situation::MustMove | Situation::AwaitingTakeover => Need::Move,
+            Situation::NoPod | Situation::WaitingToJoin | Situation::PodLeaving | Situation::OrphanStays => {
+                Need::None
+            }
+        }
+    }
+
+    pub(crate) fn is_in_place(&self) -> bool {
+        matches!(self.situation, Situation::InPlace { .. })
+    }
+
+    /// Whether it has a ready pod of the right DaemonSet.
+    pub(crate) fn is_ready(&self) -> bool {
+        matches!(self.situation, Situation::InPlace { is_ready: true, .. })
+    }
+
+    /// Whether a DaemonSet or its controller is about to change what [`Self::need`] says.
+    pub(crate) fn is_settling(&self, catalog: &Catalog) -> bool {
+        let destination_changes = match self.destination {
+            Destination::Nowhere => false,
+            Destination::DaemonSet(index) => catalog.daemon_sets[index].is_changing(),
+            Destination::NewPool(_) => true,
+        };
+        destination_changes || matches!(self.situation, Situation::AwaitingTakeover | Situation::PodLeaving)
+    }
+
+    /// The DaemonSet that is to give it a pod.
+    pub(crate) fn due_daemon_set(&self) -> Option<DaemonSetIndex> {
+        self.destination.daemon_set().filter(|_| self.is_due_pod)
+    }
+
+    /// The drivers whose DaemonSets or upgrade policy went into this assessment.
+    pub(crate) fn drivers_read(&self, catalog: &Catalog) -> impl Iterator<Item = DriverIndex> {
+        [self.owner, self.upgraded_by, catalog.driver_of(self.source)].into_iter().flatten()
+    }
+}
+
+/// A node with its pods and its assessment.
+#[derive(Clone, Copy)]
+pub(crate) struct AssessedNode<'a> {
+    pub(crate) node: &'a Node,
+    pub(crate) entry: &'a NodeEntry,
+    pub(crate) assessment: &'a Assessment,
+}
+
+impl<'a> AssessedNode<'a> {
+    /// If it has several, the one that must go.
+    pub(crate) fn driver_pod(&self) -> Option<&'a Pod> {
+        self.entry.own_pods.get(self.assessment.driver_pod?.0)
+    }
+
+    pub(crate) fn pre_pull_pods(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        let pods = if self.assessment.has_pre_pull_pod { self.entry.own_pods.as_slice() } else { &[] };
+        pods.iter().filter(|pod| !pod.is_driver())
+    }
+}

@@ -1,0 +1,283 @@
+//! From resources to drivers: one for each NVIDIADriver, and two for each ClusterPolicy.
+
+use gpu_driver_api::{
+    ClusterPolicy, FieldError, NvidiaDriver, Reason, Rollout, UpdateStrategy, UpgradePolicy, Workload, keys,
+};
+use gpu_driver_model::Scheduling;
+use gpu_driver_placement::{Claimant, Grip, Rank, delegates};
+use gpu_driver_render::{Driver as Description, Error, Kind, Recipe, Site};
+use gpu_driver_upgrade::{Hold, Mode, Policy, Release};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde::Deserialize;
+
+use super::selection::selection;
+use crate::config::Config;
+use crate::store::{Resource, ResourceId, ResourceKind, Store, remove_field};
+
+/// One driver: what it runs, where, and how it is upgraded.
+#[derive(Clone, Debug)]
+pub(crate) struct Driver {
+    /// The resource that it comes from.
+    pub(crate) id: ResourceId,
+    pub(crate) uid: String,
+    pub(crate) kind: Kind,
+    /// Which nodes it asks for.
+    pub(crate) claimant: Claimant,
+    /// What its DaemonSets are rendered from. `None` leaves them as they are.
+    pub(crate) description: Option<Description>,
+    pub(crate) policy: Policy,
+    /// What is wrong with its spec, or why its gate is closed. No node starts meanwhile.
+    pub(crate) fault: Option<Hold>,
+    /// A pod selector of its policy cannot be read, so it is unknown what to wait for, evict or validate.
+    pub(crate) has_unreadable_pod_selector: bool,
+    pub(crate) not_acted_on: Vec<String>,
+    /// The recipe in the spec. After a rollback, the description has an earlier one.
+    pub(crate) spec_recipe: Option<Recipe>,
+    /// The ConfigMaps and Secrets that its pods read, whether or not they exist.
+    sources: Vec<(Source, String)>,
+    /// The fingerprint of the spec's recipe, with the contents of those.
+    revision: String,
+    stored_rollout: Option<Rollout>,
+    can_roll_back: bool,
+    promote_annotation: Option<String>,
+    retry_annotation: Option<String>,
+}
+
+/// A kind of object that a driver pod reads files or variables from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    ConfigMap,
+    Secret,
+}
+
+/// A failure to render, as a reason not to start an upgrade.
+pub(super) fn hold_of(error: &Error) -> Hold {
+    let reason =
+        if matches!(error, Error::Missing(_)) { Reason::MissingReference } else { Reason::ReconcileFailed };
+    Hold::new(reason, error.to_string())
+}
+
+impl Driver {
+    fn new<T: kube::Resource>(resource: &Resource<T>, kind: Kind, rank: Rank) -> Self {
+        let meta = resource.meta();
+        let annotation = |key| meta.annotations.as_ref()?.get(key).cloned();
+        let resource_kind =
+            if kind.is_policy() { ResourceKind::ClusterPolicy } else { ResourceKind::NvidiaDriver };
+        // A ClusterPolicy's status has room for one rollout, which is its driver's.
+        let status = resource.status.as_ref().filter(|_| kind != Kind::PolicyVgpuManager);
+        Self {
+            id: ResourceId { kind: resource_kind, name: meta.name.clone().unwrap_or_default() },
+            uid: meta.uid.clone().unwrap_or_default(),
+            kind,
+            claimant: Claimant::new(rank, Scheduling::default()),
+            description: None,
+            policy: Policy::default(),
+            fault: None,
+            has_unreadable_pod_selector: false,
+            not_acted_on: Vec::new(),
+            spec_recipe: None,
+            sources: Vec::new(),
+            revision: String::new(),
+            stored_rollout: status.and_then(|status| status.rollout.clone()),
+            can_roll_back: false,
+            promote_annotation: annotation(keys::PROMOTE),
+            retry_annotation: annotation(keys::RETRY),
+        }
+    }
+
+    pub(super) fn of_nvidia_driver(
+        resource: &Resource<NvidiaDriver>,
+        config: &Config,
+        store: &Store,
+    ) -> Self {
+        let spec = &resource.object.spec;
+        let rank = if spec.default == Some(true) { Rank::Default } else { Rank::Selector };
+        let mut driver = Self::new(resource, Kind::of(&resource.object), rank);
+        if resource.meta().deletion_timestamp.is_some() {
+            driver.claimant.grip = Grip::Retired;
+        } else if let Some(cause) = config.gate.closed_because() {
+            driver.fail(Grip::Dormant, Hold::new(Reason::NoConfiguration, cause));
+        } else {
+            match selection(&resource.object, store) {
+                Ok(selects) => driver.claimant.selects = selects,
+                Err(hold) => driver.fail(Grip::Blind, hold),
+            }
+        }
+
+        let given = spec.upgrade_policy.clone().unwrap_or_default();
+        let is_vgpu_host = driver.kind.is_vgpu_host();
+        if is_vgpu_host && spec.upgrade_policy.is_some() && given.auto_upgrade != Some(false) {
+            let note = "spec.upgradePolicy.autoUpgrade: a vGPU host manager is replaced only when its pod is deleted";
+            driver.not_acted_on.push(note.into());
+        }
+        driver.read_policy("spec.upgradePolicy", &given, is_vgpu_host.then_some(Mode::Manual));
+        driver.describe(resource, &store.site, |object| {
+            Description::of_nvidia_driver(object, &config.host_root)
+        });
+        driver
+    }
+
+    /// The driver and the vGPU manager of a ClusterPolicy. One that it does not run is retired.
+    pub(super) fn of_policy(resource: &Resource<ClusterPolicy>, config: &Config, site: &Site) -> [Self; 2] {
+        let spec = &resource.object.spec;
+        let is_in_force = config.policy.is_some() && config.policy_name() == resource.meta().name.as_deref();
+        let has_sandboxes =
+            spec.sandbox_workloads.as_ref().is_some_and(|sandbox| sandbox.enabled == Some(true));
+        let runs_own = is_in_force && !delegates(&resource.object);
+        let runs_driver = runs_own && spec.driver.as_ref().is_none_or(|driver| driver.enabled != Some(false));
+        let runs_manager = runs_own
+            && has_sandboxes
+            && spec.vgpu_manager.as_ref().is_some_and(|manager| manager.enabled == Some(true));
+        let part = |kind, runs: bool, workloads| {
+            let mut driver = Self::new(resource, kind, Rank::Policy);
+            driver.claimant.workloads = workloads;
+            driver.claimant.grip = if runs { Grip::Active } else { Grip::Retired };
+            driver
+        };
+
+        let workloads =
+            if runs_manager { &[Workload::Container, Workload::VmPassthrough] } else { Workload::ALL };
+        let mut driver = part(Kind::PolicyDriver, runs_driver, workloads);
+        let given = spec.driver.as_ref().and_then(|driver| driver.upgrade_policy.clone()).unwrap_or_default();
+        let is_automatic = given.auto_upgrade == Some(true);
+        if is_automatic && has_sandboxes && runs_driver {
+            let note =
+                "spec.driver.upgradePolicy.autoUpgrade: automatic upgrades are off with sandbox workloads";
+            driver.not_acted_on.push(note.into());
+        }
+        let forced_mode = (!is_automatic || has_sandboxes).then_some(Mode::Manual);
+        driver.read_policy("spec.driver.upgradePolicy", &given, forced_mode);
+        driver.describe(resource, site, |policy| {
+            Description::of_policy_driver(policy, &config.host_root, &site.fallbacks)
+        });
+
+        let mut manager = part(Kind::PolicyVgpuManager, runs_manager, &[Workload::VmVgpu]);
+        let (rolling, mode) = vgpu_manager_policy(&resource.object);
+        manager.read_policy("spec.daemonsets.rollingUpdate", &rolling, Some(mode));
+        manager.describe(resource, site, |policy| {
+            Description::of_policy_vgpu_manager(policy, &config.host_root, &site.fallbacks)
+        });
+        [driver, manager]
+    }
+
+    /// What the state machine must know of its rollout.
+    pub(crate) fn release(&self) -> Release<'_> {
+        let mut release = Release::default();
+        release.revision = &self.revision;
+        release.stored = self.stored_rollout.as_ref();
+        release.can_roll_back = self.can_roll_back;
+        release.promote = self.promote_annotation.as_deref();
+        release.retry = self.retry_annotation.as_deref();
+        release
+    }
+
+    /// Whether it is being deleted or has been switched off, and so gives up its nodes.
+    pub(crate) fn is_retired(&self) -> bool {
+        self.claimant.grip == Grip::Retired
+    }
+
+    pub(crate) fn upgrades_automatically(&self) -> bool {
+        self.policy.mode() == Mode::Automatic
+    }
+
+    /// The value of the owner label on its nodes. A ClusterPolicy's drivers have none.
+    pub(crate) fn owner_label(&self) -> Option<&str> {
+        (!self.kind.is_policy()).then_some(&self.id.name)
+    }
+
+    /// Whether its pods read this ConfigMap or Secret.
+    pub(crate) fn reads(&self, source: Source, name: &str) -> bool {
+        self.sources.iter().any(|(kind, known)| *kind == source && known == name)
+    }
+
+    /// Records the first fault. A driver that is already dormant or retired stays so.
+    fn fail(&mut self, grip: Grip, hold: Hold) {
+        self.fault.get_or_insert(hold);
+        if matches!(self.claimant.grip, Grip::Active | Grip::Frozen) {
+            self.claimant.grip = grip;
+        }
+    }
+
+    /// A field that cannot be read is a fault, so no node starts. It is dropped, and nodes that have
+    /// already started finish under the rest of the policy.
+    fn read_policy(&mut self, path: &str, given: &UpgradePolicy, forced_mode: Option<Mode>) {
+        let mut readable = serde_json::to_value(given).unwrap_or_default();
+        while let Ok(given) = UpgradePolicy::deserialize(&readable) {
+            let error = match Policy::new(&given) {
+                Ok(policy) => {
+                    let mode = forced_mode.unwrap_or(policy.mode());
+                    self.policy = policy.with_mode(mode);
+                    break;
+                }
+                Err(error) => error,
+            };
+            self.has_unreadable_pod_selector |= error.field.ends_with("podSelector");
+            let top_field = error.field.split(['.', '[']).next().unwrap_or_default();
+            let removed = remove_field(&mut readable, &[top_field]);
+            self.fail(Grip::Frozen, hold_of(&error.under(path).into()));
+            if removed.is_none() {
+                break;
+            }
+        }
+        if self.kind.is_vgpu_host() {
+            self.policy = std::mem::take(&mut self.policy).for_vgpu_hosts();
+        }
+    }
+
+    /// Works out what an active driver's pods run.
+    fn describe<T>(
+        &mut self,
+        resource: &Resource<T>,
+        site: &Site,
+        read: impl FnOnce(&T) -> Result<Description, FieldError>,
+    ) {
+        if self.claimant.grip != Grip::Active {
+            return;
+        }
+        let description = match &resource.unreadable {
+            Some(error) => Err(error.clone()),
+            None => read(&resource.object),
+        };
+        if let Err(error) = description.map_err(Error::from).and_then(|it| self.set_description(it, site)) {
+            self.fail(Grip::Frozen, hold_of(&error));
+        }
+    }
+
+    /// While a rollback is in force, the last recipe that was ready everywhere replaces the spec's.
+    fn set_description(&mut self, mut description: Description, site: &Site) -> Result<(), Error> {
+        self.note_sources(&description.recipe);
+        self.revision = description.recipe.revision(site)?;
+        self.not_acted_on.append(&mut description.not_acted_on);
+        self.spec_recipe = Some(description.recipe.clone());
+        if let Some(last_ready) = self.last_ready_recipe() {
+            self.can_roll_back = last_ready != description.recipe;
+            if self.release().is_rolled_back() {
+                self.note_sources(&last_ready);
+                description.recipe = last_ready;
+            }
+        }
+        self.description = Some(description);
+        Ok(())
+    }
+
+    fn last_ready_recipe(&self) -> Option<Recipe> {
+        let last_ready = self.stored_rollout.as_ref()?.last_ready.as_ref()?;
+        serde_json::from_str(last_ready.pod.as_ref()?).ok()
+    }
+
+    fn note_sources(&mut self, recipe: &Recipe) {
+        self.sources.extend(recipe.config_maps().map(|name| (Source::ConfigMap, name.into())));
+        self.sources.extend(recipe.secrets().map(|name| (Source::Secret, name.into())));
+    }
+}
+
+/// A vGPU manager has no upgrade policy. It follows `spec.daemonsets`, on nodes without virtual machines.
+fn vgpu_manager_policy(policy: &ClusterPolicy) -> (UpgradePolicy, Mode) {
+    let shared = policy.spec.daemonsets.clone().unwrap_or_default();
+    let limit = shared.rolling_update.and_then(|update| update.max_unavailable).filter(|it| !it.is_empty());
+    let mut rolling = UpgradePolicy::default();
+    rolling.max_parallel_upgrades = Some(0);
+    rolling.max_unavailable = Some(limit.map_or(IntOrString::Int(1), IntOrString::String));
+    let is_on_delete = shared.update_strategy == Some(UpdateStrategy::OnDelete);
+    (rolling, if is_on_delete { Mode::Manual } else { Mode::WhenIdle })
+}

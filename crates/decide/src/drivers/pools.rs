@@ -1,0 +1,128 @@
+//! Which driver DaemonSets are created, replaced and deleted.
+
+use std::collections::BTreeMap;
+
+use gpu_driver_placement::{self as placement, Grip, Pool};
+use gpu_driver_render::Record;
+use gpu_driver_upgrade::Hold;
+use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::DaemonSet;
+
+use super::counts::{Counts, DaemonSetCounts};
+use super::daemon_set::DriverDaemonSet;
+use super::driver::{Driver, hold_of};
+use super::facts::Facts;
+use super::index::DriverIndex;
+use crate::decision::{Decision, Write};
+use crate::objects::{self, Reconciler};
+
+/// Time for the DaemonSet controller's cache of nodes to show the pool labels.
+const CACHE_GRACE_SECONDS: i64 = 120;
+
+/// Writes the DaemonSets and their companions. Returns, by driver, what keeps one from being created.
+pub(super) fn write_objects(
+    facts: Facts,
+    counts: &Counts,
+    decision: &mut Decision,
+) -> BTreeMap<DriverIndex, Hold> {
+    let catalog = facts.catalog;
+    let mut faults = refused_companions(facts);
+    decision.writes.extend(catalog.companion_writes.iter().cloned());
+
+    for (&driver, pools) in &counts.new_pools {
+        for pool in pools {
+            match create(facts, driver, pool, pools.len() == 1) {
+                Ok(None) => {}
+                Ok(Some(write)) => {
+                    faults.extend(facts.feedback.refusal(&write.target()).map(|refusal| (driver, refusal)));
+                    decision.writes.push(write);
+                }
+                Err(fault) => _ = faults.insert(driver, fault),
+            }
+        }
+    }
+
+    for (daemon_set, counts) in catalog.daemon_sets.iter().zip(&counts.daemon_sets) {
+        let driver = daemon_set.driver.filter(|_| !daemon_set.is_deleting).map(|it| &catalog.drivers[it]);
+        let Some((driver, live)) = driver.zip(facts.store.daemon_set(&daemon_set.name)) else { continue };
+        if is_stale(facts, live, driver, counts) {
+            decision.writes.push(objects::delete_daemon_set(live));
+            continue;
+        }
+        let replacement = match next_takeover_step(daemon_set, driver, counts, facts.now, decision) {
+            Some(record) => {
+                let bundle = daemon_set.bundle(&record, driver, facts.store).ok().flatten();
+                bundle.and_then(|bundle| Reconciler::new(facts.store).add(bundle))
+            }
+            None => daemon_set.replacement.clone(),
+        };
+        decision.writes.extend(replacement.map(|wanted| objects::replace_daemon_set(live, wanted)));
+    }
+    faults
+}
+
+/// A DaemonSet is stale, and is deleted, once it has no pod, selects no node and no node is waiting to
+/// move to it. While its driver's spec is faulty, it is unknown which nodes should, so it stays.
+fn is_stale(facts: Facts, live: &DaemonSet, driver: &Driver, counts: &DaemonSetCounts) -> bool {
+    let spec_is_faulty = matches!(driver.claimant.grip, Grip::Frozen | Grip::Blind);
+    let nodes = facts.nodes.iter().map(|assessed| assessed.node);
+    !counts.is_in_use && !spec_is_faulty && placement::is_stale(live, nodes)
+}
+
+/// The drivers that own a companion which the API server keeps refusing.
+fn refused_companions(facts: Facts) -> BTreeMap<DriverIndex, Hold> {
+    let mut faults = BTreeMap::new();
+    for write in &facts.catalog.companion_writes {
+        let Write::ApplyCompanion(companion) = write else { continue };
+        let Some(refusal) = facts.feedback.refusal(&write.target()) else { continue };
+        for uid in objects::owner_uids(companion) {
+            let owner = facts.catalog.drivers.position(|it| it.uid == uid && it.description.is_some());
+            faults.extend(owner.map(|driver| (driver, refusal.clone())));
+        }
+    }
+    faults
+}
+
+/// Creates the DaemonSet of a pool. A ClusterPolicy's first and only one gets NVIDIA's plain name for it.
+fn create(
+    facts: Facts,
+    driver: DriverIndex,
+    pool: &Pool,
+    is_only_new_pool: bool,
+) -> Result<Option<Write>, Hold> {
+    let (catalog, store) = (facts.catalog, facts.store);
+    let Some(description) = &catalog.drivers[driver].description else { return Ok(None) };
+    let is_only_pool = is_only_new_pool && catalog.daemon_sets_by_driver[driver].is_empty();
+    let is_plain = is_only_pool && pool.kernel.is_none() && pool.rhcos.is_none();
+    let name = match description.plain_name() {
+        Some(plain) if is_plain && store.daemon_set(plain).is_none() => plain.into(),
+        _ => description.daemon_set_name(pool),
+    };
+    let bundle = description.bundle(&name, pool, &store.site, None).map_err(|error| hold_of(&error))?;
+    Ok(objects::create_daemon_set(bundle))
+}
+
+/// A DaemonSet that was taken over keeps its old selector beside ours until all its nodes have had the
+/// pool label for so long that the DaemonSet controller must have seen it. Returns the record to store next:
+/// first the time since when they have, then none of the old selector.
+fn next_takeover_step(
+    daemon_set: &DriverDaemonSet,
+    driver: &Driver,
+    counts: &DaemonSetCounts,
+    now: Timestamp,
+    decision: &mut Decision,
+) -> Option<Record> {
+    let is_labelled = !daemon_set.is_changing() && !counts.has_unlabelled_node;
+    if daemon_set.record.inherited.is_empty() || !is_labelled || driver.description.is_none() {
+        return None;
+    }
+    let mut record = daemon_set.record.clone();
+    let narrow_at = record.labelled_since.get_or_insert(now.as_second()).saturating_add(CACHE_GRACE_SECONDS);
+    if now.as_second() >= narrow_at {
+        record.inherited.clear();
+        record.labelled_since = None;
+    } else {
+        decision.wake(Timestamp::from_second(narrow_at).ok());
+    }
+    (record != daemon_set.record).then_some(record)
+}

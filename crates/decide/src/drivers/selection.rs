@@ -1,0 +1,55 @@
+//! The nodes that an NVIDIADriver selects, or why its selector cannot be used.
+
+use gpu_driver_api::{FieldError, NvidiaDriver, Reason, keys};
+use gpu_driver_model::Scheduling;
+use gpu_driver_upgrade::Hold;
+
+use crate::store::Store;
+
+/// Selecting on what the operator writes would move nodes back and forth.
+const RESERVED_LABELS: [&str; 3] = [keys::OWNER, keys::POOL, keys::UPGRADE_STATE];
+
+pub(super) fn selection(driver: &NvidiaDriver, store: &Store) -> Result<Scheduling, Hold> {
+    let name = driver.metadata.name.as_deref().unwrap_or_default();
+    let spec = &driver.spec;
+    let invalid = |field: &'static str| {
+        move |error| Hold::new(Reason::ReconcileFailed, FieldError::new(field, error).to_string())
+    };
+    let conflict = |message: String| Hold::new(Reason::ConflictingNodeSelector, message);
+
+    let by_labels =
+        Scheduling::new(spec.node_selector.as_ref(), None).map_err(invalid("spec.nodeSelector"))?;
+    let selects = Scheduling::new(spec.node_selector.as_ref(), spec.node_affinity.as_ref())
+        .map_err(invalid("spec.nodeAffinity"))?;
+    if let Some(key) = selects.keys().find(|key| RESERVED_LABELS.contains(key)) {
+        return Err(conflict(format!(
+            "NVIDIADriver {name:?} nodeSelector cannot use reserved label {key:?}; select on a label of your own"
+        )));
+    }
+    if spec.default == Some(true) {
+        if !by_labels.selector().is_empty() {
+            return Err(conflict(format!(
+                "default NVIDIADriver {name:?} cannot use nodeSelector; remove it, or unset spec.default"
+            )));
+        }
+        check_is_oldest_default(name, store)?;
+    }
+    Ok(selects)
+}
+
+/// Of several default drivers, the oldest stays in force.
+fn check_is_oldest_default(name: &str, store: &Store) -> Result<(), Hold> {
+    let defaults = store.nvidia_drivers.iter().filter(|(_, other)| {
+        other.object.spec.default == Some(true) && other.meta().deletion_timestamp.is_none()
+    });
+    match defaults.clone().min_by_key(|(name, other)| (&other.meta().creation_timestamp, *name)) {
+        Some((oldest, _)) if oldest != name => {
+            let names = defaults.map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(" ");
+            let message = format!(
+                "multiple default NVIDIADrivers found: [{names}]; {oldest} is the oldest and stays in force, so unset spec.default here"
+            );
+            Err(Hold::new(Reason::ReconcileFailed, message))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,183 @@
+//! Handing each driver's nodes to the state machine in `gpu-driver-upgrade`, and turning its steps into writes.
+
+use gpu_driver_api::{Reason, Rollout, UpgradeState, keys};
+use gpu_driver_upgrade::{Action, Fleet, Hold, Member, Pull, Step, Tally, Wait, plan};
+
+use super::assessment::AssessedNode;
+use super::driver::Driver;
+use super::facts::Facts;
+use super::index::DriverIndex;
+use super::pre_pull;
+use crate::decision::{Decision, Target, Write};
+
+/// What the state machine made of one driver's nodes.
+pub(crate) struct Upgrade<'a> {
+    pub(crate) nodes: Vec<AssessedNode<'a>>,
+    /// One for every node that is not done, also for causes that are not the state machine's.
+    pub(crate) waits: Vec<Wait>,
+    pub(crate) tally: Tally,
+    pub(crate) rollout: Rollout,
+    /// Why none of its nodes may start.
+    pub(crate) hold: Option<Hold>,
+}
+
+impl<'a> Upgrade<'a> {
+    /// The nodes that are not done, each with what it waits for.
+    pub(crate) fn waiting_nodes(&self) -> impl Iterator<Item = (AssessedNode<'a>, &Wait)> {
+        self.waits.iter().map(|wait| (self.nodes[wait.member], wait))
+    }
+}
+
+/// Takes the next step on each of a driver's nodes. `cannot_create` says why a DaemonSet that some of
+/// them need cannot be created.
+pub(super) fn advance<'a>(
+    facts: Facts<'a>,
+    index: DriverIndex,
+    nodes: Vec<AssessedNode<'a>>,
+    cannot_create: Option<&Hold>,
+    decision: &mut Decision,
+) -> Upgrade<'a> {
+    let driver = &facts.catalog.drivers[index];
+    let hold = driver.fault.clone().or_else(|| refused_daemon_set(facts, index));
+    let mut members = Vec::with_capacity(nodes.len());
+    for &assessed in &nodes {
+        let mut member = member(facts, assessed, decision);
+        if member.settling && hold.is_some() && keeps_refused_daemon_set(facts, assessed) {
+            member.settling = false;
+        }
+        if cannot_create.is_some() && assessed.assessment.destination.new_pool().is_some() {
+            member.settling = false;
+            member.hold = cannot_create;
+        }
+        // Without its pod selectors, a node that has started cannot tell what to wait for, so it stands still.
+        member.settling |= driver.has_unreadable_pod_selector && member.standing.is_admitted();
+        members.push(member);
+    }
+
+    let mut fleet = Fleet::new(&members);
+    fleet.claims = Some(&facts.store.claims);
+    fleet.budgets = &facts.store.budgets;
+    fleet.daemon_sets = &facts.store.outlines;
+    fleet.hold = hold.as_ref();
+    fleet.release = driver.release();
+    let plan = plan(&fleet, &driver.policy, facts.now);
+    decision.wake(plan.wake_at);
+    for step in plan.steps {
+        write_step(facts, driver, nodes[step.member], step, &mut decision.writes);
+    }
+
+    let mut waits = plan.waits;
+    if let Some(fault) = hold.as_ref().filter(|_| driver.has_unreadable_pod_selector) {
+        for wait in &mut waits {
+            wait.reason = fault.reason;
+            wait.detail.clone_from(&fault.detail);
+        }
+    }
+    for (position, (assessed, member)) in nodes.iter().zip(&members).enumerate() {
+        let is_in_upgrade = member.standing.is_admitted() || member.wants_upgrade() || member.admitting;
+        if !is_in_upgrade && !assessed.assessment.is_ready() {
+            let (reason, detail) = why_no_ready_driver(member);
+            waits.push(Wait::new(position, reason, detail));
+        }
+    }
+    report_failed_writes(facts, &nodes, &mut waits);
+    Upgrade { tally: plan.tally, rollout: plan.rollout, nodes, waits, hold }
+}
+
+/// Why the API server does not take the new template of one of a driver's DaemonSets.
+fn refused_daemon_set(facts: Facts, driver: DriverIndex) -> Option<Hold> {
+    let mut unwritten = facts.catalog.daemon_sets_of(driver).filter(|it| it.replacement.is_some());
+    unwritten.find_map(|daemon_set| facts.feedback.refusal(&Target::DaemonSet(daemon_set.name.clone())))
+}
+
+/// A DaemonSet that cannot be written stays as it is, so its nodes finish their upgrades against that.
+fn keeps_refused_daemon_set(facts: Facts, assessed: AssessedNode) -> bool {
+    let assessment = assessed.assessment;
+    let Some(index) = assessment.due_daemon_set().filter(|index| assessment.source == Some(*index)) else {
+        return false;
+    };
+    facts.feedback.objects.contains_key(&Target::DaemonSet(facts.catalog.daemon_sets[index].name.clone()))
+}
+
+/// A node as the state machine wants it described.
+fn member<'a>(facts: Facts<'a>, assessed: AssessedNode<'a>, decision: &mut Decision) -> Member<'a> {
+    let AssessedNode { node, entry, assessment } = assessed;
+    let destination = assessment.due_daemon_set().map(|index| &facts.catalog.daemon_sets[index]);
+    let mut member = Member::with_driver_pod(
+        node,
+        &assessment.standing,
+        &entry.pods,
+        assessed.driver_pod(),
+        assessment.need(),
+    );
+    member.pool = destination.map_or("", |daemon_set| &daemon_set.name);
+    member.pull = destination.map_or(Pull::Done, |it| pre_pull::state(assessed, it, facts.now, decision));
+    member.hold = assessment.hold.as_deref();
+    member.settling = assessment.is_settling(facts.catalog);
+    member.passed_fence = &entry.passed_fence;
+    member.fence_stalled = facts.feedback.stalled_fences.contains(&node.name);
+    member.admitting = facts.feedback.admitting.contains(&node.name);
+    member.backing_off = facts.feedback.nodes.get(&node.name).is_some_and(|failure| failure.backing_off);
+    member
+}
+
+fn write_step(facts: Facts, driver: &Driver, assessed: AssessedNode, step: Step, writes: &mut Vec<Write>) {
+    let node = assessed.node;
+    match step.action {
+        Action::Patch { patch: of_upgrade, detach, transition } => {
+            let mut patch = assessed.assessment.patch.as_deref().cloned().unwrap_or_default();
+            patch.merge(of_upgrade);
+            if detach {
+                patch.label(node, keys::POOL, Some(keys::NO_POOL));
+            }
+            writes.push(Write::PatchNode {
+                name: node.name.clone(),
+                resource_version: node.resource_version.clone(),
+                patch,
+                takes_slot: step.takes_slot,
+                transition: transition.map(|transition| (driver.id.clone(), transition)),
+            });
+        }
+        Action::Fence(pod, token) => writes.push(Write::Fence(pod.into(), token)),
+        Action::Evict(pods) => writes.extend(pods.into_iter().map(|pod| Write::Evict(pod.into()))),
+        Action::Replace(pod) => writes.push(Write::DeletePod(pod.into(), None)),
+        Action::Discard(pod) => writes.push(Write::DeletePod(pod.into(), Some(pod.resource_version.clone()))),
+        Action::PrePull => writes.extend(pre_pull::create(facts, assessed)),
+    }
+}
+
+/// Why a node that is in no upgrade has no ready driver.
+fn why_no_ready_driver(member: &Member) -> (Reason, String) {
+    if let Some(hold) = member.hold {
+        return (hold.reason, hold.detail.clone());
+    }
+    if member.node.not_ready {
+        return (Reason::NodeNotReady, String::new());
+    }
+    match member.driver_pod.and_then(|pod| Some((pod, pod.driver.as_deref()?))) {
+        Some((pod, details)) if details.is_crash_looping() => {
+            (Reason::DriverCrashLooping, pod.why_not_ready())
+        }
+        Some((pod, details)) if details.pull_failed => (Reason::ImagePullFailed, pod.why_not_ready()),
+        Some((pod, details)) if pod.terminating || !details.trouble.is_empty() => {
+            (Reason::DriverNotReady, pod.why_not_ready())
+        }
+        _ => (Reason::DriverNotReady, String::new()),
+    }
+}
+
+/// A node whose writes keep failing waits for that, whatever the state machine says. One that has failed
+/// its upgrade keeps its reason.
+fn report_failed_writes(facts: Facts, nodes: &[AssessedNode], waits: &mut [Wait]) {
+    if facts.feedback.nodes.is_empty() {
+        return;
+    }
+    for wait in waits {
+        let assessed = nodes[wait.member];
+        let Some(failure) = facts.feedback.nodes.get(&assessed.node.name) else { continue };
+        wait.detail.clone_from(&failure.message);
+        if assessed.assessment.standing.state() != Some(UpgradeState::Failed) {
+            wait.reason = Reason::WriteFailed;
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Labels, repairs and clean-up on the nodes that the state machine is not writing to.
+
+use std::collections::HashSet;
+
+use gpu_driver_api::keys;
+use gpu_driver_model::cordon::{self, Holder};
+use gpu_driver_model::{NodePatch, operands};
+use jiff::SignedDuration;
+
+use super::assessment::AssessedNode;
+use super::facts::Facts;
+use super::pre_pull;
+use crate::decision::{Decision, Target, Write};
+
+/// Labels are written this many nodes at a time. Each write leads to another decision.
+const MOST_LABELLED: usize = 64;
+/// The node and pod watches are not in step, so a live driver-manager can look dead for a moment.
+const MANAGER_GRACE: SignedDuration = SignedDuration::from_secs(10);
+
+pub(super) fn is_needed(assessed: AssessedNode) -> bool {
+    let assessment = assessed.assessment;
+    assessment.patch.is_some() || assessment.is_abandoned || assessment.has_pre_pull_pod
+}
+
+/// A node that has just lost its last driver counts in no driver's budget, but is out of service until
+/// it is uncordoned. So no other node starts before that, unless the writes to that node keep failing.
+pub(super) fn release_before_admitting(facts: Facts, nodes: &[AssessedNode], decision: &mut Decision) {
+    let is_being_released = |assessed: &AssessedNode| {
+        assessed.assessment.upgraded_by.is_none()
+            && assessed.assessment.standing.is_admitted()
+            && !facts.feedback.nodes.contains_key(&assessed.node.name)
+    };
+    if nodes.iter().any(is_being_released) {
+        decision.writes.retain(|write| !matches!(write, Write::PatchNode { takes_slot: true, .. }));
+    }
+}
+
+pub(super) fn write(facts: Facts, nodes: &[AssessedNode], decision: &mut Decision) {
+    if nodes.is_empty() {
+        return;
+    }
+    let already_written: HashSet<_> = decision.writes.iter().map(Write::target).collect();
+    let mut labelled = 0;
+    for &assessed in nodes {
+        let node = assessed.node;
+        if already_written.contains(&Target::Node(node.name.clone())) {
+            continue;
+        }
+        let mut patch = undo_dead_manager(facts, assessed, decision);
+        patch.merge(assessed.assessment.patch.as_deref().cloned().unwrap_or_default());
+        if patch.is_empty() {
+            decision.writes.extend(pre_pull::delete_spent(facts, assessed));
+            continue;
+        }
+        decision.writes.push(Write::patch_node(node, patch));
+        // A node whose writes fail must not use up the turn of the others.
+        labelled += usize::from(!facts.feedback.nodes.contains_key(&node.name));
+        if labelled == MOST_LABELLED {
+            break;
+        }
+    }
+}
+
+/// Restores the deploy labels and lifts the cordon of a driver-manager that has been gone for long enough.
+fn undo_dead_manager(facts: Facts, assessed: AssessedNode, decision: &mut Decision) -> NodePatch {
+    let AssessedNode { node, assessment, .. } = assessed;
+    let mut patch = NodePatch::default();
+    // Where no pod with a driver-manager is due, there is none that the pod watch could be late with.
+    let may_get_manager = assessment.upgraded_by.is_some() || node.labels.is_true(keys::deploy::VFIO_MANAGER);
+    let grace = if may_get_manager { MANAGER_GRACE } else { SignedDuration::ZERO };
+    let due = facts.abandoned_since.get(&node.name).and_then(|since| since.checked_add(grace).ok());
+    if due.is_some_and(|due| due <= facts.now) {
+        operands::restore(node, &mut patch);
+        if !assessment.standing.is_admitted() {
+            cordon::release(node, Holder::Manager, &mut patch);
+        }
+    } else {
+        decision.wake(due);
+    }
+    patch
+}

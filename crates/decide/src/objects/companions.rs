@@ -1,0 +1,133 @@
+//! Keeping the ServiceAccounts, RBAC objects and ConfigMaps of DaemonSets in place.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpu_driver_model::pod_spec;
+use gpu_driver_render::{Companion, CompanionKind};
+use serde_json::Value;
+
+use super::subset::is_subset;
+use crate::decision::Write;
+use crate::store::{Object, Store};
+
+const OWNERS: &str = "/metadata/ownerReferences";
+
+/// A resource whose companions the operator manages.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Owner<'a> {
+    pub(crate) uid: &'a str,
+    /// False while its spec cannot be turned into bundles. It then stays an owner of what it shares.
+    pub(crate) is_rendered: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct CompanionWrites {
+    pub(crate) writes: Vec<Write>,
+    /// The UIDs of the owners that have a companion which does not exist yet.
+    pub(crate) incomplete: BTreeSet<String>,
+}
+
+/// In the order of writing: each ServiceAccount with the RBAC objects of its name, then the ConfigMaps.
+#[derive(Default)]
+pub(super) struct WantedCompanions(BTreeMap<(bool, String), Vec<Companion>>);
+
+impl WantedCompanions {
+    pub(super) fn add(&mut self, companion: Companion) {
+        let key = (companion.kind == CompanionKind::ConfigMap, companion.name.clone());
+        let same_name = self.0.entry(key).or_default();
+        match same_name.iter_mut().find(|known| known.kind == companion.kind) {
+            None => same_name.push(companion),
+            Some(known) if is_shared(&companion) => add_owners(known, owners(&companion.body)),
+            Some(known) => *known = companion,
+        }
+    }
+
+    pub(super) fn into_writes(self, managed: &[Owner], store: &Store) -> CompanionWrites {
+        let mut result = CompanionWrites { writes: self.removals(managed, store), ..Default::default() };
+        for mut companion in self.0.into_values().flatten() {
+            match store.companion(companion.kind, &companion.name) {
+                Some(live) if is_subset(&companion.body, live.json()) => continue,
+                Some(live) => keep_unrendered_owners(&mut companion, live, managed),
+                None => result.incomplete.extend(owner_uids(&companion).map(String::from)),
+            }
+            if !lacks_role(&companion, store) {
+                result.writes.push(Write::ApplyCompanion(companion));
+            }
+        }
+        result
+    }
+
+    /// ConfigMaps are shared, and go by garbage collection with their last owner.
+    fn removals(&self, managed: &[Owner], store: &Store) -> Vec<Write> {
+        let is_wanted =
+            |name: &String| [false, true].iter().any(|&is_map| self.0.contains_key(&(is_map, name.clone())));
+        let is_in_use = |name: &String| {
+            store
+                .daemon_sets()
+                .filter_map(pod_spec)
+                .any(|pod| pod.service_account_name.as_ref() == Some(name))
+        };
+        let mut writes = Vec::new();
+        for (kind, all) in store.companions.iter().filter(|(kind, _)| **kind != CompanionKind::ConfigMap) {
+            for (name, live) in all.iter().filter(|(name, _)| !is_wanted(name)) {
+                let owner_uid = live.text("/metadata/ownerReferences/0/uid");
+                if managed.iter().any(|owner| owner.uid == owner_uid) && !is_in_use(name) {
+                    writes.push(Write::DeleteCompanion(
+                        *kind,
+                        name.clone(),
+                        live.text("/metadata/uid").into(),
+                    ));
+                }
+            }
+        }
+        writes
+    }
+}
+
+fn owners(object: &Value) -> &[Value] {
+    object.pointer(OWNERS).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+}
+
+fn uid(owner: &Value) -> &str {
+    owner["uid"].as_str().unwrap_or_default()
+}
+
+pub(crate) fn owner_uids(companion: &Companion) -> impl Iterator<Item = &str> {
+    owners(&companion.body).iter().map(uid)
+}
+
+/// An object with no controlling owner can belong to several bundles, and lasts as long as any does.
+fn is_shared(companion: &Companion) -> bool {
+    owners(&companion.body).iter().all(|owner| owner["controller"] != true)
+}
+
+/// Keeps the owners sorted by UID, so that the order of the bundles causes no write.
+fn add_owners(companion: &mut Companion, more: &[Value]) {
+    let Some(Value::Array(all)) = companion.body.pointer_mut(OWNERS) else { return };
+    for owner in more {
+        if let Err(position) = all.binary_search_by(|known| uid(known).cmp(uid(owner))) {
+            all.insert(position, owner.clone());
+        }
+    }
+}
+
+/// The pods of an owner whose spec is faulty just now still need what it shares with others.
+fn keep_unrendered_owners(companion: &mut Companion, live: &Object, managed: &[Owner]) {
+    let Some(Value::Array(all)) = companion.body.pointer_mut(OWNERS) else { return };
+    for owner in owners(live.json()) {
+        let is_unrendered = managed.iter().any(|known| known.uid == uid(owner) && !known.is_rendered);
+        if is_unrendered && !all.iter().any(|known| uid(known) == uid(owner)) {
+            all.push(owner.clone());
+        }
+    }
+}
+
+/// The API server refuses a binding to a role that does not exist yet.
+fn lacks_role(binding: &Companion, store: &Store) -> bool {
+    let role = match binding.kind {
+        CompanionKind::RoleBinding => CompanionKind::Role,
+        CompanionKind::ClusterRoleBinding => CompanionKind::ClusterRole,
+        _ => return false,
+    };
+    store.companion(role, &binding.name).is_none()
+}

@@ -1,0 +1,66 @@
+//! Each node in words, for the kubectl plugin.
+
+use std::collections::BTreeMap;
+
+use gpu_driver_placement::Rank;
+
+use crate::drivers::{AssessedNode, Assessment, Driver, DriverIndex, Facts, Outcome, Upgrade};
+use crate::report::NodeReport;
+
+pub(crate) fn explain(facts: Facts, outcome: &Outcome) -> Vec<NodeReport> {
+    let catalog = facts.catalog;
+    let waiting = outcome.upgrades.iter().flat_map(Upgrade::waiting_nodes);
+    let waits: BTreeMap<_, _> = waiting.map(|(assessed, wait)| (&assessed.node.name, wait)).collect();
+    let id = |driver: DriverIndex| catalog.drivers[driver].id.clone();
+    let report = |assessed: &AssessedNode| {
+        let (assessment, wait) = (assessed.assessment, waits.get(&assessed.node.name));
+        let driver_pod = assessed.driver_pod();
+        NodeReport {
+            name: assessed.node.name.clone(),
+            owner: assessment.owner.map(id),
+            because: why_this_owner(facts, assessment),
+            upgraded_by: assessment.upgraded_by.map(id),
+            daemon_set: assessment.source.map(|index| catalog.daemon_sets[index].name.clone()),
+            driver_pod: driver_pod
+                .and_then(|pod| Some((pod.name.clone(), pod.driver.as_ref()?.image.clone()))),
+            state: assessment.standing.state(),
+            need: assessment.need(),
+            wait: wait.map(|wait| (wait.reason, wait.detail.clone())),
+            since: wait.and_then(|wait| wait.since),
+        }
+    };
+    facts.nodes.iter().map(report).collect()
+}
+
+fn why_this_owner(facts: Facts, assessment: &Assessment) -> String {
+    let owner = assessment.owner.map(|owner| &facts.catalog.drivers[owner]);
+    let because = match owner {
+        _ if !assessment.has_gpu => "the node has no GPU label".into(),
+        _ if !assessment.contested_by.is_empty() => {
+            let names = facts.catalog.names(&assessment.contested_by);
+            format!("several drivers select it, so it keeps what it has: {names}")
+        }
+        Some(owner) => why_it_owns(owner),
+        None => {
+            let closed_gate = facts.config.gate.closed_because();
+            closed_gate.unwrap_or("no usable driver selects it, and there is no default").into()
+        }
+    };
+    match owner.filter(|_| !assessment.is_due_pod).map(|owner| owner.kind.deploy_label()) {
+        Some(label) => format!("{because}; it gets no driver pod, because {label} is not to be true on it"),
+        None => because,
+    }
+}
+
+fn why_it_owns(driver: &Driver) -> String {
+    if let Some(fault) = &driver.fault {
+        return format!("it stays with its driver while that is not in order: {}", fault.detail);
+    }
+    let selector = driver.claimant.selects.selector();
+    match driver.claimant.rank {
+        Rank::Default => "no other driver selects it, and this is the default".into(),
+        Rank::Policy => "no NVIDIADriver selects it, and the ClusterPolicy runs a driver of its own".into(),
+        _ if selector.is_empty() => "the driver selects it".into(),
+        _ => format!("the driver selects {selector}"),
+    }
+}

@@ -1,0 +1,78 @@
+//! From what a decision found to each resource's status and finalizer, the metrics, and `explain`.
+
+mod blockers;
+mod conditions;
+mod explain;
+mod overview;
+mod resource;
+mod summary;
+mod verdict;
+
+use gpu_driver_api::{State, keys};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+pub(crate) use self::explain::explain;
+use self::resource::StoredResource;
+use self::summary::Summary;
+use crate::decision::{Decision, Target, Write};
+use crate::drivers::{Facts, Outcome};
+
+/// Adds the writes for status and finalizers to `decision`, and fills in its overview.
+pub(crate) fn write(facts: Facts, outcome: &Outcome, decision: &mut Decision) {
+    // Status keeps whole seconds, and must compare equal once it has been stored.
+    let now = Time(Timestamp::from_second(facts.now.as_second()).unwrap_or(facts.now));
+    decision.overview = overview::of_cluster(facts, &outcome.counts);
+    let mut waiting = blockers::most_pressing(facts.catalog, outcome);
+
+    for resource in StoredResource::all(facts.store) {
+        let all = facts.catalog.drivers.iter_enumerated();
+        let drivers: Vec<_> =
+            all.filter(|(_, driver)| driver.id == resource.id).map(|(index, _)| index).collect();
+        let mut summary = Summary::new(facts, outcome, &drivers);
+        let its_nodes = drivers.iter().flat_map(|driver| std::mem::take(&mut waiting[*driver])).collect();
+        summary.set_blockers(blockers::for_status(its_nodes, resource.status, &now));
+        let refused_finalizer = facts.feedback.refusal(&Target::Finalizers(resource.id.clone()));
+        let finalizer_is_refused = refused_finalizer.is_some();
+        summary.fault = summary.fault.or(refused_finalizer);
+
+        let verdict = verdict::judge(facts, outcome, &resource, &summary);
+        if summary.runs_driver {
+            summary.report.ready =
+                (verdict.state != State::Disabled).then_some(verdict.state == State::Ready);
+            decision.overview.drivers.insert(resource.id.clone(), summary.report.clone());
+        }
+
+        let finalizer_write = finalizer_write(&resource, summary.needs_finalizer);
+        // The two writes would conflict, so status waits, unless it must report that the other is refused.
+        let status_is_due =
+            finalizer_is_refused || (finalizer_write.is_none() && is_worth_writing(&resource, &summary));
+        decision.writes.extend(finalizer_write);
+        if status_is_due {
+            decision.writes.extend(conditions::status_write(facts.store, resource, summary, verdict, &now));
+        }
+    }
+}
+
+/// Adds or removes our finalizer. The API server lets none be added once a deletion has begun.
+fn finalizer_write(resource: &StoredResource, is_needed: bool) -> Option<Write> {
+    let present = resource.meta.finalizers.as_deref().unwrap_or_default();
+    let has_ours = present.iter().any(|name| name == keys::FINALIZER);
+    if has_ours == is_needed || (is_needed && resource.is_deleting()) {
+        return None;
+    }
+    let others = present.iter().filter(|name| *name != keys::FINALIZER).cloned();
+    Some(Write::SetFinalizers {
+        resource: resource.id.clone(),
+        resource_version: resource.version(),
+        finalizers: others.chain(is_needed.then(|| keys::FINALIZER.into())).collect(),
+    })
+}
+
+/// Not for a resource that is about to vanish, and not for the moment of `notReady` in which the DaemonSet
+/// controller has yet to acknowledge a change that touches no pod.
+fn is_worth_writing(resource: &StoredResource, summary: &Summary) -> bool {
+    let is_vanishing = resource.is_deleting() && !summary.needs_finalizer;
+    let was_ready = resource.status.is_some_and(|status| status.state == State::Ready);
+    !(is_vanishing || (was_ready && summary.only_awaits_acknowledgement))
+}

@@ -1,0 +1,124 @@
+//! The state of a resource, and why. Many of the messages are those of NVIDIA's operator, which alerts
+//! and scripts look for.
+
+use gpu_driver_api::{Reason, RolloutPhase, State};
+use gpu_driver_placement::{Gate, delegates};
+
+use super::resource::StoredResource;
+use super::summary::Summary;
+use crate::drivers::{Facts, Outcome, Upgrade};
+
+pub(super) struct Verdict {
+    pub(super) state: State,
+    pub(super) reason: Reason,
+    pub(super) message: String,
+}
+
+fn ready(reason: Reason, message: &str) -> Verdict {
+    Verdict { state: State::Ready, reason, message: message.into() }
+}
+
+fn not_ready(reason: Reason, message: impl Into<String>) -> Verdict {
+    Verdict { state: State::NotReady, reason, message: message.into() }
+}
+
+/// The first of these rules that applies gives the state.
+pub(super) fn judge(
+    facts: Facts,
+    outcome: &Outcome,
+    resource: &StoredResource,
+    summary: &Summary,
+) -> Verdict {
+    second_policy_is_ignored(facts, resource)
+        .or_else(|| has_fault(facts, resource, summary))
+        .or_else(|| shares_a_node(facts, summary))
+        .or_else(|| is_rolled_back(summary))
+        .or_else(|| is_unfinished(resource, summary))
+        .or_else(|| waits_for_delegated_drivers(facts, outcome, resource))
+        .unwrap_or_else(|| is_ready(outcome, resource, summary))
+}
+
+fn second_policy_is_ignored(facts: Facts, resource: &StoredResource) -> Option<Verdict> {
+    let in_force = facts.config.policy_name();
+    if !resource.is_policy() || resource.is_deleting() || in_force == Some(&resource.id.name) {
+        return None;
+    }
+    let older = in_force.unwrap_or_default();
+    let message = format!("ClusterPolicy {older} is older and in force; delete one of the two");
+    Some(Verdict { state: State::Ignored, reason: Reason::ReconcileFailed, message })
+}
+
+fn has_fault(facts: Facts, resource: &StoredResource, summary: &Summary) -> Option<Verdict> {
+    let fault = summary.fault.as_ref()?;
+    let context = if resource.is_deleting() { "its deletion waits for this: " } else { "" };
+    let message = format!("{context}{}", fault.detail);
+    if fault.reason == Reason::NoConfiguration && facts.config.gate == Gate::Disabled {
+        return Some(Verdict { state: State::Disabled, reason: Reason::Reconciled, message });
+    }
+    Some(not_ready(fault.reason, message))
+}
+
+fn shares_a_node(facts: Facts, summary: &Summary) -> Option<Verdict> {
+    let (node, drivers) = summary.contested?;
+    let names = facts.catalog.names(drivers);
+    let message = format!("multiple NVIDIADrivers match the same node {node}: [{names}]; change a selector");
+    Some(not_ready(Reason::ConflictingNodeSelector, message))
+}
+
+fn is_rolled_back(summary: &Summary) -> Option<Verdict> {
+    let rollout = summary.status.rollout.as_ref().filter(|it| it.phase == Some(RolloutPhase::RolledBack))?;
+    let image = rollout.last_ready.as_ref().and_then(|last| last.image.as_deref()).unwrap_or_default();
+    let cause = rollout.message.as_deref().unwrap_or_default();
+    Some(not_ready(Reason::RolledBack, format!("rolled back to {image}, because {cause}")))
+}
+
+fn is_unfinished(resource: &StoredResource, summary: &Summary) -> Option<Verdict> {
+    let detail = summary.unfinished.as_ref()?;
+    Some(if resource.is_deleting() {
+        not_ready(Reason::DriverNotReady, format!("being deleted once its nodes have left it: {detail}"))
+    } else if resource.is_policy() {
+        let state = summary.unfinished_state;
+        let message = format!("ClusterPolicy is not ready; states not ready: [{state}]; {detail}");
+        not_ready(Reason::OperandNotReady, message)
+    } else {
+        not_ready(Reason::DriverNotReady, format!("Waiting for driver pod to be ready: {detail}"))
+    })
+}
+
+/// A ClusterPolicy that hands drivers to NVIDIADrivers is not ready while one of those is upgrading.
+fn waits_for_delegated_drivers(
+    facts: Facts,
+    outcome: &Outcome,
+    resource: &StoredResource,
+) -> Option<Verdict> {
+    if !resource.is_policy() || !facts.config.policy.as_ref().is_some_and(delegates) {
+        return None;
+    }
+    let mut all = facts.catalog.drivers.iter().zip(&outcome.upgrades);
+    let is_upgrading = all.any(|(driver, upgrade)| {
+        !driver.kind.is_policy() && driver.upgrades_automatically() && is_under_way(upgrade)
+    });
+    let message = "ClusterPolicy is not ready; NVIDIADriver upgrade has not completed";
+    is_upgrading.then(|| not_ready(Reason::OperandNotReady, message))
+}
+
+/// Nodes that a person has labelled to be skipped do not count.
+fn is_under_way(upgrade: &Upgrade) -> bool {
+    let skipped = upgrade.waits.iter().filter(|wait| wait.reason == Reason::Skipped).count();
+    upgrade.tally.waiting > skipped || upgrade.tally.upgrading + upgrade.tally.failed > 0
+}
+
+fn is_ready(outcome: &Outcome, resource: &StoredResource, summary: &Summary) -> Verdict {
+    let counts = &outcome.counts;
+    if counts.gpu_nodes == 0 && !counts.has_discovery_labels {
+        ready(Reason::NfdLabelsMissing, "No NFD labels found")
+    } else if counts.gpu_nodes == 0 {
+        ready(Reason::NoGpuNodes, "No GPU node found, watching for new nodes to join the cluster.")
+    } else if resource.is_policy() {
+        ready(Reason::Reconciled, "ClusterPolicy is ready as all resources have been successfully reconciled")
+    } else if summary.status.nodes.is_some_and(|nodes| nodes.desired == 0) {
+        ready(Reason::NoGpuNodes, "No GPU node is due this driver")
+    } else {
+        ready(Reason::Reconciled, "All resources have been successfully reconciled")
+    }
+}

@@ -1,0 +1,38 @@
+//! What an input changed in the store. The cache turns each of these into what must be worked out again.
+
+/// Stands for one node's name while anything is known of that node. It is used again afterwards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct NodeIndex(pub(crate) usize);
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Change {
+    /// The input was old news, or touched no field that is kept.
+    Nothing,
+    /// A node was added, edited or deleted.
+    Node(NodeIndex),
+    /// A driver pod or a pre-pull pod on this node.
+    OwnPod(NodeIndex),
+    /// Any other pod on this node.
+    OtherPod(NodeIndex),
+    /// All nodes, or all pods, were listed again.
+    AllNodes,
+    /// The pod watch has caught up with a node's cordon.
+    Fence,
+    Claim,
+    DisruptionBudget,
+    /// The outline of a DaemonSet in any namespace, which tells where validators run.
+    Outline,
+    /// Only counts and conditions, in the status of a resource or of a driver DaemonSet.
+    Status,
+    Crd,
+    Namespace,
+    /// The spec, annotations or stored rollout of the NVIDIADriver with this name.
+    NvidiaDriver(String),
+    /// The spec or metadata of the driver DaemonSet with this name.
+    DaemonSet(String),
+    ConfigMap(String),
+    Secret(String),
+    /// A ClusterPolicy, a GPUCluster, OpenShift's settings, a companion or an inherited ControllerRevision;
+    /// or NVIDIADrivers, DaemonSets, ConfigMaps or Secrets were listed again.
+    Configuration,
+}

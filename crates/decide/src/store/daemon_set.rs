@@ -1,0 +1,67 @@
+//! The DaemonSets in the operator's namespace, and their earlier templates.
+
+use gpu_driver_api::keys;
+use gpu_driver_model::{Named, Scheduling};
+use gpu_driver_placement::{Revision, is_observed, workload_fingerprint};
+use k8s_openapi::api::apps::v1::DaemonSet;
+use serde::Deserialize;
+
+/// A DaemonSet in the operator's namespace, without its managed fields.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "DaemonSet")]
+pub struct Set(pub Box<DaemonSet>);
+
+impl From<DaemonSet> for Set {
+    fn from(mut daemon_set: DaemonSet) -> Self {
+        daemon_set.metadata.managed_fields = None;
+        Self(Box::new(daemon_set))
+    }
+}
+
+impl Set {
+    /// Whether its pods are labelled as driver pods.
+    pub fn runs_driver(&self) -> bool {
+        let label = |key| {
+            let template = &self.0.spec.as_ref()?.template;
+            template.metadata.as_ref()?.labels.as_ref()?.get(key).map(String::as_str)
+        };
+        matches!(label(keys::COMPONENT), Some(keys::DRIVER_COMPONENT | keys::HOST_MANAGER_COMPONENT))
+            || label(keys::APP) == Some(keys::POLICY_VGPU_MANAGER_APP)
+    }
+
+    /// Where its pods go.
+    pub fn scheduling(&self) -> Scheduling {
+        Scheduling::from(&*self.0)
+    }
+
+    /// Whether two copies differ only in the counts in their status.
+    pub(super) fn same_intent(&self, other: &Self) -> bool {
+        let (one, two) = (&self.0.metadata, &other.0.metadata);
+        one.uid == two.uid
+            && one.generation == two.generation
+            && one.deletion_timestamp == two.deletion_timestamp
+            && one.labels == two.labels
+            && one.annotations == two.annotations
+            && one.owner_references == two.owner_references
+            && is_observed(&self.0) == is_observed(&other.0)
+    }
+}
+
+impl Named for Set {
+    fn key(&self) -> (&str, &str) {
+        ("", self.0.metadata.name.as_deref().unwrap_or_default())
+    }
+
+    fn resource_version(&self) -> &str {
+        self.0.metadata.resource_version.as_deref().unwrap_or_default()
+    }
+}
+
+/// Whether NVIDIA's operator wrote this template of a driver pod. Ours need not be kept, because our
+/// pods carry their fingerprints.
+pub(super) fn is_inherited(revision: &Revision) -> bool {
+    let mut init_containers =
+        revision.template.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten());
+    workload_fingerprint(&revision.template).is_none()
+        && init_containers.any(|container| container.name == keys::MANAGER_CONTAINER)
+}

@@ -1,0 +1,69 @@
+//! What the store is fed.
+
+use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver};
+use gpu_driver_model::{Claim, DaemonSetOutline, DisruptionBudget, Node, Pod, Update};
+use gpu_driver_placement::Revision;
+use gpu_driver_render::{CompanionKind, Content};
+
+use super::daemon_set::Set;
+use super::object::Object;
+use super::resource::Resource;
+use super::schema::Schema;
+
+/// An update of one kind of object.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+#[allow(
+    clippy::large_enum_variant,
+    reason = "each is consumed at once; boxing would cost every watch event an allocation"
+)]
+pub enum Input {
+    /// All nodes.
+    Nodes(Update<Node>),
+    /// A node as a request of ours returned it, which may be ahead of the watch or behind it.
+    NodeReadBack(Node),
+    /// All pods, from one watch.
+    Pods(Update<Pod>),
+    /// The pod watch is known to have caught up since a decision asked for this
+    /// [`Write::Fence`](crate::Write::Fence), so the node need not wait for it.
+    Fenced {
+        /// The node of the pod that was to be marked.
+        node: String,
+        /// The mark.
+        token: String,
+    },
+    /// All ResourceClaims.
+    Claims(Update<Claim>),
+    /// All disruption budgets.
+    Budgets(Update<DisruptionBudget>),
+    /// All DaemonSets, in outline.
+    Outlines(Update<DaemonSetOutline>),
+    /// All NVIDIADrivers.
+    Drivers(Update<Resource<NvidiaDriver>>),
+    /// All ClusterPolicies.
+    Policies(Update<Resource<ClusterPolicy>>),
+    /// All GPUClusters.
+    GpuClusters(Update<Resource<GpuCluster>>),
+    /// The CRD of NVIDIADriver, ClusterPolicy or GPUCluster.
+    Schemas(Update<Schema>),
+    /// The DaemonSets in the operator's namespace.
+    Sets(Update<Set>),
+    /// A DaemonSet as a write of ours returned it.
+    SetReadBack(Set),
+    /// The ControllerRevisions in the operator's namespace.
+    Revisions(Update<Revision>),
+    /// The ConfigMaps in the operator's namespace.
+    ConfigMaps(Update<Content>),
+    /// The Secrets in the operator's namespace.
+    Secrets(Update<Content>),
+    /// The operator's namespace itself.
+    Namespace(Update<Object>),
+    /// The companions of one kind that the operator has written.
+    Companions(CompanionKind, Update<Object>),
+    /// OpenShift's ClusterVersion `version`.
+    ClusterVersion(Update<Object>),
+    /// OpenShift's Proxy `cluster`.
+    Proxy(Update<Object>),
+    /// OpenShift's ImageStream `driver-toolkit`.
+    ImageStream(Update<Object>),
+}

@@ -1,0 +1,202 @@
+//! Trimmed copies of everything that is watched. Nothing here decides, or remembers a decision.
+
+mod change;
+mod daemon_set;
+mod input;
+mod nodes;
+mod object;
+mod openshift;
+mod resource;
+mod schema;
+
+use std::collections::BTreeMap;
+
+use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver};
+use gpu_driver_model::{Claims, DaemonSetOutline, DisruptionBudget, Mirror, Named, Update};
+use gpu_driver_placement::{Revision, has_gpu};
+use gpu_driver_render::{CompanionKind, Content, Site};
+use k8s_openapi::api::apps::v1::DaemonSet;
+
+pub(crate) use self::change::{Change, NodeIndex};
+pub use self::daemon_set::Set;
+pub use self::input::Input;
+pub(crate) use self::nodes::{NodeEntry, Nodes};
+pub use self::object::Object;
+pub(crate) use self::object::remove_field;
+use self::openshift::OpenShiftObjects;
+pub use self::resource::{Resource, ResourceId, ResourceKind};
+pub use self::schema::Schema;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Store {
+    /// The operator's settings, with the ConfigMaps and Secrets of its namespace.
+    pub(crate) site: Site,
+    pub(crate) nodes: Nodes,
+    pub(crate) claims: Claims,
+    pub(crate) budgets: Vec<DisruptionBudget>,
+    pub(crate) outlines: Vec<DaemonSetOutline>,
+    pub(crate) nvidia_drivers: BTreeMap<String, Resource<NvidiaDriver>>,
+    pub(crate) policies: BTreeMap<String, Resource<ClusterPolicy>>,
+    pub(crate) gpu_clusters: BTreeMap<String, Resource<GpuCluster>>,
+    pub(crate) namespace: Option<Object>,
+    pub(crate) companions: BTreeMap<CompanionKind, BTreeMap<String, Object>>,
+    pub(crate) openshift: OpenShiftObjects,
+    daemon_sets: BTreeMap<String, Set>,
+    revisions: BTreeMap<String, Revision>,
+    schemas: BTreeMap<String, Schema>,
+}
+
+impl Store {
+    pub(crate) fn new(site: Site) -> Self {
+        Self { site, ..Self::default() }
+    }
+
+    /// The driver DaemonSets in the operator's namespace, by name.
+    pub(crate) fn daemon_sets(&self) -> impl Iterator<Item = &DaemonSet> {
+        self.daemon_sets.values().map(|watched| &*watched.0)
+    }
+
+    pub(crate) fn daemon_set(&self, name: &str) -> Option<&DaemonSet> {
+        self.daemon_sets.get(name).map(|watched| &*watched.0)
+    }
+
+    /// The templates that NVIDIA's operator gave the DaemonSet with this UID.
+    pub(crate) fn inherited_revisions(&self, uid: &str) -> Vec<&Revision> {
+        self.revisions.values().filter(|revision| revision.owner_uid == uid).collect()
+    }
+
+    pub(crate) fn companion(&self, kind: CompanionKind, name: &str) -> Option<&Object> {
+        self.companions.get(&kind)?.get(name)
+    }
+
+    /// The fields of ours that the installed CRD of `kind` would drop.
+    pub(crate) fn fields_missing_from_crd(&self, kind: ResourceKind) -> &[String] {
+        self.schemas.get(kind.crd_name()).map_or(&[], |schema| &schema.lacks)
+    }
+
+    /// Whether some GPU node runs CRI-O, and none containerd.
+    pub(crate) fn runs_cri_o(&self) -> bool {
+        let runs =
+            |runtime| self.nodes.iter().any(|(node, _)| node.runtime.starts_with(runtime) && has_gpu(node));
+        !runs("containerd") && runs("cri-o")
+    }
+
+    /// Takes in what a watch has seen.
+    pub(crate) fn apply(&mut self, input: Input) -> Change {
+        let configuration = |_| Change::Configuration;
+        match input {
+            Input::Nodes(update) => self.nodes.update_nodes(update),
+            Input::NodeReadBack(node) => self.nodes.read_back(node),
+            Input::Pods(update) => self.nodes.update_pods(update, &self.site.namespace),
+            Input::Fenced { node, token } => self.nodes.pass_fence(&node, token),
+            Input::Claims(update) => fold_as(Change::Claim, update, &mut self.claims),
+            Input::Budgets(update) => fold_as(Change::DisruptionBudget, update, &mut self.budgets),
+            Input::Outlines(update) => fold_as(Change::Outline, update, &mut self.outlines),
+            Input::Namespace(update) => fold_as(Change::Namespace, update, &mut self.namespace),
+            Input::Schemas(Update::Listed(schemas)) => {
+                // Each CRD has a watch of its own, so one list says nothing about the others.
+                schemas.into_iter().for_each(|schema| self.schemas.put(schema));
+                Change::Crd
+            }
+            Input::Schemas(update) => fold_as(Change::Crd, update, &mut self.schemas),
+            Input::Drivers(update) => {
+                fold_edit(update, &mut self.nvidia_drivers, Resource::same_intent, Change::NvidiaDriver)
+                    .unwrap_or(Change::Status)
+            }
+            Input::Policies(update) => {
+                fold_edit(update, &mut self.policies, Resource::same_intent, configuration)
+                    .unwrap_or(Change::Status)
+            }
+            Input::GpuClusters(update) => {
+                fold_edit(update, &mut self.gpu_clusters, Resource::same_intent, configuration)
+                    .unwrap_or(Change::Status)
+            }
+            Input::Sets(update) => self.update_daemon_sets(update),
+            Input::SetReadBack(answer) if self.same_daemon_set(&answer).is_some() => {
+                self.update_daemon_sets(Update::Applied(answer))
+            }
+            Input::SetReadBack(_) => Change::Nothing,
+            Input::Revisions(update) => {
+                let same_owner = |one: &Revision, other: &Revision| one.owner_uid == other.owner_uid;
+                fold_edit(
+                    update.only(daemon_set::is_inherited),
+                    &mut self.revisions,
+                    same_owner,
+                    configuration,
+                )
+                .unwrap_or(Change::Nothing)
+            }
+            Input::ConfigMaps(update) => {
+                fold_edit(update, &mut self.site.config_maps, same_contents, Change::ConfigMap)
+                    .unwrap_or(Change::Nothing)
+            }
+            Input::Secrets(update) => {
+                fold_edit(update, &mut self.site.secrets, same_contents, Change::Secret)
+                    .unwrap_or(Change::Nothing)
+            }
+            Input::Companions(kind, update) => {
+                fold_edit(update, self.companions.entry(kind).or_default(), Object::eq, configuration)
+                    .unwrap_or(Change::Nothing)
+            }
+            Input::ClusterVersion(update) => self.update_openshift(update, |all| &mut all.cluster_version),
+            Input::Proxy(update) => self.update_openshift(update, |all| &mut all.proxy),
+            Input::ImageStream(update) => self.update_openshift(update, |all| &mut all.image_stream),
+        }
+    }
+
+    /// The stored copy of this DaemonSet, and not of an earlier one of the same name.
+    fn same_daemon_set(&self, other: &Set) -> Option<&Set> {
+        self.daemon_sets.copy_of(other).filter(|known| known.0.metadata.uid == other.0.metadata.uid)
+    }
+
+    /// Keeps the later of two copies. The watch can be behind the answer to our own write, and the old
+    /// template that it shows could then be taken for the current one.
+    fn update_daemon_sets(&mut self, update: Update<Set>) -> Change {
+        let latest = |seen: Set| match self.same_daemon_set(&seen) {
+            Some(known) if nodes::is_ahead(known, &seen) => known.clone(),
+            _ => seen,
+        };
+        let update = match update.only(Set::runs_driver) {
+            Update::Listed(all) => Update::Listed(all.into_iter().map(latest).collect()),
+            Update::Applied(seen) => Update::Applied(latest(seen)),
+            deleted @ Update::Deleted(_) => deleted,
+        };
+        fold_edit(update, &mut self.daemon_sets, Set::same_intent, Change::DaemonSet)
+            .unwrap_or(Change::Status)
+    }
+
+    fn update_openshift(
+        &mut self,
+        update: Update<Object>,
+        which: fn(&mut OpenShiftObjects) -> &mut Option<Object>,
+    ) -> Change {
+        update.fold_into(which(&mut self.openshift));
+        let before = std::mem::replace(&mut self.site.openshift, self.openshift.settings());
+        if before == self.site.openshift { Change::Nothing } else { Change::Configuration }
+    }
+}
+
+fn same_contents(one: &Content, other: &Content) -> bool {
+    one.fingerprint == other.fingerprint && one.keys == other.keys
+}
+
+/// Folds an update of a kind whose objects need not be told apart.
+fn fold_as<T>(change: Change, update: Update<T>, mirror: &mut impl Mirror<T>) -> Change {
+    update.fold_into(mirror);
+    change
+}
+
+/// Folds an update, and gives the `change` for the name of its object. `None` if that is still the `same`.
+fn fold_edit<T: Named>(
+    update: Update<T>,
+    mirror: &mut impl Mirror<T>,
+    same: impl Fn(&T, &T) -> bool,
+    change: impl FnOnce(String) -> Change,
+) -> Option<Change> {
+    let edit = update.changes(mirror, same).then(|| match &update {
+        Update::Listed(_) => Change::Configuration,
+        Update::Applied(object) | Update::Deleted(object) => change(object.key().1.into()),
+    });
+    update.fold_into(mirror);
+    edit
+}

@@ -1,0 +1,177 @@
+//! Nodes, each with its pods.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpu_driver_model::{Named, Node, Phase, Pod, Update, is_newer};
+
+use super::change::{Change, NodeIndex};
+
+/// One node and its pods. Either may be seen before the other.
+#[derive(Clone, Debug)]
+pub(crate) struct NodeEntry {
+    pub(crate) index: NodeIndex,
+    pub(crate) node: Option<Node>,
+    /// Driver pods and pre-pull pods, by name.
+    pub(crate) own_pods: Vec<Pod>,
+    /// All its other pods, by namespace and name.
+    pub(crate) pods: Vec<Pod>,
+    /// The token of the last [`Input::Fenced`](super::Input::Fenced).
+    pub(crate) passed_fence: Box<str>,
+}
+
+impl NodeEntry {
+    fn is_empty(&self) -> bool {
+        self.node.is_none() && self.pods.is_empty() && self.own_pods.is_empty()
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Nodes {
+    entries: BTreeMap<String, NodeEntry>,
+    free_indexes: Vec<NodeIndex>,
+}
+
+impl Nodes {
+    /// The nodes that exist, by name.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Node, &NodeEntry)> + Clone {
+        self.entries.values().filter_map(|entry| Some((entry.node.as_ref()?, entry)))
+    }
+
+    /// Every [`NodeIndex`] is below this.
+    pub(crate) fn index_limit(&self) -> usize {
+        self.entries.len() + self.free_indexes.len()
+    }
+
+    fn entry(&mut self, name: &str) -> &mut NodeEntry {
+        let unused = NodeIndex(self.entries.len());
+        self.entries.entry(name.into()).or_insert_with(|| NodeEntry {
+            index: self.free_indexes.pop().unwrap_or(unused),
+            node: None,
+            own_pods: Vec::new(),
+            pods: Vec::new(),
+            passed_fence: Box::default(),
+        })
+    }
+
+    fn drop_if_empty(&mut self, name: &str) {
+        if self.entries.get(name).is_some_and(NodeEntry::is_empty) {
+            self.free_indexes.extend(self.entries.remove(name).map(|entry| entry.index));
+        }
+    }
+
+    fn drop_all_empty(&mut self) {
+        let dropped = self.entries.extract_if(.., |_, entry| entry.is_empty());
+        self.free_indexes.extend(dropped.map(|(_, entry)| entry.index));
+    }
+
+    pub(super) fn update_nodes(&mut self, update: Update<Node>) -> Change {
+        match update {
+            Update::Applied(node) => self.put_node(node),
+            Update::Deleted(node) => {
+                let entry = self.entry(&node.name);
+                entry.node = None;
+                let change = Change::Node(entry.index);
+                self.drop_if_empty(&node.name);
+                change
+            }
+            Update::Listed(nodes) => {
+                let listed: BTreeSet<_> = nodes.iter().map(|node| node.name.as_str()).collect();
+                for (name, entry) in &mut self.entries {
+                    entry.node.take_if(|_| !listed.contains(name.as_str()));
+                }
+                for node in nodes {
+                    self.put_node(node);
+                }
+                self.drop_all_empty();
+                Change::AllNodes
+            }
+        }
+    }
+
+    /// Takes in the answer to a request. It cannot bring back a node that the watch has seen deleted.
+    pub(super) fn read_back(&mut self, node: Node) -> Change {
+        let known = self.entries.get(&node.name).and_then(|entry| entry.node.as_ref());
+        if known.is_some_and(|known| known.uid == node.uid) { self.put_node(node) } else { Change::Nothing }
+    }
+
+    fn put_node(&mut self, node: Node) -> Change {
+        let entry = self.entry(&node.name);
+        if let Some(known) = entry.node.as_mut().filter(|known| known.uid == node.uid) {
+            // The answer to a patch is taken in at once, so the watch can deliver older copies after it.
+            if is_ahead(known, &node) {
+                return Change::Nothing;
+            }
+            known.resource_version.clone_from(&node.resource_version);
+            if *known == node {
+                return Change::Nothing;
+            }
+        }
+        entry.node = Some(node);
+        Change::Node(entry.index)
+    }
+
+    pub(super) fn pass_fence(&mut self, node: &str, token: String) -> Change {
+        if let Some(entry) = self.entries.get_mut(node) {
+            entry.passed_fence = token.into();
+        }
+        Change::Fence
+    }
+
+    pub(super) fn update_pods(&mut self, update: Update<Pod>, own_namespace: &str) -> Change {
+        match update {
+            Update::Applied(pod) => self.put_pod(pod, true, own_namespace),
+            Update::Deleted(pod) => self.put_pod(pod, false, own_namespace),
+            Update::Listed(mut pods) => {
+                for entry in self.entries.values_mut() {
+                    entry.pods = Vec::new();
+                    entry.own_pods = Vec::new();
+                }
+                // From the back, so that the list's memory is returned as the entries grow.
+                while let Some(pod) = pods.pop() {
+                    self.put_pod(pod, true, own_namespace);
+                    if pods.len().is_multiple_of(1024) {
+                        pods.shrink_to_fit();
+                    }
+                }
+                self.drop_all_empty();
+                Change::AllNodes
+            }
+        }
+    }
+
+    fn put_pod(&mut self, mut pod: Pod, exists: bool, own_namespace: &str) -> Change {
+        if pod.node.is_empty() {
+            return Change::Nothing;
+        }
+        // Anyone can label a pod as a driver; only those in our namespace are.
+        pod.driver.take_if(|_| pod.namespace != own_namespace);
+        let node = pod.node.clone();
+        let entry = self.entry(&node);
+        let is_own = pod.driver.is_some();
+        let was_own = entry.own_pods.iter().any(|known| known.uid == pod.uid);
+        let change =
+            if is_own || was_own { Change::OwnPod(entry.index) } else { Change::OtherPod(entry.index) };
+
+        entry.pods.retain(|known| known.uid != pod.uid);
+        entry.own_pods.retain(|known| known.uid != pod.uid);
+        if exists && is_worth_keeping(&pod) {
+            let pods = if is_own { &mut entry.own_pods } else { &mut entry.pods };
+            pods.reserve_exact(1);
+            pods.insert(pods.partition_point(|known| known.key() < pod.key()), pod);
+        }
+        self.drop_if_empty(&node);
+        change
+    }
+}
+
+/// A finished pod matters only if it shows that a pre-pull is done, or its claims are yet to be released.
+fn is_worth_keeping(pod: &Pod) -> bool {
+    let is_pre_pull = pod.driver.is_some() && !pod.is_driver();
+    pod.phase != Phase::Finished || is_pre_pull || (pod.terminating && !pod.claims.is_empty())
+}
+
+/// Whether `known` is certainly later than `other`. Versions that cannot be ordered are not.
+pub(super) fn is_ahead<T: Named>(known: &T, other: &T) -> bool {
+    let (known, other) = (known.resource_version(), other.resource_version());
+    is_newer(known, other) && !is_newer(other, known)
+}

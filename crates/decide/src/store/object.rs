@@ -1,0 +1,46 @@
+//! Objects that have no type of their own here.
+
+use gpu_driver_model::Named;
+use serde::Deserialize;
+use serde_json::Value;
+
+/// Any object, as JSON.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "Value")]
+pub struct Object(pub(crate) Value);
+
+impl From<Value> for Object {
+    fn from(mut value: Value) -> Self {
+        remove_field(&mut value, &["metadata", "managedFields"]);
+        Self(value)
+    }
+}
+
+impl Object {
+    /// The object, without its managed fields.
+    pub fn json(&self) -> &Value {
+        &self.0
+    }
+
+    /// The string at a JSON pointer, or an empty one.
+    pub(crate) fn text(&self, pointer: &str) -> &str {
+        self.0.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+}
+
+impl Named for Object {
+    fn key(&self) -> (&str, &str) {
+        ("", self.text("/metadata/name"))
+    }
+
+    fn resource_version(&self) -> &str {
+        self.text("/metadata/resourceVersion")
+    }
+}
+
+/// Takes the field at `path` out of a JSON object.
+pub(crate) fn remove_field(value: &mut Value, path: &[&str]) -> Option<Value> {
+    let (last, parents) = path.split_last()?;
+    let parent = parents.iter().try_fold(value, |value, key| value.get_mut(key))?;
+    parent.as_object_mut()?.remove(*last)
+}

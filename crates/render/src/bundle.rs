@@ -1,0 +1,37 @@
+//! A DaemonSet with the objects that its pods need.
+
+use k8s_openapi::api::apps::v1::DaemonSet;
+
+use crate::{Companion, Record};
+
+/// A DaemonSet as it should be, with its companions. Drivers and components are both deployed as bundles.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Bundle {
+    /// The DaemonSet.
+    pub daemon_set: DaemonSet,
+    /// Its ServiceAccount, RBAC objects and ConfigMaps. One that has no controlling owner may be in
+    /// several bundles, and then belongs to the owners of all.
+    pub companions: Vec<Companion>,
+    /// What to remember on the DaemonSet. `None` keeps what the live one has.
+    pub(crate) record: Option<Record>,
+}
+
+impl Bundle {
+    /// A bundle of these objects.
+    pub fn new(daemon_set: DaemonSet, companions: Vec<Companion>) -> Self {
+        Self { daemon_set, companions, record: None }
+    }
+
+    /// The name of its DaemonSet.
+    pub fn name(&self) -> &str {
+        self.daemon_set.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    /// The DaemonSet to create or, if it has a resource version, to replace `live` with. `None` if `live` is
+    /// what was last written, and nobody has edited it since.
+    pub fn into_daemon_set_write(self, live: Option<&DaemonSet>) -> Option<DaemonSet> {
+        let record = self.record.or_else(|| Record::read(live?)).unwrap_or_default();
+        record.stamp(self.daemon_set, live)
+    }
+}
