@@ -1,7 +1,8 @@
 //! Puts the operator's shipped decisions under faults, and judges what they do.
 //!
 //! A [`World`] is a small cluster in memory that moves one [`Step`] at a time. The model checker in this
-//! crate's tests takes every order of steps, and [`simulate`] takes one long random order. [`chaos()`] does
+//! crate's tests takes every order of steps that the [`Dispatcher`] allows, and
+//! [`simulate`] takes one long random order. [`chaos()`] does
 //! the like on a real control plane.
 //!
 //! ```
@@ -11,6 +12,7 @@
 //! ```
 
 mod chaos;
+mod dispatcher;
 mod judge;
 mod operator;
 mod request;
@@ -20,6 +22,7 @@ mod store;
 mod world;
 
 pub use chaos::{Outcome, chaos};
+pub use dispatcher::Dispatcher;
 pub use judge::Promise;
 pub use operator::{Orders, Replayer};
 pub use request::Request;

@@ -12,7 +12,7 @@ use serde_json::{from_value, json};
 
 use crate::shared::{Shared, digest};
 use crate::store::{Event, Object, Store};
-use crate::{Request, World};
+use crate::{Dispatcher, Request, World};
 
 /// What the operator has decided.
 #[derive(Default)]
@@ -27,6 +27,11 @@ impl Orders {
     /// Whether there is nothing to write.
     pub fn is_empty(&self) -> bool {
         self.requests.is_empty()
+    }
+
+    /// The same decision, with only these of its requests.
+    pub(crate) fn only(&self, requests: Vec<Shared<Request>>) -> Self {
+        Self { requests, wake_at: self.wake_at, reasons: self.reasons.clone() }
     }
 }
 
@@ -110,17 +115,21 @@ pub struct Replayer {
 
 impl Replayer {
     /// What the operator decides on what it has seen of `world`.
-    pub fn orders(&mut self, world: &World) -> Result<Arc<Orders>> {
-        let (view, feedback) = (&world.view, world.feedback());
-        let question = digest(&(view, &feedback.admitting, world.now));
+    pub fn orders(&mut self, world: &World, dispatcher: &Dispatcher) -> Result<Arc<Orders>> {
+        let (view, feedback) = (&world.view, dispatcher.feedback());
+        let question = digest(&(view, format!("{feedback:?}"), &dispatcher.passed_fences, world.now));
         if let Some(orders) = self.answers.get(&question) {
             return Ok(orders.clone());
         }
-        let setup = digest(&(&view.drivers, &view.sets, &view.companions));
-        let mut cluster = self.clusters.remove(&setup).map_or_else(|| started(view), Ok)?;
+        let catalog = digest(&(&view.drivers, &view.sets, &view.companions));
+        let mut cluster = self.clusters.remove(&catalog).map_or_else(|| started(view), Ok)?;
         relist(&mut cluster, view);
+        for node in view.nodes.iter() {
+            let token = dispatcher.passed_fences.get(&node.name).cloned().unwrap_or_default();
+            cluster.apply(Input::Fenced { node: node.name.clone(), token });
+        }
         let mut decision = cluster.decide(world.now, &feedback);
-        self.clusters.insert(setup, cluster);
+        self.clusters.insert(catalog, cluster);
 
         let mut has_companion = false;
         decision.writes.retain_mut(|write| {

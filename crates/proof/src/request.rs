@@ -13,6 +13,7 @@ use crate::store::{Companion, Template};
 
 /// One write of the operator's.
 pub struct Request {
+    pub(crate) write: Write,
     pub(crate) target: Target,
     pub(crate) body: Body,
     summary: String,
@@ -75,7 +76,7 @@ impl Request {
         }
         // What tells two requests with the same summary apart.
         let mut detail = 0;
-        let (summary, body) = match write {
+        let (summary, body) = match write.clone() {
             Write::PatchNode { name, resource_version: at, patch, takes_slot, transition } => {
                 let changes = format!("{patch:?}");
                 detail = digest(&(&changes, &at, takes_slot, transition.as_ref().map(|(id, _)| id)));
@@ -86,6 +87,7 @@ impl Request {
                 (summary, Body::PatchNode { name, at, patch, takes_slot, driver })
             }
             Write::Fence(pod, token) => {
+                detail = digest(&pod.resource_version);
                 (format!("fence {} {token}", pod.name), Body::Fence { pod: pod.name, token })
             }
             Write::Evict(pod) => (format!("evict {}", pod.name), Body::DeletePod { pod: pod.name, at: None }),
@@ -129,7 +131,7 @@ impl Request {
             }
             Write::LabelNamespace(_) => return None,
         };
-        Some(Shared::known_by(digest(&(&summary, detail)), Self { target, body, summary }))
+        Some(Shared::known_by(digest(&(&summary, detail)), Self { write, target, body, summary }))
     }
 
     /// Whether it is a node patch, after whose failure the node is read again.

@@ -107,6 +107,7 @@ impl Simulation {
             is_due |= match news {
                 News::Event(event) => self.cluster.apply(input(event)?),
                 News::ReadBack(node) => self.cluster.apply(Input::NodeReadBack((**node).clone())),
+                News::Accepted => false,
                 News::Restart => {
                     self.cluster = started(&self.world.view)?;
                     true

@@ -1,4 +1,3 @@
-
 use std::time::Duration;
 
 use gpu_driver_api::keys;

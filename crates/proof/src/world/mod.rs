@@ -19,7 +19,7 @@ use crate::judge::{Findings, Permit};
 use crate::request::Body;
 use crate::shared::{Shared, Table};
 use crate::store::{Event, Object, Store, Watch};
-use crate::{DEFAULT, Orders, Replayer, Request};
+use crate::{DEFAULT, Dispatcher, Orders, Replayer, Request};
 
 /// What becomes of a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +53,8 @@ pub enum Step {
     Kubelet(String),
     /// The clock moves to the operator's next deadline.
     Tick,
+    /// Enough time passes for the ledger to send what it holds back. The world's clock stays.
+    Pause,
     /// Something is done to the cluster.
     Fault(Fault),
 }
@@ -62,6 +64,8 @@ pub enum Step {
 pub(crate) enum News {
     Event(Event),
     ReadBack(Shared<Node>),
+    /// The API server has carried a request out.
+    Accepted,
     Restart,
 }
 
@@ -96,7 +100,7 @@ impl World {
         for faults in [joins.collect(), preparations.to_vec()] {
             faults.iter().for_each(|fault| world.inject(fault));
             for taken in 0.. {
-                let orders = operator.orders(&world)?;
+                let orders = operator.orders(&world, &Dispatcher::default())?;
                 let Some(step) = world.steps(&orders).into_iter().next() else { break };
                 world.take(&step, &orders);
                 if taken > 1000 || world.findings.broken.is_some() {
@@ -169,6 +173,7 @@ impl World {
             Step::Reconcile(node) => self.reconcile(node),
             Step::Kubelet(pod) => self.run_kubelet(pod),
             Step::Tick => self.now = self.now.max(orders.wake_at.unwrap_or_default()),
+            Step::Pause => {}
             Step::Fault(fault) => self.inject(fault),
         }
     }
@@ -214,6 +219,7 @@ impl World {
 
     fn land(&mut self, request: &Request, permit: Permit, fate: Fate) {
         let accepted = fate != Fate::Refused && self.serve(request, permit).is_some();
+        self.news.extend(accepted.then_some(News::Accepted));
         if let Body::PatchNode { name, takes_slot, .. } = &request.body {
             if accepted && fate == Fate::Answered {
                 self.read_back(name);

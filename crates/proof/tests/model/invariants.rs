@@ -6,7 +6,7 @@ use gpu_driver_proof::{CRASHING, DEFAULT, Fault, MISSING, NEW, OLD, Promise, Wat
 use serde_json::json;
 
 use crate::search::Scenario;
-use crate::search::Witness::{Finished, Tested, Waits};
+use crate::search::Witness::{Finished, SharedFence, Tested, Waits};
 use crate::{on, upgrade};
 
 /// Both have a node that stays, besides `a`.
@@ -51,6 +51,17 @@ fn no_driver_is_replaced_under_a_job() {
         depth: 3,
         witnesses: vec![Tested(Promise::Jobs), Waits(Reason::Evicting), Finished],
         ..upgrade(1, json!({}))
+    }
+    .check();
+}
+
+#[test]
+fn a_shared_fence_hides_no_job() {
+    Scenario {
+        faults: vec![on("b", Job), Stall(Watch::Pods)],
+        depth: 2,
+        witnesses: vec![Tested(Promise::Jobs), SharedFence, Finished],
+        ..upgrade(2, json!({"maxParallelUpgrades": 2, "maxUnavailable": 2}))
     }
     .check();
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use gpu_driver_api::Reason;
-use gpu_driver_proof::{Fate, Fault, Orders, Promise, Replayer, Step, World};
+use gpu_driver_proof::{Dispatcher, Fate, Fault, Orders, Promise, Replayer, Step, World};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use stateright::{Checker, HasDiscoveries, Model, Property};
@@ -26,6 +26,8 @@ pub(crate) enum Witness {
     Tested(Promise),
     /// A node waits for this.
     Waits(Reason),
+    /// A busy node goes on without a fence of its own.
+    SharedFence,
     /// After the change, the fleet is as its drivers ask.
     Finished,
 }
@@ -52,6 +54,7 @@ pub(crate) struct Scenario {
 #[derive(Clone, PartialEq, Hash)]
 struct State {
     world: World,
+    dispatcher: Dispatcher,
     faults_left: u8,
 }
 
@@ -64,7 +67,7 @@ struct Search {
 
 impl Search {
     fn orders(&self, state: &State) -> Arc<Orders> {
-        self.operator.lock().unwrap().orders(&state.world).unwrap()
+        self.operator.lock().unwrap().orders(&state.world, &state.dispatcher).unwrap()
     }
 
     fn dead_end(&self, state: &State) -> Option<String> {
@@ -72,7 +75,9 @@ impl Search {
         if world.has_churned(MOST_WRITES) {
             return Some("the writes never end".into());
         }
-        let may_move = !orders.is_empty() || world.has_deadline(&orders) || !world.steps(&orders).is_empty();
+        let may_move = world.has_deadline(&orders)
+            || state.dispatcher.is_pausing(&orders)
+            || !state.dispatcher.steps(world, &orders).is_empty();
         if may_move || world.is_obstructed() { None } else { world.unfinished() }
     }
 
@@ -80,6 +85,7 @@ impl Search {
         match self.scenario.witnesses[INDEX] {
             Witness::Tested(promise) => state.world.has_tested(promise),
             Witness::Waits(reason) => self.orders(state).reasons.contains(&reason),
+            Witness::SharedFence => state.dispatcher.has_shared_a_fence(&state.world),
             Witness::Finished => self.orders(state).is_empty() && state.world.unfinished().is_none(),
         }
     }
@@ -99,9 +105,15 @@ impl Model for Search {
             return;
         }
         let (world, scenario, orders) = (&state.world, &self.scenario, self.orders(state));
-        let (steps, has_faults) = (world.steps(&orders), state.faults_left > 0);
-        if world.has_deadline(&orders) && (steps.is_empty() || (scenario.slow && has_faults)) {
-            actions.push((Step::Tick, !steps.is_empty()));
+        let (steps, has_faults) = (state.dispatcher.steps(world, &orders), state.faults_left > 0);
+        let may_be_slow = scenario.slow && has_faults;
+        let is_pausing = state.dispatcher.is_pausing(&orders);
+        if is_pausing && (steps.is_empty() || may_be_slow) {
+            actions.push((Step::Pause, !steps.is_empty()));
+        }
+        let is_busy = is_pausing || !steps.is_empty();
+        if world.has_deadline(&orders) && (!is_busy || may_be_slow) {
+            actions.push((Step::Tick, is_busy));
         }
         if has_faults {
             actions.extend(scenario.faults.iter().map(|fault| (Step::Fault(fault.clone()), true)));
@@ -127,11 +139,13 @@ impl Model for Search {
     }
 
     fn next_state(&self, state: &State, (step, is_fault): Self::Action) -> Option<State> {
-        let mut world = state.world.clone();
-        world.take(&step, &self.orders(state));
-        world.forget_news();
-        (!is_fault || world.differs_from(&state.world))
-            .then(|| State { world, faults_left: state.faults_left - u8::from(is_fault) })
+        let mut next = State { faults_left: state.faults_left - u8::from(is_fault), ..state.clone() };
+        next.dispatcher.take(&mut next.world, &step, &self.orders(state));
+        next.world.forget_news();
+        let orders = self.orders(&next);
+        next.dispatcher.rest_if_idle(&next.world, &orders);
+        let has_effect = next.world.differs_from(&state.world) || next.dispatcher != state.dispatcher;
+        (!is_fault || has_effect).then_some(next)
     }
 
     fn within_boundary(&self, state: &State) -> bool {
@@ -167,7 +181,7 @@ impl Scenario {
         let mut world = World::new(self.nodes, &self.policy, &self.before).unwrap();
         self.change.iter().for_each(|fault| world.take(&Step::Fault(fault.clone()), &Orders::default()));
         let (end, depth, began) = (world.now() + HORIZON, self.depth + extra, Instant::now());
-        let start = State { world, faults_left: depth };
+        let start = State { world, dispatcher: Dispatcher::default(), faults_left: depth };
         let search = Search { scenario: self, start, end, operator: Mutex::default() };
         let checker = search.checker().finish_when(HasDiscoveries::AnyFailures).spawn_bfs().join();
 
