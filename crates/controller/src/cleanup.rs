@@ -112,17 +112,12 @@ pub(crate) async fn wait_until<T: Named>(
     let follow = async {
         let (mut changes, mut all) = (pin!(changes), Vec::new());
         while let Some(change) = changes.next().await {
-            match change {
-                Change::Listed(listed) => all = listed,
-                Change::Applied(object) => {
-                    all.retain(|known| known.key() != object.key());
-                    all.push(object);
-                }
-                Change::Deleted(object) => all.retain(|known| known.key() != object.key()),
-                Change::Failed(error) if matches!(error.code(), Some(401 | 403)) => {
+            match change.into_update() {
+                Ok(update) => update.fold_into(&mut all),
+                Err(error) if matches!(error.code(), Some(401 | 403)) => {
                     return Err(Error::while_trying_to(format!("wait until {what}"))(error));
                 }
-                Change::Failed(error) => {
+                Err(error) => {
                     tracing::warn!("waiting until {what}: {error}");
                     continue;
                 }

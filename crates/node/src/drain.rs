@@ -3,16 +3,15 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use gpu_driver_model::eviction::{Obstacle, Rules, screen};
-use gpu_driver_model::{Claims, Pod};
+use gpu_driver_model::{Backoff, Claims, Pod};
 use tokio::time::Instant;
 
-use crate::retry::with_retries;
+use crate::retry::{Failures, with_retries};
 use crate::{NodePods, RequestError, after, evict};
 
 const EVICTIONS_AT_ONCE: usize = 8;
-/// Between attempts on a pod that a disruption budget protects. kubectl's pause is the longest.
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// Between attempts on a pod that a disruption budget protects. kubectl pauses for five seconds.
+const EVICTION_BACKOFF: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(5));
 
 /// Why pods are still on the node.
 #[derive(Debug, thiserror::Error)]
@@ -55,7 +54,8 @@ impl NodePods {
         let deadline = after(timeout);
         let mut evicted = BTreeSet::new();
         let mut refusals = BTreeMap::new();
-        let (mut pause, mut retry_at) = (FIRST_PAUSE, Instant::now());
+        let mut failures = Failures::new(EVICTION_BACKOFF);
+        let mut retry_at = Instant::now();
         loop {
             self.screen(&select, rules).await?;
             let mut left: Vec<_> = self.iter().filter(|pod| select(pod, self.claims())).cloned().collect();
@@ -87,8 +87,7 @@ impl NodePods {
                         }
                     }
                 }
-                retry_at = Instant::now() + pause;
-                pause = (pause * 2).min(LONGEST_PAUSE);
+                retry_at = Instant::now() + failures.next_pause();
             }
             self.changed(if left.is_empty() { deadline } else { deadline.min(retry_at) }).await?;
         }

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1;
 use kube::Client;
 use kube::api::ApiResource;
 
-use crate::retry::{Backoff, is_transient, with_retries};
+use crate::retry::{Retries, is_transient, with_retries};
 use crate::watch::{Start, watch_from};
 use crate::{Change, RequestError, get_node, patch_node};
 
@@ -43,11 +43,11 @@ impl NodeEditor {
         // A cancelled call may have left a patch under way. Nobody wants its result, but it may change the
         // node.
         self.finish_write().await.ok();
-        let mut backoff = Backoff::new(self.patience);
+        let mut retries = Retries::new(self.patience);
         loop {
             match self.attempt(&decide).await {
                 Ok(changed) => return Ok(changed),
-                Err(error) => backoff.pause_after(error).await?,
+                Err(error) => retries.wait_after(error).await?,
             }
         }
     }

@@ -21,8 +21,8 @@ pub struct NodePods {
     pub(crate) client: Client,
     pub(crate) patience: Duration,
     changes: BoxStream<'static, Change<Pod>>,
-    /// By UID.
-    pods: BTreeMap<String, Pod>,
+    /// Sorted by namespace and name.
+    pods: Vec<Pod>,
     claims: Claims,
     /// By pod UID: the node labels in the required affinity of the pod's DaemonSet.
     daemon_set_affinities: BTreeMap<String, Vec<String>>,
@@ -41,7 +41,7 @@ impl NodePods {
             client: client.clone(),
             patience,
             changes: watch_from(start, client, &kind, None, "", &format!("spec.nodeName={node}")).boxed(),
-            pods: BTreeMap::new(),
+            pods: Vec::new(),
             claims: Claims::default(),
             daemon_set_affinities: BTreeMap::new(),
         };
@@ -59,7 +59,7 @@ impl NodePods {
 
     /// The pods, in a stable order.
     pub fn iter(&self) -> impl Iterator<Item = &Pod> {
-        self.pods.values()
+        self.pods.iter()
     }
 
     /// The claims that [`Self::read_claims`] has read.
@@ -79,7 +79,9 @@ impl NodePods {
 
     /// Reads the claims of the pods, except those already seen allocated. A missing claim holds no GPU.
     pub async fn read_claims(&mut self) -> Result<(), RequestError> {
-        let unknown: BTreeSet<_> = (self.pods.values())
+        let unknown: BTreeSet<_> = self
+            .pods
+            .iter()
             .filter(|pod| pod.phase != Phase::Finished || pod.terminating)
             .flat_map(|pod| pod.claims.iter().map(|name| (pod.namespace.clone(), name.clone())))
             .filter(|(namespace, name)| self.claims.get(namespace, name).is_none_or(|claim| !claim.allocated))
@@ -116,7 +118,7 @@ impl NodePods {
     pub async fn read_affinities(&mut self, skip: impl Fn(&Pod) -> bool) -> Result<(), RequestError> {
         let needs_lookup =
             |pod: &&mut Pod| pod.controller == Controller::DaemonSet && pod.driver.is_none() && !skip(pod);
-        let pods: Vec<_> = self.pods.values_mut().filter(needs_lookup).collect();
+        let pods: Vec<_> = self.pods.iter_mut().filter(needs_lookup).collect();
         for pod in pods {
             if !self.daemon_set_affinities.contains_key(&pod.uid) {
                 let keys = affinity_keys(&self.client, self.patience, pod).await?;
@@ -130,14 +132,10 @@ impl NodePods {
     }
 
     fn apply(&mut self, change: Change<Pod>) -> Result<(), RequestError> {
-        match change {
-            Change::Listed(pods) => self.pods = pods.into_iter().map(|pod| (pod.uid.clone(), pod)).collect(),
-            Change::Applied(pod) => drop(self.pods.insert(pod.uid.clone(), pod)),
-            Change::Deleted(pod) => drop(self.pods.remove(&pod.uid)),
-            Change::Failed(error) if is_transient(&error) => {
-                tracing::warn!("watching the node's pods: {error}")
-            }
-            Change::Failed(error) => return Err(error),
+        match change.into_update() {
+            Ok(update) => update.fold_into(&mut self.pods),
+            Err(error) if is_transient(&error) => tracing::warn!("watching the node's pods: {error}"),
+            Err(error) => return Err(error),
         }
         Ok(())
     }

@@ -1,31 +1,57 @@
 use std::time::Duration;
 
+use gpu_driver_model::Backoff;
 use tokio::time::Instant;
 
 use crate::RequestError;
 
-/// Pauses that grow between attempts, until the caller's patience has run out.
-pub(crate) struct Backoff {
-    pause: Duration,
+const REQUEST_BACKOFF: Backoff = Backoff::new(Duration::from_millis(40), Duration::from_secs(4));
+
+/// Counts failures in a row, to pause for longer after each.
+pub(crate) struct Failures {
+    backoff: Backoff,
+    count: u32,
+}
+
+impl Failures {
+    pub(crate) fn new(backoff: Backoff) -> Self {
+        Self { backoff, count: 0 }
+    }
+
+    /// Counts one more, and gives the pause before the next attempt.
+    pub(crate) fn next_pause(&mut self) -> Duration {
+        self.count = self.count.saturating_add(1);
+        self.backoff.pause(self.count, fastrand::u64(..))
+    }
+
+    /// As [`Self::next_pause`], but at least as long as the API server asked for with `error`.
+    pub(crate) fn pause_after(&mut self, error: &RequestError) -> Duration {
+        self.next_pause().max(error.retry_after().unwrap_or_default())
+    }
+
+    pub(crate) fn reset(&mut self) {
+        self.count = 0;
+    }
+}
+
+/// The attempts at one request, which end when the caller's patience has run out.
+pub(crate) struct Retries {
+    failures: Failures,
     give_up_at: Instant,
 }
 
-impl Backoff {
-    const FIRST_PAUSE: Duration = Duration::from_millis(20);
-    const LONGEST_PAUSE: Duration = Duration::from_secs(4);
-
+impl Retries {
     pub(crate) fn new(patience: Duration) -> Self {
-        Self { pause: Self::FIRST_PAUSE, give_up_at: after(patience) }
+        Self { failures: Failures::new(REQUEST_BACKOFF), give_up_at: after(patience) }
     }
 
     /// Waits for the next attempt, or gives the error back if there is to be none.
-    pub(crate) async fn pause_after(&mut self, error: RequestError) -> Result<(), RequestError> {
-        let next = Instant::now() + self.pause.max(error.retry_after().unwrap_or_default());
+    pub(crate) async fn wait_after(&mut self, error: RequestError) -> Result<(), RequestError> {
+        let next = Instant::now() + self.failures.pause_after(&error);
         if !is_transient(&error) || next > self.give_up_at {
             return Err(error);
         }
         tracing::debug!("trying again: {error}");
-        self.pause = (self.pause * 2).min(Self::LONGEST_PAUSE);
         tokio::time::sleep_until(next).await;
         Ok(())
     }
@@ -41,11 +67,11 @@ pub(crate) async fn with_retries<T, F>(patience: Duration, request: impl Fn() ->
 where
     F: Future<Output = Result<T, RequestError>>,
 {
-    let mut backoff = Backoff::new(patience);
+    let mut retries = Retries::new(patience);
     loop {
         match request().await {
             Ok(answer) => return Ok(answer),
-            Err(error) => backoff.pause_after(error).await?,
+            Err(error) => retries.wait_after(error).await?,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
-use gpu_driver_model::Named;
+use gpu_driver_model::{Backoff, Named, Update};
 use kube::api::{ApiResource, DynamicObject, ListMeta, ListParams, WatchEvent, WatchParams};
 use kube::core::Request;
 use kube::{Client, Resource};
@@ -15,6 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::RequestError;
 use crate::request::exchange;
+use crate::retry::Failures;
 
 /// A page is an eighth of what has been listed so far, within these limits, so it adds little to memory use.
 const SMALLEST_PAGE: usize = 40;
@@ -23,8 +24,7 @@ const WATCH_SECONDS: u32 = 120;
 /// The API server ends a watch before this, so a connection that is silent for so long is dead.
 const LONGEST_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
 const DEADLINE: Duration = Duration::from_secs(70);
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(8));
 
 /// What a watch reports.
 #[derive(Debug)]
@@ -37,6 +37,18 @@ pub enum Change<T> {
     Deleted(T),
     /// A request failed. The watch tries again by itself, after a pause.
     Failed(RequestError),
+}
+
+impl<T> Change<T> {
+    /// The update to fold into a local copy with [`Update::fold_into`], or the failure.
+    pub fn into_update(self) -> Result<Update<T>, RequestError> {
+        match self {
+            Self::Listed(all) => Ok(Update::Listed(all)),
+            Self::Applied(object) => Ok(Update::Applied(object)),
+            Self::Deleted(object) => Ok(Update::Deleted(object)),
+            Self::Failed(error) => Err(error),
+        }
+    }
 }
 
 /// Where the first list of a watch comes from.
@@ -83,23 +95,13 @@ where
         start: first_list,
         version: None,
         events: None,
+        failures: Failures::new(BACKOFF),
+        pause: None,
     };
-    futures::stream::unfold((watcher, Duration::ZERO), |(mut watcher, pause)| async move {
-        if !pause.is_zero() {
-            sleep(pause).await;
-        }
-        Some(match watcher.next().await {
-            Ok(change) => (change, (watcher, Duration::ZERO)),
-            Err(error) => {
-                if error.code() == Some(410) {
-                    watcher.version = None;
-                }
-                let pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-                let pause = pause.max(error.retry_after().unwrap_or_default());
-                (Change::Failed(error), (watcher, pause))
-            }
-        })
-    })
+    futures::stream::unfold(
+        watcher,
+        |mut watcher| async move { Some((watcher.next_change().await, watcher)) },
+    )
 }
 
 struct Watcher<T> {
@@ -111,6 +113,9 @@ struct Watcher<T> {
     /// The resource version to resume from. `None` when a list is needed first.
     version: Option<String>,
     events: Option<BoxStream<'static, kube::Result<WatchEvent<T>>>>,
+    failures: Failures,
+    /// How long to wait before the next request, after a failure.
+    pause: Option<Duration>,
 }
 
 #[derive(Deserialize)]
@@ -120,7 +125,27 @@ struct Page<T> {
 }
 
 impl<T: Named + DeserializeOwned + Clone + Send + 'static> Watcher<T> {
-    async fn next(&mut self) -> Result<Change<T>, RequestError> {
+    async fn next_change(&mut self) -> Change<T> {
+        if let Some(pause) = self.pause.take() {
+            sleep(pause).await;
+        }
+        match self.try_next().await {
+            Ok(change) => {
+                self.failures.reset();
+                change
+            }
+            Err(error) => {
+                // The API server no longer has the version to resume from.
+                if error.code() == Some(410) {
+                    self.version = None;
+                }
+                self.pause = Some(self.failures.pause_after(&error));
+                Change::Failed(error)
+            }
+        }
+    }
+
+    async fn try_next(&mut self) -> Result<Change<T>, RequestError> {
         loop {
             let Some(version) = self.version.clone() else { return self.list().await.map(Change::Listed) };
             let mut events = match self.events.take() {

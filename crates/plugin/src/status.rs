@@ -134,15 +134,12 @@ impl StatusWatch {
 
 /// Takes a change in. A refusal with one of the codes `as_empty` means that there are no such objects.
 fn store<T: Named>(store: &mut Store<T>, change: Change<T>, as_empty: &[u16]) -> Result<(), RequestError> {
-    let entry = |object: T| (object.key().1.to_owned(), object);
-    match change {
-        Change::Listed(all) => *store = Some(all.into_iter().map(entry).collect()),
-        Change::Applied(object) => store.get_or_insert_default().extend([entry(object)]),
-        Change::Deleted(object) => _ = store.get_or_insert_default().remove(object.key().1),
-        Change::Failed(error) if error.code().is_some_and(|code| as_empty.contains(&code)) => {
+    match change.into_update() {
+        Ok(update) => update.fold_into(store.get_or_insert_default()),
+        Err(error) if error.code().is_some_and(|code| as_empty.contains(&code)) => {
             store.get_or_insert_default();
         }
-        Change::Failed(error) => return Err(error),
+        Err(error) => return Err(error),
     }
     Ok(())
 }
