@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver, Status};
 use gpu_driver_decide::{Cluster, Input, Resource, ResourceId, ResourceKind, Set, Site, Update};
-use gpu_driver_model::{Named, Node, Pod};
+use gpu_driver_model::{Mirror, Node, Pod};
 use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
@@ -17,8 +17,7 @@ pub struct Snapshot {
     pub(crate) namespace: String,
     // Objects cannot be read back out of a `Cluster`, so those that a forecast changes are also kept here.
     pub(crate) nodes: BTreeMap<String, Node>,
-    /// By node, then by `namespace/name`.
-    pub(crate) pods: BTreeMap<String, BTreeMap<String, Pod>>,
+    pub(crate) pods: PodsByNode,
     pub(crate) sets: BTreeMap<String, Set>,
     drivers: BTreeMap<String, Resource<NvidiaDriver>>,
     policies: BTreeMap<String, Resource<ClusterPolicy>>,
@@ -31,12 +30,36 @@ pub struct Snapshot {
     pub(crate) notes: Vec<String>,
 }
 
-fn mirror<T: Named + Clone>(map: &mut BTreeMap<String, T>, update: &Update<T>) {
-    let entry = |object: &T| (object.key().1.to_owned(), object.clone());
-    match update {
-        Update::Listed(all) => *map = all.iter().map(entry).collect(),
-        Update::Applied(object) => map.extend([entry(object)]),
-        Update::Deleted(object) => _ = map.remove(object.key().1),
+/// The pods that are bound to a node: by node, and there sorted by namespace and name.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PodsByNode(BTreeMap<String, Vec<Pod>>);
+
+impl PodsByNode {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Pod> {
+        self.0.values().flatten()
+    }
+}
+
+impl Mirror<Pod> for PodsByNode {
+    fn copy_of(&self, pod: &Pod) -> Option<&Pod> {
+        self.0.get(&pod.node)?.copy_of(pod)
+    }
+
+    fn put(&mut self, pod: Pod) {
+        if !pod.node.is_empty() {
+            self.0.entry(pod.node.clone()).or_default().put(pod);
+        }
+    }
+
+    fn delete(&mut self, pod: &Pod) {
+        if let Some(pods) = self.0.get_mut(&pod.node) {
+            pods.delete(pod);
+        }
+    }
+
+    fn replace_all(&mut self, all: Vec<Pod>) {
+        self.0.clear();
+        all.into_iter().for_each(|pod| self.put(pod));
     }
 }
 
@@ -59,7 +82,7 @@ impl Snapshot {
             namespace: site.namespace.clone(),
             cluster: Cluster::new(site),
             nodes: BTreeMap::new(),
-            pods: BTreeMap::new(),
+            pods: PodsByNode::default(),
             sets: BTreeMap::new(),
             drivers: BTreeMap::new(),
             policies: BTreeMap::new(),
@@ -73,32 +96,19 @@ impl Snapshot {
     /// Takes in what a watch has seen.
     pub fn apply(&mut self, input: Input) {
         match &input {
-            Input::Nodes(update) => mirror(&mut self.nodes, update),
-            Input::Sets(update) => mirror(&mut self.sets, update),
-            Input::Drivers(update) => mirror(&mut self.drivers, update),
-            Input::Policies(update) => mirror(&mut self.policies, update),
-            Input::GpuClusters(update) => mirror(&mut self.gpu_clusters, update),
-            Input::Pods(Update::Listed(pods)) => {
-                self.pods.clear();
-                pods.iter().for_each(|pod| self.keep(pod));
-            }
-            Input::Pods(Update::Applied(pod)) => self.keep(pod),
-            Input::Pods(Update::Deleted(pod)) => {
-                _ = self.pods.get_mut(&pod.node).map(|pods| pods.remove(&pod.path()))
-            }
+            Input::Nodes(update) => update.clone().fold_into(&mut self.nodes),
+            Input::Sets(update) => update.clone().fold_into(&mut self.sets),
+            Input::Drivers(update) => update.clone().fold_into(&mut self.drivers),
+            Input::Policies(update) => update.clone().fold_into(&mut self.policies),
+            Input::GpuClusters(update) => update.clone().fold_into(&mut self.gpu_clusters),
+            Input::Pods(update) => update.clone().fold_into(&mut self.pods),
             _ => {}
         }
         self.cluster.apply(input);
     }
 
-    fn keep(&mut self, pod: &Pod) {
-        if !pod.node.is_empty() {
-            self.pods.entry(pod.node.clone()).or_default().insert(pod.path(), pod.clone());
-        }
-    }
-
     pub(crate) fn pods_on(&self, node: &str) -> impl Iterator<Item = &Pod> {
-        self.pods.get(node).into_iter().flat_map(BTreeMap::values)
+        self.pods.0.get(node).into_iter().flatten()
     }
 
     pub(crate) fn drivers(&self) -> impl Iterator<Item = Driver> {

@@ -8,7 +8,7 @@ use futures::{Stream, StreamExt};
 use gpu_driver_api::keys;
 use gpu_driver_decide::{Input, ResourceKind, Update};
 use gpu_driver_model::{Claim, Named};
-use gpu_driver_node::{Change, RequestError, send, watch};
+use gpu_driver_node::{RequestError, send, watch};
 use gpu_driver_render::CompanionKind;
 use kube::Client;
 use kube::api::{ApiResource, GetParams};
@@ -177,12 +177,7 @@ impl<'a> Watches<'a> {
     {
         let changes = watch(self.client, &kind, scope.namespace, scope.labels, &scope.fields);
         let reports = changes.map(move |change| {
-            let update = match change {
-                Change::Listed(all) => Update::Listed(all),
-                Change::Applied(object) => Update::Applied(object),
-                Change::Deleted(object) => Update::Deleted(object),
-                Change::Failed(error) => return Err(error),
-            };
+            let update = change.into_update()?;
             let is_list = matches!(update, Update::Listed(_));
             Ok(Report { input: input(update), is_list })
         });

@@ -152,7 +152,7 @@ impl Snapshot {
 
 /// What the driver pod of each node installs.
 fn digests(snapshot: &Snapshot) -> BTreeMap<String, String> {
-    let pods = snapshot.pods.values().flat_map(BTreeMap::values).filter(|pod| pod.is_driver());
+    let pods = snapshot.pods.iter().filter(|pod| pod.is_driver());
     pods.filter_map(|pod| Some((pod.node.clone(), pod.driver.as_ref()?.digest.clone()))).collect()
 }
 

@@ -45,7 +45,7 @@ impl World {
         // The forecast assumes that the new driver passes validation. With no other DaemonSets known, no
         // validator pod is waited for.
         snapshot.apply(Input::Outlines(Update::Listed(Vec::new())));
-        let pods = snapshot.pods.values().flat_map(BTreeMap::values);
+        let pods = snapshot.pods.iter();
         let unsettled =
             pods.filter(|pod| pod.terminating || is_starting(pod)).map(|pod| pod.node.clone()).collect();
         let sets: Vec<_> = snapshot.sets.values().filter(|set| set.runs_driver()).cloned().collect();
@@ -172,7 +172,10 @@ impl World {
     }
 
     fn find(&self, pod: &PodRef) -> Option<Pod> {
-        self.snapshot.pods.get(&pod.node)?.get(&format!("{}/{}", pod.namespace, pod.name)).cloned()
+        self.snapshot
+            .pods_on(&pod.node)
+            .find(|known| known.namespace == pod.namespace && known.name == pod.name)
+            .cloned()
     }
 
     fn put(&mut self, pod: Pod) {
