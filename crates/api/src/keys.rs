@@ -66,8 +66,9 @@ pub const DRAIN_SKIP: &str = "nvidia.com/gpu-driver-upgrade-drain.skip";
 pub const PRE_PULL: &str = "nvidia.com/gpu-driver.pre-pull";
 /// Pod annotation: the fingerprint of everything that needs a new pod when it changes.
 pub const WORKLOAD_FINGERPRINT: &str = "nvidia.com/gpu-driver.workload";
-/// Pod annotation: a marker that the operator writes to a driver pod after a cordon. A watch is ordered, so
-/// once the marker shows on the pod watch, so has every pod that was bound before the cordon.
+/// Pod annotation: a marker written to a driver pod after a cordon. A watch is ordered, so
+/// once the marker shows on the pod watch, so has every pod that was bound before the cordon. The operator
+/// honours it, but proves the same by reading.
 pub const FENCE: &str = "nvidia.com/gpu-driver-upgrade.fence";
 /// Label on pods and DaemonSets: the name of the application.
 pub const APP: &str = "app";
@@ -105,6 +106,8 @@ pub const DAEMON_SET_RECORD: &str = "nvidia.com/gpu-driver.record";
 pub const PROMOTE: &str = "nvidia.com/gpu-driver-upgrade.promote";
 /// Annotation on a driver resource: each new value starts a halted or rolled-back rollout again.
 pub const RETRY: &str = "nvidia.com/gpu-driver-upgrade.retry";
+/// Annotation on a driver resource: `true` upgrades nodes without first trying the new pod in a dry run.
+pub const SKIP_DRY_RUN: &str = "nvidia.com/gpu-driver-upgrade.skip-dry-run";
 /// Finalizer that keeps a driver resource until its nodes have been drained and released.
 pub const FINALIZER: &str = "nvidia.com/gpu-driver-drain";
 

@@ -156,4 +156,13 @@ reasons! {
     UnknownState = "UnknownState",
         "The node's upgrade state label has a value that this operator does not know.",
         "Remove the label `nvidia.com/gpu-driver-upgrade-state`.";
+    PodRefused = "PodRefused",
+        "Admission refuses or rewrites the driver pod, as a dry run has shown. No node is touched for it.",
+        "Change the policy, Pod Security level or quota that the message quotes. If only the operator's dry run is refused, annotate the resource `nvidia.com/gpu-driver-upgrade.skip-dry-run=true`.";
+    WriteUndone = "WriteUndone",
+        "A webhook or another controller changes or undoes what the operator writes.",
+        "Exempt what the message names from that webhook or controller. `kubectl get --show-managed-fields` names the last writer.";
+    StaleView = "StaleView",
+        "The operator cannot be sure that what it sees of the cluster is current, so no node starts or fails.",
+        "It lists everything again by itself. If this lasts, check its permissions and its connection to the API server.";
 }

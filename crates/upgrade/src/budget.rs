@@ -31,7 +31,8 @@ impl<'p, 'a> Budget<'p, 'a> {
         let mut budget =
             Self { policy, limit: 0, active: 0, failed: 0, unavailable: 0, domains: HashMap::new() };
         let mut total = 0;
-        for member in members.iter().filter(|member| !member.standing.unknown_state) {
+        // A node that we cordoned keeps its slot, even if someone has garbled its state label.
+        for member in members.iter().filter(|it| !it.standing.unknown_state || it.standing.is_admitted()) {
             total += 1;
             let failed = member.standing.is_failed() && !member.admitting;
             budget.failed += usize::from(failed);

@@ -48,9 +48,6 @@ impl<'c, 'a> Draft<'c, 'a> {
         if let Some(action) = verdict.action {
             self.plan.steps.push(Step { member, action, takes_slot });
         }
-        if let Some(action) = verdict.optional_action {
-            self.plan.steps.push(Step { member, action, takes_slot: false });
-        }
         self.plan.wake(verdict.deadline);
     }
 

@@ -169,12 +169,11 @@ pub struct Member<'a> {
     pub hold: Option<&'a Hold>,
     /// Whether the new images are on it.
     pub pull: Pull<'a>,
-    /// Lets one write serve as the fence of many nodes. Set it to the value of this node's
-    /// [`Action::Fence`](crate::Action::Fence) once a pod that was changed after that action was planned has
-    /// come back on the pod watch. Callers that write every fence leave it empty.
+    /// The value of this node's [`Action::Fence`](crate::Action::Fence), once the pod watch is known to have
+    /// caught up since that action was planned. Callers that annotate the pod leave it empty.
     pub passed_fence: &'a str,
-    /// Whether the caller has long been trying its [`Action::Fence`](crate::Action::Fence), and the write is
-    /// refused or does not come back on the watch. Until then, waiting for the fence cannot fail the node.
+    /// Whether the caller has long been trying its [`Action::Fence`](crate::Action::Fence) in vain. Until then,
+    /// waiting for the fence cannot fail the node.
     pub fence_stalled: bool,
     /// Whether its DaemonSet is being changed, so [`Member::need`] cannot be trusted yet.
     pub settling: bool,

@@ -34,7 +34,7 @@
 //! | fleet, member | The nodes of one driver, and one of them |
 //! | slot | Permission for one node to upgrade. The policy's limits decide how many there are |
 //! | admitted | Of a node: given a slot and cordoned, and not yet back in service |
-//! | fence | An annotation on the driver pod that shows the list of a node's pods to be complete: [`Action::Fence`] |
+//! | fence | Proof that the list of a node's pods is complete: [`Action::Fence`] |
 //!
 //! # Where each decision is made
 //!

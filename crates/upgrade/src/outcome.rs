@@ -68,10 +68,12 @@ pub enum Action<'a> {
         /// The change of state, if it is worth an Event.
         transition: Option<Transition>,
     },
-    /// Set the annotation [`Keys::fence`](crate::Keys::fence) of the driver pod to this value.
+    /// Prove that the pod watch has shown every pod that was bound to the node before its cordon.
     ///
-    /// The node counts as empty only once the pod is given back with that value. A watch delivers changes
-    /// in order, so by then it has also shown every pod that was bound to the node before its cordon.
+    /// The safe way only reads: list the node's pods, wait until the watch has got as far, and set
+    /// [`Member::passed_fence`](crate::Member::passed_fence) to this value. The other is to set the annotation
+    /// [`Keys::fence`](crate::Keys::fence) of this pod to it, and wait for that on the watch; but admission may
+    /// refuse that write, or rewrite the pod and so restart its containers.
     Fence(&'a Pod, String),
     /// Evict these pods.
     Evict(Vec<&'a Pod>),

@@ -51,6 +51,11 @@ impl<'a> Planner<'_, 'a> {
         if member.standing.of_other_vendor == cx.profile().is_nvidia() {
             let detail = "it was read for another driver; read it with read_node of the policy's profile";
             self.draft.add(index, Verdict::wait_with(Reason::UnknownState, detail));
+        } else if member.standing.unknown_state && member.standing.is_admitted() {
+            let label = &cx.keys().state;
+            let value = member.node.labels.get(label).unwrap_or_default();
+            let detail = format!("a webhook or a person has changed {label} to {value:?} in mid-upgrade");
+            self.draft.add(index, Verdict::wait_with(Reason::UnknownState, detail));
         } else if member.standing.unknown_state {
             self.draft.add(index, Verdict::wait(Reason::UnknownState));
         } else if member.standing.is_admitted() {

@@ -13,8 +13,6 @@ pub(crate) struct Verdict<'a> {
     pub(crate) detail: String,
     /// The write that moves the node on.
     pub(crate) action: Option<Action<'a>>,
-    /// A second write, sent along with `action`. The upgrade goes on whether or not it succeeds.
-    pub(crate) optional_action: Option<Action<'a>>,
     /// When the wait runs out, so that the node must be planned again even if nothing has changed.
     pub(crate) deadline: Option<Timestamp>,
     /// Whether `action` takes a failed node back into the upgrade, for which it may need a slot.
@@ -29,7 +27,7 @@ impl<'a> Verdict<'a> {
 
     pub(crate) fn wait_with(reason: Reason, detail: impl Into<String>) -> Self {
         let detail = detail.into();
-        Self { reason, detail, action: None, optional_action: None, deadline: None, resumes: false }
+        Self { reason, detail, action: None, deadline: None, resumes: false }
     }
 
     pub(crate) fn held(hold: &Hold) -> Self {

@@ -1,8 +1,8 @@
 //! Making sure that every pod on a cordoned node has been seen, before the node counts as empty.
 //!
 //! Nodes and pods come from separate watches, so a pod that was bound just before the cordon may not be
-//! known yet. The planner therefore annotates the driver pod after the cordon, and waits to see that
-//! annotation, the *fence*. A watch delivers changes in order, so by then it has shown every earlier pod.
+//! known yet. After the cordon, the planner therefore asks its caller for a *fence*: proof that the pod
+//! watch has caught up. See [`Action::Fence`].
 
 use gpu_driver_api::{Reason, UpgradeState};
 use gpu_driver_model::Pod;
@@ -14,17 +14,10 @@ use crate::verdict::Verdict;
 impl<'a> NodeUpgrade<'_, 'a> {
     /// The next step towards a node that is known to have no jobs, or `None` once it is.
     pub(super) fn empty_behind_fence(&mut self) -> Option<Verdict<'a>> {
-        let Some(pod) = self.unfenced_driver_pod() else { return self.remove_jobs() };
-        if self.member.passed_fence != self.progress.fence {
-            return Some(self.await_fence(pod));
+        match self.unfenced_driver_pod() {
+            Some(pod) if self.member.passed_fence != self.progress.fence => Some(self.await_fence(pod)),
+            _ => self.remove_jobs(),
         }
-        // A fence on another node's pod has done the job, but only the caller remembers that. While this
-        // node still has jobs its own pod is annotated too, so that a restarted caller need not wait again.
-        let mut verdict = self.remove_jobs()?;
-        if !matches!(verdict.action, Some(Action::Patch { .. })) {
-            verdict.optional_action = Some(Action::Fence(pod, self.progress.fence.clone()));
-        }
-        Some(verdict)
     }
 
     /// The driver pod, unless it shows the fence of the present cordon. A pod that was not read as a driver
@@ -37,7 +30,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
 
     fn await_fence(&mut self, pod: &'a Pod) -> Verdict<'a> {
         let detail = match pod.driver {
-            Some(_) => format!("marking pod {}", pod.name),
+            Some(_) => "checking that every pod on the node is known".into(),
             None => format!(
                 "pod {} was not read as a driver pod, so its fence cannot be seen; read it with \
                  Profile::read_pod, under a profile that selects it",

@@ -316,12 +316,12 @@ fn the_fence_of_another_pod_counts_only_for_the_present_cordon() {
 }
 
 #[test]
-fn a_node_that_shared_a_fence_and_is_slow_to_empty_gets_its_own() {
+fn the_pod_of_a_node_that_has_passed_its_fence_is_not_written_to() {
     let mut rig = Rig::new(1, json!({}));
     rig.hosts[0].passed_fence = "after-1";
     rig.hosts[0].add_job();
     rig.settle();
-    assert_eq!(rig.hosts[0].done, ["evict", "fence"]);
+    assert_eq!(rig.hosts[0].done, ["evict"]);
 }
 
 #[test]
