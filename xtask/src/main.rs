@@ -10,8 +10,9 @@ mod json;
 mod node_test;
 mod proof;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use gpu_driver_lab::{ToolSearch, Tools};
 
 /// Development tasks of gpu-driver-operator.
 #[derive(Parser)]
@@ -23,6 +24,9 @@ enum Task {
     Bench(bench::Options),
     /// Run all tests. Those that need NVIDIA's files are ignored unless GPU_DRIVER_REFERENCE is set.
     Test {
+        /// The version of Kubernetes, such as 1.29, the oldest that the chart accepts.
+        #[arg(long, value_name = "VERSION")]
+        kubernetes: Option<String>,
         /// Passed to the test binaries, such as part of a test's name.
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         args: Vec<String>,
@@ -54,7 +58,7 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo(options) => demo::run(&options),
         Task::Bench(options) => bench::run(&options),
-        Task::Test { args } => test(&args),
+        Task::Test { kubernetes, args } => test(kubernetes.as_deref(), &args),
         Task::Prove(options) => proof::prove(&options),
         Task::Chaos(options) => proof::chaos(&options),
         Task::Generate { check } => generate::run(check),
@@ -62,25 +66,34 @@ fn main() -> Result<()> {
         Task::Image(options) => image::run(&options),
         Task::NodeTest => node_test::run(),
         Task::Tool { program } => {
-            println!("{}", gpu_driver_lab::Tools::find()?.path(&program).display());
+            println!("{}", Tools::find()?.path(&program).display());
             Ok(())
         }
     }
 }
 
-fn test(args: &[String]) -> Result<()> {
+fn test(kubernetes: Option<&str>, args: &[String]) -> Result<()> {
     // Now, so that a download counts against no test's deadline.
-    gpu_driver_lab::Tools::find()?;
+    let tools = match kubernetes {
+        Some(version) => ToolSearch::from_environment()?.install(version)?,
+        None => Tools::find()?,
+    };
     // Tests run binaries of other packages, which `cargo test` does not promise to build.
     cargo::run(["build", "--workspace", "--all-targets"])?;
 
-    let args: Vec<_> = args.iter().map(String::as_str).collect();
     let run = |targets: &str, harness_args: &[&str]| {
-        cargo::run([&["test", "--workspace", "--no-fail-fast", targets, "--"], harness_args, &args].concat())
+        let mut tests = cargo::command();
+        tests.args(["test", "--workspace", "--no-fail-fast", targets, "--"]).args(harness_args).args(args);
+        if kubernetes.is_some() {
+            tools.pass_to(&mut tests);
+        }
+        let status = tests.status().context("running cargo")?;
+        ensure!(status.success(), "the tests ended with {status}");
+        Ok(())
     };
     // The only tests marked `#[ignore]` are those that need the reference folder.
     let include_ignored = gpu_driver_lab::reference_folder().is_ok()
-        && !args.iter().any(|arg| matches!(*arg, "--ignored" | "--include-ignored"));
+        && !args.iter().any(|arg| matches!(arg.as_str(), "--ignored" | "--include-ignored"));
     let tests = run("--tests", if include_ignored { &["--include-ignored"] } else { &[] });
     // Apart from the others, because in documentation `ignore` marks code that is not meant to compile.
     let examples = run("--doc", &[]);

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail};
 use http::Method;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use kube::Client;
+use kube::core::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 
 use crate::control_plane::ControlPlane;
@@ -16,7 +17,9 @@ use crate::{NAMESPACE, locked};
 
 pub(crate) const JSON: &str = "application/json";
 pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
-const DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
+/// Kubernetes 1.29 has only the second.
+const DISCOVERY: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+    application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
 
 pub(crate) struct Cluster {
     pub(crate) plane: ControlPlane,
@@ -34,6 +37,12 @@ pub(crate) struct Resource {
 impl Resource {
     pub(crate) fn everywhere(&self) -> String {
         format!("{}/{}", self.group_path, self.plural)
+    }
+
+    pub(crate) fn api_resource(&self, kind: &str) -> ApiResource {
+        let api_version = self.group_path.trim_start_matches("/apis/").trim_start_matches("/api/");
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, kind), &self.plural)
     }
 
     pub(crate) fn collection(&self, namespace: &str) -> String {
@@ -100,11 +109,15 @@ impl Cluster {
     }
 
     pub(crate) async fn kubeconfig_for(&self, service_account: &str) -> Result<PathBuf> {
+        let token = self.token_for(service_account).await?;
+        self.plane.write_kubeconfig(&format!("account-{}", service_account.replace('/', "-")), &token)
+    }
+
+    pub(crate) async fn token_for(&self, service_account: &str) -> Result<String> {
         let path = format!("{}/token", self.path("ServiceAccount", service_account).await?);
         let request = json!({"spec": {"expirationSeconds": 7 * 24 * 3600}});
         let granted = self.send(Method::POST, &path, JSON, &request).await?;
-        let token = granted["status"]["token"].as_str().context("the API server sent no token")?;
-        self.plane.write_kubeconfig(&format!("account-{}", service_account.replace('/', "-")), token)
+        Ok(granted["status"]["token"].as_str().context("the API server sent no token")?.into())
     }
 }
 

@@ -12,6 +12,7 @@ use kube::{Client, Config};
 use rustix::process::Signal;
 use serde_json::json;
 
+use crate::etcd::Etcd;
 use crate::port::Port;
 use crate::process::{Process, Sandbox};
 use crate::tools::{Tools, cache_folder};
@@ -22,41 +23,47 @@ const UNUSED_ADMISSION: &str = "TaintNodesByCondition,LimitRanger,DefaultStorage
     StorageObjectInUseProtection,PersistentVolumeClaimResize,RuntimeClass,CertificateApproval,\
     CertificateSigning,CertificateSubjectRestriction,DefaultIngressClass,ResourceQuota";
 const UNUSED_GROUPS: &str = "autoscaling/v1=false,autoscaling/v2=false,certificates.k8s.io/v1=false,\
-    node.k8s.io/v1=false,flowcontrol.apiserver.k8s.io/v1=false";
+    node.k8s.io/v1=false";
 /// Without the node lifecycle controller, nodes need no heartbeat.
 const CONTROLLERS: &str = "daemonset,garbagecollector,serviceaccount,disruption,replicaset,deployment,podgc";
-const CERTIFICATE: &str = "apiserver.crt";
-const KEY: &str = "apiserver.key";
+pub(crate) const CERTIFICATE: &str = "apiserver.crt";
+pub(crate) const KEY: &str = "apiserver.key";
 
 pub(crate) struct ControlPlane {
     pub(crate) sandbox: Sandbox,
     pub(crate) tools: Tools,
+    pub(crate) etcd: Etcd,
+    /// The 34 of Kubernetes 1.34.
+    minor_version: u32,
     admin_token: String,
     api_port: Port,
-    etcd_ports: [Port; 2],
     api_server_args: Vec<String>,
     api_server: Mutex<Option<Arc<Process>>>,
-    others: Mutex<Vec<Arc<Process>>>,
+    controllers: Mutex<Vec<Arc<Process>>>,
 }
 
 impl ControlPlane {
     /// Starts etcd and the API server, and returns an administrator's client once they are ready.
     pub(crate) async fn start(api_server_args: Vec<String>) -> Result<(Self, Client)> {
+        let tools = tokio::task::spawn_blocking(Tools::find).await??;
+        let sandbox = Sandbox::new()?;
+        let (etcd, minor_version) =
+            tokio::try_join!(Etcd::start_aged(&sandbox, &tools), minor_version(&sandbox, &tools))?;
         let plane = Self {
-            tools: tokio::task::spawn_blocking(Tools::find).await??,
-            sandbox: Sandbox::new()?,
+            sandbox,
+            tools,
+            etcd,
+            minor_version,
             admin_token: random_token()?,
             api_port: Port::reserve()?,
-            etcd_ports: [Port::reserve()?, Port::reserve()?],
             api_server_args,
             api_server: Mutex::default(),
-            others: Mutex::default(),
+            controllers: Mutex::default(),
         };
         fs::write(plane.file("tokens.csv"), format!("{},admin,admin,system:masters\n", plane.admin_token))?;
         fs::write(plane.file("audit-policy.json"), audit::policy().to_string())?;
         plane.write_kubeconfig("admin", &plane.admin_token)?;
         let keys_were_cached = plane.load_cached_keys().is_ok();
-        plane.start_etcd().await?;
         let client = plane.start_api_server().await?;
         if !keys_were_cached && let Err(error) = plane.cache_keys() {
             tracing::debug!("the next lab will make its own keys: {error:#}");
@@ -73,7 +80,10 @@ impl ControlPlane {
     }
 
     pub(crate) fn write_kubeconfig(&self, name: &str, token: &str) -> Result<PathBuf> {
-        let server = format!("https://{}", self.api_port.address());
+        self.write_kubeconfig_at(&format!("https://{}", self.api_port.address()), name, token)
+    }
+
+    pub(crate) fn write_kubeconfig_at(&self, server: &str, name: &str, token: &str) -> Result<PathBuf> {
         let kubeconfig = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "lab",
             "clusters": [{"name": "lab", "cluster": {"server": server, "certificate-authority": self.file(CERTIFICATE)}}],
@@ -88,38 +98,20 @@ impl ControlPlane {
         Ok(path)
     }
 
-    /// One of the Go programs, trading memory for less time spent collecting garbage.
     pub(crate) fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(self.tools.path(program));
-        command.env("GOGC", "400").env("GOMEMLIMIT", "6GiB");
-        command
+        go_command(&self.tools.path(program))
     }
 
-    async fn start_etcd(&self) -> Result<()> {
-        let [clients, peers] = self.etcd_ports.each_ref().map(|port| format!("http://{}", port.address()));
-        let mut command = self.command("etcd");
-        command.current_dir(self.sandbox.folder()).env("ETCD_UNSUPPORTED_ARCH", "arm64").args([
-            "--data-dir=etcd",
-            "--unsafe-no-fsync",
-            "--quota-backend-bytes=8000000000",
-            // By default the last 100,000 writes stay in memory: gigabytes, with a large fleet.
-            "--snapshot-count=10000",
-            // A lone member still waits for one election.
-            "--heartbeat-interval=20",
-            "--election-timeout=100",
-            &format!("--listen-client-urls={clients}"),
-            &format!("--advertise-client-urls={clients}"),
-            &format!("--listen-peer-urls={peers}"),
-            &format!("--initial-advertise-peer-urls={peers}"),
-            &format!("--initial-cluster=default={peers}"),
-        ]);
-        let etcd = self.sandbox.spawn("etcd", &mut command)?;
-        locked(&self.others).push(etcd.clone());
-        let address = self.etcd_ports[0].address();
-        until_up(&etcd, || async { Ok(tokio::net::TcpStream::connect(&address).await.map(drop)?) }).await
+    pub(crate) fn has_dra(&self) -> bool {
+        self.minor_version >= 34
     }
 
-    async fn start_api_server(&self) -> Result<Client> {
+    /// Whether ValidatingAdmissionPolicy is still `v1beta1`, behind a feature gate.
+    pub(crate) fn has_beta_policies(&self) -> bool {
+        self.minor_version < 30
+    }
+
+    pub(crate) async fn start_api_server(&self) -> Result<Client> {
         let mut command = self.command("kube-apiserver");
         command.current_dir(self.sandbox.folder()).args([
             "--bind-address=127.0.0.1",
@@ -145,8 +137,16 @@ impl ControlPlane {
             &format!("--disable-admission-plugins={UNUSED_ADMISSION}"),
             &format!("--runtime-config={UNUSED_GROUPS}"),
             &format!("--secure-port={}", self.api_port.number()),
-            &format!("--etcd-servers=http://{}", self.etcd_ports[0].address()),
+            &format!("--etcd-servers={}", self.etcd.url()),
         ]);
+        // Older servers wait for this group even when priority and fairness is off.
+        if self.minor_version >= 34 {
+            command.arg("--runtime-config=flowcontrol.apiserver.k8s.io/v1=false");
+        }
+        if self.has_beta_policies() {
+            command.arg("--feature-gates=ValidatingAdmissionPolicy=true");
+            command.arg("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
+        }
         let server = self.sandbox.spawn("kube-apiserver", command.args(&self.api_server_args))?;
         *locked(&self.api_server) = Some(server.clone());
         until_up(&server, || async {
@@ -160,21 +160,21 @@ impl ControlPlane {
 
     /// Call after the CRDs are served: garbage collection is slow to learn of later ones.
     pub(crate) fn start_controllers(&self) -> Result<()> {
-        let controllers = format!("--controllers={CONTROLLERS}");
+        let claims = if self.has_dra() { ",resourceclaim-controller" } else { "" };
+        let controllers = format!("--controllers={CONTROLLERS}{claims}");
         for (program, own_flag) in [("kube-controller-manager", &*controllers), ("kube-scheduler", "--v=0")] {
             let mut command = self.command(program);
             command.arg("--kubeconfig").arg(self.admin_kubeconfig()).arg(own_flag);
             command.args(["--secure-port=0", "--leader-elect=false"]);
             command.args(["--kube-api-qps=5000", "--kube-api-burst=5000"]);
             let process = self.sandbox.spawn(program, &mut command)?;
-            locked(&self.others).push(process);
+            locked(&self.controllers).push(process);
         }
         Ok(())
     }
 
     pub(crate) async fn stop_controllers(&self) {
-        let stopping: Vec<_> =
-            locked(&self.others).extract_if(.., |process| process.name != "etcd").collect();
+        let stopping = std::mem::take(&mut *locked(&self.controllers));
         for process in stopping {
             process.signal(Signal::KILL);
             process.exited().await;
@@ -187,15 +187,16 @@ impl ControlPlane {
         }
     }
 
-    pub(crate) async fn restart_api_server(&self) -> Result<()> {
+    pub(crate) async fn stop_api_server(&self) -> Result<()> {
         let server = locked(&self.api_server).take().context("the API server is already restarting")?;
         server.signal(Signal::KILL);
         server.exited().await;
-        self.start_api_server().await.map(drop)
+        Ok(())
     }
 
     pub(crate) fn processes(&self) -> Vec<Arc<Process>> {
-        let mut processes = locked(&self.others).clone();
+        let mut processes = locked(&self.controllers).clone();
+        processes.extend(self.etcd.process());
         processes.extend(locked(&self.api_server).clone());
         processes
     }
@@ -222,14 +223,33 @@ impl ControlPlane {
     }
 }
 
+/// One of the Go programs, trading memory for less time spent collecting garbage.
+pub(crate) fn go_command(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.env("GOGC", "400").env("GOMEMLIMIT", "6GiB");
+    command
+}
+
+async fn minor_version(sandbox: &Sandbox, tools: &Tools) -> Result<u32> {
+    let mut command = go_command(&tools.path("kube-apiserver"));
+    command.arg("--version");
+    let output = sandbox.output(command).await?;
+    let minor = output.split('.').nth(1).and_then(|minor| minor.parse().ok());
+    minor.with_context(|| format!("kube-apiserver gives no version in {output:?}"))
+}
+
 /// A client that reports every refusal at once, instead of retrying 429 and 503 for minutes.
 pub(crate) async fn client_from(kubeconfig: &Path) -> Result<Client> {
+    Ok(Client::try_from(config_from(kubeconfig).await?)?)
+}
+
+pub(crate) async fn config_from(kubeconfig: &Path) -> Result<Config> {
     let kubeconfig = Kubeconfig::read_from(kubeconfig)?;
     let mut config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
     config.default_retry = false;
     config.disable_compression = true;
     config.proxy_url = None;
-    Ok(Client::try_from(config)?)
+    Ok(config)
 }
 
 fn random_token() -> Result<String> {
@@ -238,7 +258,10 @@ fn random_token() -> Result<String> {
     Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
 }
 
-async fn until_up<T, F: Future<Output = Result<T>>>(process: &Process, probe: impl Fn() -> F) -> Result<T> {
+pub(crate) async fn until_up<T, F: Future<Output = Result<T>>>(
+    process: &Process,
+    probe: impl Fn() -> F,
+) -> Result<T> {
     let deadline = Instant::now() + START_TIMEOUT;
     loop {
         let error = match tokio::time::timeout(Duration::from_secs(10), probe()).await {

@@ -13,7 +13,7 @@ use crate::cluster::Cluster;
 use crate::control_plane::{ControlPlane, client_from};
 use crate::kubelet::{self, Kubelet};
 use crate::process::Process;
-use crate::{NAMESPACE, NodeSpec, WORKLOAD_NAMESPACE, chart_folder, hooks, read_yaml};
+use crate::{NAMESPACE, NodeSpec, WORKLOAD_NAMESPACE, chart_folder, hooks, locked, read_yaml};
 
 /// A running cluster. Dropping it ends every process that it started and removes its files.
 ///
@@ -24,7 +24,7 @@ pub struct Lab {
     pub(crate) operators: Mutex<Vec<Arc<Process>>>,
     /// Whether installing the chart should leave the CRDs alone.
     pub(crate) has_crds: bool,
-    tasks: JoinSet<()>,
+    pub(crate) tasks: Mutex<JoinSet<()>>,
 }
 
 /// Options for starting a [`Lab`].
@@ -80,8 +80,13 @@ impl LabBuilder {
         let mut tasks = JoinSet::new();
         tasks.spawn(kubelet::run(kubelet.clone()));
         tasks.spawn(hooks::run(cluster.clone()));
-        let lab =
-            Lab { cluster, kubelet, operators: Mutex::default(), has_crds: self.crd_folder.is_some(), tasks };
+        let lab = Lab {
+            cluster,
+            kubelet,
+            operators: Mutex::default(),
+            has_crds: self.crd_folder.is_some(),
+            tasks: Mutex::new(tasks),
+        };
 
         lab.apply_crds(crds).await?;
         lab.cluster.plane.start_controllers()?;
@@ -175,7 +180,8 @@ impl Lab {
 
     /// Kills the API server, starts another on the same port and waits until it is ready.
     pub async fn restart_api_server(&self) -> Result<()> {
-        self.cluster.plane.restart_api_server().await
+        self.cluster.plane.stop_api_server().await?;
+        self.cluster.plane.start_api_server().await.map(drop)
     }
 
     /// Makes the API server hang, with its connections open, until [`Lab::thaw_api_server`].
@@ -194,7 +200,7 @@ impl Drop for Lab {
         if std::thread::panicking() {
             eprintln!("{}", self.diagnostics());
         }
-        self.tasks.abort_all();
+        locked(&self.tasks).abort_all();
         // The aborted tasks hold the cluster until the runtime next runs, which may be never.
         self.cluster.plane.sandbox.clear();
     }

@@ -24,12 +24,16 @@
 //! # }
 //! ```
 
+mod admission;
 mod audit;
+mod claims;
 mod cluster;
 mod commands;
 mod container;
 mod control_plane;
+mod etcd;
 mod hooks;
+mod https;
 mod kubelet;
 mod lab;
 mod monitor;
@@ -38,6 +42,9 @@ mod objects;
 mod operator;
 mod port;
 mod process;
+mod proxy;
+mod restore;
+mod rival;
 mod tools;
 mod wait;
 mod workloads;
@@ -46,6 +53,7 @@ mod workspace;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+pub use admission::{Admission, Answer, Requests, Review, Webhook};
 pub use audit::Request;
 pub use cluster::status_code;
 pub use kubelet::{Fault, Pods};
@@ -54,8 +62,11 @@ pub use monitor::{DriverDeletion, History, Monitor};
 pub use nodes::NodeSpec;
 pub use objects::{condition, parse_yaml, read_yaml};
 pub use operator::{Operator, OperatorOptions};
+pub use proxy::Proxy;
+pub use restore::{OwnerReferences, Snapshot};
+pub use rival::Rival;
 pub use tools::{ReleaseSites, ToolSearch, Tools};
-pub use workloads::{GpuJob, is_ready};
+pub use workloads::{GpuJob, OPENS_GPU, is_ready};
 pub use workspace::{chart_folder, reference_folder, workspace_binary, workspace_root};
 
 /// The namespace of the operator and its driver pods.

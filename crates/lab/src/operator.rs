@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use crate::container::command_for;
 use crate::port::Port;
 use crate::process::Process;
-use crate::{Lab, OPERATOR, locked};
+use crate::{Lab, OPERATOR, Proxy, locked};
 
 const METRICS_FLAG: &str = "--metrics-bind-address";
 const PROBE_FLAG: &str = "--health-probe-bind-address";
@@ -39,6 +39,11 @@ impl OperatorOptions {
     pub fn without_arg(mut self, prefix: &str) -> Self {
         self.removed_args.push(prefix.into());
         self
+    }
+
+    /// Sends its requests through this proxy.
+    pub fn through(self, proxy: &Proxy) -> Self {
+        self.env("KUBECONFIG", &proxy.kubeconfig().to_string_lossy())
     }
 
     /// Sets an environment variable.

@@ -10,6 +10,11 @@ use crate::{Lab, WORKLOAD_NAMESPACE, condition};
 pub(crate) const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
 pub(crate) const DRIVER_COMPONENTS: [&str; 2] = ["nvidia-driver", "nvidia-vgpu-host-manager"];
 
+/// A label that says what a pod does with the GPU, however it came by it. With the value `job` it holds the
+/// driver and a [`Monitor`](crate::Monitor) counts it as a GPU pod. With `component` it only holds the
+/// driver, as a device plugin does.
+pub const OPENS_GPU: &str = "lab.example/opens-gpu";
+
 /// A pod in [`WORKLOAD_NAMESPACE`] that holds one GPU. Its owner is a Job, which in the lab never
 /// replaces it.
 #[derive(Clone, Debug)]

@@ -47,6 +47,8 @@ impl Fleet {
         // Kubernetes' default limits, so that too many requests at once are answered with 429.
         let builder = Lab::builder().without_manager().api_server_arg("--max-requests-inflight=400");
         let lab = builder.api_server_arg("--max-mutating-requests-inflight=200").start().await?;
+        // Waiting for pods to stop would add alike to rollout and floor, and so flatter their ratio.
+        lab.set_stop_delay(std::time::Duration::ZERO);
         let specs = NodeSpec::new("gpu-node").realistic().times(size);
         let nodes: Vec<_> = specs.iter().map(|spec| spec.name().to_owned()).collect();
         let observer = Observer::start(&lab.client(), &nodes);

@@ -215,6 +215,9 @@ async fn claim_holder(case: &Case<'_>) -> Result<String> {
 }
 
 async fn dra_plugin_outlives_claim_holders(case: Case<'_>) -> Result<()> {
+    if !case.lab.has_dra() {
+        return Ok(());
+    }
     claim_holder(&case).await?;
     let holder = case.lab.hold_terminating(Pods::all().on(&case.name).named("claims-"));
     let plugin = case.lab.hold_terminating(Pods::all().label("app", &case.name));
@@ -236,6 +239,9 @@ async fn dra_plugin_outlives_claim_holders(case: Case<'_>) -> Result<()> {
 }
 
 async fn claim_holder_keeps_the_dra_plugin(mut case: Case<'_>) -> Result<()> {
+    if !case.lab.has_dra() {
+        return Ok(());
+    }
     let holder = claim_holder(&case).await?;
     case.set("ENABLE_GPU_POD_EVICTION", "false");
     for trouble in [Trouble::None, Trouble::BetaClaims] {
@@ -246,6 +252,9 @@ async fn claim_holder_keeps_the_dra_plugin(mut case: Case<'_>) -> Result<()> {
 }
 
 async fn reboot_restarts_only_the_dra_plugin(case: Case<'_>) -> Result<()> {
+    if !case.lab.has_dra() {
+        return Ok(());
+    }
     claim_holder(&case).await?;
     case.host.reboot();
     case.succeeds_with(Outcome::NoDriver).await?;

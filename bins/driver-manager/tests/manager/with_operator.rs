@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use gpu_driver_api::keys::{self, deploy};
-use gpu_driver_host::{Host, HostDriver};
+use gpu_driver_host::{Change, Host, HostDriver};
 use gpu_driver_lab::{GpuJob, Lab, NodeSpec, OPERATOR, OperatorOptions, Pods, is_ready, workspace_binary};
 use serde_json::{Value, json};
 
@@ -40,7 +40,9 @@ async fn busy_driver_waits_its_turn_and_heals(lab: &Lab) -> Result<()> {
     delete_driver_pod(lab, busy).await?;
     until(lab, busy, "asks for a slot", |node| annotation(node, keys::SAFE_LOAD).is_some()).await?;
     let is_spared = || async {
-        ensure!(is_ready(&lab.get("Pod", &job).await?) && lab.host(busy).changes().is_empty());
+        ensure!(is_ready(&lab.get("Pod", &job).await?));
+        // The old pod's preStop hook removes the markers.
+        ensure!(lab.host(busy).changes().iter().all(|change| *change == Change::MarkersRemoved));
         Ok(())
     };
     lab.consistently(Duration::from_secs(1), "the job and its driver are spared", is_spared).await?;

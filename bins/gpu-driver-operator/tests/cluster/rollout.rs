@@ -218,8 +218,14 @@ async fn every_kind_of_gpu_pod_is_evicted_and_no_other(lab: &Lab) -> Result<()> 
         Group::new(lab, "kinds", 1, json!({"upgradePolicy": {"podDeletion": {"podSelector": "uses=gpu"}}}))
             .await?;
     let job = |name: &str| GpuJob::on("kinds-0").named(name);
-    let mut claimers = Vec::new();
-    for (name, driver) in [("claims-gpu", "gpu.nvidia.com"), ("claims-nic", "nic.example.com")] {
+    // Each pod, and whether it stays.
+    let mut jobs = vec![
+        (job("init").init_only_gpu(), false),
+        (job("undeclared").without_gpu().label("uses", "gpu"), false),
+        (job("cpu").without_gpu(), true),
+    ];
+    let claims = [("claims-gpu", "gpu.nvidia.com", false), ("claims-nic", "nic.example.com", true)];
+    for (name, driver, stays) in claims.into_iter().filter(|_| lab.has_dra()) {
         let spec =
             json!({"devices": {"requests": [{"name": "device", "exactly": {"deviceClassName": driver}}]}});
         lab.create(json!({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaim", "metadata": {"name": name, "namespace": "default"}, "spec": spec})).await?;
@@ -231,25 +237,17 @@ async fn every_kind_of_gpu_pod_is_evicted_and_no_other(lab: &Lab) -> Result<()> 
             json!({"allocation": {"devices": {"results": results}}}),
         )
         .await?;
-        claimers.push(
-            job(name)
-                .without_gpu()
-                .spec_field("resourceClaims", json!([{"name": "device", "resourceClaimName": name}])),
-        );
+        let uses = json!([{"name": "device", "resourceClaimName": name}]);
+        jobs.push((job(name).without_gpu().spec_field("resourceClaims", uses), stays));
     }
-    let others = [
-        job("init").init_only_gpu(),
-        job("undeclared").without_gpu().label("uses", "gpu"),
-        job("cpu").without_gpu(),
-    ];
     let mut pods = Vec::new();
-    for job in claimers.into_iter().chain(others) {
-        pods.push(lab.run_job(job).await?);
+    for (job, stays) in jobs {
+        pods.push((lab.run_job(job).await?, stays));
     }
     group.upgrade().await?;
     group.runs(NEW).await?;
-    for (pod, stays) in pods.iter().zip([false, true, false, false, true]) {
-        ensure!(is_running(lab, pod).await? == stays, "{pod}");
+    for (pod, stays) in pods {
+        ensure!(is_running(lab, &pod).await? == stays, "{pod}");
     }
     Ok(())
 }

@@ -74,6 +74,8 @@ pub struct Fault(u64);
 enum Rule {
     Unpullable { image: String },
     CrashLoop { image: String, restarts: u32 },
+    NoDigestPath { image: String },
+    Loading(Pods),
     Unready(Pods),
     Terminating(Pods),
 }
@@ -96,6 +98,14 @@ impl Faults {
         })
     }
 
+    pub(super) fn lacks_digest_path(&self, name: &str) -> bool {
+        self.rules.values().any(|rule| matches!(rule, Rule::NoDigestPath { image } if name.contains(image)))
+    }
+
+    pub(super) fn holds_loading(&self, pod: &Pod) -> bool {
+        self.rules.values().any(|rule| matches!(rule, Rule::Loading(pods) if pods.matches(pod)))
+    }
+
     pub(super) fn holds_unready(&self, pod: &Pod) -> bool {
         self.rules.values().any(|rule| matches!(rule, Rule::Unready(pods) if pods.matches(pod)))
     }
@@ -115,6 +125,18 @@ impl Lab {
     /// Pods with `restartPolicy: Never` are spared: they are taken to run something else than its entry point.
     pub fn crash_loop(&self, image: &str, restarts: u32) -> Fault {
         self.inject(Rule::CrashLoop { image: image.into(), restarts })
+    }
+
+    /// Driver images that contain `image` are old builds: like precompiled ones and the vGPU manager, they
+    /// neither read nor store the digest, and so crash over any modules that are in use.
+    pub fn without_digest_path(&self, image: &str) -> Fault {
+        self.inject(Rule::NoDigestPath { image: image.into() })
+    }
+
+    /// These driver pods start, but do not yet load their modules. One that has no startup or readiness
+    /// probe is ready all the same.
+    pub fn hold_loading(&self, pods: Pods) -> Fault {
+        self.inject(Rule::Loading(pods))
     }
 
     /// These pods run but are not ready.
@@ -140,6 +162,12 @@ impl Lab {
     /// How long pods take from binding to running, from now on. It begins at zero.
     pub fn set_start_delay(&self, delay: Duration) {
         self.kubelet.world.send_modify(|world| world.start_delay = delay);
+    }
+
+    /// How long running pods take to stop once deleted, from now on, if their grace period allows. They hold
+    /// their GPUs until then. It begins at 300 ms.
+    pub fn set_stop_delay(&self, delay: Duration) {
+        self.kubelet.world.send_modify(|world| world.stop_delay = delay);
     }
 
     fn inject(&self, rule: Rule) -> Fault {

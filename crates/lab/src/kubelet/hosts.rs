@@ -3,45 +3,79 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-use gpu_driver_api::keys;
+use anyhow::{Result, ensure};
 use gpu_driver_host::{Holder, MemoryHost};
-use k8s_openapi::api::core::v1::{Container, Pod};
+use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
+use kube::ResourceExt;
 
-use super::manager;
-use crate::{Lab, locked};
+use super::driver;
+use crate::{Lab, OPENS_GPU, locked};
 
 #[derive(Default)]
-pub(super) struct Hosts(Mutex<HashMap<String, MemoryHost>>);
+pub(super) struct Hosts {
+    kernels: Mutex<HashMap<String, MemoryHost>>,
+    /// For each node, the UID of the driver pod that has locked the PID file.
+    driver_locks: Mutex<HashMap<String, String>>,
+}
 
 impl Hosts {
     pub(super) fn of(&self, node: &str) -> MemoryHost {
-        locked(&self.0).entry(node.into()).or_default().clone()
+        locked(&self.kernels).entry(node.into()).or_default().clone()
+    }
+
+    pub(super) fn reboot(&self, node: &str) {
+        self.of(node).reboot();
+        locked(&self.driver_locks).remove(node);
     }
 
     pub(super) fn forget(&self, node: &str) {
-        locked(&self.0).remove(node);
+        locked(&self.kernels).remove(node);
+        locked(&self.driver_locks).remove(node);
     }
 
-    /// A driver pod loads its modules, which outlive it. A pod that asks for a GPU opens one.
-    pub(super) fn start(&self, pod: &Pod) {
-        let (Some(spec), Some(uid)) = (&pod.spec, &pod.metadata.uid) else { return };
-        let host = self.of(spec.node_name.as_deref().unwrap_or_default());
-        if let Some(manager) = manager::container(spec) {
-            let digest = manager.env.iter().flatten().rfind(|variable| variable.name == keys::DIGEST_ENV);
-            host.load_driver(digest.and_then(|variable| variable.value.as_deref()).unwrap_or_default());
-        } else if let Some(container) = spec.containers.iter().find(|container| asks_for_gpu(container)) {
-            host.open(
-                Holder::new(fastrand::u32(1000..100_000), &container.name, "/dev/nvidia-uvm").in_pod(uid),
-            );
+    /// Starts a driver container. `Err` is an exit with status 1.
+    pub(super) async fn start_driver(&self, pod: &Pod, digest: Option<&str>) -> Result<()> {
+        let uid = pod.uid().unwrap_or_default();
+        let holder = locked(&self.driver_locks).entry(node_of(pod).into()).or_insert(uid.clone()).clone();
+        ensure!(holder == uid, "another driver container has locked /run/nvidia/nvidia-driver.pid");
+        driver::start(&self.of(node_of(pod)), digest).await.inspect_err(|_| self.stop(pod))
+    }
+
+    /// Asks the pod's driver container to stop, if it has one that runs. `Err` means that it has to be killed.
+    pub(super) async fn terminate_driver(&self, pod: &Pod, spec: &PodSpec) -> Result<()> {
+        if self.holds_lock(pod) { driver::terminate(&self.of(node_of(pod)), spec).await } else { Ok(()) }
+    }
+
+    /// Starts any other pod. One that asks for a GPU opens one.
+    pub(super) fn start(&self, pod: &Pod, spec: &PodSpec) {
+        let (device, container) = match pod.labels().get(OPENS_GPU).map(String::as_str) {
+            Some("component") => ("/dev/nvidiactl", spec.containers.first()),
+            Some(_) => ("/dev/nvidia-uvm", spec.containers.first()),
+            None => ("/dev/nvidia-uvm", spec.containers.iter().find(|container| asks_for_gpu(container))),
+        };
+        if let (Some(container), Some(uid)) = (container, &pod.metadata.uid) {
+            let process = Holder::new(fastrand::u32(1000..100_000), &container.name, device);
+            self.of(node_of(pod)).open(process.in_pod(uid));
         }
     }
 
+    /// Closes all that the pod's processes have open.
     pub(super) fn stop(&self, pod: &Pod) {
-        let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref());
-        if let Some(host) = node.and_then(|node| locked(&self.0).get(node).cloned()) {
+        if self.holds_lock(pod) {
+            locked(&self.driver_locks).remove(node_of(pod));
+        }
+        if let Some(host) = locked(&self.kernels).get(node_of(pod)) {
             host.close(|holder| holder.pod_uid == pod.metadata.uid);
         }
     }
+
+    fn holds_lock(&self, pod: &Pod) -> bool {
+        locked(&self.driver_locks).get(node_of(pod)) == pod.metadata.uid.as_ref()
+    }
+}
+
+fn node_of(pod: &Pod) -> &str {
+    pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or_default()
 }
 
 fn asks_for_gpu(container: &Container) -> bool {
@@ -51,7 +85,7 @@ fn asks_for_gpu(container: &Container) -> bool {
 
 impl Lab {
     /// A simulated node's kernel. Driver pods load modules into it, GPU pods hold them, and
-    /// driver-manager unloads them.
+    /// a driver pod that stops, or else driver-manager, unloads them.
     pub fn host(&self, node: &str) -> MemoryHost {
         self.kubelet.hosts.of(node)
     }

@@ -1,5 +1,6 @@
 //! The simulated kubelets: one watch on pods, and one task for each bound pod.
 
+mod driver;
 mod faults;
 mod hosts;
 mod manager;
@@ -15,7 +16,7 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, ResourceExt};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio::task::JoinSet;
 
 use crate::cluster::Cluster;
@@ -25,6 +26,9 @@ use crate::{RETRY_PAUSE, locked};
 use faults::Faults;
 pub use faults::{Fault, Pods};
 
+/// Long enough that a caller who does not wait for a pod to go is found out.
+const STOP_DELAY: Duration = Duration::from_millis(300);
+
 pub(crate) struct Kubelet {
     cluster: Arc<Cluster>,
     /// Every pod's task looks again when this changes.
@@ -33,6 +37,7 @@ pub(crate) struct Kubelet {
     processes: Mutex<Vec<(String, Arc<Process>)>>,
     /// Each request in flight takes a connection, and so a file descriptor.
     requests: Semaphore,
+    must_list: Notify,
     hosts: hosts::Hosts,
     managers: manager::Managers,
 }
@@ -42,6 +47,9 @@ struct World {
     machines: HashMap<String, Machine>,
     faults: Faults,
     start_delay: Duration,
+    stop_delay: Duration,
+    /// Whether what was seen of the pods is void until they have been listed again.
+    paused: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -62,12 +70,22 @@ impl Kubelet {
     pub(crate) fn new(cluster: Arc<Cluster>, runs_manager: bool) -> Self {
         Self {
             cluster,
-            world: watch::Sender::default(),
+            world: watch::Sender::new(World { stop_delay: STOP_DELAY, ..World::default() }),
             processes: Mutex::default(),
             requests: Semaphore::new(32),
+            must_list: Notify::new(),
             hosts: hosts::Hosts::default(),
             managers: manager::Managers::new(runs_manager),
         }
+    }
+
+    /// Starts and stops no pod until [`Kubelet::list_again`].
+    pub(crate) fn pause(&self) {
+        self.world.send_modify(|world| world.paused = true);
+    }
+
+    pub(crate) fn list_again(&self) {
+        self.must_list.notify_one();
     }
 
     pub(crate) fn set_ready(&self, node: &str, ready: bool) {
@@ -75,7 +93,7 @@ impl Kubelet {
     }
 
     pub(crate) fn reboot(&self, node: &str) {
-        self.hosts.of(node).reboot();
+        self.hosts.reboot(node);
         self.change_machine(node, |machine| {
             *machine = Machine { power: Power::Up, boots: machine.boots + 1 }
         });
@@ -110,12 +128,22 @@ impl Kubelet {
 
 pub(crate) async fn run(kubelet: Arc<Kubelet>) {
     let api = Api::<Pod>::all(kubelet.cluster.client.clone());
-    let mut events = pin!(watcher::watcher(api, watcher::Config::default().fields("spec.nodeName!=")));
+    let watch_pods = || watcher::watcher(api.clone(), watcher::Config::default().fields("spec.nodeName!="));
+    let mut events = pin!(watch_pods());
+    let mut ends_pause = false;
     // Dropping a sender tells the pod's task that the pod is gone.
     let mut pods: HashMap<String, watch::Sender<Arc<Pod>>> = HashMap::new();
     let mut listed = HashSet::new();
     let mut workers = JoinSet::new();
-    while let Some(event) = events.next().await {
+    loop {
+        let event = tokio::select! {
+            Some(event) = events.next() => event,
+            () = kubelet.must_list.notified() => {
+                events.set(watch_pods());
+                ends_pause = true;
+                continue;
+            }
+        };
         if let Ok(Event::InitApply(pod)) = &event {
             listed.extend(pod.uid());
         }
@@ -133,7 +161,12 @@ pub(crate) async fn run(kubelet: Arc<Kubelet>) {
             }
             Ok(Event::Delete(pod)) => drop(pods.remove(&pod.uid().unwrap_or_default())),
             Ok(Event::Init) => listed.clear(),
-            Ok(Event::InitDone) => pods.retain(|uid, _| listed.contains(uid)),
+            Ok(Event::InitDone) => {
+                pods.retain(|uid, _| listed.contains(uid));
+                if std::mem::take(&mut ends_pause) {
+                    kubelet.world.send_modify(|world| world.paused = false);
+                }
+            }
             Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
         }
         while workers.try_join_next().is_some() {}

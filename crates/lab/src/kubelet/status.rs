@@ -18,6 +18,17 @@ pub(super) enum Progress {
     Initialized,
 }
 
+/// How far the first regular container has come on the node's kernel.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) enum Startup {
+    /// It has not yet done its work there: a driver has no modules loaded.
+    #[default]
+    Unfinished,
+    /// A driver container has exited with this message.
+    Failed(String),
+    Finished,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 enum State {
     NotStarted,
@@ -72,6 +83,21 @@ impl Report {
             None => State::Running { restarts: 0, ready: !held },
         });
         Self { main: main.collect(), init, reboots }
+    }
+
+    /// Corrects the state of a first container that would run, by how its start went.
+    pub(super) fn with_startup(mut self, spec: &PodSpec, startup: &Startup, failures: u32) -> Self {
+        let (Some(container), Some(state)) = (spec.containers.first(), self.main.first_mut()) else {
+            return self;
+        };
+        let State::Running { ready, .. } = *state else { return self };
+        let is_probed = container.startup_probe.is_some() || container.readiness_probe.is_some();
+        *state = match startup {
+            Startup::Unfinished => State::Running { restarts: failures, ready: ready && !is_probed },
+            Startup::Failed(message) => State::Crashing { restarts: failures, message: message.clone() },
+            Startup::Finished => State::Running { restarts: failures, ready },
+        };
+        self
     }
 
     /// Whether the manager's turn has come, with nothing wrong with it or before it.

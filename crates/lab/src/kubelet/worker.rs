@@ -13,8 +13,8 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::status::{Progress, Report};
-use super::{Kubelet, Power, manager};
+use super::status::{Progress, Report, Startup};
+use super::{Kubelet, Power, driver, manager};
 use crate::RETRY_PAUSE;
 use crate::cluster::{JSON, status_code};
 
@@ -22,12 +22,15 @@ use crate::cluster::{JSON, status_code};
 const QUIET_START: Duration = Duration::from_millis(500);
 /// A real kubelet waits from 10 s up to 5 minutes.
 const RESTART_BACK_OFF: Duration = Duration::from_secs(1);
+/// How long a driver container that cannot unload stays. A real one stays for its whole grace period.
+const KILL_DELAY: Duration = Duration::from_secs(1);
 
 enum Outcome {
     Created,
     ManagerIsSlow,
     ManagerEnded(Result<(), String>),
     BackOffEnded,
+    DriverBackOffEnded,
 }
 
 /// A pod since its node last booted. Dropping it ends whatever runs for it.
@@ -35,8 +38,11 @@ struct Run {
     boots: u32,
     progress: Progress,
     manager_started: bool,
-    /// Whether the node's host has seen the containers start.
-    on_host: bool,
+    startup: Startup,
+    /// How often the driver container has exited because of what it found on the node.
+    driver_failures: u32,
+    /// Whether the first regular container runs now.
+    is_running: bool,
     /// Whether a state that normally passes in an instant is worth reporting.
     report_early_states: bool,
     pending: JoinSet<Outcome>,
@@ -48,7 +54,9 @@ impl Run {
             boots,
             progress: Progress::Creating,
             manager_started: false,
-            on_host: false,
+            startup: Startup::Unfinished,
+            driver_failures: 0,
+            is_running: false,
             report_early_states: report_early_states || !delay.is_zero(),
             pending: JoinSet::new(),
         };
@@ -69,6 +77,7 @@ impl Run {
         self.report_early_states = matches!(outcome, Outcome::ManagerIsSlow);
         match outcome {
             Outcome::ManagerIsSlow => {}
+            Outcome::DriverBackOffEnded => self.startup = Startup::Unfinished,
             Outcome::Created if !has_manager => self.progress = Progress::Initialized,
             Outcome::Created | Outcome::BackOffEnded => {
                 self.manager_started = false;
@@ -83,6 +92,29 @@ impl Run {
                 self.progress = Progress::ManagerFailed { failures: failures + 1, message };
             }
         }
+    }
+
+    /// Lets the first regular container do to the node's kernel what it does when it starts.
+    async fn start_on_host(&mut self, kubelet: &Kubelet, pod: &Pod, spec: &PodSpec) {
+        if manager::container(spec).is_none() {
+            kubelet.hosts.start(pod, spec);
+            self.startup = Startup::Finished;
+            return;
+        }
+        if kubelet.world.borrow().faults.holds_loading(pod) {
+            return;
+        }
+        let image = spec.containers.first().and_then(|container| container.image.as_deref());
+        let is_old_build = kubelet.world.borrow().faults.lacks_digest_path(image.unwrap_or_default());
+        let digest = driver::digest(spec).filter(|_| driver::is_compiling_image(pod) && !is_old_build);
+        self.startup = match kubelet.hosts.start_driver(pod, digest).await {
+            Ok(()) => Startup::Finished,
+            Err(error) => {
+                self.driver_failures += 1;
+                self.pending.spawn(sleep(RESTART_BACK_OFF).map(|()| Outcome::DriverBackOffEnded));
+                Startup::Failed(format!("{error:#}"))
+            }
+        };
     }
 }
 
@@ -112,7 +144,7 @@ pub(super) async fn run(kubelet: Arc<Kubelet>, mut updates: watch::Receiver<Arc<
         let outcome = async { worker.run.as_mut()?.pending.join_next().await };
         tokio::select! {
             update = updates.changed() => if update.is_err() {
-                return worker.stop(&pod).await;
+                return worker.stop(&pod, spec, Duration::ZERO).await;
             },
             _ = world.changed() => {}
             () = sleep(RETRY_PAUSE), if failed => {}
@@ -125,18 +157,22 @@ pub(super) async fn run(kubelet: Arc<Kubelet>, mut updates: watch::Receiver<Arc<
 
 impl Worker {
     async fn sync(&mut self, pod: &Arc<Pod>, spec: &PodSpec) -> Result<()> {
+        if self.kubelet.world.borrow().paused {
+            self.reported = None;
+            return Ok(());
+        }
         let (machine, delay, held) = {
             let world = self.kubelet.world.borrow();
             let machine = spec.node_name.as_ref().and_then(|node| world.machines.get(node));
             (machine.copied().unwrap_or_default(), world.start_delay, world.faults.holds_terminating(pod))
         };
         let terminating = pod.metadata.deletion_timestamp.is_some();
-        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
         match machine.power {
             Power::Down => return Ok(()),
-            Power::Removed => return self.remove(pod).await,
-            Power::Up if terminating && !held => return self.remove(pod).await,
-            Power::Up if matches!(phase, Some("Succeeded" | "Failed")) => {
+            Power::Removed => return self.remove(pod, spec, Duration::ZERO).await,
+            Power::Up if terminating && !held => return self.remove(pod, spec, grace_period(pod)).await,
+            Power::Up if has_ended(pod) => {
+                self.run = None;
                 self.kubelet.hosts.stop(pod);
                 return Ok(());
             }
@@ -149,9 +185,11 @@ impl Worker {
         }
         let run = self.run.get_or_insert_with(|| Run::start(spec, machine.boots, delay, self.reboots > 0));
         let report = Report::new(pod, spec, &run.progress, &self.kubelet.world.borrow().faults, self.reboots);
-        if report.is_running() && !std::mem::replace(&mut run.on_host, true) {
-            self.kubelet.hosts.start(pod);
+        if report.is_running() && run.startup == Startup::Unfinished {
+            run.start_on_host(&self.kubelet, pod, spec).await;
         }
+        let report = report.with_startup(spec, &run.startup, run.driver_failures);
+        run.is_running = report.is_running();
         if report.manager_can_run() {
             if !std::mem::replace(&mut run.manager_started, true) {
                 run.pending.spawn(manager::run(self.kubelet.clone(), pod.clone()).map(Outcome::ManagerEnded));
@@ -162,28 +200,47 @@ impl Worker {
             }
         }
         if self.reported.as_ref() != Some(&report) {
-            let patch = json!({"metadata": {"uid": pod.uid()}, "status": report.to_status(pod, spec)});
-            self.send(Method::PATCH, pod, "/status", "application/strategic-merge-patch+json", &patch)
-                .await?;
+            self.patch_status(pod, report.to_status(pod, spec)).await?;
             self.reported = Some(report);
         }
         Ok(())
     }
 
-    async fn stop(&mut self, pod: &Pod) {
+    /// Stops the pod's containers. The simulated ones take their time, up to `patience`.
+    async fn stop(&mut self, pod: &Pod, spec: &PodSpec, patience: Duration) {
         self.kubelet.managers.terminate(pod).await;
-        self.run = None;
-        self.kubelet.hosts.stop(pod);
-        let grace = pod.metadata.deletion_grace_period_seconds.unwrap_or(30).unsigned_abs();
+        let mut delay = Duration::ZERO;
+        if self.run.take().is_some_and(|run| run.is_running) {
+            delay = self.kubelet.world.borrow().stop_delay;
+            if self.kubelet.hosts.terminate_driver(pod, spec).await.is_err() {
+                delay = delay.max(KILL_DELAY);
+            }
+        }
         let processes = self.kubelet.running_in(&pod.uid().unwrap_or_default());
-        futures::future::join_all(processes.iter().map(|process| process.stop(Duration::from_secs(grace))))
-            .await;
+        futures::future::join_all(processes.iter().map(|process| process.stop(grace_period(pod)))).await;
+        // Even a sleep of no length lasts until the timer's next tick.
+        if !delay.min(patience).is_zero() {
+            sleep(delay.min(patience)).await;
+        }
+        self.kubelet.hosts.stop(pod);
     }
 
-    async fn remove(&mut self, pod: &Pod) -> Result<()> {
-        self.stop(pod).await;
+    async fn remove(&mut self, pod: &Pod, spec: &PodSpec, patience: Duration) -> Result<()> {
+        self.stop(pod, spec, patience).await;
+        if self.kubelet.world.borrow().paused {
+            return Ok(());
+        }
+        // The claim controller releases a claim when it sees that its pod has ended.
+        if spec.resource_claims.is_some() && !has_ended(pod) {
+            self.patch_status(pod, json!({"phase": "Failed"})).await?;
+        }
         let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid()}});
         self.send(Method::DELETE, pod, "", JSON, &options).await
+    }
+
+    async fn patch_status(&self, pod: &Pod, status: Value) -> Result<()> {
+        let patch = json!({"metadata": {"uid": pod.uid()}, "status": status});
+        self.send(Method::PATCH, pod, "/status", "application/strategic-merge-patch+json", &patch).await
     }
 
     async fn send(&self, method: Method, pod: &Pod, suffix: &str, media: &str, body: &Value) -> Result<()> {
@@ -192,4 +249,13 @@ impl Worker {
         let path = format!("/api/v1/namespaces/{namespace}/pods/{}{suffix}", pod.name_any());
         self.kubelet.cluster.send(method, &path, media, body).await.map(drop)
     }
+}
+
+fn has_ended(pod: &Pod) -> bool {
+    let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    matches!(phase, Some("Succeeded" | "Failed"))
+}
+
+fn grace_period(pod: &Pod) -> Duration {
+    Duration::from_secs(pod.metadata.deletion_grace_period_seconds.unwrap_or(30).unsigned_abs())
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 
-use crate::workloads::{COMPONENT_LABEL, DRIVER_COMPONENTS};
+use crate::workloads::{COMPONENT_LABEL, DRIVER_COMPONENTS, OPENS_GPU};
 
 const STATE_LABEL: &str = "nvidia.com/gpu-driver-upgrade-state";
 
@@ -28,11 +28,13 @@ pub struct History {
     pub states: BTreeMap<String, Vec<String>>,
     /// Every bound driver pod whose deletion began, in order.
     pub driver_deletions: Vec<DriverDeletion>,
+    /// Every change to the images of a bound driver pod, in order. A real kubelet restarts the container then.
+    pub driver_image_changes: Vec<DriverDeletion>,
     /// The nodes that ever had two driver pods bound to them, terminating ones included.
     pub nodes_with_two_drivers: BTreeSet<String>,
 }
 
-/// The start of a driver pod's deletion.
+/// The start of a driver pod's deletion, or a change that restarts it.
 #[derive(Clone, Debug)]
 pub struct DriverDeletion {
     /// The node that it ran on.
@@ -66,7 +68,7 @@ pub(super) struct Sighting {
 #[derive(Clone)]
 enum Role {
     Node { cordoned: bool, ready: bool, state: String },
-    Driver { terminating: bool, digest: Option<String> },
+    Driver { terminating: bool, digest: Option<String>, images: Vec<String> },
     GpuPod,
 }
 
@@ -89,12 +91,14 @@ impl Sighting {
             let mut env = containers().flat_map(|container| container.env.iter().flatten());
             let digest = env.find(|variable| variable.name == "DRIVER_CONFIG_DIGEST");
             let terminating = pod.metadata.deletion_timestamp.is_some();
-            Role::Driver { terminating, digest: digest.and_then(|variable| variable.value.clone()) }
+            let images = spec.containers.iter().filter_map(|container| container.image.clone()).collect();
+            Role::Driver { terminating, digest: digest.and_then(|variable| variable.value.clone()), images }
         } else {
             // The API server refuses a request for a GPU without an equal limit.
             let limits = containers().filter_map(|container| container.resources.as_ref()?.limits.as_ref());
             let mut resources = limits.flat_map(BTreeMap::keys);
             let holds_gpu = spec.resource_claims.is_some()
+                || pod.labels().get(OPENS_GPU).is_some_and(|role| role == "job")
                 || resources
                     .any(|name| name.starts_with("nvidia.com/gpu") || name.starts_with("nvidia.com/mig-"));
             let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
@@ -127,6 +131,13 @@ impl History {
         self.driver_deletions.iter().filter(|gone| !gone.gpu_pods.is_empty() && !gone.same_digest).collect()
     }
 
+    /// Every deletion or image change with a GPU pod on the node. Even a restart that keeps the modules stops
+    /// the driver's daemons, such as Fabric Manager.
+    pub fn drivers_restarted_under_jobs(&self) -> Vec<&DriverDeletion> {
+        let restarts = self.driver_deletions.iter().chain(&self.driver_image_changes);
+        restarts.filter(|restart| !restart.gpu_pods.is_empty()).collect()
+    }
+
     pub(super) fn replay(changes: Vec<Change>) -> Self {
         let mut replay = Replay::default();
         changes.into_iter().for_each(|change| replay.apply(change));
@@ -148,10 +159,17 @@ impl Replay {
             *peak = self.counts[index].max(*peak);
         }
 
-        if let Some(pod @ Sighting { role: Role::Driver { terminating: false, digest }, .. }) = &before
-            && !matches!(after, Some(Sighting { role: Role::Driver { terminating: false, .. }, .. }))
+        if let Some(pod @ Sighting { role: Role::Driver { terminating: false, digest, images }, .. }) =
+            &before
         {
-            self.driver_deleted(pod, digest.clone());
+            match after.as_ref().map(|after| &after.role) {
+                Some(Role::Driver { terminating: false, images: now, .. }) if now == images => {}
+                Some(Role::Driver { terminating: false, .. }) => {
+                    let change = self.restart_of(pod, digest.clone());
+                    self.history.driver_image_changes.push(change);
+                }
+                _ => self.driver_deleted(pod, digest.clone()),
+            }
         }
         let Some(after) = after else { return };
         match &after.role {
@@ -182,16 +200,20 @@ impl Replay {
         self.on_node.get(node).into_iter().flat_map(BTreeMap::values)
     }
 
-    fn driver_deleted(&mut self, pod: &Sighting, digest: Option<String>) {
+    fn restart_of(&self, pod: &Sighting, digest: Option<String>) -> DriverDeletion {
         let gpu_pods = self.sightings_on(&pod.node).filter(|other| matches!(other.role, Role::GpuPod));
-        let deletion = DriverDeletion {
+        DriverDeletion {
             node: pod.node.clone(),
             pod: pod.name.clone(),
             cordoned: self.sightings_on(&pod.node).any(|other| other.counts()[0]),
             gpu_pods: gpu_pods.map(|other| other.name.clone()).collect(),
             same_digest: false,
             digest,
-        };
+        }
+    }
+
+    fn driver_deleted(&mut self, pod: &Sighting, digest: Option<String>) {
+        let deletion = self.restart_of(pod, digest);
         self.awaiting_replacement.insert(pod.node.clone(), self.history.driver_deletions.len());
         self.history.driver_deletions.push(deletion);
     }

@@ -47,6 +47,11 @@ impl Tools {
         self.0.get(program).cloned().unwrap_or_else(|| program.into())
     }
 
+    /// Makes the labs that `command` starts use these programs, which must all be in one folder.
+    pub fn pass_to(&self, command: &mut Command) {
+        command.env(FOLDER_VARIABLE, self.path("etcd").with_file_name(""));
+    }
+
     fn all_in(folders: &[PathBuf]) -> Result<Self> {
         let locate =
             |name| Ok((name, first_in(folders, name).with_context(|| format!("{name} is missing"))?));
@@ -71,7 +76,7 @@ impl ToolSearch {
             return Tools::all_in(&[std::path::absolute(folder)?])
                 .with_context(|| format!("{FOLDER_VARIABLE} names {}", folder.display()));
         }
-        Tools::all_in(&self.path).or_else(|_| self.install())
+        Tools::all_in(&self.path).or_else(|_| self.install(KUBERNETES_VERSION))
     }
 
     /// Finds a kubelet, or installs one into the cache. Only a test with a real node needs it.
@@ -86,7 +91,7 @@ impl ToolSearch {
             Some(client) => {
                 install_with_conda(&client, &prefix, &[format!("kubernetes-node={KUBERNETES_VERSION}")])
             }
-            None => self.sites.download_kubernetes("kubelet", &prefix.join("bin")),
+            None => self.sites.download_kubernetes("kubelet", KUBERNETES_VERSION, &prefix.join("bin")),
         }
         .context("put a kubelet on PATH")?;
         Ok(prefix.join("bin/kubelet"))
@@ -96,11 +101,17 @@ impl ToolSearch {
         ["micromamba", "mamba", "conda"].iter().find_map(|name| first_in(&self.path, name))
     }
 
-    fn install(&self) -> Result<Tools> {
+    /// Installs the programs into the cache, unless they are there, with this version of Kubernetes, such as
+    /// `1.29` or `1.29.4`. All of them are then in one folder.
+    pub fn install(&self, kubernetes: &str) -> Result<Tools> {
+        let numbers: Result<Vec<u32>, _> = kubernetes.split('.').map(str::parse).collect();
+        ensure!(
+            matches!(numbers.as_deref(), Ok([1, _] | [1, _, _])),
+            "{kubernetes:?} is no version of Kubernetes: write it as 1.29 or 1.29.4"
+        );
         fs::create_dir_all(&self.cache).with_context(|| format!("creating {}", self.cache.display()))?;
-        let prefix = self
-            .cache
-            .join(format!("kubernetes-{KUBERNETES_VERSION}-etcd-{ETCD_VERSION}-helm-{HELM_VERSION}"));
+        let prefix =
+            self.cache.join(format!("kubernetes-{kubernetes}-etcd-{ETCD_VERSION}-helm-{HELM_VERSION}"));
         let programs = prefix.join("bin");
         let complete = prefix.join("complete");
 
@@ -115,16 +126,16 @@ impl ToolSearch {
         if prefix.exists() {
             fs::remove_dir_all(&prefix).context("removing an interrupted installation")?;
         }
-        eprintln!("Installing Kubernetes {KUBERNETES_VERSION}, etcd and helm into {}", prefix.display());
+        eprintln!("Installing Kubernetes {kubernetes}, etcd and helm into {}", prefix.display());
         let packages = [
-            format!("kubernetes-server={KUBERNETES_VERSION}"),
-            format!("kubernetes-client={KUBERNETES_VERSION}"),
+            format!("kubernetes-server={kubernetes}"),
+            format!("kubernetes-client={kubernetes}"),
             format!("kubernetes-helm={HELM_VERSION}"),
             format!("etcd={ETCD_VERSION}"),
         ];
         match self.conda_client() {
             Some(client) => install_with_conda(&client, &prefix, &packages),
-            None => self.sites.download_into(&programs),
+            None => self.sites.download_into(kubernetes, &programs),
         }
         .with_context(|| format!("set {FOLDER_VARIABLE} to a folder that holds {}", PROGRAMS.join(", ")))?;
         let tools = Tools::all_in(&[programs])?;

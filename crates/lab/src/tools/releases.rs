@@ -9,7 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 use sha2::{Digest, Sha256};
 
-use super::{ETCD_VERSION, HELM_VERSION, KUBERNETES_VERSION};
+use super::{ETCD_VERSION, HELM_VERSION};
 
 /// Base URLs of the releases. The default is the official sites.
 #[derive(Clone, Debug)]
@@ -33,9 +33,9 @@ impl Default for ReleaseSites {
 }
 
 impl ReleaseSites {
-    pub(super) fn download_into(&self, folder: &Path) -> Result<()> {
+    pub(super) fn download_into(&self, kubernetes: &str, folder: &Path) -> Result<()> {
         for program in ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"] {
-            self.download_kubernetes(program, folder)?;
+            self.download_kubernetes(program, kubernetes, folder)?;
         }
 
         let arch = architecture()?;
@@ -47,10 +47,11 @@ impl ReleaseSites {
         unpack(&fetch_verified(&url, &format!("{url}.sha256sum"))?, "helm", folder)
     }
 
-    pub(super) fn download_kubernetes(&self, program: &str, folder: &Path) -> Result<()> {
+    pub(super) fn download_kubernetes(&self, program: &str, version: &str, folder: &Path) -> Result<()> {
         fs::create_dir_all(folder)?;
-        let url =
-            format!("{}/v{KUBERNETES_VERSION}/bin/linux/{}/{program}", self.kubernetes, architecture()?);
+        // Releases are filed under all three numbers.
+        let patch = if version.split('.').count() == 2 { ".0" } else { "" };
+        let url = format!("{}/v{version}{patch}/bin/linux/{}/{program}", self.kubernetes, architecture()?);
         write_program(&folder.join(program), &fetch_verified(&url, &format!("{url}.sha256"))?)
     }
 }

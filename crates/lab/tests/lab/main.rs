@@ -1,8 +1,11 @@
 //! Tests of the lab itself and of the chart, in one binary so that it is linked once.
 
+mod admission;
 mod chart_install;
 mod chart_values;
+mod driver;
 mod kubelet;
 mod lifetime;
+mod lived_in;
 mod operator;
 mod tools;
