@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use gpu_driver_api::keys::{self, nfd};
-use gpu_driver_lab::{GpuJob, WORKLOAD_NAMESPACE, is_ready, status_code};
+use gpu_driver_lab::{Admission, GpuJob, WORKLOAD_NAMESPACE, is_ready, status_code};
 use serde_json::{Map, Value, json};
 
 use super::{BLUE, Chaos, node_spec, start_operator};
@@ -18,10 +18,12 @@ pub(super) enum Remedy {
     Edit(&'static str, Value),
     /// The kind and name of something that blocks evictions.
     Delete(&'static str, String),
+    Lift(Admission),
+    ResumeWatches(&'static str),
 }
 
 /// The kind of fault, and what it was done to.
-type Injected = (&'static str, String);
+pub(super) type Injected = (&'static str, String);
 
 pub(super) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
@@ -48,6 +50,7 @@ impl Chaos<'_> {
             let injected = match self.random.u8(..10) {
                 0 => Some(self.upset_control_plane().await?),
                 1 | 2 => Some(self.upset_driver().await?),
+                3 => Some(self.upset_surroundings().await?),
                 _ => self.upset_node().await?,
             };
             if let Some(injected) = injected {
@@ -58,6 +61,11 @@ impl Chaos<'_> {
 
     fn later(&mut self, remedy: Remedy) {
         self.remedies.push((self.random.usize(2..7), remedy));
+    }
+
+    /// For a fault that the operator may take seconds to meet.
+    pub(super) fn much_later(&mut self, remedy: Remedy) {
+        self.remedies.push((self.random.usize(5..25), remedy));
     }
 
     /// Undoes the faults whose time is up once `passed` more have been injected.
@@ -75,24 +83,26 @@ impl Chaos<'_> {
                 Remedy::Relabel(node, labels) => self.lab.label_node(&node, labels).await?,
                 Remedy::Edit(driver, spec) => self.edit_driver(driver, spec).await?,
                 Remedy::Delete(kind, name) => _ = went_through(self.lab.delete(kind, &name).await)?,
+                Remedy::Lift(admission) => self.lab.lift(admission).await?,
+                Remedy::ResumeWatches(resource) => self.proxy.resume_watches(resource),
             }
         }
         Ok(())
     }
 
     async fn upset_control_plane(&mut self) -> Result<Injected> {
-        let kind = match self.random.u8(..8) {
-            0..3 => {
+        let kind = match self.random.u8(..16) {
+            0..6 => {
                 self.operator.kill().await;
-                self.operator = start_operator(self.lab).await?;
+                self.operator = start_operator(self.lab, &self.proxy).await?;
                 "operator killed"
             }
-            3..5 => {
+            6..11 => {
                 self.operator.freeze();
                 self.later(Remedy::Thaw);
                 "operator frozen"
             }
-            5..7 => {
+            11..15 => {
                 self.lab.freeze_api_server();
                 tokio::time::sleep(Duration::from_millis(self.random.u64(500..3000))).await;
                 self.lab.thaw_api_server();

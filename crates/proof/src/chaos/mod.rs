@@ -1,6 +1,7 @@
 //! Faults on a real control plane, against the operator's binary.
 
 mod faults;
+mod lived_in;
 mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
-use gpu_driver_lab::{Lab, Monitor, NodeSpec, OPERATOR, Operator, OperatorOptions, workspace_binary};
+use gpu_driver_lab::{Lab, Monitor, NodeSpec, OPERATOR, Operator, OperatorOptions, Proxy, workspace_binary};
 use serde_json::{Value, json};
 
 use self::faults::Remedy;
@@ -18,6 +19,8 @@ use crate::{CRASHING, DEFAULT, MISSING, NEW, NEWER, OLD, TEAM};
 const BLUE: &str = "blue";
 /// How many of [`BLUE`]'s nodes upgrade at once.
 const BLUE_SLOTS: usize = 1;
+/// The most milliseconds from one fault to the next, unless injecting it takes longer.
+const LONGEST_INTERVAL: u64 = 600;
 
 /// What a chaos run that passed went through.
 #[derive(Clone, Debug, Default)]
@@ -52,6 +55,7 @@ impl fmt::Display for Outcome {
 struct Chaos<'a> {
     lab: &'a Lab,
     operator: Operator,
+    proxy: Proxy,
     monitor: Monitor<'a>,
     random: Rng,
     nodes: BTreeMap<String, NodeSpec>,
@@ -71,11 +75,12 @@ pub async fn chaos(seed: u64, nodes: usize, faults: usize, log: impl Fn(&str)) -
     let mut chaos = Chaos::start(&lab, seed, nodes).await?;
     chaos.set_version(DEFAULT, NEW).await?;
     for index in 1..=faults {
+        let next = tokio::time::Instant::now() + Duration::from_millis(chaos.random.u64(..LONGEST_INTERVAL));
         let (kind, subject) = chaos.inject().await?;
         log(&format!("{index:4} {kind} {subject}"));
         *chaos.outcome.faults.entry(kind).or_default() += 1;
         // Not a wait for anything: faults are to meet the rollout at any stage.
-        tokio::time::sleep(Duration::from_millis(chaos.random.u64(..1200))).await;
+        tokio::time::sleep_until(next).await;
         chaos.mend(1).await?;
         let exit = chaos.operator.exit_status();
         ensure!(exit.is_none(), "the operator ended by itself: {exit:?}\n{}", lab.diagnostics());
@@ -96,9 +101,9 @@ pub async fn chaos(seed: u64, nodes: usize, faults: usize, log: impl Fn(&str)) -
 }
 
 /// One process at a time needs no lease, whose expiry would idle away the time after each kill.
-async fn start_operator(lab: &Lab) -> Result<Operator> {
-    lab.start_operator(workspace_binary(OPERATOR)?, OperatorOptions::default().without_arg("--leader-elect"))
-        .await
+async fn start_operator(lab: &Lab, proxy: &Proxy) -> Result<Operator> {
+    let options = OperatorOptions::default().without_arg("--leader-elect").through(proxy);
+    lab.start_operator(workspace_binary(OPERATOR)?, options).await
 }
 
 fn node_spec(index: usize) -> NodeSpec {
@@ -121,9 +126,11 @@ impl<'a> Chaos<'a> {
         .await?;
         lab.crash_loop(CRASHING, 11);
         lab.fail_pulls(MISSING);
+        let proxy = lab.proxy().await?;
         let chaos = Self {
             lab,
-            operator: start_operator(lab).await?,
+            operator: start_operator(lab, &proxy).await?,
+            proxy,
             monitor: lab.monitor().await?,
             random: Rng::with_seed(seed),
             nodes: names.iter().cloned().zip(specs).collect(),

@@ -27,9 +27,10 @@ impl Chaos<'_> {
         let is_operators =
             |gone: &&DriverDeletion| !self.excused.contains(&gone.pod) && !self.excused.contains(&gone.node);
         let mut harmful = history.drivers_replaced_under_jobs();
+        harmful.extend(&history.driver_image_changes);
         harmful
             .retain(|gone| is_operators(gone) && gone.gpu_pods.iter().any(|job| !self.excused.contains(job)));
-        ensure!(harmful.is_empty(), "drivers were replaced under GPU pods: {harmful:#?}");
+        ensure!(harmful.is_empty(), "drivers were replaced or restarted under GPU pods: {harmful:#?}");
         self.outcome.replaced += history.driver_deletions.iter().filter(is_operators).count();
         Ok(())
     }
