@@ -2,6 +2,8 @@
 # Builds the parts of the node-test guest from Debian 12 packages. It installs nothing and needs no root.
 #
 # Usage: build.sh OUTPUT_DIRECTORY DRIVER_VERSION...
+#
+# The driver image of the last version has no digest path.
 set -euo pipefail
 
 source=$(dirname "$(realpath "$0")")
@@ -9,7 +11,8 @@ mkdir -p "$1"
 cd "$1"
 shift
 out=$PWD
-packages=$out/packages
+# Shared by all checkouts, because they take long to fetch.
+packages=${XDG_CACHE_HOME:-$HOME/.cache}/gpu-driver-lab/guest-packages
 
 dependency() {
     apt-cache depends "$1" | awk -v prefix="$2" '$1 == "Depends:" && index($2, prefix) == 1 { print $2 }'
@@ -30,6 +33,10 @@ unpack_packages() {
     done
     rm -r debs
     sed -i "s| /usr/src/| $packages/usr/src/|" "$packages"/usr/src/linux-headers-*-amd64/Makefile
+}
+
+compile() {
+    cc -Wall -Wextra -Werror -Os -static -s -o "$2" "$source/$1"
 }
 
 add_busybox() {
@@ -75,12 +82,12 @@ build_driver() {
     local root=images/driver-$1
     rm -rf modules
     cp -r "$source/modules" modules
-    make --silent -C "$packages"/usr/src/linux-headers-*-amd64 M="$out/modules" DRIVER_VERSION="$1" \
+    make --silent --jobs "$(nproc)" -C "$packages"/usr/src/linux-headers-*-amd64 M="$out/modules" DRIVER_VERSION="$1" \
         CONFIG_DEBUG_INFO_BTF_MODULES= modules
     strip --strip-debug modules/*.ko
     add_busybox "$root"
     install -D -t "$root/modules" modules/nvidia*.ko
-    install -D -t "$root/usr/bin" "$source"/driver/*
+    install -D -t "$root/usr/bin" "$source"/driver/* try-lock
 }
 
 build_root() {
@@ -100,19 +107,24 @@ build_root() {
     touch root/etc/resolv.conf
 }
 
-if [ ! -e packages.done ]; then
+if [ ! -e "$packages/complete" ]; then
+    rm -rf "$packages"
+    mkdir -p "$packages"
     unpack_packages
-    touch packages.done
+    touch "$packages/complete"
 fi
 busybox=$(find "$packages/bin" "$packages/usr/bin" -name busybox)
 libraries=$packages/usr/lib/x86_64-linux-gnu:$packages/lib/x86_64-linux-gnu
 
-rm -rf busybox images initramfs root
+rm -rf busybox images initramfs packages root
+ln -s "$packages" packages
 cp "$busybox" busybox
 build_initramfs
+compile try-lock.c try-lock
 for version in "$@"; do
     build_driver "$version"
 done
+touch "images/driver-${!#}/no-digest-path"
 mkdir -p images/pause
-cc -Wall -Wextra -Werror -Os -static -s -o images/pause/pause "$source/pause.c"
+compile pause.c images/pause/pause
 build_root

@@ -17,6 +17,7 @@ const NODE: &str = "gpu-node";
 /// No image is ever pulled from here: all are imported when the guest boots.
 const REPOSITORY: &str = "localhost";
 const OPERATOR_VERSION: &str = "test";
+/// The image of the last has no digest path.
 const DRIVER_VERSIONS: [&str; 4] = ["1.0.0", "2.0.0", "3.0.0", "4.0.0"];
 
 #[tokio::main(flavor = "current_thread")]

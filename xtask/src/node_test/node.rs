@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use gpu_driver_api::keys::{self, deploy};
-use gpu_driver_lab::{GpuJob, Lab, OPERATOR, is_ready};
+use gpu_driver_lab::{Answer, GpuJob, Lab, OPERATOR, Requests, WORKLOAD_NAMESPACE, Webhook, is_ready};
 use serde_json::{Value, json};
 
 use super::disk::driver_image;
@@ -15,6 +15,9 @@ use super::{DRIVER_VERSIONS, NODE};
 /// An emulated machine on a busy host is slow.
 const PATIENCE: Duration = Duration::from_secs(420);
 const PLUGIN: &str = "device-plugin";
+const BYSTANDER: &str = "feature-discovery";
+/// Enough for an idle driver to unload itself.
+const DRIVER_GRACE_SECONDS: u8 = 10;
 
 pub(super) struct RealNode {
     pub(super) lab: Lab,
@@ -41,10 +44,29 @@ impl RealNode {
         self.expect(versions, &[version; 4].join("\n")).await
     }
 
+    /// Checks what the last driver container to stop and the one after it did to the modules.
+    pub(super) async fn expect_handover(&self, stop: &str, start: &str) -> Result<()> {
+        self.expect("tail -n 2 /run/nvidia/stand-in.journal", &format!("stop: {stop}\nstart: {start}")).await
+    }
+
+    /// A driver that is in use stays for its whole grace period, which would be 30 s each time.
+    pub(super) async fn shorten_driver_grace_period(&self) -> Result<()> {
+        let drivers = Requests::new(&["CREATE"], &["pods"]).when("has(object.spec.hostPID)");
+        let webhook = Webhook::mutating(drivers, |mut review| {
+            review.object["spec"]["terminationGracePeriodSeconds"] = DRIVER_GRACE_SECONDS.into();
+            Answer::Rewrite(review.object)
+        });
+        self.lab.add_webhook(webhook).await.map(drop)
+    }
+
     pub(super) async fn set_version(&self, version: &str) -> Result<()> {
+        self.edit_driver(json!({"version": version})).await
+    }
+
+    pub(super) async fn edit_driver(&self, spec: Value) -> Result<()> {
         let driver = self.driver().await?;
         let name = driver["metadata"]["name"].as_str().unwrap_or_default();
-        self.lab.patch("NVIDIADriver", name, json!({"spec": {"version": version}})).await.map(drop)
+        self.lab.patch("NVIDIADriver", name, json!({"spec": spec})).await.map(drop)
     }
 
     async fn driver(&self) -> Result<Value> {
@@ -117,10 +139,35 @@ impl RealNode {
 
     /// Adds an operand that, like NVIDIA's, waits for the driver's ready marker and then holds the driver open.
     pub(super) async fn add_device_plugin(&self) -> Result<()> {
-        let mut container = container(
-            "until [ -e /host/run/nvidia/validations/.driver-ctr-ready ]; do sleep 1; done; \
-             exec 3</host/dev/nvidiactl; exec sleep 86400",
-        );
+        let script = "until [ -e /host/run/nvidia/validations/.driver-ctr-ready ]; do sleep 1; done; \
+                      exec 3</host/dev/nvidiactl; exec sleep 86400";
+        self.add_operand(PLUGIN, script).await?;
+        // Two references are those of the modules above it.
+        self.until("the plugin holds the driver", async || {
+            self.expect("cat /sys/module/nvidia/refcnt", "3").await
+        })
+        .await
+    }
+
+    /// Replaces the device plugin with an operand that does not hold the driver open, and returns its pod.
+    pub(super) async fn replace_plugin_with_bystander(&self) -> Result<String> {
+        self.lab.delete("DaemonSet", &format!("{WORKLOAD_NAMESPACE}/{PLUGIN}")).await?;
+        self.add_operand(BYSTANDER, "exec sleep 86400").await?;
+        self.until("only the bystander runs", async || {
+            let pods = self.lab.list("Pod", &format!("app in ({PLUGIN},{BYSTANDER})")).await?;
+            match &pods[..] {
+                [pod] if pod["metadata"]["labels"]["app"] == BYSTANDER && is_ready(pod) => Ok(format!(
+                    "{WORKLOAD_NAMESPACE}/{}",
+                    pod["metadata"]["name"].as_str().unwrap_or_default()
+                )),
+                _ => bail!("there are {}", json!(pods)),
+            }
+        })
+        .await
+    }
+
+    async fn add_operand(&self, name: &str, script: &str) -> Result<()> {
+        let mut container = container(script);
         container["volumeMounts"] = json!([{"name": "dev", "mountPath": "/host/dev"}, {"name": "run", "mountPath": "/host/run/nvidia/validations"}]);
         let pod = json!({
             "nodeSelector": {deploy::DEVICE_PLUGIN: "true"},
@@ -131,25 +178,25 @@ impl RealNode {
                 {"name": "run", "hostPath": {"path": "/run/nvidia/validations"}},
             ],
         });
-        let labels = json!({"app": PLUGIN});
+        let labels = json!({"app": name});
         let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
-        let metadata = json!({"name": PLUGIN, "namespace": gpu_driver_lab::WORKLOAD_NAMESPACE});
+        let metadata = json!({"name": name, "namespace": WORKLOAD_NAMESPACE});
         self.lab
             .apply(json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": metadata, "spec": spec}))
-            .await?;
-        // Two references are those of the modules above it.
-        self.until("the plugin holds the driver", async || {
-            self.expect("cat /sys/module/nvidia/refcnt", "3").await
-        })
-        .await
+            .await
+            .map(drop)
     }
 
     /// Deletes the driver pod, and waits for the one that replaces it.
     pub(super) async fn replace_driver_pod(&self) -> Result<()> {
         let old = self.lab.driver_pod(NODE).await?["metadata"].take();
         self.lab.delete("Pod", old["name"].as_str().unwrap_or_default()).await?;
+        self.until_driver_pod_is_not(&old["uid"]).await
+    }
+
+    pub(super) async fn until_driver_pod_is_not(&self, uid: &Value) -> Result<()> {
         self.until("the driver pod is replaced", async || {
-            ensure!(self.lab.driver_pod(NODE).await?["metadata"]["uid"] != old["uid"], "it is the same");
+            ensure!(self.lab.driver_pod(NODE).await?["metadata"]["uid"] != *uid, "it is the same");
             Ok(())
         })
         .await
@@ -195,7 +242,7 @@ impl RealNode {
     }
 
     pub(super) async fn save_logs(&self, folder: &Path) {
-        let logs = "tail -n 300 /var/log/*.log /var/log/pods/*/*/*.log";
+        let logs = "tail -n 300 /run/nvidia/stand-in.journal /var/log/*.log /var/log/pods/*/*/*.log";
         if let Ok(Ok(logs)) = tokio::time::timeout(Duration::from_secs(60), self.guest.shell(logs)).await {
             std::fs::write(folder.join("guest.log"), logs).ok();
         }

@@ -17,6 +17,8 @@ pub(super) async fn run(node: &RealNode) -> Result<()> {
     step("an upgrade evicts the job, replaces the modules and uncordons", upgrade(node)).await?;
     step("a deleted driver pod leaves modules and job untouched", same_configuration(node)).await?;
     step("a busy driver heals itself", busy_driver(node)).await?;
+    step("a driver that unloads itself leaves nothing stale", idle_driver(node)).await?;
+    step("an image without the digest path restarts only after a drain", no_digest_path(node)).await?;
     step("a holder is named; vfio-pci lets go; an administrator's cordon stays", cordoned_upgrade(node))
         .await?;
     step("a driver on the host is left alone", host_driver(node)).await
@@ -58,6 +60,7 @@ async fn first_install(node: &RealNode) -> Result<String> {
             "startupProbe": {"initialDelaySeconds": 1, "periodSeconds": 2},
         },
     });
+    node.shorten_driver_grace_period().await?;
     node.lab.install_chart(values).await?;
     node.scale_operator(1).await?;
     node.settles_on(VERSIONS[0], false).await?;
@@ -75,6 +78,7 @@ async fn upgrade(node: &RealNode) -> Result<String> {
     node.set_version(VERSIONS[1]).await?;
     node.settles_on(VERSIONS[1], false).await?;
     node.is_gone(&job).await?;
+    node.expect_handover("in use", "loaded").await?;
     Ok(format!("{}\n/sys/module/nvidia/version: {}", node.manager_log().await?, VERSIONS[1]))
 }
 
@@ -86,6 +90,7 @@ async fn same_configuration(node: &RealNode) -> Result<String> {
     node.replace_driver_pod().await?;
     node.settles_on(VERSIONS[1], false).await?;
     node.expect(identity, &before).await?;
+    node.expect_handover("in use", "kept").await?;
     node.is_untouched(&job).await?;
     node.manager_log().await
 }
@@ -132,6 +137,29 @@ async fn preflight_check(node: &RealNode) -> Result<String> {
     node.guest.shell(&format!("{runc} exec {container} driver-manager preflight_check")).await
 }
 
+/// The new image stores no digest, so any that is there afterwards describes a driver that has gone.
+async fn idle_driver(node: &RealNode) -> Result<String> {
+    let bystander = node.replace_plugin_with_bystander().await?;
+    node.set_version(VERSIONS[3]).await?;
+    node.settles_on(VERSIONS[3], false).await?;
+    node.expect_handover("unloaded", "loaded").await?;
+    node.is_gone(&bystander).await.context("an operand still runs on the old driver's files")?;
+    node.guest.shell("test ! -s /run/nvidia/nvidia-driver.state").await.context("the old digest is left")?;
+    node.manager_log().await
+}
+
+/// Restarted under the job, this image would find its modules in use and crash.
+async fn no_digest_path(node: &RealNode) -> Result<String> {
+    let job = node.start_job("third-job").await?;
+    let old = node.lab.driver_pod(NODE).await?;
+    node.edit_driver(json!({"resources": {"requests": {"cpu": "10m"}}})).await?;
+    node.until_driver_pod_is_not(&old["metadata"]["uid"]).await?;
+    node.settles_on(VERSIONS[3], false).await?;
+    node.is_gone(&job).await?;
+    node.expect_handover("unloaded", "loaded").await?;
+    node.manager_log().await
+}
+
 async fn cordoned_upgrade(node: &RealNode) -> Result<String> {
     let device = format!("/sys/bus/pci/devices/{GPU}");
     node.guest
@@ -141,23 +169,25 @@ async fn cordoned_upgrade(node: &RealNode) -> Result<String> {
     let holder = node.guest.shell("sleep 86400 3</dev/nvidia-modeset >/dev/null 2>&1 & echo $!").await?;
     node.lab.set_cordoned(NODE, true).await?;
 
-    node.set_version(VERSIONS[3]).await?;
+    node.set_version(VERSIONS[0]).await?;
     let message =
         node.manager_fails_with(&format!("process {holder} (sleep) holds /dev/nvidia-modeset")).await?;
-    node.expect_loaded(VERSIONS[2]).await?;
+    node.expect_loaded(VERSIONS[3]).await?;
     node.guest.shell(&format!("kill {holder}")).await?;
-    node.settles_on(VERSIONS[3], true).await?;
+    node.settles_on(VERSIONS[0], true).await?;
     node.expect(&format!("test ! -e {device}/driver && cat {device}/driver_override"), "(null)").await?;
     let log = node.manager_log().await?;
 
     // A restart with the same configuration keeps that cordon too.
     node.replace_driver_pod().await?;
-    node.settles_on(VERSIONS[3], true).await?;
+    node.settles_on(VERSIONS[0], true).await?;
     Ok(format!("termination message: {message}\n{log}\nthe node is still cordoned"))
 }
 
 async fn host_driver(node: &RealNode) -> Result<String> {
     node.guest.shell("cp /modules/nvidia-smi /usr/bin/").await?;
+    // As the host's persistence daemon would, this keeps the modules loaded when the pod stops.
+    node.guest.shell("sleep 86400 3</dev/nvidiactl >/dev/null 2>&1 &").await?;
     node.replace_driver_pod().await?;
     node.until("the driver pod has made way", async || {
         let label = node.object().await?["metadata"]["labels"][deploy::DRIVER].take();
@@ -168,7 +198,7 @@ async fn host_driver(node: &RealNode) -> Result<String> {
         Ok(())
     })
     .await?;
-    node.expect_loaded(VERSIONS[3]).await?;
+    node.expect_loaded(VERSIONS[0]).await?;
     ensure!(node.object().await?["spec"]["unschedulable"] == true, "the administrator's cordon is gone");
     Ok(format!("{}={}; the node is still cordoned", deploy::DRIVER, deploy::PRE_INSTALLED))
 }
