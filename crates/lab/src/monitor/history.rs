@@ -43,6 +43,8 @@ pub struct DriverDeletion {
     pub pod: String,
     /// Whether the node was cordoned then.
     pub cordoned: bool,
+    /// Whether the pod was still pending, as it is while driver-manager waits: its driver had not started.
+    pub pending: bool,
     /// The unfinished GPU pods on the node then, terminating ones included.
     pub gpu_pods: Vec<String>,
     /// Whether the node's next driver pod had the same `DRIVER_CONFIG_DIGEST`; false until there is one.
@@ -62,6 +64,7 @@ pub(super) struct Change {
 pub(super) struct Sighting {
     name: String,
     node: String,
+    pending: bool,
     role: Role,
 }
 
@@ -80,13 +83,14 @@ impl Sighting {
             ready: conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True"),
             state: node.labels().get(STATE_LABEL).cloned().unwrap_or_default(),
         };
-        Some(Self { name: node.name_any(), node: node.name_any(), role })
+        Some(Self { name: node.name_any(), node: node.name_any(), pending: false, role })
     }
 
     pub(super) fn of_pod(pod: &Pod) -> Option<Self> {
         let spec = pod.spec.as_ref()?;
         let containers = || spec.init_containers.iter().flatten().chain(&spec.containers);
         let component = pod.labels().get(COMPONENT_LABEL).map_or("", String::as_str);
+        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
         let role = if DRIVER_COMPONENTS.contains(&component) {
             let mut env = containers().flat_map(|container| container.env.iter().flatten());
             let digest = env.find(|variable| variable.name == "DRIVER_CONFIG_DIGEST");
@@ -101,10 +105,14 @@ impl Sighting {
                 || pod.labels().get(OPENS_GPU).is_some_and(|role| role == "job")
                 || resources
                     .any(|name| name.starts_with("nvidia.com/gpu") || name.starts_with("nvidia.com/mig-"));
-            let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref());
             (holds_gpu && !matches!(phase, Some("Succeeded" | "Failed"))).then_some(Role::GpuPod)?
         };
-        Some(Self { name: pod.name_any(), node: spec.node_name.clone()?, role })
+        Some(Self {
+            name: pod.name_any(),
+            node: spec.node_name.clone()?,
+            pending: phase == Some("Pending"),
+            role,
+        })
     }
 
     /// Whether it counts as cordoned, as unavailable and as in progress.
@@ -206,6 +214,7 @@ impl Replay {
             node: pod.node.clone(),
             pod: pod.name.clone(),
             cordoned: self.sightings_on(&pod.node).any(|other| other.counts()[0]),
+            pending: pod.pending,
             gpu_pods: gpu_pods.map(|other| other.name.clone()).collect(),
             same_digest: false,
             digest,

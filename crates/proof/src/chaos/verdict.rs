@@ -28,6 +28,8 @@ impl Chaos<'_> {
             |gone: &&DriverDeletion| !self.excused.contains(&gone.pod) && !self.excused.contains(&gone.node);
         let mut harmful = history.drivers_replaced_under_jobs();
         harmful.extend(&history.driver_image_changes);
+        // A pod whose driver has not started serves no job, and its successor's driver-manager waits as it did.
+        harmful.retain(|gone| !gone.pending);
         harmful
             .retain(|gone| is_operators(gone) && gone.gpu_pods.iter().any(|job| !self.excused.contains(job)));
         ensure!(harmful.is_empty(), "drivers were replaced or restarted under GPU pods: {harmful:#?}");
