@@ -167,7 +167,7 @@ driver:
     # order: IdleFirst
     # waitForIdleSeconds: 3600
     # topology: {key: topology.kubernetes.io/zone, maxUnavailable: 1}
-    # drainOnRestart: true
+    # drainOnRestart: false
 
 # Metadata and scheduling of the driver pods.
 daemonsets:

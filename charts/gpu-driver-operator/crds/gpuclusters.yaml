@@ -212,6 +212,13 @@ spec:
                     - RolledBack
                     - Complete
                     type: string
+                  platform:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      Fingerprints of what the pods take from OpenShift. A change to one starts a new
+                      rollout.
+                    type: object
                   retried:
                     description: The last value of the retry annotation that was acted on.
                     type: string

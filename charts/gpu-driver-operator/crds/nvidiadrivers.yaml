@@ -600,7 +600,9 @@ spec:
                   type: object
                 type: array
               upgradePolicy:
-                description: How driver pods are replaced. When unset, automatic upgrades are on.
+                description: |-
+                  How driver pods are replaced. When unset, a delegating ClusterPolicy's applies; without that, automatic
+                  upgrades are on.
                 properties:
                   autoUpgrade:
                     default: true
@@ -647,7 +649,9 @@ spec:
                         type: integer
                     type: object
                   drainOnRestart:
-                    description: Drains nodes for changes that only restart the pod, too.
+                    description: |-
+                      Whether a change that only restarts the pod evicts GPU pods first. On when unset, and always on for
+                      a precompiled driver.
                     type: boolean
                   maxFailedNodes:
                     description: >-
@@ -967,6 +971,13 @@ spec:
                     - RolledBack
                     - Complete
                     type: string
+                  platform:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      Fingerprints of what the pods take from OpenShift. A change to one starts a new
+                      rollout.
+                    type: object
                   retried:
                     description: The last value of the retry annotation that was acted on.
                     type: string

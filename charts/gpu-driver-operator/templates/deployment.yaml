@@ -54,6 +54,12 @@ spec:
             {{- $own := dict
               "DRIVER_MANAGER_IMAGE" (include "operator.managerImage" .)
               "DRIVER_MANAGER_PULL_SECRETS" (join "," $operator.imagePullSecrets) }}
+            {{- /* For a ClusterPolicy that names no images. */}}
+            {{- range $name, $part := dict "DRIVER" .Values.driver "GDS" .Values.gds "GDRCOPY" .Values.gdrcopy "VGPU_MANAGER" .Values.vgpuManager }}
+            {{- if and ($part).image (or ($part).version (regexMatch "[:@][^/]*$" (toString ($part).image))) }}
+            {{- $_ := set $own (printf "DEFAULT_%s_IMAGE" $name) (include "value.imagePath" $part) }}
+            {{- end }}
+            {{- end }}
             {{- range $operator.env }}{{ $_ := unset $own .name }}{{ end }}
             {{- range $name, $value := $own }}
             {{- if $value }}

@@ -66,6 +66,8 @@ pub const DRAIN_SKIP: &str = "nvidia.com/gpu-driver-upgrade-drain.skip";
 pub const PRE_PULL: &str = "nvidia.com/gpu-driver.pre-pull";
 /// Pod annotation: the fingerprint of everything that needs a new pod when it changes.
 pub const WORKLOAD_FINGERPRINT: &str = "nvidia.com/gpu-driver.workload";
+/// Label of a driver pod that reads a ConfigMap or Secret: the same fingerprint, less their contents.
+pub const SETTINGS_FINGERPRINT: &str = "nvidia.com/gpu-driver.settings";
 /// Pod annotation: a marker written to a driver pod after a cordon. A watch is ordered, so
 /// once the marker shows on the pod watch, so has every pod that was bound before the cordon. The operator
 /// honours it, but proves the same by reading.

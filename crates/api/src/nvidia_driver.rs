@@ -104,7 +104,8 @@ section! {
         virtual_topology_config: ConfigMapName,
         /// vGPU licensing.
         licensing_config: Licensing,
-        /// How driver pods are replaced. When unset, automatic upgrades are on.
+        /// How driver pods are replaced. When unset, a delegating ClusterPolicy's applies; without that, automatic
+        /// upgrades are on.
         upgrade_policy: UpgradePolicy,
         /// Labels that a GPU node must have. Empty selects every GPU node.
         node_selector: BTreeMap<String, String>,

@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -126,6 +128,8 @@ section! {
         id: String,
         /// The fingerprint of the driver pod that the spec asks for.
         revision: String,
+        /// Fingerprints of what the pods take from OpenShift. A change to one starts a new rollout.
+        platform: BTreeMap<String, String>,
         /// How far it has come.
         phase: RolloutPhase,
         /// Why it has halted or rolled back.

@@ -43,7 +43,8 @@ section! {
         wait_for_idle_seconds: i64,
         /// A budget for each rack, zone or other domain, besides the overall one.
         topology: Topology,
-        /// Drains nodes for changes that only restart the pod, too.
+        /// Whether a change that only restarts the pod evicts GPU pods first. On when unset, and always on for
+        /// a precompiled driver.
         drain_on_restart: bool,
     }
 }

@@ -73,11 +73,17 @@ pub trait Host: Send + Sync {
     /// The configuration digest that the driver container stored when it loaded the modules.
     fn loaded_digest(&self) -> Result<Option<String>, Error>;
 
-    /// Empties the record of that digest, if there is one, so that it matches no configuration.
+    /// Leaves an empty record of that digest, which matches no configuration. It also makes
+    /// [`Self::has_run_driver_container`] true for images that leave nothing behind themselves.
     fn forget_digest(&self) -> Result<(), Error>;
 
     /// Whether a driver container has left its digest, its PID file or its mount since the node booted.
     fn has_run_driver_container(&self) -> bool;
+
+    /// Whether NVIDIA's validator has passed a driver since the node booted, and has not stopped since.
+    fn has_validated_driver(&self) -> bool {
+        false
+    }
 
     /// Removes the files by which a driver container tells operands that it is ready.
     fn remove_ready_markers(&self) -> Result<(), Error>;

@@ -153,7 +153,7 @@ impl Host for MemoryHost {
     }
 
     fn forget_digest(&self) -> Result<(), Error> {
-        self.state().digest.iter_mut().for_each(String::clear);
+        self.state().digest = Some(String::new());
         Ok(())
     }
 

@@ -26,6 +26,7 @@ fn switches<'a>(pause: Pause) -> impl Iterator<Item = Switch<'a>> {
 pub(crate) struct Operands<'a> {
     switches: Vec<Switch<'a>>,
     namespace: &'a str,
+    awaits_claim_holders: bool,
 }
 
 impl<'a> Operands<'a> {
@@ -50,7 +51,22 @@ impl<'a> Operands<'a> {
     fn switched_on(switches: impl Iterator<Item = Switch<'a>>, node: &Node, settings: &'a Settings) -> Self {
         let is_on = |value: &str| pause_value(value).is_some() || restored(value).is_some();
         let switches = switches.filter(|switch| node.labels.get(switch.label).is_some_and(is_on));
-        Self { switches: switches.collect(), namespace: &settings.operator_namespace }
+        Self {
+            switches: switches.collect(),
+            namespace: &settings.operator_namespace,
+            awaits_claim_holders: true,
+        }
+    }
+
+    /// For when no driver is loaded: a pod with a claim may then be unable to end until one is.
+    pub(crate) fn without_awaiting_claim_holders(self) -> Self {
+        Self { awaits_claim_holders: false, ..self }
+    }
+
+    /// Whether this pod has yet to stop before these components count as stopped.
+    pub(crate) fn is_awaited(&self, pod: &Pod) -> bool {
+        let is_ending_with_claim = pod.terminating && !pod.claims.is_empty();
+        self.includes(pod) && (self.awaits_claim_holders || !is_ending_with_claim)
     }
 
     pub(crate) fn is_empty(&self) -> bool {

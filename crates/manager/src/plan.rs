@@ -16,7 +16,7 @@ use crate::{Error, Settings};
 pub enum Outcome {
     /// The node has its own driver, of this version. **No driver container may start.**
     HostDriver(String),
-    /// No driver was loaded: a first install, or a reboot.
+    /// No driver was loaded: a first install, a reboot, or an old driver that unloaded itself as it stopped.
     NoDriver,
     /// The loaded driver has the configuration that is wanted, and stays.
     SameConfiguration,

@@ -65,17 +65,19 @@ impl Scheduling {
     ) -> Result<Self, SelectorError> {
         let required = affinity
             .and_then(|affinity| affinity.required_during_scheduling_ignored_during_execution.as_ref());
+        let terms = match required.map(|required| required.node_selector_terms.as_slice()) {
+            None => Vec::new(),
+            // One term must match, so an empty list selects no node, just as an empty term does.
+            Some([]) => vec![Term::new(&NodeSelectorTerm::default())?],
+            Some(terms) => terms.iter().map(Term::new).collect::<Result<_, _>>()?,
+        };
         Ok(Self {
             selector: selector
                 .into_iter()
                 .flatten()
                 .map(|(key, value)| Requirement::equal(key, value))
                 .collect::<Result<_, _>>()?,
-            terms: required
-                .iter()
-                .flat_map(|required| &required.node_selector_terms)
-                .map(Term::new)
-                .collect::<Result<_, _>>()?,
+            terms,
             ..Self::default()
         })
     }

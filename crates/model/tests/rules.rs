@@ -179,3 +179,15 @@ fn outside_text_becomes_one_short_line() {
     assert_eq!(syntax::one_line("a\x1b[2J\r\n  b"), "a [2J b");
     assert!(syntax::one_line(&"é".repeat(1000)).len() < 410);
 }
+
+#[test]
+fn required_affinity_without_terms_selects_no_node() {
+    let selects = |affinity: Value| {
+        let scheduling = gpu_driver_model::Scheduling::new(None, Some(&from_value(affinity).unwrap()));
+        scheduling.unwrap().selects("gpu", &Labels::default())
+    };
+    assert!(selects(json!({})));
+    for required in [json!({}), json!({"nodeSelectorTerms": []}), json!({"nodeSelectorTerms": [{}]})] {
+        assert!(!selects(json!({"requiredDuringSchedulingIgnoredDuringExecution": required})));
+    }
+}

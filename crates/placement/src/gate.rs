@@ -1,6 +1,6 @@
 //! Whether NVIDIADriver resources are acted on.
 
-use gpu_driver_api::{ClusterPolicy, GpuCluster};
+use gpu_driver_api::{ClusterPolicy, GpuCluster, UpgradePolicy};
 
 /// Whether NVIDIADriver resources are acted on. A closed gate leaves running drivers alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +46,14 @@ pub fn active_policy<'a>(policies: impl IntoIterator<Item = &'a ClusterPolicy>) 
 /// Whether a ClusterPolicy hands drivers to NVIDIADriver resources.
 pub fn delegates(policy: &ClusterPolicy) -> bool {
     policy.spec.driver.as_ref().is_some_and(|driver| driver.use_nvidia_driver_crd == Some(true))
+}
+
+/// The upgrade policy that a ClusterPolicy gives to NVIDIADrivers that have none. As for its own driver,
+/// `autoUpgrade` is off unless it is set.
+pub fn delegated_upgrade_policy(policy: &ClusterPolicy) -> Option<UpgradePolicy> {
+    let mut given = policy.spec.driver.as_ref().filter(|_| delegates(policy))?.upgrade_policy.clone()?;
+    given.auto_upgrade.get_or_insert(false);
+    Some(given)
 }
 
 /// The host's root directory: the ClusterPolicy's if there is one, else the GPUCluster's; `/` when empty.

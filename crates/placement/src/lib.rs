@@ -28,7 +28,7 @@ mod revision;
 
 pub use deploy::{Components, workload};
 pub use discovery::{has_discovery_labels, has_gpu};
-pub use gate::{Gate, active_policy, delegates, host_root};
+pub use gate::{Gate, active_policy, delegated_upgrade_policy, delegates, host_root};
 pub use gpu_driver_model as model;
 pub use ownership::{Choice, Claimant, Grip, Owners, Rank};
 pub use pool::{Pool, Split};

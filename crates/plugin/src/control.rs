@@ -66,12 +66,14 @@ async fn patch(client: &Client, driver: &Driver, changes: Value) -> Result<(), E
 }
 
 /// This may create `upgradePolicy`. That changes nothing else: the defaults that the API server fills in
-/// equal those that apply without it.
+/// equal those that apply without it, and a policy that came from the ClusterPolicy is copied.
 async fn set_paused(client: &Client, name: Option<&str>, paused: bool) -> Result<(Driver, bool), Error> {
     let driver = find(client, name).await?;
     let changes = (driver.policy.paused == Some(true)) != paused;
     if changes {
-        let policy = json!({"upgradePolicy": {"paused": paused.then_some(true)}});
+        let mut fields = if driver.has_delegated_policy { json!(driver.policy) } else { json!({}) };
+        fields["paused"] = json!(paused.then_some(true));
+        let policy = json!({"upgradePolicy": fields});
         let spec =
             if driver.id.kind == ResourceKind::ClusterPolicy { json!({"driver": policy}) } else { policy };
         patch(client, &driver, json!({"spec": spec})).await?;
@@ -84,13 +86,22 @@ pub async fn pause(client: &Client, driver: Option<&str>) -> Result<Done, Error>
     let (driver, changed) = set_paused(client, driver, true).await?;
     let message =
         if changed { "paused; nodes in flight finish, and no other starts" } else { "already paused" };
-    Ok(Done::new(driver.id, changed, message))
+    Ok(done_with_policy(&driver, changed, message))
+}
+
+fn done_with_policy(driver: &Driver, changed: bool, message: &str) -> Done {
+    let note = if changed && driver.has_delegated_policy {
+        "; it now has a copy of the ClusterPolicy's upgradePolicy, and follows that one again once you remove spec.upgradePolicy"
+    } else {
+        ""
+    };
+    Done::new(&driver.id, changed, &format!("{message}{note}"))
 }
 
 /// Undoes [`pause`].
 pub async fn resume(client: &Client, driver: Option<&str>) -> Result<Done, Error> {
     let (driver, changed) = set_paused(client, driver, false).await?;
-    Ok(Done::new(driver.id, changed, if changed { "resumed" } else { "not paused" }))
+    Ok(done_with_policy(&driver, changed, if changed { "resumed" } else { "not paused" }))
 }
 
 /// Lets the present rollout, and no later one, go past its canaries.

@@ -3,6 +3,7 @@
 use gpu_driver_api::{ClusterPolicy, NvidiaDriver, Reason, Rollout, State, Status, UpgradePolicy, keys};
 use gpu_driver_decide::{Resource, ResourceId, ResourceKind};
 use gpu_driver_node::send;
+use gpu_driver_placement::{active_policy, delegated_upgrade_policy};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
 use kube::Client;
 use kube::api::ListParams;
@@ -20,6 +21,8 @@ pub(crate) struct Driver {
     pub(crate) id: ResourceId,
     pub(crate) meta: ObjectMeta,
     pub(crate) policy: UpgradePolicy,
+    /// Whether that is the ClusterPolicy's, because it has none of its own.
+    pub(crate) has_delegated_policy: bool,
     pub(crate) status: Option<Status>,
     /// The Secrets whose contents are part of its driver.
     pub(crate) secrets: Vec<String>,
@@ -31,14 +34,20 @@ fn named(names: [Option<&String>; 2]) -> Vec<String> {
     names.into_iter().flatten().filter(|name| !name.is_empty()).cloned().collect()
 }
 
-impl From<&Resource<NvidiaDriver>> for Driver {
-    fn from(resource: &Resource<NvidiaDriver>) -> Self {
+impl Driver {
+    pub(crate) fn of_nvidia_driver<'a>(
+        resource: &Resource<NvidiaDriver>,
+        policies: impl Iterator<Item = &'a Resource<ClusterPolicy>>,
+    ) -> Self {
+        let delegated =
+            active_policy(policies.map(|policy| &policy.object)).and_then(delegated_upgrade_policy);
         let (meta, spec) = (&resource.object.metadata, &resource.object.spec);
         let licence = spec.licensing_config.as_ref().and_then(|licence| licence.secret_name.as_ref());
         Self {
             id: ResourceId { kind: ResourceKind::NvidiaDriver, name: meta.name.clone().unwrap_or_default() },
             meta: meta.clone(),
-            policy: spec.upgrade_policy.clone().unwrap_or_default(),
+            has_delegated_policy: spec.upgrade_policy.is_none() && delegated.is_some(),
+            policy: spec.upgrade_policy.clone().or(delegated).unwrap_or_default(),
             status: resource.status.clone(),
             secrets: named([spec.secret_env.as_ref(), licence]),
             runs_driver: true,
@@ -58,6 +67,7 @@ impl From<&Resource<ClusterPolicy>> for Driver {
             meta: meta.clone(),
             secrets: if own { named([driver.secret_env.as_ref(), licence]) } else { Vec::new() },
             policy: driver.upgrade_policy.unwrap_or_default(),
+            has_delegated_policy: false,
             status: status.cloned(),
             runs_driver: status.is_some_and(|status| status.nodes.is_some())
                 || (own && status.is_none_or(|status| status.state != State::Ignored)),
@@ -135,7 +145,7 @@ pub(crate) async fn list(client: &Client) -> Result<Vec<Driver>, Error> {
     Ok(drivers
         .iter()
         .flatten()
-        .map(Driver::from)
+        .map(|driver| Driver::of_nvidia_driver(driver, policies.iter().flatten()))
         .chain(policies.iter().flatten().map(Driver::from))
         .collect())
 }

@@ -136,7 +136,7 @@ impl Snapshot {
             state: report.state,
             needs: match report.need {
                 Need::None => None,
-                Need::Restart => Some("restart"),
+                Need::Restart | Need::Refresh => Some("restart"),
                 Need::Move => Some("move"),
                 _ => Some("reinstall"),
             },

@@ -112,12 +112,15 @@ impl Snapshot {
     }
 
     pub(crate) fn drivers(&self) -> impl Iterator<Item = Driver> {
-        self.drivers.values().map(Driver::from).chain(self.policies.values().map(Driver::from))
+        let own = self.drivers.values().map(|it| Driver::of_nvidia_driver(it, self.policies.values()));
+        own.chain(self.policies.values().map(Driver::from))
     }
 
     pub(crate) fn driver(&self, id: &ResourceId) -> Option<Driver> {
         match id.kind {
-            ResourceKind::NvidiaDriver => self.drivers.get(&id.name).map(Driver::from),
+            ResourceKind::NvidiaDriver => {
+                self.drivers.get(&id.name).map(|it| Driver::of_nvidia_driver(it, self.policies.values()))
+            }
             ResourceKind::ClusterPolicy => self.policies.get(&id.name).map(Driver::from),
             _ => None,
         }

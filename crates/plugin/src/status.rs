@@ -115,9 +115,10 @@ impl StatusWatch {
     }
 
     fn overview(&mut self) -> Result<Overview, Error> {
-        let drivers = self.drivers.iter().flat_map(BTreeMap::values).map(Driver::from);
-        let all: Vec<_> =
-            drivers.chain(self.policies.iter().flat_map(BTreeMap::values).map(Driver::from)).collect();
+        let policies = || self.policies.iter().flat_map(BTreeMap::values);
+        let drivers =
+            self.drivers.iter().flat_map(BTreeMap::values).map(|it| Driver::of_nvidia_driver(it, policies()));
+        let all: Vec<_> = drivers.chain(policies().map(Driver::from)).collect();
         let mut shown: Vec<_> = all.iter().filter(|driver| driver.runs_driver).collect();
         if self.name.is_some() || shown.is_empty() {
             shown = vec![drivers::choose(&all, self.name.as_deref())?];

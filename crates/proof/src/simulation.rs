@@ -69,7 +69,7 @@ fn policy(random: &mut Rng) -> Value {
         ("prePull", json!(true)),
         ("order", json!("IdleFirst")),
         ("topology", json!({"key": RACK, "maxUnavailable": 1})),
-        ("drainOnRestart", json!(true)),
+        ("drainOnRestart", json!(false)),
     ];
     for (field, value) in controls.into_iter().filter(|_| random.u8(..3) == 0) {
         policy[field] = value;

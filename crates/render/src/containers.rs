@@ -10,9 +10,11 @@ use k8s_openapi::api::core::v1::{
 use crate::companions::PROBE_SCRIPT_KEY;
 use crate::driver::{Launch, Module};
 use crate::mounts::{Mounts, mount, read_only};
-use crate::pod::{Blueprint, HOST_ROOT_VOLUME, PROBE_VOLUME, TOOLKIT_VOLUME, Toolkit};
+use crate::pod::{Blueprint, HOST_ROOT_VOLUME, PROBE_VOLUME, TOOLKIT_VOLUME, Toolkit, VFIO_VOLUME};
 use crate::{Kind, image};
 
+pub(crate) const DRIVER_CONTAINER: &str = "nvidia-driver-ctr";
+pub(crate) const VGPU_MANAGER_CONTAINER: &str = "nvidia-vgpu-manager-ctr";
 const PROBE_SCRIPT: &str = "/usr/local/bin/startup-probe.sh";
 const TOOLKIT_DIRECTORY: &str = "/mnt/shared-nvidia-driver-toolkit";
 const TOOLKIT_ENTRYPOINT: &str = "ocp_dtk_entrypoint";
@@ -21,22 +23,24 @@ pub(crate) const NO_DEVICES: (&str, &str) = ("NVIDIA_VISIBLE_DEVICES", "void");
 const AFTER_DRIVER: &str = r#"until [ -d /run/nvidia/driver/usr/src ] && grep -q '^nvidia ' /proc/modules; do echo 'waiting for the driver'; sleep 10; done; exec "$0" "$@""#;
 const WITHDRAW_READINESS: &str =
     "rm -f /run/nvidia/validations/.driver-ctr-ready /run/nvidia/validations/.driver-daemons-status";
+const VGPU_MODULES_ARE_LOADED: &str =
+    "[ -e /sys/module/nvidia/refcnt ] && [ -e /sys/module/nvidia_vgpu_vfio/refcnt ]";
 
 /// How a sidecar that loads one more module differs from the other.
-struct ModuleSidecar {
-    name: &'static str,
+pub(crate) struct ModuleSidecar {
+    pub(crate) name: &'static str,
     installer: &'static str,
     module: &'static str,
     toolkit_argument: &'static str,
 }
 
-const GDS: ModuleSidecar = ModuleSidecar {
+pub(crate) const GDS: ModuleSidecar = ModuleSidecar {
     name: "nvidia-fs-ctr",
     installer: "nvidia-gds-driver",
     module: "nvidia_fs",
     toolkit_argument: "nv-fs-ctr-run-with-dtk",
 };
-const GDRCOPY: ModuleSidecar = ModuleSidecar {
+pub(crate) const GDRCOPY: ModuleSidecar = ModuleSidecar {
     name: "nvidia-gdrcopy-ctr",
     installer: "nvidia-gdrcopy-driver",
     module: "gdrdrv",
@@ -279,7 +283,7 @@ impl Blueprint<'_> {
         ];
         mounts.extend(firmware());
         if self.install.kind.is_vgpu_host() {
-            mounts.extend([mount("cgroup", "/sys/fs/cgroup"), mount("vfio", "/dev/vfio")]);
+            mounts.extend([mount("cgroup", "/sys/fs/cgroup"), mount(VFIO_VOLUME, "/dev/vfio")]);
         }
         if self.install.kind != Kind::PolicyVgpuManager {
             mounts.extend([
@@ -298,7 +302,7 @@ impl Blueprint<'_> {
 
     fn driver(&self, digest: &str) -> Container {
         let own_entrypoint = self.install.kind == Kind::PolicyVgpuManager;
-        let name = if own_entrypoint { "nvidia-vgpu-manager-ctr" } else { "nvidia-driver-ctr" };
+        let name = if own_entrypoint { VGPU_MANAGER_CONTAINER } else { DRIVER_CONTAINER };
         let mut container = Container {
             command: words(&["nvidia-driver"]).filter(|_| !own_entrypoint),
             args: Some(self.install.args.clone()).filter(|args| !args.is_empty()),
@@ -311,7 +315,13 @@ impl Blueprint<'_> {
                 self.driver_mounts(),
             )
         };
-        if !self.install.kind.is_vgpu_host() {
+        if own_entrypoint {
+            // A ClusterPolicy has no field for this probe's timing.
+            container.startup_probe = sidecar_probe(VGPU_MODULES_ARE_LOADED, 10, 120);
+        } else if self.install.kind.is_vgpu_host() {
+            container.startup_probe =
+                Some(probe(&["sh", "-c", VGPU_MODULES_ARE_LOADED], &self.pod.startup_probe));
+        } else {
             let exec = Some(ExecAction { command: words(&["/bin/sh", "-c", WITHDRAW_READINESS]) });
             container.lifecycle = Some(Lifecycle {
                 pre_stop: Some(LifecycleHandler { exec, ..LifecycleHandler::default() }),

@@ -105,6 +105,9 @@ impl Driver {
                 .as_ref()
                 .map(|toolkit| (keys::TOOLKIT_RHCOS.into(), names::safe(toolkit.rhcos))),
         );
+        if let Some(settings) = &blueprint.settings_fingerprint {
+            pod_labels.insert(keys::SETTINGS_FINGERPRINT.into(), settings.clone());
+        }
         let main_container = spec.containers.first().map_or("", |container| &container.name);
         let pod_annotations = with(
             &self.annotations,

@@ -340,7 +340,7 @@ impl Driver {
         }
         if install.kind.is_vgpu_host() && pod.liveness_probe.take().or(pod.readiness_probe.take()).is_some() {
             pod.readiness_probe = None;
-            self.not_acted_on.push(format!("{path}: a vGPU host manager has no probes"));
+            self.not_acted_on.push(format!("{path}: a vGPU host manager has no liveness or readiness probe"));
         }
         drop_repeats(&mut pod.pull_secrets);
         drop_repeats(&mut self.tolerations);

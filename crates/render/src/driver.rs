@@ -177,6 +177,24 @@ impl Recipe {
             && site.openshift.as_ref().is_some_and(|openshift| !openshift.toolkit_images.is_empty())
     }
 
+    /// Whether its pods get OpenShift's version and proxy even without the Driver Toolkit.
+    pub(crate) fn is_always_told_of_openshift(&self) -> bool {
+        self.install.kind.is_policy() && !self.install.precompiled
+    }
+
+    /// Fingerprints of what its pods take from OpenShift, which [`Self::revision`] leaves out: one for the
+    /// version and the proxy, and one for the Driver Toolkit's image of each of these RHCOS builds.
+    pub fn platform(&self, site: &Site, builds: impl Iterator<Item = String>) -> BTreeMap<String, String> {
+        let Some(openshift) = &site.openshift else { return BTreeMap::new() };
+        let is_told = self.uses_toolkit(site) || self.is_always_told_of_openshift();
+        let told = is_told.then_some((&openshift.version, &openshift.proxy));
+        let mut platform = BTreeMap::from([("cluster".into(), fingerprint(&told))]);
+        for build in builds.filter(|_| self.uses_toolkit(site)) {
+            platform.insert(format!("rhcos-{build}"), fingerprint(&openshift.toolkit_images.get(&build)));
+        }
+        platform
+    }
+
     /// The names of the ConfigMaps that its pods read.
     pub fn config_maps(&self) -> impl Iterator<Item = &str> {
         mounts::sources(&self.install).filter(|source| !source.is_secret).map(|source| source.name)

@@ -56,13 +56,40 @@ impl Parts<'_> {
         }
     }
 
-    /// The same, with an image from the operator's environment where there are no parts.
+    /// The same, with the parts that are not given taken from `fallback`, if there is one.
     pub(crate) fn or(&self, fallback: &str) -> Result<String, FieldError> {
+        let joined = self.join();
+        if joined.is_err()
+            && let Some([repository, image, version]) = split(fallback)
+        {
+            let or = |given: Option<&str>, other: &str| {
+                Some(given.filter(|it| !it.is_empty()).unwrap_or(other).to_owned())
+            };
+            let (repository, image, version) = (
+                or(self.repository.as_deref(), repository),
+                or(self.image, image),
+                or(self.version.as_deref(), version),
+            );
+            return Parts {
+                path: self.path,
+                repository: &repository,
+                image: image.as_deref(),
+                version: &version,
+            }
+            .or("");
+        }
         let missing = || {
             FieldError::new(format!("{}.image", self.path), "is missing; set repository, image and version")
         };
-        self.join()?.or((!fallback.is_empty()).then(|| fallback.into())).ok_or_else(missing)
+        joined?.or((!fallback.is_empty()).then(|| fallback.into())).ok_or_else(missing)
     }
+}
+
+/// The repository, name and version of a reference that has all three.
+fn split(reference: &str) -> Option<[&str; 3]> {
+    let (repository, file) = reference.rsplit_once('/')?;
+    let (name, version) = file.split_once('@').or_else(|| file.split_once(':'))?;
+    Some([repository, name.split(':').next()?, version])
 }
 
 /// The image for a pool. A digest names one image already.

@@ -24,6 +24,7 @@ mod bundle;
 mod companions;
 mod containers;
 mod daemon_set;
+mod default_images;
 mod describe;
 mod driver;
 mod fingerprint;

@@ -94,21 +94,51 @@ fn family(os_tag: &str) -> &str {
     os_tag.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
 }
 
-/// Where the driver image looks for package repositories and for certificates.
-fn directories(family: &str) -> Option<[&'static str; 2]> {
-    match family {
-        "ubuntu" | "debian" => Some(["/etc/apt/sources.list.d", "/usr/local/share/ca-certificates"]),
-        "rhel" | "rhcos" | "centos" | "rocky" | "ol" => Some(["/etc/yum.repos.d", RHEL_CERTIFICATES]),
-        "sles" | "sl-micro" => Some(["/etc/zypp/repos.d", "/etc/pki/trust/anchors"]),
-        _ => None,
-    }
+/// The `ID`s in `/etc/os-release` of the systems that use apt, dnf or yum, and zypper.
+const DEBIAN_FAMILY: &[&str] = &["debian", "ubuntu", "pop", "linuxmint", "raspbian", "gardenlinux", "deepin"];
+const RED_HAT_FAMILY: &[&str] = &[
+    "rhel",
+    "rhcos",
+    "centos",
+    "scos",
+    "fedora",
+    "rocky",
+    "almalinux",
+    "ol",
+    "amzn",
+    "azurelinux",
+    "mariner",
+    "alinux",
+    "anolis",
+    "openeuler",
+    "euleros",
+    "hce",
+    "tencentos",
+    "opencloudos",
+    "cloudlinux",
+];
+const SUSE_FAMILY: &[&str] = &["sles", "sled", "sle", "sl-micro", "suse", "opensuse"];
+
+/// Where an image for `os_tag` looks for package repositories and for certificates.
+fn directories(os_tag: &str) -> Option<[&'static str; 2]> {
+    let os_tag = os_tag.to_lowercase();
+    // A version or a variant may follow the ID, as in `opensuse-leap15.6` and `ubuntu22.04-fips`.
+    let is_system =
+        |id: &&str| os_tag.strip_prefix(id).is_some_and(|rest| !rest.starts_with(char::is_alphabetic));
+    let families = [
+        (DEBIAN_FAMILY, ["/etc/apt/sources.list.d", "/usr/local/share/ca-certificates"]),
+        (RED_HAT_FAMILY, ["/etc/yum.repos.d", RHEL_CERTIFICATES]),
+        (SUSE_FAMILY, ["/etc/zypp/repos.d", "/etc/pki/trust/anchors"]),
+        (&["photon"], ["/etc/yum.repos.d", "/etc/ssl/certs"]),
+    ];
+    families.into_iter().find(|(ids, _)| ids.iter().any(is_system)).map(|(_, directories)| directories)
 }
 
 impl Mounts {
     /// Those that the spec asks for, in an image for `os_tag`.
     pub(crate) fn of_spec(install: &Install, os_tag: &str, site: &Site) -> Result<Self, Error> {
         let mut all = Self::default();
-        let directories = directories(family(os_tag));
+        let directories = directories(os_tag);
         for (field, volume, name, directory) in [
             ("repoConfig", "repo-config", &install.repo_config, directories.map(|[repos, _]| repos)),
             (

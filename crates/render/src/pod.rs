@@ -15,6 +15,7 @@ use crate::{Error, Kind, Proxy, Recipe, Site, fingerprint, image};
 
 pub(crate) const HOST_ROOT_VOLUME: &str = "host-root";
 pub(crate) const PROBE_VOLUME: &str = "driver-startup-probe-script";
+pub(crate) const VFIO_VOLUME: &str = "vfio";
 pub(crate) const TOOLKIT_VOLUME: &str = "shared-nvidia-driver-toolkit";
 
 /// A recipe, resolved for one pool at one site.
@@ -34,6 +35,8 @@ pub(crate) struct Blueprint<'a> {
     pub(crate) contents_fingerprint: String,
     /// Changes when the pod must be replaced.
     pub(crate) workload_fingerprint: String,
+    /// The same, but not with the keys or values of a ConfigMap or Secret. `None` if the pod reads none.
+    pub(crate) settings_fingerprint: Option<String>,
 }
 
 pub(crate) struct Toolkit<'a> {
@@ -72,7 +75,7 @@ impl<'a> Blueprint<'a> {
             rhcos,
             image: openshift.toolkit_images.get(rhcos).map(String::as_str),
         });
-        let told = toolkit.is_some() || (install.kind.is_policy() && !install.precompiled);
+        let told = toolkit.is_some() || recipe.is_always_told_of_openshift();
         let openshift = site
             .openshift
             .as_ref()
@@ -91,14 +94,17 @@ impl<'a> Blueprint<'a> {
         ] {
             env.into_iter().for_each(|env| env.sort_by(|one, other| one.name.cmp(&other.name)));
         }
-        let install_fingerprint = fingerprint(&json!({
+        let mut installed = json!({
             "install": unordered,
             "kernel": pool.kernel,
             "moduleSuffix": (install.gds.is_some() || install.gdrcopy.is_some()).then_some(os_tag),
-            "files": optional.mounts.iter().map(|mount| &mount.mount_path).collect::<Vec<_>>(),
             "toolkit": toolkit.as_ref().map(|toolkit| (toolkit.rhcos, toolkit.image)),
             "openshift": openshift,
-        }));
+        });
+        let reads_contents = mounts::sources(install).next().is_some();
+        let settings_fingerprint = reads_contents.then(|| fingerprint(&(&installed, pod)));
+        installed["files"] = optional.mounts.iter().map(|mount| mount.mount_path.as_str()).collect();
+        let install_fingerprint = fingerprint(&installed);
         let workload_fingerprint = fingerprint(&(&install_fingerprint, &contents_fingerprint, pod));
         optional.add_host_files(install, os_tag, site);
         Ok(Self {
@@ -113,6 +119,7 @@ impl<'a> Blueprint<'a> {
             install_fingerprint,
             contents_fingerprint,
             workload_fingerprint,
+            settings_fingerprint,
         })
     }
 
@@ -162,7 +169,7 @@ impl<'a> Blueprint<'a> {
             ("dev-log", "/dev/log", None),
             ("host-os-release", "/etc/os-release", None),
             ("cgroup", "/sys/fs/cgroup", None),
-            ("vfio", "/dev/vfio", None),
+            (VFIO_VOLUME, "/dev/vfio", None),
             ("run-nvidia-fabricmanager", "/run/nvidia-fabricmanager", created),
             ("run-nvidia-topologyd", "/run/nvidia-topologyd", created),
             (

@@ -19,6 +19,8 @@ pub struct Site {
     pub manager_pull_secrets: Vec<String>,
     /// Images for a ClusterPolicy that names none.
     pub fallbacks: Fallbacks,
+    /// The installation's images, where there is no fallback either. Changing them restarts no pod.
+    pub default_images: Fallbacks,
     /// Whether GPU nodes run CRI-O, which mounts RHEL subscriptions by itself.
     pub cri_o: bool,
     /// Present on OpenShift.
@@ -46,6 +48,12 @@ impl Site {
                 gds: env("GDS_IMAGE"),
                 gdrcopy: env("GDRCOPY_IMAGE"),
                 vgpu_manager: env("VGPU_MANAGER_IMAGE"),
+            },
+            default_images: Fallbacks {
+                driver: env("DEFAULT_DRIVER_IMAGE"),
+                gds: env("DEFAULT_GDS_IMAGE"),
+                gdrcopy: env("DEFAULT_GDRCOPY_IMAGE"),
+                vgpu_manager: env("DEFAULT_VGPU_MANAGER_IMAGE"),
             },
             ..Self::new(namespace, &env("DRIVER_MANAGER_IMAGE"))
         }

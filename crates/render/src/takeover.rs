@@ -1,16 +1,16 @@
 //! Whether a running pod is what its DaemonSet asks for, also if NVIDIA's operator made it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_driver_api::keys;
 use gpu_driver_model::{Phase, Pod, pod_spec};
-use gpu_driver_placement::{REVISION_LABEL, workload_fingerprint};
-use k8s_openapi::api::core::v1::{Container, PodSpec, Probe};
+use gpu_driver_placement::{REVISION_LABEL, Revision, workload_fingerprint};
+use k8s_openapi::api::core::v1::{Container, PodSpec, PodTemplateSpec, Probe, Volume, VolumeMount};
 use serde_json::{Value, json};
 
 use crate::containers::NO_DEVICES;
-use crate::mounts::{LIB_MODULES, SUBSCRIPTION_PREFIX};
-use crate::pod::{Blueprint, HOST_ROOT_VOLUME, PROBE_VOLUME};
+use crate::mounts::{LIB_MODULES, SUBSCRIPTION_PREFIX, TRUSTED_CA};
+use crate::pod::{Blueprint, HOST_ROOT_VOLUME, PROBE_VOLUME, VFIO_VOLUME};
 use crate::{Live, Record, fingerprint};
 
 /// What it takes to bring a pod up to date.
@@ -33,6 +33,10 @@ pub struct Currency {
     manager_image: String,
     /// For each revision that is not ours: whether it installs the same, and whether it runs the same.
     inherited: BTreeMap<String, (bool, bool)>,
+    /// The template's [`keys::SETTINGS_FINGERPRINT`].
+    settings: Option<String>,
+    /// The revisions that have no such label, and have the template's settings all the same.
+    with_same_settings: BTreeSet<String>,
 }
 
 impl Currency {
@@ -44,11 +48,22 @@ impl Currency {
             return Self::default();
         };
         let same_contents = live.record.inherited_contents == live.record.contents;
-        let runs = |spec| runs(spec, live.record.names_manager);
+        let runs = |spec: &PodSpec| runs(spec, live.record.names_manager);
         let judged = inherited(live).map(|(hash, old)| {
             (hash.into(), (installs(old) == installs(spec), same_contents && runs(old) == runs(spec)))
         });
+        let has_same_settings = |revision: &&Revision| {
+            let Some(old) = &revision.template.spec else { return false };
+            let is_ours = workload_fingerprint(&revision.template).is_some();
+            reads_contents(old)
+                && installs_whatever_keys(old) == installs_whatever_keys(spec)
+                && runs(old) == runs(spec)
+                && (!is_ours || pulls(old) == pulls(spec))
+        };
+        let with_same_settings = live.revisions.iter().copied().filter(has_same_settings);
         Self {
+            settings: settings(template).map(Into::into),
+            with_same_settings: with_same_settings.map(|revision| revision.hash.clone()).collect(),
             digest: digest(spec).unwrap_or_default().into(),
             workload: workload_fingerprint(template).unwrap_or_default().into(),
             manager_image: spec
@@ -71,17 +86,79 @@ impl Currency {
         } else {
             (driver.digest == self.digest, driver.workload == self.workload)
         };
-        // A new default manager restarts nothing, unless the old one is what keeps the pod from starting.
-        let stuck_in_manager = pod.phase == Phase::Pending
-            && pod.runs_manager
-            && (driver.pull_failed || driver.restarts > 0)
-            && file_name(&driver.manager_image) != file_name(&self.manager_image);
-        match (same_install, same_pod && !stuck_in_manager) {
+        match (same_install, same_pod && !self.is_stuck_in_old_manager(pod)) {
             (false, _) => Change::Install,
             (true, false) => Change::Pod,
             (true, true) => Change::None,
         }
     }
+
+    /// Whether all that an outdated pod lacks is the present keys and values of its ConfigMaps and Secrets.
+    pub fn lacks_only_contents(&self, pod: &Pod) -> bool {
+        let has_same_settings = match pod.labels.get(keys::SETTINGS_FINGERPRINT) {
+            Some(settings) => self.settings.as_deref() == Some(settings),
+            None => pod.labels.get(REVISION_LABEL).is_some_and(|hash| self.with_same_settings.contains(hash)),
+        };
+        has_same_settings && !self.is_stuck_in_old_manager(pod)
+    }
+
+    /// Whether pods can be judged only with this revision at hand, since they do not carry our fingerprints.
+    pub fn needs(revision: &Revision) -> bool {
+        let template = &revision.template;
+        let lacks_settings =
+            settings(template).is_none() && template.spec.as_ref().is_some_and(reads_contents);
+        workload_fingerprint(template).is_none() || lacks_settings
+    }
+
+    /// A new default manager restarts nothing, unless the old one is what keeps the pod from starting.
+    fn is_stuck_in_old_manager(&self, pod: &Pod) -> bool {
+        let Some(driver) = &pod.driver else { return false };
+        pod.phase == Phase::Pending
+            && pod.runs_manager
+            && (driver.pull_failed || driver.restarts > 0)
+            && file_name(&driver.manager_image) != file_name(&self.manager_image)
+    }
+}
+
+fn settings(template: &PodTemplateSpec) -> Option<&str> {
+    template.metadata.as_ref()?.labels.as_ref()?.get(keys::SETTINGS_FINGERPRINT).map(String::as_str)
+}
+
+/// Whether it holds a ConfigMap or Secret that the driver's spec names.
+fn is_users_source(volume: &Volume) -> bool {
+    let is_built_in = [PROBE_VOLUME, TRUSTED_CA].contains(&volume.name.as_str());
+    (volume.config_map.is_some() || volume.secret.is_some()) && !is_built_in
+}
+
+fn reads_contents(spec: &PodSpec) -> bool {
+    spec.volumes.iter().flatten().any(is_users_source)
+        || spec.containers.iter().any(|each| each.env_from.is_some())
+}
+
+/// As [`installs`], but with each ConfigMap's files standing for the directory that they go into.
+fn installs_whatever_keys(spec: &PodSpec) -> String {
+    let mut spec = spec.clone();
+    let is_users_file = |mount: &VolumeMount| {
+        spec.volumes.iter().flatten().any(|volume| volume.name == mount.name && is_users_source(volume))
+    };
+    for mount in spec.containers.iter_mut().flat_map(|each| each.volume_mounts.iter_mut().flatten()) {
+        if is_users_file(mount)
+            && let Some(key) = mount.sub_path.take()
+        {
+            // Several sources can share a directory, so the volume's source is kept in the path.
+            let volume = spec.volumes.iter().flatten().find(|volume| volume.name == mount.name);
+            let config_map = volume.and_then(|volume| volume.config_map.as_ref()).map_or("", |map| &map.name);
+            let directory = mount.mount_path.strip_suffix(&key).unwrap_or(&mount.mount_path);
+            mount.mount_path = format!("{directory}{config_map}");
+        }
+    }
+    installs(&spec)
+}
+
+/// What [`runs`] leaves out because NVIDIA's operator spells it differently.
+fn pulls(spec: &PodSpec) -> Value {
+    let manager = spec.init_containers.iter().flatten().next();
+    json!([spec.image_pull_secrets, manager.map(|manager| &manager.image_pull_policy)])
 }
 
 /// Admission webhooks may point an image at a mirror, or add its digest.
@@ -167,8 +244,11 @@ fn installs(spec: &PodSpec) -> String {
 /// How a pod runs, besides what it installs. Both sides must have been defaulted by the API server.
 fn runs(spec: &PodSpec, names_manager: bool) -> String {
     let timing = |probe: &Option<Probe>| probe.clone().map(|probe| Probe { exec: None, ..probe });
+    // A running vGPU host manager is not restarted for the sake of our startup probe.
+    let is_vgpu_host = spec.volumes.iter().flatten().any(|volume| volume.name == VFIO_VOLUME);
     let container = |each: &Container| -> (String, Value) {
-        let probes = [&each.startup_probe, &each.liveness_probe, &each.readiness_probe].map(timing);
+        let startup_probe = if is_vgpu_host { &None } else { &each.startup_probe };
+        let probes = [startup_probe, &each.liveness_probe, &each.readiness_probe].map(timing);
         // NVIDIA's sidecars have their script as the one argument; ours have the user's arguments there.
         let args =
             each.args.as_ref().filter(|_| each.command.as_ref().is_some_and(|command| command.len() > 2));

@@ -3,7 +3,7 @@
 use gpu_driver_model::{Claims, Pod};
 use jiff::Timestamp;
 
-use crate::fleet::{Fleet, Member};
+use crate::fleet::{Fleet, Member, Need};
 use crate::keys::Keys;
 use crate::policy::Policy;
 use crate::profile::Profile;
@@ -28,6 +28,16 @@ impl<'c, 'a> Context<'c, 'a> {
     /// The pods on a node that use the driver, and so must be gone before it is replaced.
     pub(crate) fn device_pods(&self, member: &Member<'a>) -> impl Iterator<Item = &'a Pod> {
         member.pods.iter().filter(|pod| self.policy.holds_gpu(pod, self.claims))
+    }
+
+    /// Whether the node's jobs must be gone before its driver pod goes.
+    pub(crate) fn must_be_emptied(&self, member: &Member<'a>) -> bool {
+        let need_calls_for_it = match member.need {
+            Need::None => false,
+            Need::Restart => self.policy.drain_on_restart,
+            Need::Refresh | Need::Reinstall | Need::Move => true,
+        };
+        need_calls_for_it || member.standing.is_asked_to_empty()
     }
 
     /// Whether no pod on the node uses the driver.

@@ -100,19 +100,21 @@ impl Release<'_> {
     }
 }
 
-/// What must happen for a node to run the driver that it should. Later variants disturb it more.
+/// What must happen for a node to run the driver that it should.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Need {
     /// Nothing: its driver pod is current, is already terminating, or has yet to be created.
     #[default]
     None,
-    /// A new driver pod with the same kernel modules. Jobs stay, unless the policy has `drainOnRestart`.
+    /// A new driver pod with the same kernel modules. Jobs go first, unless `drainOnRestart` is false.
     Restart,
     /// New kernel modules. Jobs must go first.
     Reinstall,
     /// A pod from another DaemonSet, or no driver at all. Jobs must go first.
     Move,
+    /// A new driver pod that only reads new files or variables. It waits until the jobs have ended.
+    Refresh,
 }
 
 /// A reason that the caller has found not to replace a driver, such as an invalid spec.
@@ -233,6 +235,11 @@ impl<'a> Member<'a> {
     /// Whether its driver is out of date, or a person or a driver pod has asked for it to be emptied.
     pub fn wants_upgrade(&self) -> bool {
         self.need != Need::None || self.standing.is_asked_to_empty()
+    }
+
+    /// Whether nothing may be evicted for what it needs.
+    pub(crate) fn spares_jobs(&self) -> bool {
+        self.need == Need::Refresh && !self.standing.is_asked_to_empty()
     }
 
     /// Whether it has yet to get the new driver. A node that is only losing its driver does not count.

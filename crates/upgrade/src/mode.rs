@@ -6,14 +6,16 @@ use crate::context::Context;
 use crate::fleet::{Member, Need};
 use crate::policy::Mode;
 
-/// Why the mode does not let this node be taken out of service now.
+/// Why this node may not be taken out of service now: the mode forbids it, or its jobs must end by themselves.
 pub(crate) fn forbids<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Reason> {
     // Even with automatic upgrades off, a node must change drivers, and a waiting driver pod must load.
     let is_unavoidable = member.need == Need::Move || member.standing.safe_load;
     match cx.policy.mode {
-        Mode::Automatic => None,
+        Mode::Automatic if !member.spares_jobs() => None,
         Mode::Manual if !is_unavoidable => Some(Reason::AutoUpgradeOff),
-        Mode::Manual | Mode::WhenIdle => (!cx.is_idle(member)).then_some(Reason::WaitingForIdle),
+        Mode::Automatic | Mode::Manual | Mode::WhenIdle => {
+            (!cx.is_idle(member)).then_some(Reason::WaitingForIdle)
+        }
     }
 }
 

@@ -170,7 +170,7 @@ impl Policy {
             idle_first,
             wait_for_idle,
             topology: given.topology.as_ref().map(topology).transpose()?,
-            drain_on_restart: on(given.drain_on_restart),
+            drain_on_restart: given.drain_on_restart != Some(false),
             hosts_vms: false,
             profile: Profile::default(),
         })
@@ -245,7 +245,7 @@ impl Default for Policy {
             idle_first: false,
             wait_for_idle: None,
             topology: None,
-            drain_on_restart: false,
+            drain_on_restart: true,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use gpu_driver_api::keys::{self, deploy};
-use gpu_driver_host::{Change, Holder, HostDriver, PciDevice};
+use gpu_driver_host::{Change, Holder, Host, HostDriver, PciDevice};
 use gpu_driver_lab::{Pods, WORKLOAD_NAMESPACE};
 use gpu_driver_manager::Outcome;
 use serde_json::{Value, json};
@@ -19,6 +19,7 @@ scenarios![
     host_driver_is_labelled_and_left,
     failing_host_driver_is_not_unloaded,
     first_install_frees_the_gpus,
+    operands_restart_after_the_driver_has_unloaded_itself,
     same_configuration_keeps_modules_and_jobs,
     full_uninstall_goes_in_order,
     only_running_gpu_workloads_are_evicted,
@@ -57,7 +58,20 @@ async fn first_install_frees_the_gpus(case: Case<'_>) -> Result<()> {
     case.host.add_device(PciDevice::gpu(GPU).bound_to("vfio-pci"));
     case.succeeds_with(Outcome::NoDriver).await?;
     ensure!(case.host.changes() == [Change::Unloaded("nouveau".into()), Change::Unbound(GPU.into())]);
+    ensure!(case.host.has_run_driver_container(), "the next run would take the node for rebooted");
     case.took(&[])
+}
+
+async fn operands_restart_after_the_driver_has_unloaded_itself(case: Case<'_>) -> Result<()> {
+    let plugin = case.running_pod(DEVICE_PLUGIN).await?;
+    for module in case.host.modules()?.unload_order() {
+        case.host.unload(module).await?;
+    }
+    case.succeeds_with(Outcome::NoDriver).await?;
+    ensure!(case.running_pod(DEVICE_PLUGIN).await?["metadata"]["uid"] != plugin["metadata"]["uid"]);
+    ensure!(case.host.loaded_digest()?.as_deref() == Some(""));
+    ensure!(case.host.changes().contains(&Change::MarkersRemoved));
+    case.took(&["pause", "restore"])
 }
 
 async fn same_configuration_keeps_modules_and_jobs(mut case: Case<'_>) -> Result<()> {

@@ -16,6 +16,7 @@ mod blocked;
 mod cluster_policy;
 mod configuration;
 mod disturbed;
+mod driver_image;
 mod invalid;
 mod migrating;
 mod options;

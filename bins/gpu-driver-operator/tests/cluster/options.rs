@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gpu_driver_api::keys::{self, nfd};
-use gpu_driver_lab::{GpuJob, Lab, NodeSpec};
+use gpu_driver_lab::{Lab, NodeSpec};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -66,8 +66,7 @@ async fn missing_objects_are_named_and_their_contents_reach_the_pod() -> Result<
         [20, 2, 120]
     );
 
-    // New contents need a new pod, but not new modules.
-    let job = cluster.run_job(GpuJob::on("refs-0")).await?;
+    // New contents need a new pod.
     for edit in [
         object("Secret", "env", json!({"TOKEN": "hunter3"})),
         object("ConfigMap", "files.v1", json!({"mirror.list": "y"})),
@@ -79,7 +78,7 @@ async fn missing_objects_are_named_and_their_contents_reach_the_pod() -> Result<
             .await?;
         group.runs(OLD).await?;
     }
-    assert!(is_running(&cluster, &job).await? && !cluster.operator.log().contains("hunter"));
+    assert!(!cluster.operator.log().contains("hunter"));
 
     // Another release of the chart brings another manager image, and restarts nothing.
     let uids = group.pod_uids().await?;
@@ -189,6 +188,21 @@ async fn openshift_gets_its_constraints_toolkit_and_proxy() -> Result<()> {
     assert_eq!(
         (&constraints["allowHostNetwork"], &constraints["users"][0]),
         (&json!(true), &json!("system:serviceaccount:gpu-operator:nvidia-gpu-driver-default-rhcos4.19"))
+    );
+
+    // A new proxy changes the pods, so it is a rollout, and each pool's first node is a canary.
+    let spare = cluster.add_nodes([node("spare", "9.6.1")]).await?;
+    let spare = Group { nodes: spare, ..group.clone() };
+    spare.runs("-rhcos4.19").await?;
+    group.set(json!({"upgradePolicy": {"canary": {"manual": true}}})).await?;
+    group.status("is complete", |it| it["status"]["rollout"]["canariesPassed"] == true).await?;
+    let uids = spare.pod_uids().await?;
+    cluster.patch("Proxy", "cluster", json!({"spec": {"httpsProxy": "http://new.example:3128"}})).await?;
+    spare.blocked(0, "AwaitingPromotion", "").await?;
+    assert_eq!(spare.pod_uids().await?, uids);
+    assert_eq!(
+        env(&cluster.driver_pod("known").await?["spec"]["containers"][0], "https_proxy"),
+        "http://new.example:3128"
     );
 
     // What OpenShift injects must survive the operator's writes.

@@ -172,7 +172,7 @@ async fn each_step_and_marker_does_its_job() -> Result<()> {
         jobs_are_awaited(&cluster),
         the_wait_for_jobs_ends_at_its_deadline(&cluster),
         every_kind_of_gpu_pod_is_evicted_and_no_other(&cluster),
-        a_pod_only_change_evicts_nothing(&cluster),
+        a_pod_only_change_may_spare_jobs(&cluster),
         skip_and_request(&cluster),
         a_busy_driver_gets_a_slot(&cluster),
     )?;
@@ -252,8 +252,8 @@ async fn every_kind_of_gpu_pod_is_evicted_and_no_other(lab: &Lab) -> Result<()> 
     Ok(())
 }
 
-async fn a_pod_only_change_evicts_nothing(lab: &Lab) -> Result<()> {
-    let group = Group::new(lab, "restart", 1, json!({})).await?;
+async fn a_pod_only_change_may_spare_jobs(lab: &Lab) -> Result<()> {
+    let group = Group::new(lab, "restart", 1, json!({"upgradePolicy": {"drainOnRestart": false}})).await?;
     let (job, before) = (lab.run_job(GpuJob::on("restart-0")).await?, group.pod_uids().await?);
     group.set(json!({"resources": {"requests": {"cpu": "0.1"}}})).await?;
     group.runs(OLD).await?;

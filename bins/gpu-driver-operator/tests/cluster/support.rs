@@ -101,7 +101,11 @@ pub(crate) fn upgrade_traces(node: &Value) -> Vec<String> {
 /// The promises that hold in every test.
 pub(crate) async fn assert_safe(monitor: &Monitor<'_>) -> Result<()> {
     let history = monitor.sync().await?;
-    ensure!(history.drivers_replaced_under_jobs().is_empty(), "{:?}", history.drivers_replaced_under_jobs());
+    ensure!(
+        history.drivers_restarted_under_jobs().is_empty(),
+        "{:?}",
+        history.drivers_restarted_under_jobs()
+    );
     ensure!(history.nodes_with_two_drivers.is_empty(), "two drivers on {:?}", history.nodes_with_two_drivers);
     Ok(())
 }

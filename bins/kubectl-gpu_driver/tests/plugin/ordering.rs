@@ -17,6 +17,7 @@ async fn nodes_go_in_the_order_and_the_way_that_the_policy_asks() -> Result<()> 
         each_rack_has_a_budget_of_its_own(&lab),
         a_restart_evicts_only_with_drain_on_restart(&lab, "keeps", false),
         a_restart_evicts_only_with_drain_on_restart(&lab, "drains", true),
+        pausing_keeps_a_delegated_policy(&lab),
         the_startup_taint_goes_once_the_driver_is_ready(&lab),
         autoscalers_are_held_off_and_not_raced(&lab),
     )
@@ -90,6 +91,18 @@ async fn a_restart_evicts_only_with_drain_on_restart(lab: &Fixture, name: &str, 
     lab.release(slow_job);
     fleet.follows(&forecast).await?;
     ensure!(fleet.jobs().await?.contains(&job) != drains);
+    Ok(())
+}
+
+async fn pausing_keeps_a_delegated_policy(lab: &Fixture) -> Result<()> {
+    let fleet = Fleet::new(lab, "delegated", 1, json!({})).await?;
+    fleet.edit(json!({"upgradePolicy": null})).await?;
+    lab.plugin(&["pause", "delegated"]).await?.says(0, &["a copy of the ClusterPolicy's upgradePolicy"])?;
+    let mut expected =
+        lab.get("ClusterPolicy", "cluster-policy").await?["spec"]["driver"]["upgradePolicy"].take();
+    expected["paused"] = true.into();
+    let found = fleet.resource().await?["spec"]["upgradePolicy"].take();
+    ensure!(found == expected, "{found} is not {expected}");
     Ok(())
 }
 

@@ -42,7 +42,7 @@ struct SharedPart {
 impl Catalog {
     pub(crate) fn new(config: &Config, store: &Store) -> Self {
         let own = store.nvidia_drivers.values().map(|it| Driver::of_nvidia_driver(it, config, store));
-        let of_policies = store.policies.values().flat_map(|it| Driver::of_policy(it, config, &store.site));
+        let of_policies = store.policies.values().flat_map(|it| Driver::of_policy(it, config, store));
         let drivers: PerDriver<_> = own.chain(of_policies).collect();
 
         let mut reconciler = Reconciler::new(store);

@@ -1,18 +1,23 @@
 //! From resources to drivers: one for each NVIDIADriver, and two for each ClusterPolicy.
 
+use std::collections::BTreeMap;
+
 use gpu_driver_api::{
     ClusterPolicy, FieldError, NvidiaDriver, Reason, Rollout, UpdateStrategy, UpgradePolicy, Workload, keys,
 };
 use gpu_driver_model::Scheduling;
-use gpu_driver_placement::{Claimant, Grip, Rank, delegates};
-use gpu_driver_render::{Driver as Description, Error, Kind, Recipe, Site};
+use gpu_driver_placement::{Claimant, Grip, Rank, delegated_upgrade_policy, delegates};
+use gpu_driver_render::{Driver as Description, Error, Kind, Recipe, Record, Site};
 use gpu_driver_upgrade::{Hold, Mode, Policy, Release};
+use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
 use super::selection::selection;
 use crate::config::Config;
 use crate::store::{Resource, ResourceId, ResourceKind, Store, remove_field};
+
+const DELEGATED_POLICY: &str = "ClusterPolicy spec.driver.upgradePolicy";
 
 /// One driver: what it runs, where, and how it is upgraded.
 #[derive(Clone, Debug)]
@@ -37,6 +42,8 @@ pub(crate) struct Driver {
     sources: Vec<(Source, String)>,
     /// The fingerprint of the spec's recipe, with the contents of those.
     revision: String,
+    /// Fingerprints of what its pods take from OpenShift.
+    pub(crate) platform: BTreeMap<String, String>,
     stored_rollout: Option<Rollout>,
     can_roll_back: bool,
     promote_annotation: Option<String>,
@@ -78,6 +85,7 @@ impl Driver {
             spec_recipe: None,
             sources: Vec::new(),
             revision: String::new(),
+            platform: BTreeMap::new(),
             stored_rollout: status.and_then(|status| status.rollout.clone()),
             can_roll_back: false,
             promote_annotation: annotation(keys::PROMOTE),
@@ -104,21 +112,36 @@ impl Driver {
             }
         }
 
-        let given = spec.upgrade_policy.clone().unwrap_or_default();
+        let (path, given) = match &spec.upgrade_policy {
+            Some(own) => ("spec.upgradePolicy", own.clone()),
+            None => (DELEGATED_POLICY, driver.delegated_policy(config, store)),
+        };
         let is_vgpu_host = driver.kind.is_vgpu_host();
         if is_vgpu_host && spec.upgrade_policy.is_some() && given.auto_upgrade != Some(false) {
             let note = "spec.upgradePolicy.autoUpgrade: a vGPU host manager is replaced only when its pod is deleted";
             driver.not_acted_on.push(note.into());
         }
-        driver.read_policy("spec.upgradePolicy", &given, is_vgpu_host.then_some(Mode::Manual));
-        driver.describe(resource, &store.site, |object| {
-            Description::of_nvidia_driver(object, &config.host_root)
-        });
+        driver.read_policy(path, &given, is_vgpu_host.then_some(Mode::Manual));
+        driver
+            .describe(resource, store, |object, _| Description::of_nvidia_driver(object, &config.host_root));
         driver
     }
 
+    /// The upgrade policy of an NVIDIADriver that has none of its own.
+    fn delegated_policy(&mut self, config: &Config, store: &Store) -> UpgradePolicy {
+        let Some(policy) = config.policy.as_ref().filter(|policy| delegates(policy)) else {
+            return UpgradePolicy::default();
+        };
+        let stored = config.policy_name().and_then(|name| store.policies.get(name));
+        let unreadable = stored.and_then(|stored| stored.unreadable.as_ref());
+        if let Some(error) = unreadable.filter(|error| error.field.starts_with("spec.driver.upgradePolicy")) {
+            self.fail(Grip::Frozen, Hold::new(Reason::ReconcileFailed, format!("ClusterPolicy {error}")));
+        }
+        delegated_upgrade_policy(policy).unwrap_or_default()
+    }
+
     /// The driver and the vGPU manager of a ClusterPolicy. One that it does not run is retired.
-    pub(super) fn of_policy(resource: &Resource<ClusterPolicy>, config: &Config, site: &Site) -> [Self; 2] {
+    pub(super) fn of_policy(resource: &Resource<ClusterPolicy>, config: &Config, store: &Store) -> [Self; 2] {
         let spec = &resource.object.spec;
         let is_in_force = config.policy.is_some() && config.policy_name() == resource.meta().name.as_deref();
         let has_sandboxes =
@@ -147,15 +170,21 @@ impl Driver {
         }
         let forced_mode = (!is_automatic || has_sandboxes).then_some(Mode::Manual);
         driver.read_policy("spec.driver.upgradePolicy", &given, forced_mode);
-        driver.describe(resource, site, |policy| {
-            Description::of_policy_driver(policy, &config.host_root, &site.fallbacks)
+        driver.describe(resource, store, |policy, daemon_sets| {
+            Description::of_policy(policy, Kind::PolicyDriver, &config.host_root, &store.site, daemon_sets)
         });
 
         let mut manager = part(Kind::PolicyVgpuManager, runs_manager, &[Workload::VmVgpu]);
         let (rolling, mode) = vgpu_manager_policy(&resource.object);
         manager.read_policy("spec.daemonsets.rollingUpdate", &rolling, Some(mode));
-        manager.describe(resource, site, |policy| {
-            Description::of_policy_vgpu_manager(policy, &config.host_root, &site.fallbacks)
+        manager.describe(resource, store, |policy, daemon_sets| {
+            Description::of_policy(
+                policy,
+                Kind::PolicyVgpuManager,
+                &config.host_root,
+                &store.site,
+                daemon_sets,
+            )
         });
         [driver, manager]
     }
@@ -228,19 +257,44 @@ impl Driver {
     fn describe<T>(
         &mut self,
         resource: &Resource<T>,
-        site: &Site,
-        read: impl FnOnce(&T) -> Result<Description, FieldError>,
+        store: &Store,
+        read: impl FnOnce(&T, &[&DaemonSet]) -> Result<Description, FieldError>,
     ) {
         if self.claimant.grip != Grip::Active {
             return;
         }
+        let site = &store.site;
+        let daemon_sets: Vec<_> = store.daemon_sets().filter(|set| self.is_named_as_owner_of(set)).collect();
         let description = match &resource.unreadable {
             Some(error) => Err(error.clone()),
-            None => read(&resource.object),
+            None => read(&resource.object, &daemon_sets),
         };
+        if let Ok(description) = &description {
+            let builds = daemon_sets.iter().filter_map(|set| Record::of(set).pool.rhcos);
+            self.set_platform(description.recipe.platform(site, builds));
+        }
         if let Err(error) = description.map_err(Error::from).and_then(|it| self.set_description(it, site)) {
             self.fail(Grip::Frozen, hold_of(&error));
         }
+    }
+
+    /// By name and not by UID, so that it also holds for a resource that has come back from a backup.
+    fn is_named_as_owner_of(&self, daemon_set: &DaemonSet) -> bool {
+        let kind = if self.kind.is_policy() { "ClusterPolicy" } else { "NVIDIADriver" };
+        let mut owners = daemon_set.metadata.owner_references.iter().flatten();
+        owners.any(|owner| owner.kind == kind && owner.name == self.id.name)
+    }
+
+    /// Ends the stored rollout if OpenShift has changed the pods since it began. Only what both know is compared:
+    /// pools come and go, and a rollout that an earlier release stored knows nothing.
+    fn set_platform(&mut self, platform: BTreeMap<String, String>) {
+        if let Some(stored) = &mut self.stored_rollout {
+            let mut before = stored.platform.iter().flatten();
+            if before.any(|(part, then)| platform.get(part).is_some_and(|now| now != then)) {
+                stored.revision = None;
+            }
+        }
+        self.platform = platform;
     }
 
     /// While a rollback is in force, the last recipe that was ready everywhere replaces the spec's.

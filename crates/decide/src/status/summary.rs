@@ -162,6 +162,7 @@ fn rollout_to_store(driver: &Driver, upgrade: &Upgrade, is_faulty: bool) -> Opti
         return driver.release().stored.cloned();
     };
     let mut rollout = upgrade.rollout.clone();
+    rollout.platform = Some(driver.platform.clone()).filter(|platform| !platform.is_empty());
     let is_stored = rollout.last_ready.as_ref().is_some_and(|last| last.revision == rollout.revision);
     if rollout.phase == Some(RolloutPhase::Complete) && !is_stored && !is_faulty {
         let mut last = LastReady::default();

@@ -2,7 +2,8 @@
 
 use gpu_driver_api::keys;
 use gpu_driver_model::{Named, Scheduling};
-use gpu_driver_placement::{Revision, is_observed, workload_fingerprint};
+use gpu_driver_placement::{Revision, is_observed};
+use gpu_driver_render::Currency;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use serde::Deserialize;
 
@@ -57,11 +58,10 @@ impl Named for Set {
     }
 }
 
-/// Whether NVIDIA's operator wrote this template of a driver pod. Ours need not be kept, because our
-/// pods carry their fingerprints.
+/// Whether NVIDIA's operator or an earlier release wrote this template of a driver pod. Others need not be
+/// kept, because their pods carry their fingerprints.
 pub(super) fn is_inherited(revision: &Revision) -> bool {
     let mut init_containers =
         revision.template.spec.iter().flat_map(|spec| spec.init_containers.iter().flatten());
-    workload_fingerprint(&revision.template).is_none()
-        && init_containers.any(|container| container.name == keys::MANAGER_CONTAINER)
+    Currency::needs(revision) && init_containers.any(|container| container.name == keys::MANAGER_CONTAINER)
 }

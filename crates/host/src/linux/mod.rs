@@ -18,6 +18,7 @@ use crate::{Error, Holder, Host, HostDriver, Modules, MountCheck, PciDevice};
 const DRIVER_ROOT: &str = "run/nvidia/driver";
 const PID_FILE: &str = "run/nvidia/nvidia-driver.pid";
 const STATE_FILE: &str = "run/nvidia/nvidia-driver.state";
+const VALIDATED: &str = "run/nvidia/validations/driver-ready";
 const MOFED_READY: &str = "run/mellanox/drivers/.driver-ready";
 const PCI_DEVICES: &str = "sys/bus/pci/devices";
 /// The driver pod's `preStop` hook removes these, but it does not run when the container crashes.
@@ -85,16 +86,17 @@ impl Host for LinuxHost {
     fn forget_digest(&self) -> Result<(), Error> {
         // Emptied, not removed: that it exists shows that the modules are a container's.
         let file = self.path(STATE_FILE);
-        if !file.exists() {
-            return Ok(());
-        }
-        std::fs::write(&file, "").map_err(|cause| Error::file("empty", &file, cause))
+        fs::write(&file, "").map_err(|cause| Error::file("empty", &file, cause))
     }
 
     fn has_run_driver_container(&self) -> bool {
         self.path(STATE_FILE).exists()
             || self.path(PID_FILE).exists()
             || self.mount_table().is_ok_and(|table| table.is_mount_point(&self.path(DRIVER_ROOT)))
+    }
+
+    fn has_validated_driver(&self) -> bool {
+        self.path(VALIDATED).exists()
     }
 
     fn remove_ready_markers(&self) -> Result<(), Error> {

@@ -74,11 +74,11 @@ impl Run<'_> {
         match outcome {
             Outcome::HostDriver(_) => self.mark_pre_installed().await?,
             Outcome::NoDriver => {
-                // Only the DRA plugin is restarted. Other operands may hold GPU claims, and could not end
-                // while the plugin has no driver.
-                self.stop_each([Operands::dra_plugin(self.node.node(), self.settings)]).await?;
+                self.restart_operands_without_driver().await?;
                 kernel::remove_driver_root(self.host)?;
                 kernel::free_devices(self.host, self.settings).await?;
+                // The digest outlives the modules, and the next image may not overwrite it.
+                self.host.forget_digest()?;
             }
             Outcome::SameConfiguration => {
                 // Operands have the old driver container's files mounted, so they restart even though the
@@ -95,6 +95,19 @@ impl Run<'_> {
             }
         }
         Ok(outcome)
+    }
+
+    /// A driver container unloads idle modules as it stops, and operands then run on with its files. After a
+    /// reboot they have started afresh, and only the DRA plugin is restarted.
+    async fn restart_operands_without_driver(&mut self) -> Result<(), Error> {
+        let (node, settings) = (self.node.node(), self.settings);
+        let dra_plugin = Operands::dra_plugin(node, settings);
+        if self.host.has_run_driver_container() || self.host.has_validated_driver() {
+            let ordinary = Operands::ordinary(node, settings).without_awaiting_claim_holders();
+            self.stop_each([ordinary, dra_plugin]).await
+        } else {
+            self.stop_each([dra_plugin]).await
+        }
     }
 
     /// The label makes the DaemonSet remove this pod. The boot ID lets the operator look again after a reboot.

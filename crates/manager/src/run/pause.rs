@@ -36,7 +36,7 @@ impl Run<'_> {
         let mut announced = false;
         loop {
             find_by_affinity(operands, pods).await?;
-            let left: Vec<_> = pods.iter().filter(|pod| operands.includes(pod)).map(Pod::path).collect();
+            let left: Vec<_> = pods.iter().filter(|pod| operands.is_awaited(pod)).map(Pod::path).collect();
             if left.is_empty() {
                 return Ok(());
             }

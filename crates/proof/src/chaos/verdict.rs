@@ -26,7 +26,7 @@ impl Chaos<'_> {
 
         let is_operators =
             |gone: &&DriverDeletion| !self.excused.contains(&gone.pod) && !self.excused.contains(&gone.node);
-        let mut harmful = history.drivers_replaced_under_jobs();
+        let mut harmful = history.drivers_restarted_under_jobs();
         harmful.extend(&history.driver_image_changes);
         // A pod whose driver has not started serves no job, and its successor's driver-manager waits as it did.
         harmful.retain(|gone| !gone.pending);

@@ -41,7 +41,7 @@ promises! {
     IdleFirst = "No node starts ahead of one with fewer GPU pods.",
     WaitForIdle = "A busy node starts only once it has been tainted for `waitForIdleSeconds`.",
     Topology = "A node starts only within the budget of its domain.",
-    DrainOnRestart = "With `drainOnRestart`, no driver pod is even restarted under a GPU pod.",
+    DrainOnRestart = "Unless `drainOnRestart` is false, no driver pod is even restarted under a GPU pod.",
     Guards = "A node has the autoscaler annotations while it upgrades, and afterwards only those of others.",
     ScaleDown = "No node starts that an autoscaler is removing.",
     StartupTaint = "The startup taint stays until a driver has been ready on the node.",
@@ -93,7 +93,7 @@ impl Memory {
 pub(crate) struct Permit {
     /// The next pod would load the same modules.
     keeps_modules: bool,
-    /// The policy asked for a drain all the same.
+    /// The policy did not waive the drain.
     drains_anyway: bool,
     saw_cordon: bool,
     saw_no_driver: bool,
@@ -163,7 +163,7 @@ impl World {
         let pod = self.view.pods.get(pod)?;
         let (next, node) = (&self.view.set_of(pod)?.template.pod, self.view.nodes.get(&pod.node)?);
         let is_outdated = next.driver.as_ref()?.workload != pod.driver.as_ref()?.workload;
-        let drains = self.view.owner(node).is_some_and(|driver| driver.policy()["drainOnRestart"] == true);
+        let drains = self.view.owner(node).is_some_and(|driver| driver.policy()["drainOnRestart"] != false);
         Some(Permit {
             keeps_modules: modules(next) == modules(pod),
             drains_anyway: drains && is_outdated,

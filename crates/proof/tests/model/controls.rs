@@ -124,7 +124,7 @@ fn drain_on_restart() {
         faults: vec![on("a", Job), Stall(Watch::Pods)],
         depth: 2,
         witnesses: vec![Tested(Promise::DrainOnRestart), Waits(Reason::Evicting), Finished],
-        ..upgrade(1, json!({"drainOnRestart": true}))
+        ..upgrade(1, json!({}))
     }
     .check();
 }

@@ -74,7 +74,7 @@ fn a_restart_that_turns_into_an_upgrade_spares_jobs() {
         faults: vec![Version(DEFAULT, NEW), Version(DEFAULT, OLD), Stall(Watch::Sets), Stall(Watch::Drivers)],
         depth: 2,
         witnesses: vec![Tested(Promise::Jobs), Finished],
-        ..upgrade(1, json!({}))
+        ..upgrade(1, json!({"drainOnRestart": false}))
     }
     .check();
 }

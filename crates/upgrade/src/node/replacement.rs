@@ -45,7 +45,11 @@ impl<'a> NodeUpgrade<'_, 'a> {
             let verdict = hold.or_else(|| self.reason_to_back_out().map(Verdict::wait))?;
             Some(verdict.patching(self.back_to_queue()))
         } else {
-            Some(self.fail_after(self.cx.policy.restart_timeout, Reason::RestartTimedOut, hold?))
+            let has_job_to_spare = self.member.spares_jobs() && !self.cx.is_idle(self.member);
+            let waiting =
+                || Verdict::wait_with(Reason::WaitingForIdle, "a GPU pod has come onto the cordoned node");
+            let verdict = hold.or_else(|| has_job_to_spare.then(waiting))?;
+            Some(self.fail_after(self.cx.policy.restart_timeout, Reason::RestartTimedOut, verdict))
         }
     }
 

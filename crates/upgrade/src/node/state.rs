@@ -5,7 +5,7 @@ use gpu_driver_model::{NodePatch, Pod};
 use jiff::SignedDuration;
 
 use crate::context::Context;
-use crate::fleet::{Member, Need};
+use crate::fleet::Member;
 use crate::outcome::Transition;
 use crate::progress::{Progress, deadline};
 use crate::verdict::Verdict;
@@ -29,9 +29,7 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
 
     /// Whether the node's jobs must go before its driver pod does.
     pub(super) fn must_be_emptied(&self) -> bool {
-        self.member.need >= Need::Reinstall
-            || self.member.standing.is_asked_to_empty()
-            || (self.member.need == Need::Restart && self.cx.policy.drain_on_restart)
+        self.cx.must_be_emptied(self.member)
     }
 
     /// Notes that the driver pod now on the node is the one to delete, so that its successor never is.

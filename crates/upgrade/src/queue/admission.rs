@@ -69,7 +69,7 @@ impl<'c, 'a> Admission<'c, 'a> {
     /// Correcting a mistyped first install then takes effect on all nodes at once.
     fn discard_unstarted_pod(&self, member: &Member<'a>) -> Option<Verdict<'a>> {
         let pod = member.live_pod().filter(|pod| pod.phase == Phase::Pending)?;
-        let may_discard = matches!(member.need, Need::Restart | Need::Reinstall)
+        let may_discard = matches!(member.need, Need::Refresh | Need::Restart | Need::Reinstall)
             && self.gate.closed.is_none()
             && !member.standing.is_asked_to_empty()
             && self.cx.is_idle(member);

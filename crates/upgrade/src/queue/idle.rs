@@ -3,7 +3,7 @@
 use gpu_driver_api::Reason;
 
 use crate::context::Context;
-use crate::fleet::{Member, Need};
+use crate::fleet::Member;
 use crate::progress::deadline;
 use crate::rollout::Gate;
 use crate::verdict::{Verdict, name_pods};
@@ -12,9 +12,8 @@ use crate::verdict::{Verdict, name_pods};
 /// wait, and neither does a node that someone has asked to be emptied.
 pub(super) fn let_jobs_end<'a>(cx: Context<'_, 'a>, gate: &Gate, member: &Member<'a>) -> Option<Verdict<'a>> {
     let patience = cx.policy.wait_for_idle?;
-    let would_evict = member.need >= Need::Reinstall || cx.policy.drain_on_restart;
     let is_urgent = gate.rolling_back || member.standing.is_asked_to_empty();
-    if !would_evict || is_urgent || cx.is_idle(member) {
+    if !cx.must_be_emptied(member) || is_urgent || cx.is_idle(member) {
         return None;
     }
     let tainted = member.standing.progress.as_ref().and_then(|progress| progress.tainted);
@@ -25,5 +24,10 @@ pub(super) fn let_jobs_end<'a>(cx: Context<'_, 'a>, gate: &Gate, member: &Member
 
 pub(super) fn waiting_for_jobs_to_end<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Verdict<'a> {
     let pods: Vec<_> = cx.device_pods(member).collect();
-    Verdict::wait_with(Reason::WaitingForIdle, format!("waiting for {} to end", name_pods(&pods)))
+    let why = if member.spares_jobs() {
+        "; only a ConfigMap or Secret has changed, so nothing is evicted"
+    } else {
+        ""
+    };
+    Verdict::wait_with(Reason::WaitingForIdle, format!("waiting for {} to end{why}", name_pods(&pods)))
 }

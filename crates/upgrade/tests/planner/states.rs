@@ -41,12 +41,46 @@ fn a_node_passes_every_state_and_keeps_no_trace() {
 }
 
 #[test]
+fn new_contents_wait_for_the_jobs_whatever_the_policy() {
+    let impatient = json!({"order": "IdleFirst", "waitForIdleSeconds": 1, "drain": {"enable": true}});
+    for policy in [json!({}), json!({"drainOnRestart": false}), impatient] {
+        let mut rig = busy(policy);
+        rig.hosts[0].need = Need::Refresh;
+        rig.settle();
+        assert_eq!(rig.after(86_400), ["queued/WaitingForIdle"]);
+        assert!(rig.hosts[0].done.is_empty());
+
+        rig.hosts[0].pods.retain(|pod| !pod.requests_gpu);
+        rig.settle();
+        assert_eq!(rig.hosts[0].done, ["fence", "replace"]);
+    }
+}
+
+#[test]
+fn a_node_gives_way_to_a_job_that_comes_before_new_contents_do() {
+    let mut rig = Rig::new(1, json!({}));
+    rig.hosts[0].need = Need::Refresh;
+    while !rig.hosts[0].node.unschedulable {
+        assert!(rig.pass());
+    }
+    rig.hosts[0].add_job();
+    assert_eq!(rig.settle(), ["queued/WaitingForIdle"]);
+    assert!(rig.hosts[0].done.is_empty());
+}
+
+#[test]
 fn what_is_needed_decides_what_is_done() {
-    let cases: [(Need, Option<&str>, Value, &[&str]); 7] = [
+    let cases: [(Need, Option<&str>, Value, &[&str]); 8] = [
         (Need::None, None, json!({}), &[]),
-        (Need::Restart, None, json!({}), &["replace"]),
-        (Need::Restart, None, json!({"drainOnRestart": true}), &["fence", "evict", "replace"]),
-        (Need::Restart, Some(keys::UPGRADE_REQUESTED), json!({}), &["fence", "evict", "replace"]),
+        (Need::Restart, None, json!({"drainOnRestart": false}), &["replace"]),
+        (Need::Restart, None, json!({}), &["fence", "evict", "replace"]),
+        (
+            Need::Restart,
+            Some(keys::UPGRADE_REQUESTED),
+            json!({"drainOnRestart": false}),
+            &["fence", "evict", "replace"],
+        ),
+        (Need::Refresh, Some(keys::UPGRADE_REQUESTED), json!({}), &["fence", "evict", "replace"]),
         (Need::Move, None, json!({}), &["fence", "evict", "detach"]),
         (Need::None, Some(keys::UPGRADE_REQUESTED), json!({}), &["fence", "evict"]),
         (Need::None, Some(keys::SAFE_LOAD), json!({}), &["fence", "evict"]),

@@ -55,7 +55,7 @@ fn a_deadline_that_has_begun_is_kept() {
 
 #[test]
 fn a_queued_restart_still_evicts_nothing() {
-    let mut rig = Rig::new(1, json!({}));
+    let mut rig = Rig::new(1, json!({"drainOnRestart": false}));
     rig.hosts[0].label(keys::UPGRADE_STATE, "upgrade-required");
     rig.hosts[0].need = Need::Restart;
     rig.hosts[0].add_job();

@@ -93,9 +93,16 @@ impl Assessor<'_> {
 
     fn remove_startup_taint(&mut self) {
         let taint = self.owner().and_then(|owner| owner.description.as_ref()?.startup_taint.as_ref());
-        if let Some(key) = taint.filter(|_| self.found.is_ready()) {
+        if let Some(key) = taint.filter(|_| self.found.is_ready() || self.has_host_driver()) {
             self.patch.taint(self.node, key, None);
         }
+    }
+
+    /// What driver-manager found before the last reboot does not count.
+    fn has_host_driver(&self) -> bool {
+        let found_in_boot = self.node.annotations.get(keys::PRE_INSTALLED_BOOT_ID);
+        self.node.labels.get(keys::deploy::DRIVER) == Some(keys::deploy::PRE_INSTALLED)
+            && found_in_boot.is_none_or(|boot| boot == self.node.boot_id)
     }
 
     /// A driver-manager that is killed leaves its cordon and the paused deploy labels behind.

@@ -87,7 +87,9 @@ impl Assessor<'_> {
         let need = match daemon_set.currency.change(pod) {
             _ if !self.found.is_due_pod => Need::None,
             Change::None => Need::None,
-            Change::Pod => Need::Restart,
+            _ if daemon_set.currency.lacks_only_contents(pod) => Need::Refresh,
+            // A precompiled image reloads its modules at every start.
+            Change::Pod if daemon_set.record.pool.kernel.is_none() => Need::Restart,
             _ => Need::Reinstall,
         };
         if need != Need::None {

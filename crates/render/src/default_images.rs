@@ -1,0 +1,83 @@
+//! The images of a ClusterPolicy that names none. The installation's defaults apply only to what does not run
+//! yet, so that a later chart changes no driver unasked.
+
+use gpu_driver_api::{ClusterPolicy, FieldError};
+use gpu_driver_model::pod_spec;
+use k8s_openapi::api::apps::v1::DaemonSet;
+
+use crate::containers::{DRIVER_CONTAINER, GDRCOPY, GDS, VGPU_MANAGER_CONTAINER};
+use crate::{Driver, Fallbacks, Kind, Record, Site, image};
+
+impl Driver {
+    /// Checks a ClusterPolicy's driver or, for [`Kind::PolicyVgpuManager`], its vGPU manager. An image that it
+    /// does not name is the site's fallback, else the one in its DaemonSets, else the site's default.
+    pub fn of_policy(
+        policy: &ClusterPolicy,
+        kind: Kind,
+        host_root: &str,
+        site: &Site,
+        daemon_sets: &[&DaemonSet],
+    ) -> Result<Self, FieldError> {
+        let describe = |images: &Fallbacks| match kind {
+            Kind::PolicyVgpuManager => Self::of_policy_vgpu_manager(policy, host_root, images),
+            _ => Self::of_policy_driver(policy, host_root, images),
+        };
+        let os_tag = policy.spec.driver.as_ref().and_then(|driver| driver.os_tag.as_deref());
+        let mut driver = describe(&choose(site, daemon_sets, os_tag))?;
+        if let Ok(fresh) = describe(&choose(site, &[], None)) {
+            driver.note_kept_images(&fresh);
+        }
+        Ok(driver)
+    }
+
+    /// Says where it differs from what a first install would get.
+    fn note_kept_images(&mut self, fresh: &Self) {
+        for ((path, kept), (_, default)) in self.images().into_iter().zip(fresh.images()) {
+            if kept != default {
+                self.not_acted_on.push(format!(
+                    "{path} names no version, so {kept} stays although the default is now {default}; set {path}.version to change it"
+                ));
+            }
+        }
+    }
+
+    fn images(&self) -> [(&'static str, String); 3] {
+        let install = &self.recipe.install;
+        let [gds, gdrcopy] =
+            [&install.gds, &install.gdrcopy].map(|module| module.clone().unwrap_or_default().image);
+        [(install.kind.path(), install.image.clone()), ("spec.gds", gds), ("spec.gdrcopy", gdrcopy)]
+    }
+}
+
+fn choose(site: &Site, daemon_sets: &[&DaemonSet], os_tag: Option<&str>) -> Fallbacks {
+    let (fallbacks, defaults) = (&site.fallbacks, &site.default_images);
+    let image = |container: &str, fallback: &str, default: &str| {
+        if !fallback.is_empty() {
+            return fallback.into();
+        }
+        let running = daemon_sets.iter().find_map(|set| running_image(set, container, os_tag));
+        running.unwrap_or(default).to_owned()
+    };
+    Fallbacks {
+        driver: image(DRIVER_CONTAINER, &fallbacks.driver, &defaults.driver),
+        gds: image(GDS.name, &fallbacks.gds, &defaults.gds),
+        gdrcopy: image(GDRCOPY.name, &fallbacks.gdrcopy, &defaults.gdrcopy),
+        vgpu_manager: image(VGPU_MANAGER_CONTAINER, &fallbacks.vgpu_manager, &defaults.vgpu_manager),
+    }
+}
+
+/// A container's image, less the kernel and the OS that were appended for its pool.
+fn running_image<'a>(set: &'a DaemonSet, container: &str, os_tag: Option<&str>) -> Option<&'a str> {
+    let whole = pod_spec(set)?.containers.iter().find(|each| each.name == container)?.image.as_deref()?;
+    if image::is_pinned(whole) {
+        return Some(whole);
+    }
+    let pool = Record::of(set).pool;
+    let kernel = pool.kernel.as_ref().map(|kernel| format!("-{kernel}")).unwrap_or_default();
+    let mut suffixes = os_tag.into_iter().chain([pool.os_tag.as_str()]).map(|os| format!("{kernel}-{os}"));
+    suffixes.find_map(|suffix| whole.strip_suffix(&suffix)).or_else(|| {
+        // The OS tag that it was made with is not known. A version seldom has a hyphen.
+        let tag = whole.rfind(':')?;
+        Some(whole[tag..].find('-').map_or(whole, |hyphen| &whole[..tag + hyphen]))
+    })
+}
