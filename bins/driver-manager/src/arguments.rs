@@ -1,7 +1,6 @@
 //! The command line. It is that of NVIDIA's manager, whose flags take one dash or two.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use gpu_driver_manager::{Setting, SettingError, Settings};
@@ -21,8 +20,8 @@ impl Arguments {
         self.0.subcommand_name()
     }
 
-    pub(crate) fn kubeconfig(&self) -> Option<PathBuf> {
-        self.0.get_one::<OsString>(KUBECONFIG).filter(|path| !path.is_empty()).map(PathBuf::from)
+    pub(crate) fn kubeconfig(&self) -> Option<OsString> {
+        self.0.get_one::<OsString>(KUBECONFIG).filter(|path| !path.is_empty()).cloned()
     }
 
     /// A flag wins over its variable.

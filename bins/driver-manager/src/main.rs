@@ -2,17 +2,17 @@
 
 mod arguments;
 
+use std::ffi::OsString;
 use std::io::Write;
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::error::ErrorKind;
+use gpu_driver_client::Source;
 use gpu_driver_host::LinuxHost;
 use gpu_driver_manager::{Outcome, Settings, Verdict, preflight_check, uninstall_driver};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::Client;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::arguments::{Arguments, UNINSTALL};
@@ -49,7 +49,7 @@ fn main() -> ExitCode {
 #[tokio::main(flavor = "current_thread")]
 async fn run(arguments: &Arguments) -> Result<()> {
     let settings = arguments.settings()?;
-    let client = connect(arguments.kubeconfig()).await?;
+    let client = connect(arguments.kubeconfig())?;
     if arguments.subcommand() == Some(UNINSTALL) {
         uninstall(&client, &settings).await
     } else {
@@ -84,17 +84,14 @@ async fn preflight(client: &Client, settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-async fn connect(kubeconfig: Option<PathBuf>) -> Result<Client> {
-    let mut config = match kubeconfig {
-        Some(path) => {
-            let unusable = |error| anyhow!("KUBECONFIG is {path:?}, which cannot be used: {error}");
-            let file = Kubeconfig::read_from(&path).map_err(unusable)?;
-            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.map_err(unusable)?
+fn connect(kubeconfig: Option<OsString>) -> Result<Client> {
+    match kubeconfig {
+        Some(list) => gpu_driver_client::connect(&Source::List(list.clone()), None)
+            .with_context(|| format!("KUBECONFIG is {list:?}, which cannot be used")),
+        None => {
+            gpu_driver_client::connect(&Source::Pod, None).context("no cluster to talk to; set KUBECONFIG")
         }
-        None => Config::incluster().context("this is not a pod with a ServiceAccount; set KUBECONFIG")?,
-    };
-    config.default_retry = false;
-    Client::try_from(config).context("cannot set up the API client")
+    }
 }
 
 /// Outside a pod the file does not exist, and the log has the message anyway.

@@ -7,9 +7,9 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use gpu_driver_client::Source;
 use gpu_driver_controller::{Cleanup, apply_crds, cleanup, run};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::Client;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::{Args, Command};
@@ -47,42 +47,26 @@ async fn execute(args: Args) -> Result<()> {
                 namespace = settings.site.namespace,
                 "starting"
             );
-            run(connect(kubeconfig).await?, settings, shutdown).await?;
+            run(connect(kubeconfig)?, settings, shutdown).await?;
         }
-        Some(Command::ApplyCrds) => apply_crds(&connect(kubeconfig).await?).await?,
+        Some(Command::ApplyCrds) => apply_crds(&connect(kubeconfig)?).await?,
         Some(Command::Cleanup { stop_deployment, keep_shared_labels, delete_crds }) => {
             let mut options = Cleanup::default();
             options.namespace = args.namespace()?.into();
             options.stop_deployment.clone_from(stop_deployment);
             options.keep_shared_labels = *keep_shared_labels;
             options.delete_crds = *delete_crds;
-            cleanup(&connect(kubeconfig).await?, &options).await?;
+            cleanup(&connect(kubeconfig)?, &options).await?;
         }
     }
     Ok(())
 }
 
-async fn connect(kubeconfig: Option<&Path>) -> Result<Client> {
-    let mut config = match kubeconfig {
-        Some(path) => {
-            let file = Kubeconfig::read_from(path)
-                .with_context(|| format!("cannot read --kubeconfig {}", path.display()))?;
-            Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?
-        }
-        None => Config::infer()
-            .await
-            .context("no cluster to talk to; run in a pod, or set --kubeconfig or KUBECONFIG")?,
-    };
-    config.default_retry = false;
-    prefer_x25519();
-    Ok(Client::try_from(config)?)
-}
-
-/// Each watch and each write in flight takes a connection, and P-384 would cost a millisecond for every one.
-fn prefer_x25519() {
-    #[allow(deprecated, reason = "it is what kube would choose; ring lacks post-quantum key exchange")]
-    let mut provider = rustls::crypto::ring::default_provider();
-    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
-    // It fails only if a provider is in place already.
-    _ = provider.install_default();
+fn connect(kubeconfig: Option<&Path>) -> Result<Client> {
+    match kubeconfig {
+        Some(path) => gpu_driver_client::connect(&Source::File(path.into()), None)
+            .with_context(|| format!("cannot use --kubeconfig {}", path.display())),
+        None => gpu_driver_client::connect(&Source::Usual, None)
+            .context("no cluster to talk to; run in a pod, or set --kubeconfig or KUBECONFIG"),
+    }
 }

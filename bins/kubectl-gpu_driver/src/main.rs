@@ -10,9 +10,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use gpu_driver_client::Source;
 use gpu_driver_plugin::{self as plugin, Manifest, Outcome, PlanOptions, StatusWatch};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::Client;
 
 use crate::arguments::{Arguments, Command};
 use crate::screen::Screen;
@@ -56,25 +56,25 @@ async fn run(arguments: Arguments) -> Result<bool> {
     let done = match &arguments.command {
         Command::Completion { shell } => return screen::write(&completion::script(*shell)).map(|()| true),
         Command::Status { driver, watch } => {
-            return status(&client().await?, driver.as_deref(), *watch, screen).await;
+            return status(&client()?, driver.as_deref(), *watch, screen).await;
         }
         Command::Explain { node } => {
-            return screen.show(&plugin::explain(&client().await?, namespace, node).await?).map(|()| true);
+            return screen.show(&plugin::explain(&client()?, namespace, node).await?).map(|()| true);
         }
         Command::Plan { filename, server_side, field_manager, wave_minutes } => {
             let manifest = read(filename)?;
             let mut options = PlanOptions::default();
             options.server_side = server_side.then(|| field_manager.clone());
             options.wave_time = jiff::SignedDuration::from_mins((*wave_minutes).into());
-            let plan = plugin::plan(&client().await?, namespace, &manifest, options).await?;
+            let plan = plugin::plan(&client()?, namespace, &manifest, options).await?;
             return screen.show(&plan).map(|()| plan.completes());
         }
-        Command::Pause(which) => plugin::pause(&client().await?, which.driver.as_deref()).await?,
-        Command::Resume(which) => plugin::resume(&client().await?, which.driver.as_deref()).await?,
-        Command::Promote(which) => plugin::promote(&client().await?, which.driver.as_deref()).await?,
-        Command::Retry { node: Some(node), .. } => plugin::retry_node(&client().await?, node).await?,
-        Command::Retry { node: None, driver } => plugin::retry(&client().await?, driver.as_deref()).await?,
-        Command::Hold { node } => plugin::hold(&client().await?, node).await?,
+        Command::Pause(which) => plugin::pause(&client()?, which.driver.as_deref()).await?,
+        Command::Resume(which) => plugin::resume(&client()?, which.driver.as_deref()).await?,
+        Command::Promote(which) => plugin::promote(&client()?, which.driver.as_deref()).await?,
+        Command::Retry { node: Some(node), .. } => plugin::retry_node(&client()?, node).await?,
+        Command::Retry { node: None, driver } => plugin::retry(&client()?, driver.as_deref()).await?,
+        Command::Hold { node } => plugin::hold(&client()?, node).await?,
     };
     screen.show(&done).map(|()| true)
 }
@@ -107,17 +107,8 @@ fn read(files: &[PathBuf]) -> Result<Manifest> {
     Ok(manifest)
 }
 
-async fn connect(arguments: &Arguments) -> Result<Client> {
-    let options = KubeConfigOptions { context: arguments.context.clone(), ..KubeConfigOptions::default() };
-    let config = async {
-        anyhow::Ok(match &arguments.kubeconfig {
-            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
-            None if options.context.is_some() => Config::from_kubeconfig(&options).await?,
-            None => Config::infer().await?,
-        })
-    };
-    let mut config = config.await.context("cannot use the kubeconfig; check --kubeconfig and --context")?;
-    // A person would rather hear of a failure than wait minutes for retries.
-    config.default_retry = false;
-    Client::try_from(config).context("cannot set up a client from the kubeconfig")
+fn connect(arguments: &Arguments) -> Result<Client> {
+    let source = arguments.kubeconfig.clone().map_or(Source::Usual, Source::File);
+    gpu_driver_client::connect(&source, arguments.context.as_deref())
+        .context("cannot use the kubeconfig; check --kubeconfig and --context")
 }
