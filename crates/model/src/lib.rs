@@ -27,6 +27,7 @@ mod budget;
 mod claim;
 pub mod cordon;
 pub mod eviction;
+pub mod json;
 mod labels;
 mod node;
 pub mod operands;
@@ -36,6 +37,7 @@ mod pod;
 mod scheduling;
 mod selector;
 pub mod syntax;
+mod taint;
 mod update;
 
 pub use backoff::Backoff;

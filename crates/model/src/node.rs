@@ -3,6 +3,7 @@ use k8s_openapi::api::core::v1::Taint;
 use serde::Deserialize;
 
 use crate::meta::Meta;
+use crate::taint::RawTaint;
 use crate::{Labels, Named};
 
 /// What decisions need of a Node.
@@ -22,8 +23,9 @@ pub struct Node {
     pub annotations: Labels,
     /// Whether it is cordoned.
     pub unschedulable: bool,
-    /// Its taints.
+    /// Its taints. A date that is out of range shows as none, and a [`NodePatch`](crate::NodePatch) keeps it.
     pub taints: Vec<Taint>,
+    pub(crate) far_dated_taints: Box<[RawTaint]>,
     /// Whether its `Ready` condition is anything but `True`.
     pub not_ready: bool,
     /// Whether it is being deleted.
@@ -68,7 +70,7 @@ impl Named for Node {
 
 wire_objects! {
     Wire { metadata: Meta, spec: Spec, status: Status }
-    Spec { unschedulable: bool, taints: Vec<Taint> }
+    Spec { unschedulable: bool, taints: Vec<RawTaint> }
     Status { conditions: Vec<Condition>, node_info: Info }
     Condition { r#type: String, status: String }
 }
@@ -92,7 +94,8 @@ impl From<Wire> for Node {
             labels: metadata.labels,
             annotations: metadata.annotations.iter().filter(|(key, _)| Self::keeps_annotation(key)).collect(),
             unschedulable: spec.unschedulable,
-            taints: spec.taints,
+            taints: spec.taints.iter().map(RawTaint::read).collect(),
+            far_dated_taints: spec.taints.into_iter().filter(RawTaint::has_far_date).collect(),
             not_ready: status
                 .conditions
                 .iter()

@@ -3,6 +3,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Taint;
 use serde_json::{Value, json};
 
+use crate::taint::{self, RawTaint};
 use crate::{Labels, Node};
 
 type Edits = BTreeMap<String, Option<String>>;
@@ -17,6 +18,7 @@ pub struct NodePatch {
     annotations: Edits,
     unschedulable: Option<bool>,
     taints: Option<Vec<Taint>>,
+    far_dated_taints: Vec<RawTaint>,
 }
 
 fn edit(edits: &mut Edits, current: &Labels, key: &str, value: Option<&str>) {
@@ -58,6 +60,7 @@ impl NodePatch {
                 effect.map(|effect| Taint { key: key.into(), effect: effect.into(), ..Taint::default() });
             self.taints =
                 Some(current.iter().filter(|taint| taint.key != key).cloned().chain(added).collect());
+            self.far_dated_taints = node.far_dated_taints.to_vec();
         }
     }
 
@@ -72,6 +75,7 @@ impl NodePatch {
         self.annotations.extend(later.annotations);
         self.unschedulable = later.unschedulable.or(self.unschedulable);
         self.taints = later.taints.or(self.taints.take());
+        self.far_dated_taints.extend(later.far_dated_taints);
     }
 
     /// Whether it changes nothing.
@@ -113,7 +117,8 @@ impl NodePatch {
             patch["spec"]["unschedulable"] = json!(unschedulable.then_some(true));
         }
         if let Some(taints) = &self.taints {
-            patch["spec"]["taints"] = json!(taints);
+            patch["spec"]["taints"] =
+                taints.iter().map(|taint| taint::to_json(taint, &self.far_dated_taints)).collect();
         }
         patch
     }

@@ -20,6 +20,7 @@
 
 mod calls;
 mod cordon;
+mod decode;
 mod drain;
 mod editor;
 mod pods;

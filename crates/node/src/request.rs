@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use gpu_driver_model::json;
 use kube::Client;
 use serde::de::DeserializeOwned;
 
@@ -60,25 +61,29 @@ pub async fn send<T: DeserializeOwned>(
     if let Ok(uri) = format!("{}{separator}{SERVER_TIMEOUT}", request.uri()).parse() {
         *request.uri_mut() = uri;
     }
-    exchange(client, request, DEADLINE).await
+    let body = exchange(client, request, DEADLINE).await?;
+    Ok(json::read(&body).map_err(kube::Error::SerdeError)?)
 }
 
-pub(crate) async fn exchange<T: DeserializeOwned>(
+/// The body of the answer.
+pub(crate) async fn exchange(
     client: &Client,
     request: http::Request<Vec<u8>>,
     deadline: Duration,
-) -> Result<T, RequestError> {
-    let body = tokio::time::timeout(deadline, answer(client, request)).await;
-    // kube parses watch events with `from_str`. Doing the same keeps a second parser per type out of the
-    // binary.
-    Ok(serde_json::from_str(&body.map_err(|_| RequestError::TimedOut)??).map_err(kube::Error::SerdeError)?)
+) -> Result<String, RequestError> {
+    tokio::time::timeout(deadline, answer(client, request)).await.map_err(|_| RequestError::TimedOut)?
+}
+
+/// The API server passes on a ControllerRevision's data as it got it, even if that is not UTF-8.
+pub(crate) fn text(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }
 
 async fn answer(client: &Client, request: http::Request<Vec<u8>>) -> Result<String, RequestError> {
     let (head, body) = client.send(request.map(Into::into)).await?.into_parts();
     let body = body.collect_bytes().await?;
     if head.status.is_success() {
-        return Ok(String::from_utf8(body.into()).map_err(kube::Error::FromUtf8)?);
+        return Ok(text(body.into()));
     }
     // Throttling and proxies answer in plain text, with the wait in a header only.
     let plain = || kube::core::Status::failure(String::from_utf8_lossy(&body).trim(), "");

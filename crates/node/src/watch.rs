@@ -1,19 +1,19 @@
 //! Listing and watching. kube's own watcher is not used: it has a fixed page size and holds three copies of
 //! each page, which in a small cluster would be the program's peak of memory use.
 
+use std::marker::PhantomData;
 use std::time::Duration;
 
-use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
 use gpu_driver_model::{Backoff, Named, Update};
-use kube::api::{ApiResource, DynamicObject, ListMeta, ListParams, WatchEvent, WatchParams};
+use kube::api::{ApiResource, DynamicObject, ListParams, WatchEvent, WatchParams};
 use kube::core::Request;
 use kube::{Client, Resource};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{sleep, timeout};
 
 use crate::RequestError;
+use crate::decode::{self, Lines};
 use crate::request::exchange;
 use crate::retry::Failures;
 
@@ -97,6 +97,7 @@ where
         events: None,
         failures: Failures::new(BACKOFF),
         pause: None,
+        kind: PhantomData,
     };
     futures::stream::unfold(
         watcher,
@@ -112,16 +113,11 @@ struct Watcher<T> {
     start: Start,
     /// The resource version to resume from. `None` when a list is needed first.
     version: Option<String>,
-    events: Option<BoxStream<'static, kube::Result<WatchEvent<T>>>>,
+    events: Option<Lines>,
     failures: Failures,
     /// How long to wait before the next request, after a failure.
     pause: Option<Duration>,
-}
-
-#[derive(Deserialize)]
-struct Page<T> {
-    metadata: ListMeta,
-    items: Option<Vec<T>>,
+    kind: PhantomData<fn() -> T>,
 }
 
 impl<T: Named + DeserializeOwned + Clone + Send + 'static> Watcher<T> {
@@ -152,8 +148,8 @@ impl<T: Named + DeserializeOwned + Clone + Send + 'static> Watcher<T> {
                 Some(events) => events,
                 None => self.open(&version).await?,
             };
-            let Ok(Some(event)) = timeout(LONGEST_SILENCE, events.next()).await else { continue };
-            let (version, change) = match event {
+            let Ok(Some(line)) = timeout(LONGEST_SILENCE, events.next()).await else { continue };
+            let (version, change) = match decode::event::<T>(&line.map_err(kube::Error::ReadEvents)?) {
                 Ok(WatchEvent::Added(object) | WatchEvent::Modified(object)) => {
                     (object.resource_version().into(), Some(Change::Applied(object)))
                 }
@@ -162,12 +158,10 @@ impl<T: Named + DeserializeOwned + Clone + Send + 'static> Watcher<T> {
                 }
                 Ok(WatchEvent::Bookmark(bookmark)) => (bookmark.metadata.resource_version, None),
                 Ok(WatchEvent::Error(status)) => return Err(RequestError::Refused(status)),
-                Err(error @ kube::Error::ReadEvents(_)) => return Err(error.into()),
                 // A new connection would bring the same event, and skipping it would leave a wrong copy.
-                Err(_) => {
+                Err(error) => {
                     self.version = None;
-                    let unreadable = kube::Error::Service("an event of the watch cannot be read".into());
-                    return Err(unreadable.into());
+                    return Err(kube::Error::SerdeError(error).into());
                 }
             };
             (self.version, self.events) = (Some(version), Some(events));
@@ -194,7 +188,8 @@ impl<T: Named + DeserializeOwned + Clone + Send + 'static> Watcher<T> {
                 }
             }
             let request = self.collection.list(&params).map_err(kube::Error::BuildRequest)?;
-            let page: Page<T> = exchange(&self.client, request, DEADLINE).await?;
+            let body = exchange(&self.client, request, DEADLINE).await?;
+            let page = decode::page::<T>(&body).map_err(kube::Error::SerdeError)?;
             all.extend(page.items.into_iter().flatten());
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
@@ -204,10 +199,7 @@ impl<T: Named + DeserializeOwned + Clone + Send + 'static> Watcher<T> {
         }
     }
 
-    async fn open(
-        &mut self,
-        version: &str,
-    ) -> Result<BoxStream<'static, kube::Result<WatchEvent<T>>>, RequestError> {
+    async fn open(&mut self, version: &str) -> Result<Lines, RequestError> {
         let params = WatchParams {
             label_selector: self.labels.clone(),
             field_selector: self.fields.clone(),
@@ -215,7 +207,7 @@ impl<T: Named + DeserializeOwned + Clone + Send + 'static> Watcher<T> {
             ..WatchParams::default()
         };
         let request = self.collection.watch(&params, version).map_err(kube::Error::BuildRequest)?;
-        let opened = timeout(DEADLINE, self.client.request_events(request)).await;
-        Ok(opened.map_err(|_| RequestError::TimedOut)??.boxed())
+        let opened = timeout(DEADLINE, self.client.request_stream(request)).await;
+        Ok(decode::lines(opened.map_err(|_| RequestError::TimedOut)??))
     }
 }

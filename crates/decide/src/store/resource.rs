@@ -4,6 +4,7 @@ use std::fmt;
 
 use gpu_driver_api::{FieldError, Status};
 use gpu_driver_model::Named;
+use gpu_driver_model::json::bring_dates_into_range;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
@@ -112,7 +113,9 @@ impl<T: kube::Resource> Named for Resource<T> {
 
 impl<'de, T: DeserializeOwned> Deserialize<'de> for Resource<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut members = serde_json::Map::deserialize(deserializer)?;
+        let mut object = Value::deserialize(deserializer)?;
+        bring_dates_into_range(&mut object);
+        let Value::Object(mut members) = object else { return Err(D::Error::custom("expected an object")) };
         let status = members.remove("status").and_then(|status| serde_json::from_value(status).ok());
         members.entry("spec").or_insert(json!({}));
         members.get_mut("metadata").and_then(Value::as_object_mut).map(|meta| meta.remove("managedFields"));
