@@ -7,6 +7,13 @@ use serde_json::Value;
 use crate::Error;
 
 const MOST_BYTES: usize = 16 << 20;
+/// A small map takes a hundred times its text in memory, so bytes alone are no limit. This many values take
+/// at most about 150 MiB, and leave room for all that a large chart renders.
+const MOST_VALUES: usize = 250_000;
+/// Each may cost two requests.
+const MOST_OBJECTS: usize = 10_000;
+const MOST_LEVELS: usize = 64;
+const GIVE_LESS: &str = "give only the driver resources";
 /// How many values YAML aliases may add to a file: far more than a real manifest needs, yet quick to expand.
 const MOST_REPEATED_VALUES: usize = 200_000;
 /// What `kubectl get -o yaml` adds to an object's metadata.
@@ -62,6 +69,9 @@ impl Manifest {
                 self.add(item).map_err(|problem| format!("item {} {problem}", index + 1))
             });
         }
+        if self.objects.len() == MOST_OBJECTS {
+            return Err(format!("is beyond the limit of {MOST_OBJECTS} objects; {GIVE_LESS}"));
+        }
         members.remove("status");
         if let Some(Value::Object(metadata)) = members.get_mut("metadata") {
             metadata.retain(|key, _| !SERVER_FIELDS.contains(&key.as_str()));
@@ -75,19 +85,18 @@ fn documents(source: impl Read) -> Result<Vec<Value>, String> {
     let mut bytes = Vec::new();
     source.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
     if bytes.len() > MOST_BYTES {
-        return Err("it is larger than 16 MiB; give only the driver resources".into());
+        return Err(format!("it is larger than 16 MiB; {GIVE_LESS}"));
     }
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     if malformed || text.contains('\0') {
         return Err("it is not UTF-8 text; save it as UTF-8".into());
     }
-    // A file has fewer values than bytes, so only the expansion of aliases can reach these limits.
-    let most_values = text.len() + MOST_REPEATED_VALUES;
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
-            max_nodes: most_values,
-            max_events: 4 * most_values,
-            max_documents: most_values,
+            max_nodes: MOST_VALUES,
+            max_events: 4 * MOST_VALUES,
+            max_documents: MOST_OBJECTS,
+            max_depth: MOST_LEVELS,
             max_total_scalar_bytes: 2 * text.len() + MOST_BYTES,
             enforce_alias_anchor_ratio: false,
         },
@@ -96,27 +105,36 @@ fn documents(source: impl Read) -> Result<Vec<Value>, String> {
         emit_comments: false,
         with_snippet: false,
     };
-    serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| {
-        if is_runaway(&error) {
-            let line = error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default();
-            format!("its aliases expand too far{line}; write the repeated parts out, or remove them")
-        } else {
-            format!(
-                "it is not valid YAML: {}",
-                error.render_with_formatter(&serde_saphyr::UserMessageFormatter)
-            )
-        }
-    })
+    serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| in_words(&error))
 }
 
-fn is_runaway(error: &serde_saphyr::Error) -> bool {
+fn in_words(error: &serde_saphyr::Error) -> String {
     use serde_saphyr::Error::*;
+    use serde_saphyr::budget::BudgetBreach as Breach;
+
+    let line = error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default();
+    let too_deep = format!("it is nested more than {MOST_LEVELS} levels deep{line}; {GIVE_LESS}");
     match error {
-        Budget { breach, .. } => !matches!(breach, serde_saphyr::budget::BudgetBreach::Depth { .. }),
-        AliasError { .. }
+        Budget { breach: Breach::Nodes { .. } | Breach::Events { .. }, .. } => {
+            format!("it has more than {MOST_VALUES} keys and values; {GIVE_LESS}")
+        }
+        Budget { breach: Breach::Documents { .. }, .. } => {
+            format!("it has more than {MOST_OBJECTS} documents; {GIVE_LESS}")
+        }
+        Budget { breach: Breach::Depth { .. }, .. } => too_deep,
+        // The scanner looks ahead through brackets, and can reach a limit of its own first.
+        _ if error.to_string().contains("recursion limit exceeded") => too_deep,
+        Budget { .. }
+        | AliasError { .. }
         | AliasReplayLimitExceeded { .. }
         | AliasExpansionLimitExceeded { .. }
-        | AliasReplayStackDepthExceeded { .. } => true,
-        _ => false,
+        | AliasReplayStackDepthExceeded { .. } => format!(
+            "its aliases expand too far{line}: the limits are 50000 aliases, 10000 merges, and \
+             {MOST_REPEATED_VALUES} values or 16 MiB added; write the repeated parts out, or remove them"
+        ),
+        _ => format!(
+            "it is not valid YAML: {}",
+            error.render_with_formatter(&serde_saphyr::UserMessageFormatter)
+        ),
     }
 }

@@ -63,6 +63,11 @@ impl Mirror<Pod> for PodsByNode {
     }
 }
 
+/// The resource version of an object's next copy. The operator ignores a copy that is older than the one it has.
+pub(crate) fn version_after(version: &str) -> String {
+    version.parse::<u128>().unwrap_or(0).saturating_add(1).to_string()
+}
+
 /// Changes a copy of a resource. One that is being deleted goes with its last finalizer.
 fn edited<T: kube::Resource + Clone>(
     resource: Option<&Resource<T>>,
@@ -70,7 +75,8 @@ fn edited<T: kube::Resource + Clone>(
 ) -> Option<Update<Resource<T>>> {
     let mut resource = resource?.clone();
     change(resource.object.meta_mut(), &mut resource.status);
-    let meta = resource.object.meta();
+    let meta = resource.object.meta_mut();
+    meta.resource_version = Some(version_after(meta.resource_version.as_deref().unwrap_or_default()));
     let gone = meta.deletion_timestamp.is_some() && meta.finalizers.as_ref().is_none_or(Vec::is_empty);
     Some(if gone { Update::Deleted(resource) } else { Update::Applied(resource) })
 }
@@ -146,7 +152,8 @@ impl Snapshot {
         let generation = Some(before.and_then(|meta| meta.generation).unwrap_or(0).saturating_add(1));
         set.metadata.uid = before.and_then(|meta| meta.uid.clone()).or(Some(format!("planned-{name}")));
         set.metadata.generation = generation;
-        set.metadata.resource_version = generation.map(|generation| generation.to_string());
+        let version = before.and_then(|meta| meta.resource_version.as_deref());
+        set.metadata.resource_version = Some(version_after(version.unwrap_or_default()));
         set.status = Some(DaemonSetStatus { observed_generation: generation, ..DaemonSetStatus::default() });
         self.apply(Input::Sets(Update::Applied(Set(set))));
     }

@@ -82,3 +82,20 @@ fn runaway_aliases_are_refused() {
         assert!(error.contains("aliases expand too far"), "{error}");
     }
 }
+
+#[test]
+fn what_would_take_much_memory_is_refused_with_the_limit() {
+    let list =
+        format!("{{apiVersion: v1, kind: List, items: [{}]}}", "{apiVersion: v1, kind: A},".repeat(10_001));
+    for (text, limit) in [
+        // Spread over documents, each of which is within the limit.
+        (format!("{}---\n", "- a: b\n".repeat(1000)).repeat(1100), "more than 250000 keys and values"),
+        ("---\na: b\n".repeat(10_001), "more than 10000 documents"),
+        (list, "limit of 10000 objects"),
+        ("- ".repeat(100_000), "more than 64 levels"),
+        ("[".repeat(100_000), "more than 64 levels"),
+    ] {
+        let error = read(text.as_bytes()).map(|objects| objects.len()).unwrap_err();
+        assert!(error.contains(limit), "{error}");
+    }
+}

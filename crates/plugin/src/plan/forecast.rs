@@ -11,6 +11,7 @@ use serde_json::{Value, from_value, json};
 use super::world::World;
 use super::{Effect, Ending, NodePlan, Plan, PlanOptions, Wave};
 use crate::output::count;
+use crate::snapshot::version_after;
 use crate::{Error, Snapshot, Wait};
 
 /// Maintenance windows would wake the forecast for ever. It ends after this many wake-ups in which no node
@@ -127,6 +128,7 @@ impl Snapshot {
                     .or(meta["uid"].as_str().map(Into::into))
                     .unwrap_or(format!("planned-{kind}-{name}"))
             );
+            meta["resourceVersion"] = json!(version_after(&known.resource_version.unwrap_or_default()));
             meta["generation"] = json!(known.generation.unwrap_or(0).saturating_add(1));
             meta["creationTimestamp"] = json!(known.creation_timestamp.map_or(now, |time| time.0));
         }

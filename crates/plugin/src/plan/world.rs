@@ -10,6 +10,7 @@ use gpu_driver_model::{Phase, Pod, Scheduling};
 use serde_json::{Value, json};
 
 use crate::Snapshot;
+use crate::snapshot::version_after;
 
 pub(super) struct World {
     pub(super) snapshot: Snapshot,
@@ -19,7 +20,7 @@ pub(super) struct World {
     changed: BTreeSet<String>,
     /// The nodes with a pod that is starting or ending.
     unsettled: BTreeSet<String>,
-    /// Gives resource versions and UIDs.
+    /// Gives new pods their names and UIDs.
     serial: u64,
 }
 
@@ -61,8 +62,7 @@ impl World {
             Write::PatchNode { name, patch, .. } => {
                 let Some(mut node) = self.snapshot.nodes.get(&name).cloned() else { return false };
                 patch.apply(&mut node);
-                node.resource_version =
-                    node.resource_version.parse::<u128>().unwrap_or(0).saturating_add(1).to_string();
+                node.resource_version = version_after(&node.resource_version);
                 self.snapshot.apply(Input::Nodes(Update::Applied(node)));
                 self.changed.insert(name);
             }
@@ -178,7 +178,8 @@ impl World {
             .cloned()
     }
 
-    fn put(&mut self, pod: Pod) {
+    fn put(&mut self, mut pod: Pod) {
+        pod.resource_version = version_after(&pod.resource_version);
         self.snapshot.apply(Input::Pods(Update::Applied(pod)));
     }
 
