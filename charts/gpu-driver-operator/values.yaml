@@ -231,6 +231,10 @@ hostPaths:
 psa:
   enabled: false
 
+# GKE refuses system-node-critical pods in a namespace without a quota for them. This one limits nothing.
+resourceQuota:
+  enabled: true
+
 platform:
   # Adds SecurityContextConstraints for the operator, and lets OpenShift choose its user id.
   openshift: false

@@ -36,6 +36,8 @@ annotations:
 {{- range $key, $value := $policy -}}
 {{- if kindIs "map" $value }}{{ $_ := set $policy $key (include "value.compact" $value | fromJson) }}{{ end -}}
 {{- end -}}
+{{- /* NVIDIA's chart writes it without quotes, so there "2" is a number. */ -}}
+{{- if regexMatch "^[0-9]+$" (toString $policy.maxUnavailable) }}{{ $_ := set $policy "maxUnavailable" (int $policy.maxUnavailable) }}{{ end -}}
 {{- /* Null means what it does in NVIDIA's chart, not the CRD's default. */ -}}
 {{- $_ := set $policy "autoUpgrade" ($policy.autoUpgrade | default false) -}}
 {{- $_ = set $policy "maxParallelUpgrades" ($policy.maxParallelUpgrades | default 0) -}}

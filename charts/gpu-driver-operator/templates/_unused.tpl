@@ -3,11 +3,14 @@
 {{- $container := "enabled repository image version imagePullPolicy imagePullSecrets args env" -}}
 "": >-
   operator clusterPolicy gpuCluster keepResources driver daemonsets gds gdrcopy sandboxWorkloads vgpuManager
-  hostPaths psa platform extraObjects nameOverride global
+  hostPaths psa platform resourceQuota extraObjects nameOverride global
 operator: >-
   repository image version imagePullPolicy imagePullSecrets replicas env labels annotations priorityClassName
   nodeSelector tolerations affinity resources logging use_ocp_driver_toolkit upgradeCRD cleanupCRD
   keepSharedLabels metrics
+operator.logging: level timeEncoding develMode
+operator.metrics: serviceMonitor prometheusRule dashboard
+operator.metrics.serviceMonitor: enabled interval scrapeTimeout honorLabels additionalLabels relabelings
 clusterPolicy: deployCR
 gpuCluster: deployCR
 driver: >-
@@ -29,7 +32,7 @@ platform: openshift
 
 {{/* The paths of the given values that the chart does not act on, as a JSON list. */}}
 {{- define "unused.paths" -}}
-{{- $unused := list -}}
+{{- $unused := (include "unused.split" . | fromJson).dropped -}}
 {{- range $path, $known := include "unused.known" . | fromYaml -}}
 {{- $steps := splitList "." $path | compact -}}
 {{- $section := $.Values -}}
@@ -38,5 +41,42 @@ platform: openshift
 {{- if not (has $key (splitList " " $known)) }}{{ $unused = append $unused (append $steps $key | join ".") }}{{ end -}}
 {{- end -}}
 {{- end -}}
-{{- sortAlpha $unused | toJson -}}
+{{- $unused | uniq | sortAlpha | toJson -}}
+{{- end -}}
+
+{{/*
+As JSON: .kept, the values without the keys that the resources have no field for, and .dropped, the paths of those.
+Blocks such as driver.upgradePolicy are copied whole, and the API server would refuse a key left over in one.
+*/}}
+{{- define "unused.split" -}}
+{{- $crd := .Files.Get "crds/clusterpolicies.yaml" | fromYaml -}}
+{{- $sections := (first $crd.spec.versions).schema.openAPIV3Schema.properties.spec.properties -}}
+{{- $policy := $sections.driver.properties.upgradePolicy.properties -}}
+{{- $_ := set $policy "gpuPodDeletion" $policy.podDeletion -}}
+{{- $result := dict "kept" (deepCopy .Values) "dropped" list -}}
+{{- range $name, $section := pick $result.kept "driver" "daemonsets" "gds" "gdrcopy" "vgpuManager" -}}
+{{- range $key, $schema := (get $sections $name).properties -}}
+{{- include "unused.prune" (dict "value" (get $section $key) "schema" $schema "path" (printf "%s.%s" $name $key) "result" $result) -}}
+{{- end -}}
+{{- end -}}
+{{- toJson $result -}}
+{{- end -}}
+
+{{/* Takes out of .value the keys that .schema lacks, and adds their paths, below .path, to .result.dropped. */}}
+{{- define "unused.prune" -}}
+{{- if and .schema.properties (kindIs "map" .value) -}}
+{{- range $key, $value := .value -}}
+{{- $path := printf "%s.%s" $.path $key -}}
+{{- with get $.schema.properties $key -}}
+{{- include "unused.prune" (dict "value" $value "schema" . "path" $path "result" $.result) -}}
+{{- else -}}
+{{- $_ := unset $.value $key -}}
+{{- $_ = set $.result "dropped" (append $.result.dropped $path) -}}
+{{- end -}}
+{{- end -}}
+{{- else if and .schema.items (kindIs "slice" .value) -}}
+{{- range $index, $item := .value -}}
+{{- include "unused.prune" (dict "value" $item "schema" $.schema.items "path" (printf "%s[%d]" $.path $index) "result" $.result) -}}
+{{- end -}}
+{{- end -}}
 {{- end -}}

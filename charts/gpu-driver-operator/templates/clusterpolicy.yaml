@@ -1,5 +1,6 @@
-{{- if .Values.clusterPolicy.deployCR }}
-{{- $driver := .Values.driver }}
+{{- $values := (include "unused.split" . | fromJson).kept }}
+{{- if $values.clusterPolicy.deployCR }}
+{{- $driver := $values.driver }}
 apiVersion: nvidia.com/v1
 kind: ClusterPolicy
 metadata:
@@ -8,16 +9,16 @@ metadata:
   {{- include "resource.annotations" . | nindent 2 }}
 spec:
   operator:
-    use_ocp_driver_toolkit: {{ .Values.operator.use_ocp_driver_toolkit | default false }}
+    use_ocp_driver_toolkit: {{ $values.operator.use_ocp_driver_toolkit | default false }}
   hostPaths:
-    rootFS: {{ .Values.hostPaths.rootFS | default "/" | quote }}
+    rootFS: {{ $values.hostPaths.rootFS | default "/" | quote }}
   psa:
-    enabled: {{ .Values.psa.enabled | default false }}
-  sandboxWorkloads: {{- pick .Values.sandboxWorkloads "enabled" "defaultWorkload" "mode" | toYaml | nindent 4 }}
+    enabled: {{ $values.psa.enabled | default false }}
+  sandboxWorkloads: {{- pick $values.sandboxWorkloads "enabled" "defaultWorkload" "mode" | toYaml | nindent 4 }}
   {{- /* No chart version among the labels: upgrading the chart must not touch the driver pods. */}}
-  {{- $pods := include "resource.pods" .Values.daemonsets | fromJson }}
-  {{- with .Values.daemonsets.updateStrategy }}{{ $_ := set $pods "updateStrategy" . }}{{ end }}
-  {{- with .Values.daemonsets.rollingUpdate }}{{ $_ := set $pods "rollingUpdate" (include "value.textMap" . | fromJson) }}{{ end }}
+  {{- $pods := include "resource.pods" $values.daemonsets | fromJson }}
+  {{- with $values.daemonsets.updateStrategy }}{{ $_ := set $pods "updateStrategy" . }}{{ end }}
+  {{- with $values.daemonsets.rollingUpdate }}{{ $_ := set $pods "rollingUpdate" (include "value.textMap" . | fromJson) }}{{ end }}
   daemonsets: {{- toYaml $pods | nindent 4 }}
   driver:
     enabled: {{ $driver.enabled | default false }}
@@ -38,10 +39,10 @@ spec:
     licensingConfig: {{ . }}
     {{- end }}
     {{- end }}
-  {{- range $name, $sidecar := pick .Values "gds" "gdrcopy" }}
+  {{- range $name, $sidecar := pick $values "gds" "gdrcopy" }}
   {{ $name }}: {{- include "resource.sidecar" $sidecar | fromJson | toYaml | nindent 4 }}
   {{- end }}
-  {{- with .Values.vgpuManager }}
+  {{- with $values.vgpuManager }}
   vgpuManager:
     {{- include "resource.sidecar" . | fromJson | toYaml | nindent 4 }}
     hostNetwork: {{ .hostNetwork | default false }}

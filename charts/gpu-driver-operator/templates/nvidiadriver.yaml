@@ -1,4 +1,5 @@
-{{- $driver := .Values.driver }}
+{{- $values := (include "unused.split" . | fromJson).kept }}
+{{- $driver := $values.driver }}
 {{- $options := $driver.nvidiaDriverCRD }}
 {{- if and $driver.enabled $options.enabled $options.deployDefaultCR }}
 apiVersion: nvidia.com/v1alpha1
@@ -14,7 +15,7 @@ spec:
   {{- end }}
   driverType: {{ $options.driverType | default "gpu" }}
   {{- include "resource.driver" $driver | fromJson | toYaml | nindent 2 }}
-  {{- with include "resource.pods" .Values.daemonsets | fromJson }}
+  {{- with include "resource.pods" $values.daemonsets | fromJson }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
   {{- with ($driver.repoConfig).configMapName }}
@@ -28,7 +29,7 @@ spec:
   {{- with include "resource.licensing" (dict "values" $driver.licensingConfig "configMapField" "name") }}
   licensingConfig: {{ . }}
   {{- end }}
-  {{- range $name, $sidecar := pick .Values "gds" "gdrcopy" }}
+  {{- range $name, $sidecar := pick $values "gds" "gdrcopy" }}
   {{- if $sidecar.enabled }}
   {{ $name }}: {{- include "resource.sidecar" $sidecar | fromJson | toYaml | nindent 4 }}
   {{- end }}

@@ -200,12 +200,36 @@ fn nvidias_operator_image_and_components_are_set_aside_with_a_note() -> Result<(
 }
 
 #[test]
+fn empty_and_quoted_values_are_taken_as_by_nvidias_chart() -> Result<()> {
+    let manifests = Manifests::render(json!({
+        "nameOverride": null, "gds": {"resources": null},
+        "daemonsets": {"updateStrategy": null, "rollingUpdate": null},
+        "driver": {"kernelModuleType": "", "rdma": null, "upgradePolicy": {"maxUnavailable": "2"}},
+    }))?;
+    let driver = &manifests.first("NVIDIADriver")["spec"];
+    assert_eq!(driver["upgradePolicy"]["maxUnavailable"], 2);
+    assert!(driver["kernelModuleType"].is_null());
+    Ok(())
+}
+
+#[test]
+fn the_quota_names_every_priority_class_in_use_and_can_be_left_out() -> Result<()> {
+    let manifests = Manifests::render(json!({"daemonsets": {"priorityClassName": "high"}}))?;
+    let scope = &manifests.first("ResourceQuota")["spec"]["scopeSelector"]["matchExpressions"][0];
+    assert_eq!(scope["values"], json!(["system-node-critical", "system-cluster-critical", "high"]));
+    assert!(
+        Manifests::render(json!({"resourceQuota": {"enabled": false}}))?.first("ResourceQuota").is_null()
+    );
+    Ok(())
+}
+
+#[test]
 fn bad_values_are_refused_by_name() {
     let own_driver = json!({"nvidiaDriverCRD": {"enabled": false}});
     for (values, named) in [
         (json!({"driver": {"version": 580.1}}), "version"),
         (json!({"driver": {"upgradePolicy": {"maxUnavailable": "abc"}}}), "maxUnavailable"),
-        (json!({"driver": {"upgradePolicy": {"drain": {"enabled": true}}}}), "enabled"),
+        (json!({"driver": {"upgradePolicy": {"canary": {"node": 1}}}}), "node"),
         (json!({"keepResources": true, "operator": {"cleanupCRD": true}}), "keepResources"),
         (
             json!({"clusterPolicy": {"deployCR": false}, "gpuCluster": {"deployCR": true}, "driver": own_driver}),
