@@ -21,7 +21,7 @@ use crate::{NAMESPACE, audit, locked};
 const START_TIMEOUT: Duration = Duration::from_secs(180);
 const UNUSED_ADMISSION: &str = "TaintNodesByCondition,LimitRanger,DefaultStorageClass,\
     StorageObjectInUseProtection,PersistentVolumeClaimResize,RuntimeClass,CertificateApproval,\
-    CertificateSigning,CertificateSubjectRestriction,DefaultIngressClass,ResourceQuota";
+    CertificateSigning,CertificateSubjectRestriction,DefaultIngressClass";
 const UNUSED_GROUPS: &str = "autoscaling/v1=false,autoscaling/v2=false,certificates.k8s.io/v1=false,\
     node.k8s.io/v1=false";
 /// Without the node lifecycle controller, nodes need no heartbeat.

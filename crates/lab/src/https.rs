@@ -20,8 +20,8 @@ use crate::control_plane::{CERTIFICATE, KEY};
 use crate::{Lab, locked};
 
 impl Lab {
-    /// Serves `router` until the lab ends, and returns its URL.
-    pub(crate) async fn serve_https(&self, router: Router) -> Result<String> {
+    /// TLS for a server on loopback, with the API server's certificate.
+    pub fn server_tls(&self) -> Result<Arc<ServerConfig>> {
         let plane = &self.cluster.plane;
         let chain = CertificateDer::pem_file_iter(plane.file(CERTIFICATE))?.collect::<Result<_, _>>()?;
         let key = PrivateKeyDer::from_pem_file(plane.file(KEY))?;
@@ -31,9 +31,14 @@ impl Lab {
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(chain, key)?;
+        Ok(Arc::new(config))
+    }
+
+    /// Serves `router` until the lab ends, and returns its URL.
+    pub async fn serve_https(&self, router: Router) -> Result<String> {
         let listener = TlsListener {
             tcp: TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?,
-            acceptor: TlsAcceptor::from(Arc::new(config)),
+            acceptor: TlsAcceptor::from(self.server_tls()?),
             handshakes: JoinSet::new(),
         };
         let url = format!("https://{}", listener.local_addr()?);

@@ -72,11 +72,16 @@ impl Fixture {
         Self::with_values(json!({"driver": {"nvidiaDriverCRD": {"deployDefaultCR": false}}})).await
     }
 
-    pub(crate) async fn with_values(mut values: Value) -> Result<Self> {
+    pub(crate) async fn with_values(values: Value) -> Result<Self> {
+        let lab = Self::without_operator(values).await?;
+        lab.start_operator(workspace_binary(OPERATOR)?, OperatorOptions::default()).await?;
+        Ok(lab)
+    }
+
+    pub(crate) async fn without_operator(mut values: Value) -> Result<Self> {
         let lab = Lab::start().await?;
         values["operator"] = json!({"upgradeCRD": false});
         lab.install_chart(values).await?;
-        lab.start_operator(workspace_binary(OPERATOR)?, OperatorOptions::default()).await?;
         Ok(Self(lab))
     }
 

@@ -3,6 +3,7 @@
 //! A control plane is costly, so each test runs several scenarios side by side, each on a driver and
 //! nodes of its own.
 
+mod anywhere;
 mod cluster_policy;
 mod command_line;
 mod examples;
@@ -12,3 +13,5 @@ mod fleet;
 mod gates;
 mod ordering;
 mod plans;
+mod proxies;
+mod unreadable;
