@@ -144,7 +144,10 @@ driver:
     waitForCompletion:
       timeoutSeconds: 0
       podSelector: ""
-    # The resources call this podDeletion. It also takes a podSelector, for GPU pods that request no GPU.
+    # The resources call this podDeletion. It also takes:
+    #   podSelector: app=notebook                 # GPU pods that request no GPU
+    #   resources: [example.com/vgpu]             # more resources that stand for a GPU
+    #   daemonSets: [kube-system/device-plugin]   # they hold the driver, and are restarted for an unload
     gpuPodDeletion:
       force: false
       timeoutSeconds: 300

@@ -508,6 +508,13 @@ spec:
                       podDeletion:
                         description: How GPU pods are evicted.
                         properties:
+                          daemonSets:
+                            description: >-
+                              DaemonSets, as `namespace/name`, whose pods hold the driver and cannot be
+                              paused. They are restarted for the unload.
+                            items:
+                              type: string
+                            type: array
                           deleteEmptyDir:
                             default: false
                             description: Also evicts pods with an emptyDir, whose data is lost.
@@ -519,6 +526,13 @@ spec:
                           podSelector:
                             description: A label selector for pods that use a GPU without requesting one.
                             type: string
+                          resources:
+                            description: >-
+                              More extended resources that make a pod a GPU pod, such as `example.com/vgpu`.
+                              A final `*` matches any ending.
+                            items:
+                              type: string
+                            type: array
                           timeoutSeconds:
                             default: 300
                             description: Seconds for all of them to go. 0 is unlimited.
@@ -551,7 +565,7 @@ spec:
                         properties:
                           podSelector:
                             description: >-
-                              A label selector for the pods that must be ready.
+                              A label selector for the pods that must become ready on the new driver.
                               `app=nvidia-operator-validator` when unset.
                             type: string
                           timeoutSeconds:

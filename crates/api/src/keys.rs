@@ -34,6 +34,8 @@ pub const UPGRADE_REQUESTED: &str = "nvidia.com/gpu-driver-upgrade-requested";
 pub const SAFE_LOAD: &str = "nvidia.com/gpu-driver-upgrade.driver-wait-for-safe-load";
 /// Node annotation: the operator's record of an upgrade that is queued or under way, as JSON.
 pub const PROGRESS: &str = "nvidia.com/gpu-driver-upgrade.progress";
+/// Node annotation: what `podDeletion` says of the pods that use the driver, as JSON, for driver-manager.
+pub const DRIVER_USERS: &str = "nvidia.com/gpu-driver-upgrade.driver-users";
 /// Node annotation: the node's boot ID when it joined its pool.
 pub const POOL_BOOT_ID: &str = "nvidia.com/gpu-driver.pool-boot-id";
 /// Node annotation: the node's boot ID when driver-manager found a driver on the host.

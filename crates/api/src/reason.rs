@@ -131,7 +131,7 @@ reasons! {
         "Delete the pod, or set `podDeletion.deleteEmptyDir: true`; in a drain, `drain.deleteEmptyDir`.";
     DaemonSetPod = "DaemonSetPod",
         "A DaemonSet pod or a static pod uses the GPU, and would come straight back.",
-        "Take it off the node, through its DaemonSet or its manifest.";
+        "Add the DaemonSet to `podDeletion.daemonSets`, or take the pod off the node.";
     EvictionTimedOut = "EvictionTimedOut",
         "Pods were still there at the deadline.",
         "See why the pod does not end; look for finalizers and long grace periods.";
@@ -145,11 +145,11 @@ reasons! {
         "The new driver pod was not ready within `restartTimeoutSeconds`.",
         "Read the pod's events and logs, then fix or revert the spec.";
     Validating = "Validating",
-        "The validator pod is not ready yet.",
+        "No validator pod has become ready on the new driver yet.",
         "Wait.";
     ValidationFailed = "ValidationFailed",
-        "The validator pod was not ready within `validation.timeoutSeconds`.",
-        "Read its log. The node is released when it passes.";
+        "No validator pod became ready on the new driver within `validation.timeoutSeconds`.",
+        "Read its log, or correct `validation.podSelector`. The node is released when it passes.";
     WriteFailed = "WriteFailed",
         "The API server refused a write for this node.",
         "Read the message; check admission webhooks and the operator's permissions.";

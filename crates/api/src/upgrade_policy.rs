@@ -74,6 +74,10 @@ section! {
         delete_empty_dir: bool,
         /// A label selector for pods that use a GPU without requesting one.
         pod_selector: String,
+        /// More extended resources that make a pod a GPU pod, such as `example.com/vgpu`. A final `*` matches any ending.
+        resources: Vec<String>,
+        /// DaemonSets, as `namespace/name`, whose pods hold the driver and cannot be paused. They are restarted for the unload.
+        daemon_sets: Vec<String>,
     }
 }
 
@@ -100,7 +104,7 @@ section! {
 section! {
     /// The check of a new driver.
     pub struct Validation {
-        /// A label selector for the pods that must be ready. `app=nvidia-operator-validator` when unset.
+        /// A label selector for the pods that must become ready on the new driver. `app=nvidia-operator-validator` when unset.
         pod_selector: String,
         /// Seconds before the node fails. 600 when unset; 0 is unlimited.
         #[schemars(range(min = 0))]

@@ -20,6 +20,7 @@ pub fn unlabel(node: &Node, keep_shared: bool) -> NodePatch {
     operands::restore(node, &mut patch);
     patch.label(node, keys::POOL, None);
     patch.annotate(node, keys::POOL_BOOT_ID, None);
+    patch.annotate(node, keys::DRIVER_USERS, None);
     if keep_shared {
         return patch;
     }

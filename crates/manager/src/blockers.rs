@@ -17,6 +17,14 @@ impl Usage {
         Ok(Self { holders: if uses.is_empty() { Vec::new() } else { host.holders() }, uses })
     }
 
+    pub(crate) fn has_holders(&self) -> bool {
+        !self.holders.is_empty()
+    }
+
+    pub(crate) fn is_held_by(&self, pod: &Pod) -> bool {
+        self.holders.iter().any(|holder| holder.pod_uid.as_ref() == Some(&pod.uid))
+    }
+
     /// Everything that holds the modules now, with the pod of each process.
     pub(crate) fn describe(&self, pods: &[&Pod]) -> Vec<String> {
         let holders = self.holders.iter().map(|holder| name(holder, pods));
@@ -30,7 +38,8 @@ impl Usage {
             holder.pod_uid.is_none() || pod_of(holder, pods).is_some_and(|pod| !will_go(pod))
         };
         let modules = self.uses.iter().filter(|reason| matches!(reason, Use::Dependent(..)));
-        let holders = self.holders.iter().filter(stays).map(|holder| name(holder, pods));
+        let with_remedy = |holder| name(holder, pods) + &pod_of(holder, pods).map(remedy).unwrap_or_default();
+        let holders = self.holders.iter().filter(stays).map(with_remedy);
         holders.chain(modules.map(ToString::to_string)).collect()
     }
 }
@@ -49,7 +58,13 @@ pub(crate) fn may_be_held_only_by_itself(host: &dyn Host) -> Result<bool, gpu_dr
 /// The pods that need the DRA plugin in order to stop, except those that `will_go` before it does.
 pub(crate) fn claim_holders(pods: &[&Pod], claims: &Claims, will_go: impl Fn(&Pod) -> bool) -> Vec<String> {
     let holders = pods.iter().filter(|pod| pod.may_hold_gpu_claim(claims) && !will_go(pod));
-    holders.map(|pod| format!("pod {} holds a GPU claim", pod.path())).collect()
+    holders.map(|pod| format!("pod {} holds a GPU claim{}", pod.path(), remedy(pod))).collect()
+}
+
+/// The setting that gets a DaemonSet's pod off the driver. Empty for any other pod.
+fn remedy(pod: &Pod) -> String {
+    let advice = |daemon_set| format!(" (to have it restarted, add {daemon_set} to podDeletion.daemonSets)");
+    pod.daemon_set().filter(|_| !pod.is_placeholder()).map(advice).unwrap_or_default()
 }
 
 fn pod_of<'a>(holder: &Holder, pods: &[&'a Pod]) -> Option<&'a Pod> {

@@ -5,7 +5,7 @@ use std::fmt;
 use gpu_driver_api::keys;
 use gpu_driver_host::HostDriver;
 use gpu_driver_model::eviction::is_drained;
-use gpu_driver_model::{Claims, Controller, Node, Phase, Pod};
+use gpu_driver_model::{Claims, Controller, Node, Pod};
 
 use crate::operands::is_dra_node;
 use crate::{Error, Settings};
@@ -87,10 +87,10 @@ impl Remedy {
         let is_workload =
             matches!(pod.controller, Controller::None | Controller::Workload) && pod.driver.is_none();
         match self {
-            Self::AskForSlot => is_workload && pod.uses_gpu(claims),
+            Self::AskForSlot => is_workload && settings.driver_users.is_gpu_pod(pod, claims),
             Self::EvictGpuPods => {
-                is_workload
-                    && ((pod.requests_gpu && pod.phase != Phase::Finished) || pod.may_hold_gpu_claim(claims))
+                let has_gpu = (pod.requests_gpu && pod.occupies_node()) || settings.driver_users.names(pod);
+                is_workload && (has_gpu || pod.may_hold_gpu_claim(claims))
             }
             Self::Drain => is_drained(pod, &settings.drain_selector),
         }

@@ -5,7 +5,8 @@ use serde::Deserialize;
 use crate::Named;
 use crate::meta::Meta;
 
-const GPU_DRIVER: &str = "gpu.nvidia.com";
+/// The DRA drivers whose devices need the kernel modules. A compute domain's are channels between GPUs.
+const GPU_DRIVERS: [&str; 2] = ["gpu.nvidia.com", "compute-domain.nvidia.com"];
 
 /// What decisions need of a ResourceClaim.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -20,7 +21,7 @@ pub struct Claim {
     pub resource_version: String,
     /// Whether devices have been chosen for it.
     pub allocated: bool,
-    /// Whether it has an NVIDIA GPU for ordinary use.
+    /// Whether it has an NVIDIA GPU, or a device of a compute domain, for ordinary use.
     pub gpu: bool,
     /// Whether it has admin access to an NVIDIA GPU.
     pub gpu_admin: bool,
@@ -85,7 +86,9 @@ impl From<Wire> for Claim {
     fn from(Wire { metadata, status }: Wire) -> Self {
         let has_gpu = |admin: bool| {
             let mut devices = status.allocation.iter().flat_map(|allocation| &allocation.devices.results);
-            devices.any(|device| device.driver == GPU_DRIVER && device.admin_access.unwrap_or(false) == admin)
+            devices.any(|device| {
+                GPU_DRIVERS.contains(&device.driver.as_str()) && device.admin_access.unwrap_or(false) == admin
+            })
         };
         Self {
             allocated: status.allocation.is_some(),

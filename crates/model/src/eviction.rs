@@ -43,10 +43,11 @@ impl fmt::Display for Obstacle {
 
 impl std::error::Error for Obstacle {}
 
-/// Finds a pod that cannot be evicted. Pods that have finished or are going are no obstacle. A
-/// disruption budget is reported last, because it alone tends to clear by itself.
+/// Finds a pod that cannot be evicted. Pods that have finished or are going are no obstacle, nor are
+/// placeholders. A disruption budget is reported last, because it alone tends to clear by itself.
 pub fn screen(pods: &[&Pod], rules: Rules, budgets: &[DisruptionBudget]) -> Result<(), Obstacle> {
-    let staying = || pods.iter().filter(|pod| !pod.terminating && pod.phase != Phase::Finished);
+    let staying =
+        || pods.iter().filter(|pod| !pod.terminating && pod.occupies_node() && !pod.is_placeholder());
     let obstacle = |pod: &Pod, reason, cause: String| Obstacle { pod: pod.path(), reason, cause };
     for pod in staying() {
         let (reason, cause) = match pod.controller {
@@ -61,19 +62,41 @@ pub fn screen(pods: &[&Pod], rules: Rules, budgets: &[DisruptionBudget]) -> Resu
         return Err(obstacle(pod, reason, cause.into()));
     }
     for pod in staying() {
-        let covering: Vec<_> = budgets.iter().filter(|budget| budget.covers(pod)).collect();
-        let cause = match covering[..] {
-            [] => continue,
-            [only] if only.allows_ready || (only.allows_unready && !pod.ready) => continue,
-            [only] => format!("is protected by PodDisruptionBudget {}", only.name),
-            [first, second, ..] => format!(
-                "is under two PodDisruptionBudgets, {} and {}, which Kubernetes refuses",
-                first.name, second.name
-            ),
-        };
-        return Err(obstacle(pod, Reason::DisruptionBudget, cause));
+        if let Some(cause) = budget_refusal(pod, budgets) {
+            return Err(obstacle(pod, Reason::DisruptionBudget, cause));
+        }
     }
     Ok(())
+}
+
+/// Whether disruption budgets, as they are now, make the API server refuse to evict `pod`.
+pub fn is_protected(pod: &Pod, budgets: &[DisruptionBudget]) -> bool {
+    budget_refusal(pod, budgets).is_some()
+}
+
+fn budget_refusal(pod: &Pod, budgets: &[DisruptionBudget]) -> Option<String> {
+    let covering: Vec<_> = budgets.iter().filter(|budget| budget.covers(pod)).collect();
+    match covering[..] {
+        [] => None,
+        [only] if only.allows_ready || (only.allows_unready && !pod.ready) => None,
+        [only] => Some(format!("is protected by PodDisruptionBudget {}", only.name)),
+        [first, second, ..] => Some(format!(
+            "is under two PodDisruptionBudgets, {} and {}, which Kubernetes refuses",
+            first.name, second.name
+        )),
+    }
+}
+
+/// Of the pods that must leave a node, those that may be asked to now.
+///
+/// Placeholders are left to go with the pods that they serve. One that outlasts them is evicted too, unless a
+/// DaemonSet would only put it back.
+pub fn due<'a>(pods: &[&'a Pod]) -> Vec<&'a Pod> {
+    let only_placeholders_are_left = pods.iter().all(|pod| pod.is_placeholder());
+    let is_due = |pod: &&Pod| {
+        !pod.is_placeholder() || (only_placeholders_are_left && pod.controller != Controller::DaemonSet)
+    };
+    pods.iter().copied().filter(|pod| !pod.terminating).filter(is_due).collect()
 }
 
 /// Whether a full drain limited to `selector` evicts `pod`.

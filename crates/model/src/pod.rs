@@ -1,10 +1,11 @@
 mod recognition;
+mod sharing;
 mod wire;
 
 use serde::Deserialize;
 
 pub use self::recognition::PodRecognition;
-use crate::{Claims, Labels, Named};
+use crate::{Claims, Labels, Named, Second};
 
 /// What decisions need of a Pod.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -21,10 +22,20 @@ pub struct Pod {
     pub resource_version: String,
     /// The node that it is bound to or, for a DaemonSet's pod, was made for. Else empty.
     pub node: String,
+    /// Whether it was only made for that node, and the scheduler has yet to bind it.
+    pub unscheduled: bool,
     /// All its labels.
     pub labels: Labels,
     /// Its phase.
     pub phase: Phase,
+    /// Whether it has finished, and not with success.
+    pub failed: bool,
+    /// When it was created, by the API server's clock.
+    pub created: Option<Second>,
+    /// When its kubelet took it on, by the node's clock.
+    pub started: Option<Second>,
+    /// When it last became ready, by the node's clock. `None` while it is not.
+    pub ready_since: Option<Second>,
     /// Whether it is running and all its containers are ready.
     pub ready: bool,
     /// Whether it is being deleted.
@@ -33,9 +44,12 @@ pub struct Pod {
     pub controller: Controller,
     /// Whether it has an emptyDir volume.
     pub has_empty_dir: bool,
-    /// Whether any container, init containers included, asks for `nvidia.com/gpu*` or `nvidia.com/mig-*`.
+    /// Whether any container, init containers included, asks for a resource that stands for a GPU, such as
+    /// `nvidia.com/gpu`, or the pod asks a scheduler for a part of one by annotation.
     /// For a pod read by a [`PodRecognition`], whether it asks for one of the resources named there.
     pub requests_gpu: bool,
+    /// The extended resources that its containers ask for, other than those known to stand for a GPU.
+    pub resources: Box<[String]>,
     /// Whether any container asks for an `nvidia.com/` resource, as virtual machines with a vGPU do.
     pub requests_nvidia_device: bool,
     /// Whether its driver-manager init container is running or has yet to succeed.
@@ -146,13 +160,49 @@ impl Pod {
         }
     }
 
-    /// Whether it is unfinished and uses a GPU, by request or by claim. A claim for admin access does
+    /// Whether it is bound to its node and has not finished. Only such a pod can hold a device.
+    pub fn occupies_node(&self) -> bool {
+        !self.unscheduled && self.phase != Phase::Finished
+    }
+
+    /// Whether it holds a GPU only on behalf of other pods, and goes when they do: a scheduler's reservation
+    /// pod, or the daemon of a compute domain.
+    pub fn is_placeholder(&self) -> bool {
+        match self.controller {
+            Controller::None => sharing::is_reservation(&self.namespace, &self.labels),
+            Controller::DaemonSet => sharing::is_compute_domain_daemon(&self.labels),
+            Controller::Kubelet | Controller::Workload => false,
+        }
+    }
+
+    /// Its DaemonSet as `namespace/name`, going by the pod's name. A name beyond 58 characters is cut there.
+    pub fn daemon_set(&self) -> Option<String> {
+        let prefix = self.daemon_set_prefix()?;
+        Some(format!("{}/{}", self.namespace, prefix.strip_suffix('-').unwrap_or(prefix)))
+    }
+
+    /// Whether it belongs to this DaemonSet, going by the pod's name.
+    pub fn is_of_daemon_set(&self, namespace: &str, name: &str) -> bool {
+        const LONGEST_PREFIX: usize = 58;
+        let Some(prefix) = self.daemon_set_prefix().filter(|_| self.namespace == namespace) else {
+            return false;
+        };
+        prefix.strip_suffix('-') == Some(name) || (prefix.len() == LONGEST_PREFIX && name.starts_with(prefix))
+    }
+
+    /// The name of a DaemonSet's pod, less the five random characters that the API server appends.
+    fn daemon_set_prefix(&self) -> Option<&str> {
+        let length = self.name.len().checked_sub(5)?;
+        self.name.get(..length).filter(|_| self.controller == Controller::DaemonSet)
+    }
+
+    /// Whether it occupies a node and uses a GPU, by request or by claim. A claim for admin access does
     /// not count; one that is unknown, or not yet seen allocated, does.
     pub fn uses_gpu(&self, claims: &Claims) -> bool {
         let counts = |name: &String| {
             claims.get(&self.namespace, name).is_none_or(|claim| !claim.allocated || claim.gpu)
         };
-        self.phase != Phase::Finished && (self.requests_gpu || self.claims.iter().any(counts))
+        self.occupies_node() && (self.requests_gpu || self.claims.iter().any(counts))
     }
 
     /// Whether the DRA plugin may still have to release a GPU for it, admin access included.
@@ -160,7 +210,8 @@ impl Pod {
         let counts = |name: &String| {
             claims.get(&self.namespace, name).is_none_or(|claim| claim.gpu || claim.gpu_admin)
         };
-        (self.phase != Phase::Finished || self.terminating) && self.claims.iter().any(counts)
+        let is_on_node = !self.unscheduled && (self.phase != Phase::Finished || self.terminating);
+        is_on_node && self.claims.iter().any(counts)
     }
 }
 

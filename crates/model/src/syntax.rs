@@ -21,6 +21,17 @@ pub fn is_object_name(text: &str) -> bool {
             .all(|part| is_name(part, 253, |c| c.is_ascii_lowercase() || c.is_ascii_digit(), "-"))
 }
 
+/// Whether `text` is the name of an extended resource, or the start of one followed by `*`.
+pub fn is_resource_pattern(text: &str) -> bool {
+    let sample = text.strip_suffix('*').map_or_else(|| text.to_owned(), |start| format!("{start}x"));
+    sample.contains('/') && is_label_key(&sample)
+}
+
+/// Whether `resource` is `pattern`, in which a final `*` matches any ending.
+pub(crate) fn matches_resource(pattern: &str, resource: &str) -> bool {
+    pattern.strip_suffix('*').map_or(resource == pattern, |start| resource.starts_with(start))
+}
+
 fn is_name(text: &str, longest: usize, edge: fn(char) -> bool, inner: &str) -> bool {
     text.len() <= longest
         && text.starts_with(edge)

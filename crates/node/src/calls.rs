@@ -1,4 +1,4 @@
-use gpu_driver_model::{Node, NodePatch};
+use gpu_driver_model::{Node, NodePatch, Pod};
 use kube::Client;
 use kube::api::{GetParams, Patch, PatchParams, PostParams};
 use kube::core::Request;
@@ -32,6 +32,22 @@ pub async fn patch_node(
 /// Asks the Eviction API to remove a pod, with its own grace period. A pod that is gone, or whose name
 /// another pod has taken, is a success. A disruption budget refuses with code 429.
 pub async fn evict(client: &Client, namespace: &str, name: &str, uid: &str) -> Result<(), RequestError> {
+    post_eviction(client, namespace, name, uid, &PostParams::default()).await
+}
+
+/// Finds out with a dry run whether [`evict`] would succeed.
+pub(crate) async fn could_evict(client: &Client, pod: &Pod) -> bool {
+    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+    post_eviction(client, &pod.namespace, &pod.name, &pod.uid, &dry_run).await.is_ok()
+}
+
+async fn post_eviction(
+    client: &Client,
+    namespace: &str,
+    name: &str,
+    uid: &str,
+    params: &PostParams,
+) -> Result<(), RequestError> {
     let eviction = json!({
         "apiVersion": "policy/v1",
         "kind": "Eviction",
@@ -39,8 +55,7 @@ pub async fn evict(client: &Client, namespace: &str, name: &str, uid: &str) -> R
         "deleteOptions": {"preconditions": {"uid": uid}},
     });
     let pods = Request::new(format!("/api/v1/namespaces/{namespace}/pods"));
-    let request =
-        pods.create_subresource("eviction", name, &PostParams::default(), eviction.to_string().into());
+    let request = pods.create_subresource("eviction", name, params, eviction.to_string().into());
     match send::<IgnoredAny>(client, request).await {
         Err(error)
             if error.code() == Some(404)

@@ -2,10 +2,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::StreamExt;
-use gpu_driver_model::eviction::{Obstacle, Rules, screen};
+use gpu_driver_model::eviction::{Obstacle, Rules, due, screen};
 use gpu_driver_model::{Backoff, Claims, Pod};
 use tokio::time::Instant;
 
+use crate::calls::could_evict;
 use crate::retry::{Failures, with_retries};
 use crate::{NodePods, RequestError, after, evict};
 
@@ -51,6 +52,44 @@ impl NodePods {
         rules: Rules,
         timeout: Duration,
     ) -> Result<(), DrainError> {
+        self.drain_in_turn(&BTreeSet::new(), select, rules, timeout).await
+    }
+
+    /// Like [`Self::drain`], but the pods whose eviction is refused in a dry run are asked for first. The others
+    /// are spared until that has succeeded, so that they do not lose their work for nothing.
+    pub async fn drain_protected_first(
+        &mut self,
+        select: impl Fn(&Pod, &Claims) -> bool,
+        rules: Rules,
+        timeout: Duration,
+    ) -> Result<(), DrainError> {
+        self.screen(&select, rules).await?;
+        let candidates = self.due(&select);
+        let mut protected = BTreeSet::new();
+        if candidates.len() > 1 {
+            for pod in candidates {
+                if !could_evict(&self.client.clone(), &pod).await {
+                    protected.insert(pod.uid);
+                }
+            }
+        }
+        self.drain_in_turn(&protected, select, rules, timeout).await
+    }
+
+    /// The selected pods that may be asked to go now.
+    fn due(&self, select: impl Fn(&Pod, &Claims) -> bool) -> Vec<Pod> {
+        let selected: Vec<_> = self.iter().filter(|pod| select(pod, self.claims())).collect();
+        due(&selected).into_iter().cloned().collect()
+    }
+
+    /// Evicts the pods with the UIDs in `first`, and then the rest.
+    async fn drain_in_turn(
+        &mut self,
+        first: &BTreeSet<String>,
+        select: impl Fn(&Pod, &Claims) -> bool,
+        rules: Rules,
+        timeout: Duration,
+    ) -> Result<(), DrainError> {
         let deadline = after(timeout);
         let mut evicted = BTreeSet::new();
         let mut refusals = BTreeMap::new();
@@ -58,7 +97,7 @@ impl NodePods {
         let mut retry_at = Instant::now();
         loop {
             self.screen(&select, rules).await?;
-            let mut left: Vec<_> = self.iter().filter(|pod| select(pod, self.claims())).cloned().collect();
+            let left: Vec<_> = self.iter().filter(|pod| select(pod, self.claims())).cloned().collect();
             if left.is_empty() {
                 return Ok(());
             }
@@ -70,9 +109,13 @@ impl NodePods {
                 return Err(DrainError::TimedOut(left.iter().map(describe).collect()));
             }
 
-            left.retain(|pod| !pod.terminating && !evicted.contains(&pod.uid));
-            if !left.is_empty() && Instant::now() >= retry_at {
-                for (pod, answer) in self.evict_each(left.clone()).await {
+            let mut next = self.due(&select);
+            next.retain(|pod| !evicted.contains(&pod.uid));
+            if next.iter().any(|pod| first.contains(&pod.uid)) {
+                next.retain(|pod| first.contains(&pod.uid));
+            }
+            if !next.is_empty() && Instant::now() >= retry_at {
+                for (pod, answer) in self.evict_each(next.clone()).await {
                     match answer.map_err(|error| DrainError::Eviction(pod.path(), error))? {
                         None => {
                             tracing::info!("evicted pod {}", pod.path());
@@ -89,7 +132,7 @@ impl NodePods {
                 }
                 retry_at = Instant::now() + failures.next_pause();
             }
-            self.changed(if left.is_empty() { deadline } else { deadline.min(retry_at) }).await?;
+            self.changed(if next.is_empty() { deadline } else { deadline.min(retry_at) }).await?;
         }
     }
 

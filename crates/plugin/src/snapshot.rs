@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver, Status};
 use gpu_driver_decide::{Cluster, Input, Resource, ResourceId, ResourceKind, Set, Site, Update};
-use gpu_driver_model::{Mirror, Node, Pod};
+use gpu_driver_model::{DisruptionBudget, Mirror, Node, Pod};
 use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
@@ -19,6 +19,7 @@ pub struct Snapshot {
     pub(crate) nodes: BTreeMap<String, Node>,
     pub(crate) pods: PodsByNode,
     pub(crate) sets: BTreeMap<String, Set>,
+    pub(crate) budgets: Vec<DisruptionBudget>,
     drivers: BTreeMap<String, Resource<NvidiaDriver>>,
     policies: BTreeMap<String, Resource<ClusterPolicy>>,
     gpu_clusters: BTreeMap<String, Resource<GpuCluster>>,
@@ -90,6 +91,7 @@ impl Snapshot {
             nodes: BTreeMap::new(),
             pods: PodsByNode::default(),
             sets: BTreeMap::new(),
+            budgets: Vec::new(),
             drivers: BTreeMap::new(),
             policies: BTreeMap::new(),
             gpu_clusters: BTreeMap::new(),
@@ -104,6 +106,7 @@ impl Snapshot {
         match &input {
             Input::Nodes(update) => update.clone().fold_into(&mut self.nodes),
             Input::Sets(update) => update.clone().fold_into(&mut self.sets),
+            Input::Budgets(update) => update.clone().fold_into(&mut self.budgets),
             Input::Drivers(update) => update.clone().fold_into(&mut self.drivers),
             Input::Policies(update) => update.clone().fold_into(&mut self.policies),
             Input::GpuClusters(update) => update.clone().fold_into(&mut self.gpu_clusters),

@@ -13,7 +13,13 @@ const NOW: &str = "2026-03-26T12:00:00Z";
 
 /// The plan for nodes that each run a driver pod without an owner, which must be replaced.
 fn plan(count: usize, policy: Value) -> Plan {
+    plan_with(count, policy, Vec::new())
+}
+
+/// The same, in a cluster that also has `more`.
+fn plan_with(count: usize, policy: Value, more: Vec<Input>) -> Plan {
     let mut snapshot = Snapshot::new(Site::new("gpu-operator", "registry.example/manager:1"));
+    more.into_iter().for_each(|input| snapshot.apply(input));
     for name in (0..count).map(|index| format!("gpu-{index:03}")) {
         let node = json!({
             "metadata": {"name": name, "labels": {"nvidia.com/gpu.present": "true"}},
@@ -62,4 +68,25 @@ fn a_large_fleet_goes_in_waves_of_its_budget_after_the_canaries() {
     assert_eq!(plan.waves.iter().map(|wave| wave.nodes.len()).collect::<Vec<_>>(), [3, 75, 75, 75, 72]);
     assert_eq!(plan.waves[1].after, [Reason::WaitingForCanary, Reason::AwaitingPromotion].into());
     assert!(plan.waves[2].after.is_empty() && plan.completes());
+}
+
+#[test]
+fn a_disruption_budget_blocks_its_node_and_only_a_drain_evicts_around_it() {
+    let job = |name: &str| {
+        let owners = json!([{"kind": "Job", "controller": true}]);
+        let pod = json!({
+            "metadata": {"name": name, "uid": name, "namespace": "ml", "labels": {"app": name}, "ownerReferences": owners},
+            "spec": {"nodeName": "gpu-000", "containers": [{"resources": {"limits": {"nvidia.com/gpu": "1"}}}]},
+            "status": {"phase": "Running", "containerStatuses": [{"ready": true}]},
+        });
+        Input::Pods(Update::Applied(from_value(pod).unwrap()))
+    };
+    let budget = json!({"metadata": {"name": "keep", "namespace": "ml"}, "spec": {"selector": {"matchLabels": {"app": "kept"}}}});
+    let budget = Input::Budgets(Update::Applied(from_value(budget).unwrap()));
+    for (drains, evicts) in [(false, &[][..]), (true, &["ml/other"])] {
+        let more = vec![job("kept"), job("other"), budget.clone()];
+        let plan = plan_with(1, json!({"drain": {"enable": drains}}), more);
+        assert_eq!(plan.nodes[0].evicts, evicts);
+        assert_eq!(plan.nodes[0].blocked_by.as_ref().unwrap().reason, Reason::DisruptionBudget);
+    }
 }

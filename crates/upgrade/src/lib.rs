@@ -53,6 +53,7 @@
 //! | What is put on a node while it upgrades? | `cordon.rs` | `hold`, `release` |
 //! | Which pods are evicted, and when? | `node/eviction.rs` | `remove_jobs` |
 //! | When may the driver pod be deleted? | `node/replacement.rs` | `empty_and_replace` |
+//! | Which validator pods count? | `node/validators.rs` | `unmet_validation` |
 //! | When does a node return to service? | `node/validation.rs` | `await_working_driver` |
 
 // Each group imports only from itself and the groups above it.

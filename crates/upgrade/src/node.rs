@@ -4,7 +4,7 @@
 //! label. So a changed spec, a restart or a person's edit is handled in whichever state it comes.
 //!
 //! The steps, in the order that a node takes them: `start`, `fence`, `eviction`, `replacement`,
-//! `validation`. `takeover` continues an upgrade that another operator began, and `state` has the
+//! `validation` with its `validators`. `takeover` continues an upgrade that another operator began, and `state` has the
 //! deadlines and changes of state that all of them use.
 
 mod eviction;
@@ -14,6 +14,7 @@ mod start;
 mod state;
 mod takeover;
 mod validation;
+mod validators;
 
 use gpu_driver_api::Reason;
 

@@ -2,7 +2,7 @@
 
 use gpu_driver_api::{FieldError, OnFailure, Order, UpgradePolicy};
 use gpu_driver_model::eviction::Rules;
-use gpu_driver_model::{Claims, Phase, Pod, Selector, syntax};
+use gpu_driver_model::{Claims, DriverUsers, Pod, Selector, syntax};
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
@@ -37,14 +37,13 @@ pub struct Policy {
     /// `waitForCompletion.podSelector`: pods that may finish before anything is evicted.
     pub(crate) jobs: Option<Selector>,
     pub(crate) jobs_timeout: Option<SignedDuration>,
-    /// `podDeletion.podSelector`: pods that use a GPU without requesting one.
-    pub(crate) undeclared_gpu_pods: Option<Selector>,
+    pub(crate) driver_users: DriverUsers,
     pub(crate) eviction: Rules,
     pub(crate) eviction_timeout: Option<SignedDuration>,
     pub(crate) drain: Option<Drain>,
     pub(crate) restart_timeout: Option<SignedDuration>,
     /// `validation.podSelector`, if the user set it.
-    validator: Option<Selector>,
+    pub(crate) validator: Option<Selector>,
     pub(crate) validation_timeout: Option<SignedDuration>,
     pub(crate) paused: bool,
     pub(crate) windows: Vec<Window>,
@@ -150,7 +149,7 @@ impl Policy {
             )?,
             jobs: selector("waitForCompletion.podSelector", jobs.pod_selector.as_deref())?,
             jobs_timeout: seconds("waitForCompletion.timeoutSeconds", jobs.timeout_seconds, 0)?,
-            undeclared_gpu_pods: selector("podDeletion.podSelector", deletion.pod_selector.as_deref())?,
+            driver_users: DriverUsers::new(&deletion).map_err(|error| error.under("podDeletion"))?,
             eviction: Rules::new(on(deletion.force), on(deletion.delete_empty_dir)),
             eviction_timeout: seconds("podDeletion.timeoutSeconds", deletion.timeout_seconds, 300)?,
             drain: given.drain.as_ref().filter(|drain| on(drain.enable)).map(Drain::read).transpose()?,
@@ -209,13 +208,16 @@ impl Policy {
         self.validator.as_ref().or(self.profile.default_validator())
     }
 
+    /// What `podDeletion` says of the pods that use the driver.
+    pub fn driver_users(&self) -> &DriverUsers {
+        &self.driver_users
+    }
+
     /// Whether `pod` uses the driver, and so must be gone before the modules can be replaced.
     pub fn holds_gpu(&self, pod: &Pod, claims: &Claims) -> bool {
-        let undeclared = || {
-            (self.hosts_vms && pod.requests_nvidia_device)
-                || self.undeclared_gpu_pods.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
-        };
-        pod.driver.is_none() && (pod.uses_gpu(claims) || (pod.phase != Phase::Finished && undeclared()))
+        let is_vm =
+            self.hosts_vms && pod.requests_nvidia_device && pod.occupies_node() && pod.driver.is_none();
+        is_vm || self.driver_users.is_gpu_pod(pod, claims)
     }
 }
 
@@ -229,7 +231,7 @@ impl Default for Policy {
             max_unavailable: Amount::Nodes(0),
             jobs: None,
             jobs_timeout: None,
-            undeclared_gpu_pods: None,
+            driver_users: DriverUsers::default(),
             eviction: Rules::default(),
             eviction_timeout: None,
             drain: None,

@@ -129,11 +129,7 @@ fn checked_selector(driver_pods: &str) -> Result<Selector, FieldError> {
 }
 
 fn check_device(name: &str) -> Result<(), FieldError> {
-    let is_valid = match name.strip_suffix('*') {
-        Some(start) => start.contains('/') && syntax::is_label_key(&format!("{start}x")),
-        None if name.contains('/') => syntax::is_label_key(name),
-        None => syntax::is_object_name(name),
-    };
+    let is_valid = syntax::is_resource_pattern(name) || syntax::is_object_name(name);
     if is_valid {
         return Ok(());
     }

@@ -26,6 +26,9 @@ pub(crate) struct Progress {
     /// the driver may be gone, so the node can no longer be returned to the queue.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) replace: Option<String>,
+    /// The UIDs of the validator pods that were ready on the driver that is replaced.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) old_validators: Vec<String>,
     /// Why the upgrade failed.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "known_reason")]
     pub(crate) failure: Option<Reason>,

@@ -6,6 +6,7 @@
 mod busy;
 mod command_line;
 mod cordons;
+mod evictions;
 mod fixture;
 mod library;
 mod paths;
@@ -22,4 +23,9 @@ async fn cordon_scenarios() -> anyhow::Result<()> {
 #[tokio::test]
 async fn driver_scenarios() -> anyhow::Result<()> {
     fixture::run(&[paths::SCENARIOS, busy::SCENARIOS, preflight::SCENARIOS]).await
+}
+
+#[tokio::test]
+async fn eviction_scenarios() -> anyhow::Result<()> {
+    fixture::run(&[evictions::SCENARIOS]).await
 }

@@ -19,7 +19,7 @@ pub(crate) struct Exchange {
 
 impl Exchange {
     pub(crate) fn is_write(&self) -> bool {
-        self.method != Method::GET && self.code < 300
+        self.method != Method::GET && self.code < 300 && !self.uri.contains("dryRun")
     }
 }
 

@@ -17,6 +17,7 @@ mod cluster_policy;
 mod configuration;
 mod disturbed;
 mod driver_image;
+mod evictions;
 mod invalid;
 mod migrating;
 mod options;

@@ -240,7 +240,8 @@ impl Driver {
                 }
                 Err(error) => error,
             };
-            self.has_unreadable_pod_selector |= error.field.ends_with("podSelector");
+            self.has_unreadable_pod_selector |=
+                error.field.ends_with("podSelector") || error.field.starts_with("podDeletion");
             let top_field = error.field.split(['.', '[']).next().unwrap_or_default();
             let removed = remove_field(&mut readable, &[top_field]);
             self.fail(Grip::Frozen, hold_of(&error.under(path).into()));

@@ -164,10 +164,15 @@ impl Nodes {
     }
 }
 
-/// A finished pod matters only if it shows that a pre-pull is done, or its claims are yet to be released.
+/// A finished pod matters only if it shows that a pre-pull is done, may be a validator that has failed, or
+/// has claims that are yet to be released.
 fn is_worth_keeping(pod: &Pod) -> bool {
     let is_pre_pull = pod.driver.is_some() && !pod.is_driver();
-    pod.phase != Phase::Finished || is_pre_pull || (pod.terminating && !pod.claims.is_empty())
+    let may_be_failed_validator = pod.failed && pod.driver.is_none();
+    pod.phase != Phase::Finished
+        || is_pre_pull
+        || may_be_failed_validator
+        || (pod.terminating && !pod.claims.is_empty())
 }
 
 /// Whether `known` is certainly later than `other`. Versions that cannot be ordered are not.

@@ -1,5 +1,6 @@
 //! One run of `uninstall_driver`: what it does for each [`Outcome`], and the clean-up that ends every run.
 
+mod daemon_sets;
 mod kernel;
 mod pause;
 mod unload;
@@ -37,6 +38,7 @@ pub async fn uninstall_driver(
     let mut stop = std::pin::pin!(stop);
     let node = NodeEditor::open(client, &settings.node_name, settings.timeouts.api);
     let node = node.await.map_err(Error::during("read the node"))?;
+    let settings = &settings.for_node(node.node());
     let mut run = Run { client, host, settings, node };
 
     let prepared = unless_stopped(&mut stop, run.prepare()).await;

@@ -78,16 +78,24 @@ impl Run<'_> {
 
         self.stop(&Operands::ordinary(self.node.node(), self.settings), pods).await?;
         if is_dra_node(self.node.node()) {
-            let holders = |pods: &NodePods| Ok(claim_holders(&all(pods), pods.claims(), |_| false));
+            let users = &self.settings.driver_users;
+            let holders =
+                |pods: &NodePods| Ok(claim_holders(&all(pods), pods.claims(), |pod| users.restarts(pod)));
             self.wait_until_none(pods, holders).await?;
         }
         self.stop(&Operands::dra_plugin(self.node.node(), self.settings), pods).await?;
 
         let (host, deadline) = (self.host, after(self.settings.timeouts.holders));
+        let last_try = after(self.settings.timeouts.operands);
         loop {
+            self.evict_daemon_set_pods(pods).await?;
             match self.wait_until_none(pods, |pods| Ok(Usage::of(host)?.describe(&all(pods)))).await {
                 Err(Error::Busy(uses)) if may_be_held_only_by_itself(host)? => {
                     warn!("{}, but no process holds a device; trying to unload", uses.join("; "));
+                }
+                // The successor of an evicted pod has opened a device already.
+                Err(Error::Busy(_)) if self.is_held_by_daemon_set_pod(pods)? && Instant::now() < last_try => {
+                    continue;
                 }
                 result => result?,
             }
@@ -133,7 +141,11 @@ impl Run<'_> {
         let remaining = |pods: &NodePods| {
             let is_removed =
                 |pod: &Pod| remedies.iter().any(|remedy| remedy.removes(pod, pods.claims(), settings));
-            let will_go = |pod: &Pod| pod.terminating || operands.includes(pod) || is_removed(pod);
+            let will_go = |pod: &Pod| {
+                let is_stopped = operands.includes(pod) || settings.driver_users.restarts(pod);
+                let goes_with_its_users = pod.is_placeholder() && !remedies.is_empty();
+                pod.terminating || is_stopped || is_removed(pod) || goes_with_its_users
+            };
             let mut blockers = Usage::of(host)?.remaining_after(&all(pods), will_go);
             if dra {
                 blockers.extend(claim_holders(&all(pods), pods.claims(), will_go));

@@ -1,5 +1,7 @@
 //! Getting workloads off the node, either by asking the operator or by cordoning and evicting here.
 
+use std::collections::BTreeSet;
+
 use gpu_driver_api::keys;
 use gpu_driver_model::cordon::{self, Holder};
 use gpu_driver_model::{Claims, Node, Pod};
@@ -34,7 +36,19 @@ impl Run<'_> {
 
         // List afresh: the API server's cache may lack a pod that was bound just before the cordon.
         pods = self.watch_pods(Start::Consistent).await?;
-        pods.drain(select, settings.drain_rules, settings.drain_timeout).await.map_err(Error::Drain)?;
+        let (rules, timeout) = (settings.drain_rules, settings.drain_timeout);
+        let emptied = if remedy == Remedy::Drain {
+            // A pod that comes later ignores the cordon, and so would its successor. It matters only with a GPU.
+            let present: BTreeSet<_> = pods.iter().map(|pod| pod.uid.clone()).collect();
+            let must_go = |pod: &Pod, claims: &Claims| {
+                let has_gpu = Remedy::EvictGpuPods.removes(pod, claims, settings);
+                select(pod, claims) && (has_gpu || present.contains(&pod.uid))
+            };
+            pods.drain(must_go, rules, timeout).await
+        } else {
+            pods.drain_protected_first(select, rules, timeout).await
+        };
+        emptied.map_err(Error::Drain)?;
         Ok(pods)
     }
 

@@ -4,9 +4,10 @@ mod values;
 
 use std::time::Duration;
 
+use gpu_driver_api::PodDeletion;
 use gpu_driver_api::keys::{self, deploy};
 use gpu_driver_model::eviction::Rules;
-use gpu_driver_model::{Selector, syntax};
+use gpu_driver_model::{DriverUsers, Node, Selector, syntax};
 
 /// One setting, as a command line offers it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +42,8 @@ settings! {
     DRAIN_POD_SELECTOR_LABEL = "": "Limit a full drain to the pods that match this label selector",
     DRAIN_TIMEOUT_SECONDS = "0s": "How long an eviction or drain may take, such as 300 or 5m; 0 is unlimited",
     NODE_LABEL_FOR_GPU_POD_EVICTION = "": "The key of one more node label to pause",
+    GPU_POD_RESOURCES = "": "More extended resources that make a pod a GPU pod, separated by commas",
+    RESTART_DAEMONSETS = "": "DaemonSets whose pods are restarted for an unload, as namespace/name, separated by commas",
     GPU_DIRECT_RDMA_ENABLED = "false": "Wait for the MOFED driver on nodes with a Mellanox device",
     USE_HOST_MOFED = "false": "The MOFED driver is installed on the host, not by a container",
     FORCE_REINSTALL = "false": "Unload the driver even if its configuration is unchanged",
@@ -116,6 +119,8 @@ pub struct Settings {
     pub drain_timeout: Duration,
     /// One more node label to pause.
     pub extra_label: Option<String>,
+    /// The pods that use the driver. A run adds those that the operator has named on the node.
+    pub driver_users: DriverUsers,
     /// Whether to wait for the MOFED driver.
     pub rdma: bool,
     /// Whether the host, not a container, provides MOFED.
@@ -165,6 +170,7 @@ impl Settings {
                 label,
                 "use the key of a node label that the driver pod does not select on",
             )?,
+            driver_users: source.driver_users()?,
             rdma: source.switch(GPU_DIRECT_RDMA_ENABLED)?,
             host_mofed: source.switch(USE_HOST_MOFED)?,
             force_reinstall: source.switch(FORCE_REINSTALL)?,
@@ -172,6 +178,19 @@ impl Settings {
             digest: lookup(keys::DIGEST_ENV).unwrap_or_default().trim().to_owned(),
             timeouts: Timeouts::default(),
         })
+    }
+
+    /// These settings, with what the operator's `podDeletion` says of the pods on `node`.
+    pub(crate) fn for_node(&self, node: &Node) -> Self {
+        let mut settings = self.clone();
+        match node.annotations.get(keys::DRIVER_USERS).map(DriverUsers::from_annotation) {
+            Some(Ok(named)) => settings.driver_users.extend(named),
+            Some(Err(error)) => {
+                tracing::warn!("ignoring the node annotation {}: {error}", keys::DRIVER_USERS)
+            }
+            None => {}
+        }
+        settings
     }
 }
 
@@ -194,6 +213,20 @@ impl Source<'_> {
 
     fn switch(&self, setting: Setting) -> Result<bool, SettingError> {
         self.parse(setting, values::boolean, "use true or false")
+    }
+
+    fn list(&self, setting: Setting) -> Vec<String> {
+        self.text(setting).split(',').map(str::trim).filter(|item| !item.is_empty()).map(Into::into).collect()
+    }
+
+    fn driver_users(&self) -> Result<DriverUsers, SettingError> {
+        let mut named = PodDeletion::default();
+        named.resources = Some(self.list(GPU_POD_RESOURCES));
+        named.daemon_sets = Some(self.list(RESTART_DAEMONSETS));
+        DriverUsers::new(&named).map_err(|error| {
+            let setting = if error.field == "resources" { GPU_POD_RESOURCES } else { RESTART_DAEMONSETS };
+            self.error(setting, error.problem)
+        })
     }
 
     fn error(&self, setting: Setting, advice: impl ToString) -> SettingError {
@@ -231,6 +264,8 @@ pub(crate) mod tests {
             ("NODE_NAME", "a,spec.nodeName=b"),
             ("OPERATOR_NAMESPACE", "a/b"),
             ("DRAIN_USE_FORCE", "maybe"),
+            ("GPU_POD_RESOURCES", "example.com/vgpu, cpu"),
+            ("RESTART_DAEMONSETS", "device-plugin"),
             ("DRAIN_TIMEOUT_SECONDS", "soon"),
             ("DRAIN_POD_SELECTOR_LABEL", "a in ("),
             ("NODE_LABEL_FOR_GPU_POD_EVICTION", "a=b"),

@@ -1,11 +1,11 @@
 use serde::{Deserialize, Deserializer};
 
 use super::{Pod, wire};
-use crate::Selector;
+use crate::{Selector, syntax};
 
 /// How to read pods for a driver other than NVIDIA's GPU driver.
 ///
-/// A [`Pod`] keeps neither annotations nor resource requests, only what follows from them. So whose driver
+/// A [`Pod`] keeps no annotations, and says whether it asks for a GPU as a plain flag. So whose driver
 /// and devices are meant must be known when it is read.
 #[derive(Clone, Debug)]
 pub struct PodRecognition {
@@ -28,9 +28,6 @@ impl PodRecognition {
     }
 
     fn is_device(&self, resource: &str) -> bool {
-        self.resources.iter().any(|wanted| match wanted.strip_suffix('*') {
-            Some(start) => resource.starts_with(start),
-            None => resource == wanted,
-        })
+        self.resources.iter().any(|pattern| syntax::matches_resource(pattern, resource))
     }
 }

@@ -1,15 +1,15 @@
 //! The parts of a Pod's JSON that are read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_driver_api::keys;
 use k8s_openapi::api::core::v1::NodeAffinity;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{Controller, DriverPod, Phase, Role};
+use super::{Controller, DriverPod, Phase, Role, sharing};
 use crate::meta::Meta;
-use crate::{Labels, Selector, syntax};
+use crate::{Labels, Second, Selector, syntax};
 
 const PULL_FAILURES: &[&str] = &["ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"];
 /// Reasons that the kubelet gives only once the image is there.
@@ -39,8 +39,10 @@ wire_objects! {
         init_container_statuses: Vec<ContainerStatus>,
         container_statuses: Vec<ContainerStatus>,
         resource_claim_statuses: Vec<PodClaim>,
+        extended_resource_claim_status: Option<PodClaim>,
+        start_time: Option<String>,
     }
-    Condition { reason: String, message: String }
+    Condition { r#type: String, status: String, reason: String, message: String, last_transition_time: Option<String> }
     ContainerStatus { name: String, ready: bool, restart_count: u32, state: State, last_state: State }
     State { waiting: Option<Cause>, running: Option<IgnoredAny>, terminated: Option<Cause> }
     Cause { reason: String, message: String, exit_code: i32 }
@@ -51,15 +53,14 @@ impl Spec {
         self.init_containers.iter().chain(&self.containers)
     }
 
-    fn requests(&self, prefix: &str) -> bool {
-        self.requests_any(|name| name.starts_with(prefix))
-    }
-
-    fn requests_any(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
+    /// The extended resources that any container asks for.
+    fn extended_resources(&self) -> BTreeSet<&str> {
         self.all_containers()
             .flat_map(|container| container.resources.limits.iter().chain(&container.resources.requests))
             // Charts often write `nvidia.com/gpu: 0` for "none".
-            .any(|(name, amount)| is_wanted(name) && amount != "0" && amount != 0)
+            .filter(|(name, amount)| name.contains('/') && *amount != "0" && *amount != 0)
+            .map(|(name, _)| name.as_str())
+            .collect()
     }
 
     fn required_terms(&self) -> impl Iterator<Item = &k8s_openapi::api::core::v1::NodeSelectorTerm> {
@@ -127,8 +128,9 @@ impl Pod {
     ) -> super::Pod {
         let is_driver = driver_pods.matches(&self.metadata.labels);
         let driver = is_driver.then(|| Box::new(self.driver(Role::Driver, fence_key)));
-        let requests_gpu = self.spec.requests_any(is_device);
-        super::Pod { driver, requests_gpu, requests_nvidia_device: false, ..self.into() }
+        let requests_gpu = self.spec.extended_resources().into_iter().any(is_device);
+        let resources = self.spec.extended_resources().into_iter().map(Into::into).collect();
+        super::Pod { driver, requests_gpu, resources, requests_nvidia_device: false, ..self.into() }
     }
 
     fn driver(&self, role: Role, fence_key: &str) -> DriverPod {
@@ -191,17 +193,28 @@ impl From<Pod> for super::Pod {
             .iter()
             .any(|each| each.name == keys::MANAGER_CONTAINER && each.succeeded());
         let claims = spec.resource_claims.iter().chain(&status.resource_claim_statuses);
+        let claims = claims.chain(&status.extended_resource_claim_status);
+        let resources = spec.extended_resources();
+        let other_resources = resources.iter().filter(|name| !sharing::is_gpu_resource(name));
+        let readiness = status.conditions.iter().find(|each| each.r#type == "Ready" && each.status == "True");
         Self {
             node: pinned.unwrap_or(&spec.node_name).clone(),
+            unscheduled: pinned.is_some(),
             phase,
+            failed: status.phase == "Failed",
+            created: Second::parse(metadata.creation_timestamp.as_deref()),
+            started: Second::parse(status.start_time.as_deref()),
+            ready_since: Second::parse(readiness.and_then(|ready| ready.last_transition_time.as_deref())),
             ready: status.phase == "Running"
                 && !status.container_statuses.is_empty()
                 && status.container_statuses.iter().all(|container| container.ready),
             terminating: metadata.deletion_timestamp.is_some(),
             controller,
             has_empty_dir: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
-            requests_gpu: spec.requests("nvidia.com/gpu") || spec.requests("nvidia.com/mig-"),
-            requests_nvidia_device: spec.requests("nvidia.com/"),
+            requests_gpu: resources.iter().any(|name| sharing::is_gpu_resource(name))
+                || sharing::asks_for_share(&metadata.annotations),
+            resources: other_resources.map(ToString::to_string).collect(),
+            requests_nvidia_device: resources.iter().any(|name| name.starts_with("nvidia.com/")),
             runs_manager: phase == Phase::Pending
                 && !manager_done
                 && spec.init_containers.iter().any(|container| container.name == keys::MANAGER_CONTAINER),

@@ -228,6 +228,7 @@ impl Forecast {
             })?;
             let mut decision = self.world.snapshot.cluster.decide(self.now, &Feedback::default());
             let mut changed = false;
+            decision.writes.retain(|write| !self.world.refuses(write));
             for write in decision.writes.drain(..) {
                 if start_nodes
                     || !matches!(write, Write::PatchNode { takes_slot: true, .. } | Write::SetStatus { .. })

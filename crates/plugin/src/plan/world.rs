@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_driver_decide::{Input, PodRef, Set, Update, Write};
-use gpu_driver_model::{Phase, Pod, Scheduling};
+use gpu_driver_model::{Controller, Phase, Pod, Scheduling, eviction};
 use serde_json::{Value, json};
 
 use crate::Snapshot;
@@ -71,7 +71,11 @@ impl World {
                 pod.driver.iter_mut().for_each(|driver| driver.fence.clone_from(&token));
                 self.put(pod);
             }
-            Write::Evict(pod) | Write::DeletePod(pod, _) => match self.find(&pod) {
+            Write::Evict(pod) => match self.find(&pod) {
+                Some(pod) if !pod.terminating => self.evict(pod),
+                _ => return false,
+            },
+            Write::DeletePod(pod, _) => match self.find(&pod) {
                 Some(pod) if pod.is_driver() && !pod.terminating => self.end(pod),
                 Some(pod) if !pod.terminating => self.remove(pod),
                 _ => return false,
@@ -164,6 +168,26 @@ impl World {
         }
         self.run_daemon_sets();
         any
+    }
+
+    /// Whether a disruption budget would make the API server refuse this write.
+    pub(super) fn refuses(&self, write: &Write) -> bool {
+        let Write::Evict(pod) = write else { return false };
+        self.find(pod).is_some_and(|pod| eviction::is_protected(&pod, &self.snapshot.budgets))
+    }
+
+    /// A DaemonSet's pod is back at once. Any other goes, and takes the node's placeholders with it.
+    fn evict(&mut self, mut pod: Pod) {
+        if pod.controller == Controller::DaemonSet {
+            pod.started = None;
+            pod.ready_since = None;
+            return self.put(pod);
+        }
+        let placeholders = self.snapshot.pods_on(&pod.node).filter(|other| other.is_placeholder());
+        for placeholder in placeholders.cloned().collect::<Vec<_>>() {
+            self.remove(placeholder);
+        }
+        self.remove(pod);
     }
 
     pub(super) fn remove(&mut self, pod: Pod) {

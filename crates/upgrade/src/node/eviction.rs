@@ -1,8 +1,8 @@
 //! Getting the jobs off a cordoned node: wait for them, evict the GPU pods, and drain if that fails.
 
 use gpu_driver_api::{Reason, UpgradeState};
-use gpu_driver_model::eviction::{self, Obstacle};
-use gpu_driver_model::{Phase, Pod};
+use gpu_driver_model::eviction::{self, Obstacle, Rules};
+use gpu_driver_model::{DisruptionBudget, Pod, Second};
 use jiff::SignedDuration;
 
 use super::state::NodeUpgrade;
@@ -14,6 +14,8 @@ use crate::verdict::{Verdict, name_pods};
 /// Pods that must leave the node, and what keeps one of them from being evicted, if anything does.
 struct Evictions<'a> {
     pods: Vec<&'a Pod>,
+    /// Those whose turn it is.
+    next: Vec<&'a Pod>,
     obstacle: Option<Obstacle>,
 }
 
@@ -28,16 +30,32 @@ impl<'a> Evictions<'a> {
         self.obstacle.as_ref().map_or(Reason::EvictionTimedOut, |obstacle| obstacle.reason)
     }
 
-    /// Evicts all the pods or, if one cannot go, none: the others would lose their work for nothing.
-    fn all_or_none(&self) -> Verdict<'a> {
-        if let Some(obstacle) = &self.obstacle {
-            return Verdict::wait_with(obstacle.reason, obstacle.to_string());
+    /// Asks for the next evictions, also those that a disruption budget is going to refuse: some applications'
+    /// operators move a pod only when they see such a request.
+    ///
+    /// If waiting cannot help, nothing is evicted. The other pods would lose their work for nothing.
+    fn ask(&self) -> Verdict<'a> {
+        let verdict = match &self.obstacle {
+            Some(obstacle) => Verdict::wait_with(obstacle.reason, obstacle.to_string()),
+            None => {
+                Verdict::wait_with(Reason::Evicting, format!("waiting for {} to go", name_pods(&self.pods)))
+            }
+        };
+        if self.are_impossible() || self.next.is_empty() {
+            return verdict;
         }
-        let detail = format!("waiting for {} to go", name_pods(&self.pods));
-        let verdict = Verdict::wait_with(Reason::Evicting, detail);
-        let running: Vec<_> = self.pods.iter().copied().filter(|pod| !pod.terminating).collect();
-        if running.is_empty() { verdict } else { verdict.doing(Action::Evict(running)) }
+        verdict.doing(Action::Evict(self.next.clone()))
     }
+}
+
+/// The GPU pods to evict now. Those most likely to be refused go first, and the rest are spared until then.
+/// A budget that allows one eviction may not allow the next, so any pod under a budget is in doubt.
+fn most_doubtful<'a>(due: Vec<&'a Pod>, budgets: &[DisruptionBudget]) -> Vec<&'a Pod> {
+    let (protected, others): (Vec<_>, Vec<_>) =
+        due.into_iter().partition(|pod| eviction::is_protected(pod, budgets));
+    let (covered, free): (Vec<_>, Vec<_>) =
+        others.into_iter().partition(|pod| budgets.iter().any(|budget| budget.covers(pod)));
+    [protected, covered, free].into_iter().find(|pods| !pods.is_empty()).unwrap_or_default()
 }
 
 impl<'a> NodeUpgrade<'_, 'a> {
@@ -59,7 +77,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
             (UpgradeState::PodDeletionRequired, _) => Some(self.evict_gpu_pods(&gpu)),
             (UpgradeState::Failed, _) if !self.progress.driver_failed() => Some(self.retry_eviction(gpu)),
             // The node has GPU pods in a later state, as when the spec changes again in mid-upgrade.
-            _ => Some(self.enter(self.first_emptying_state(), gpu.all_or_none())),
+            _ => Some(self.enter(self.first_emptying_state(), gpu.ask())),
         }
     }
 
@@ -80,14 +98,13 @@ impl<'a> NodeUpgrade<'_, 'a> {
         if gpu.pods.is_empty() {
             return None;
         }
-        Some(self.enter(UpgradeState::PodDeletionRequired, gpu.all_or_none()))
+        Some(self.enter(UpgradeState::PodDeletionRequired, gpu.ask()))
     }
 
     fn awaited_jobs(&self) -> Vec<&'a Pod> {
         let Some(selector) = &self.cx.policy.jobs else { return Vec::new() };
-        let is_awaited = |pod: &&Pod| {
-            pod.phase != Phase::Finished && pod.driver.is_none() && selector.matches(&pod.labels)
-        };
+        let is_awaited =
+            |pod: &&Pod| pod.occupies_node() && pod.driver.is_none() && selector.matches(&pod.labels);
         self.member.pods.iter().filter(is_awaited).collect()
     }
 
@@ -97,7 +114,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
         let policy = self.cx.policy;
         let gives_up = gpu.are_impossible() || self.is_overdue(policy.eviction_timeout);
         if gives_up && policy.drain.is_some() {
-            return self.enter(UpgradeState::DrainRequired, gpu.all_or_none());
+            return self.enter(UpgradeState::DrainRequired, gpu.ask());
         }
         self.evict_or_fail(gpu, policy.eviction_timeout)
     }
@@ -108,7 +125,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
     }
 
     fn evict_or_fail(&mut self, evictions: &Evictions<'a>, timeout: Option<SignedDuration>) -> Verdict<'a> {
-        let verdict = evictions.all_or_none();
+        let verdict = evictions.ask();
         if evictions.are_impossible() {
             return self.fail(evictions.failure(), verdict.detail);
         }
@@ -118,33 +135,74 @@ impl<'a> NodeUpgrade<'_, 'a> {
     /// A node that failed because it could not be emptied keeps trying. If an obstacle was the cause and has
     /// gone, the node leaves the failed state, with a slot and a deadline like any other.
     fn retry_eviction(&mut self, gpu: Evictions<'a>) -> Verdict<'a> {
-        let evictions = match &self.cx.policy.drain {
+        let mut evictions = match &self.cx.policy.drain {
             Some(drain) if gpu.obstacle.is_some() => self.drain_evictions(drain, &gpu),
             _ => gpu,
         };
-        let verdict = evictions.all_or_none();
-        if verdict.action.is_some() && self.progress.failure != Some(Reason::EvictionTimedOut) {
+        let has_had_its_time = match self.progress.failure {
+            Some(Reason::EvictionTimedOut) => true,
+            Some(Reason::DisruptionBudget) => evictions.obstacle.is_some(),
+            _ => false,
+        };
+        if has_had_its_time {
+            // Requests that will be refused end at the deadline. A change of the budget brings a new plan.
+            evictions.next.retain(|pod| !eviction::is_protected(pod, self.cx.fleet.budgets));
+        }
+        let verdict = evictions.ask();
+        if verdict.action.is_some() && !has_had_its_time {
             return self.enter(UpgradeState::PodDeletionRequired, verdict);
         }
         Verdict { reason: evictions.failure(), ..verdict }
     }
 
     fn gpu_evictions(&self) -> Evictions<'a> {
+        let budgets = self.cx.fleet.budgets;
         let pods: Vec<_> = self.cx.device_pods(self.member).collect();
-        let obstacle = eviction::screen(&pods, self.cx.policy.eviction, self.cx.fleet.budgets).err();
-        Evictions { pods, obstacle }
+        let obstacle = eviction::screen(&pods, self.cx.policy.eviction, budgets).err();
+        let obstacle = obstacle.map(|obstacle| with_remedy(obstacle, &pods));
+        Evictions { next: most_doubtful(eviction::due(&pods), budgets), pods, obstacle }
     }
 
     /// The pods that a drain covers, under the drain's rules, and the other GPU pods, under `podDeletion`'s.
+    ///
+    /// All are asked for at once, as by `kubectl drain`: a storage pod's budget may be lifted only when the
+    /// other pods have gone.
     fn drain_evictions(&self, drain: &Drain, gpu: &Evictions<'a>) -> Evictions<'a> {
-        let budgets = self.cx.fleet.budgets;
+        let policy = self.cx.policy;
         let skip_label = &self.cx.keys().drain_skip;
-        let is_drained = |pod: &Pod| eviction::is_drained_unless(pod, &drain.selector, skip_label);
+        let is_drained = |pod: &Pod| {
+            eviction::is_drained_unless(pod, &drain.selector, skip_label)
+                && (policy.holds_gpu(pod, self.cx.claims) || !self.has_come_back(pod))
+        };
         let drained: Vec<_> = self.member.pods.iter().filter(|pod| is_drained(pod)).collect();
         let other_gpu_pods: Vec<_> = gpu.pods.iter().copied().filter(|pod| !is_drained(pod)).collect();
-        let obstacle = eviction::screen(&other_gpu_pods, self.cx.policy.eviction, budgets)
-            .and_then(|()| eviction::screen(&drained, drain.rules, budgets))
-            .err();
-        Evictions { pods: [drained, other_gpu_pods].concat(), obstacle }
+        let pods = [&drained[..], &other_gpu_pods].concat();
+        // Budgets come last, so that one does not hide a pod that may not be evicted at all.
+        let screened = eviction::screen(&other_gpu_pods, policy.eviction, &[])
+            .and_then(|()| eviction::screen(&drained, drain.rules, &[]))
+            .and_then(|()| eviction::screen(&pods, Rules::new(true, true), self.cx.fleet.budgets));
+        let obstacle = screened.err().map(|obstacle| with_remedy(obstacle, &pods));
+        Evictions { next: eviction::due(&pods), pods, obstacle }
     }
+
+    /// Whether `pod` was created after the drain began. It ignores the cordon, and so would its successor.
+    fn has_come_back(&self, pod: &Pod) -> bool {
+        let is_draining = self.state == UpgradeState::DrainRequired;
+        let began = if is_draining { Some(self.progress.since) } else { self.progress.started };
+        let (Some(created), Some(began)) = (pod.created, began.and_then(Second::of)) else { return false };
+        // Creation times are whole seconds. Within the first, a successor shows by the pod that it replaces.
+        let is_predecessor =
+            |other: &Pod| other.terminating && other.namespace == pod.namespace && other.labels == pod.labels;
+        created > began
+            || (created == began && !pod.terminating && self.member.pods.iter().any(is_predecessor))
+    }
+}
+
+/// Adds the setting that lets an upgrade get past a DaemonSet's pod.
+fn with_remedy(mut obstacle: Obstacle, pods: &[&Pod]) -> Obstacle {
+    let blocker = pods.iter().find(|pod| pod.path() == obstacle.pod);
+    if let Some(daemon_set) = blocker.and_then(|pod| pod.daemon_set()) {
+        obstacle.cause += &format!("; to have it restarted, add {daemon_set} to podDeletion.daemonSets");
+    }
+    obstacle
 }

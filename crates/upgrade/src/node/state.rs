@@ -36,6 +36,8 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
     pub(super) fn choose_pod_to_delete(&mut self) {
         let uid = self.member.live_pod().map(|pod| pod.uid.clone());
         self.progress.replace = Some(uid.unwrap_or_default());
+        let ready = self.validators().filter(|pod| pod.ready);
+        self.progress.old_validators = ready.map(|pod| pod.uid.clone()).collect();
     }
 
     /// The driver pod that was chosen for deletion, if it is still there and not yet terminating.

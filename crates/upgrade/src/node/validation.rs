@@ -1,11 +1,11 @@
 //! Waiting for the new driver to work, and then returning the node to service.
 
 use gpu_driver_api::{Reason, UpgradeState};
-use gpu_driver_model::{DaemonSetOutline, DriverPod, Node, Phase, Pod, Requirement, operands};
+use gpu_driver_model::{DriverPod, Pod};
 
 use super::state::NodeUpgrade;
-use crate::outcome::Transition;
-use crate::verdict::Verdict;
+use crate::outcome::{Action, Transition};
+use crate::verdict::{Verdict, name_pods};
 use crate::{cordon, mode};
 
 impl<'a> NodeUpgrade<'_, 'a> {
@@ -15,14 +15,30 @@ impl<'a> NodeUpgrade<'_, 'a> {
             return self.await_driver_pod();
         }
         match self.unmet_check() {
-            Some(detail) => self.await_validation(detail),
+            Some(verdict) => self.await_validation(verdict),
             None => self.return_to_service(),
         }
     }
 
     /// What keeps a node with a ready driver pod out of service. Every check of a new driver belongs here.
-    fn unmet_check(&self) -> Option<String> {
-        self.unready_validator()
+    fn unmet_check(&self) -> Option<Verdict<'a>> {
+        self.restart_daemon_set_pods().or_else(|| self.unmet_validation())
+    }
+
+    /// The pods of `podDeletion.daemonSets` cannot be paused, so they have started while there was no driver,
+    /// or still have the old one's files mounted. Each is restarted once the new driver is ready.
+    fn restart_daemon_set_pods(&self) -> Option<Verdict<'a>> {
+        let driver_ready = self.member.live_pod()?.ready_since?;
+        let is_outdated = |pod: &&Pod| {
+            let started_earlier = pod.started.is_some_and(|started| started < driver_ready);
+            started_earlier && !pod.terminating && self.cx.policy.driver_users.restarts(pod)
+        };
+        let outdated: Vec<_> = self.member.pods.iter().filter(is_outdated).collect();
+        if outdated.is_empty() {
+            return None;
+        }
+        let detail = format!("restarting {} on the new driver", name_pods(&outdated));
+        Some(Verdict::wait_with(Reason::Validating, detail).doing(Action::Evict(outdated)))
     }
 
     fn await_driver_pod(&mut self) -> Verdict<'a> {
@@ -59,8 +75,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
         }
     }
 
-    fn await_validation(&mut self, detail: String) -> Verdict<'a> {
-        let verdict = Verdict::wait_with(Reason::Validating, detail);
+    fn await_validation(&mut self, verdict: Verdict<'a>) -> Verdict<'a> {
         if self.has_reached_validation() {
             self.fail_after(self.cx.policy.validation_timeout, Reason::ValidationFailed, verdict)
         } else {
@@ -73,21 +88,6 @@ impl<'a> NodeUpgrade<'_, 'a> {
             || self.progress.failure == Some(Reason::ValidationFailed)
     }
 
-    /// Says which validator pod is not ready or is missing. A node that no DaemonSet would put one on passes.
-    fn unready_validator(&self) -> Option<String> {
-        let selector = self.cx.policy.validator()?;
-        let is_validator = |pod: &&Pod| pod.phase != Phase::Finished && selector.matches(&pod.labels);
-        let mut validators = self.member.pods.iter().filter(is_validator).peekable();
-        if validators.peek().is_some() {
-            let unready = validators.find(|pod| !pod.ready || pod.terminating)?;
-            return Some(format!("validator pod {} is not ready", unready.path()));
-        }
-        let mut daemon_sets = self.cx.fleet.daemon_sets.iter();
-        let due = daemon_sets
-            .find(|set| selector.matches(&set.pod_labels) && will_run_on(set, self.member.node))?;
-        Some(format!("DaemonSet {}/{} has not put a validator pod on the node", due.namespace, due.name))
-    }
-
     fn return_to_service(&self) -> Verdict<'a> {
         let node = self.member.node;
         let mut patch = cordon::release(self.cx.profile(), node, self.member.standing);
@@ -96,15 +96,4 @@ impl<'a> NodeUpgrade<'_, 'a> {
         let transition = Transition { out_of_service, ..Transition::to(UpgradeState::Done) };
         Verdict::wait_with(Reason::Restarting, "releasing it").announcing(patch, transition)
     }
-}
-
-/// Whether a DaemonSet will put a pod on the node. driver-manager stops such pods during an upgrade by
-/// pausing node labels, and this copy of the node may predate their return, so a paused label counts as restored.
-fn will_run_on(daemon_set: &DaemonSetOutline, node: &Node) -> bool {
-    let is_met = |requirement: &Requirement| {
-        let value = node.labels.get(requirement.key());
-        let restored = value.and_then(operands::restored);
-        requirement.accepts(restored.as_deref().or(value))
-    };
-    daemon_set.scheduling.selects_by(&node.name, is_met) && daemon_set.scheduling.untolerated(node).is_none()
 }

@@ -4,8 +4,10 @@
 
 mod budget;
 mod controls;
+mod evictions;
 mod other_vendor;
 mod policy;
 mod rig;
 mod states;
 mod takeover;
+mod validators;

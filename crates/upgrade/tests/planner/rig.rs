@@ -1,6 +1,7 @@
 //! A fleet that carries out the planner's steps. New driver pods stay pending until a test starts them.
 
 use gpu_driver_api::{Rollout, RolloutPhase, keys};
+use gpu_driver_model::eviction::is_protected;
 use gpu_driver_model::{Controller, DaemonSetOutline, DisruptionBudget, DriverPod, Node, Phase, Pod};
 use gpu_driver_upgrade::{Action, Fleet, Hold, Member, Need, Policy, Pull, Standing, Tally, Wait, plan};
 use jiff::{SignedDuration, Timestamp};
@@ -92,6 +93,8 @@ pub(crate) struct Rig {
     pub(crate) policy: Policy,
     pub(crate) now: Timestamp,
     pub(crate) budgets: Vec<DisruptionBudget>,
+    /// The pods whose eviction the last plan asked for in vain.
+    pub(crate) refused: Vec<String>,
     pub(crate) daemon_sets: Vec<DaemonSetOutline>,
     pub(crate) hold: Option<Hold>,
     pub(crate) revision: &'static str,
@@ -153,7 +156,14 @@ impl Rig {
         (fleet.release.promote, fleet.release.retry) = (self.promote.as_deref(), self.retry);
         fleet.release.can_roll_back = true;
 
-        let plan = plan(&fleet, &self.policy, self.now);
+        let mut plan = plan(&fleet, &self.policy, self.now);
+        self.refused.clear();
+        plan.steps.retain_mut(|step| {
+            let Action::Evict(pods) = &mut step.action else { return true };
+            let refused = pods.extract_if(.., |pod| is_protected(pod, &self.budgets));
+            self.refused.extend(refused.map(|pod| pod.name.clone()));
+            !pods.is_empty()
+        });
         let deed = |action| match action {
             Action::Patch { patch, detach, .. } => Deed::Patch(patch, detach),
             Action::Fence(_, token) => Deed::Fence(token),

@@ -49,6 +49,7 @@ impl Assessor<'_> {
             self.set_deploy_labels(components);
         }
         self.mark_who_empties_it(has_arrived);
+        self.name_driver_users();
         self.remove_startup_taint();
         self.look_for_dead_manager();
     }
@@ -68,6 +69,16 @@ impl Assessor<'_> {
         self.found.depends_on_other_pods |= dra_plugin_is_to_go;
         let has_claims = || self.entry.pods.iter().any(|pod| pod.may_hold_gpu_claim(&self.store.claims));
         components.label(node, dra_plugin_is_to_go && has_claims(), &mut self.patch);
+    }
+
+    /// driver-manager learns of `podDeletion` from the node. In its environment, a change would restart driver pods.
+    fn name_driver_users(&mut self) {
+        let driver = self.upgraded_by();
+        if driver.is_some_and(|driver| driver.has_unreadable_pod_selector) {
+            return;
+        }
+        let users = driver.and_then(|driver| driver.policy.driver_users().to_annotation());
+        self.patch.annotate(self.node, keys::DRIVER_USERS, users.as_deref());
     }
 
     /// The annotation `upgrade-enabled` tells driver-manager to leave cordons and evictions to the operator.
