@@ -182,7 +182,9 @@ spec:
                     description: Identifies this attempt.
                     type: string
                   lastReady:
-                    description: The last driver that was ready on every node.
+                    description: |-
+                      The driver to roll back to: the one that most healthy nodes ran when the rollout began, and this
+                      one once it is complete.
                     properties:
                       image:
                         description: Its image, without the pool's suffix.

@@ -8,6 +8,10 @@
 - apiGroups: [nvidia.com]
   resources: [nvidiadrivers/finalizers, clusterpolicies/finalizers, gpuclusters/finalizers]
   verbs: [update]
+# For the drivers' anchors, whose names are not known beforehand.
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [clusterroles]
+  verbs: [list, delete]
 {{- if .Values.operator.cleanupCRD }}
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]

@@ -105,6 +105,14 @@ pub const TOOLKIT_IMAGE_MISSING: &str = "openshift.driver-toolkit.rhcos-image-mi
 /// DaemonSet annotation, as JSON: its pool, and what it inherited if it was taken over from NVIDIA's
 /// operator.
 pub const DAEMON_SET_RECORD: &str = "nvidia.com/gpu-driver.record";
+/// DaemonSet annotation: the name of its NVIDIADriver, or `clusterpolicy/` and that of its ClusterPolicy.
+pub const DAEMON_SET_RESOURCE: &str = "nvidia.com/gpu-driver.resource";
+/// DaemonSet annotation, as JSON: a copy of its resource's rollout, and the drivers of its latest templates.
+pub const DAEMON_SET_MEMORY: &str = "nvidia.com/gpu-driver.memory";
+/// Label on the ClusterRole that is the second owner of a driver resource's objects: the resource's UID.
+pub const ANCHOR: &str = "nvidia.com/gpu-driver.anchor";
+/// Label on the ClusterRole whose fate shows how a driver resource was deleted: the resource's UID.
+pub const WITNESS: &str = "nvidia.com/gpu-driver.witness";
 
 /// Annotation on a driver resource: the `status.rollout.id` that may go past its canaries.
 pub const PROMOTE: &str = "nvidia.com/gpu-driver-upgrade.promote";

@@ -89,7 +89,7 @@ reasons! {
         "Nothing.";
     DriverUnavailable = "DriverUnavailable",
         "The driver that the node needs cannot be rolled out now.",
-        "Read the `Error` condition of that driver, or delete the DaemonSet that the message says no resource owns.";
+        "Read the `Error` condition of that driver, or take the DaemonSet that the message names off the node.";
     Paused = "Paused",
         "The rollout is paused.",
         "Run `kubectl gpu-driver resume`.";
@@ -106,7 +106,7 @@ reasons! {
         "Too many nodes, or a canary, have failed.",
         "Fix or revert the spec, or remove what blocks the failed nodes.";
     RolledBack = "RolledBack",
-        "The new driver failed, and the last one that was ready everywhere is in force.",
+        "The new driver failed, and the one that worked before is in force.",
         "Change the spec, or run `kubectl gpu-driver retry`.";
     PrePulling = "PrePulling",
         "The new images are being pulled before the node is cordoned.",

@@ -114,7 +114,7 @@ names! {
         Progressing = "Progressing",
         /// Failures keep further nodes from starting.
         Halted = "Halted",
-        /// The last driver that was ready everywhere is in force, not the spec's.
+        /// The driver that worked before is in force, not the spec's.
         RolledBack = "RolledBack",
         /// Every node has had this driver.
         Complete = "Complete",
@@ -144,7 +144,8 @@ section! {
         next_window: Time,
         /// The last value of the retry annotation that was acted on.
         retried: String,
-        /// The last driver that was ready on every node.
+        /// The driver to roll back to: the one that most healthy nodes ran when the rollout began, and this
+        /// one once it is complete.
         last_ready: LastReady,
     }
 }

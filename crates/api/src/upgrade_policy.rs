@@ -154,7 +154,7 @@ names! {
     pub enum OnFailure {
         /// Start no more nodes.
         Halt = "Halt",
-        /// Return to the last driver that was ready everywhere.
+        /// Return to the driver that healthy nodes ran when the rollout began.
         Rollback = "Rollback",
     }
 }

@@ -36,8 +36,8 @@ pub struct Cleanup {
     pub delete_crds: bool,
 }
 
-/// Removes the operator's finalizers, labels, annotations and cordons. Driver pods keep running for as
-/// long as their resources exist. It can be run again after any failure.
+/// Removes the operator's finalizers, anchors, labels, annotations and cordons. Driver pods keep running
+/// for as long as their resources exist. It can be run again after any failure.
 pub async fn cleanup(client: &Client, options: &Cleanup) -> Result<(), Error> {
     if let Some(name) = &options.stop_deployment {
         stop(client, &options.namespace, name).await?;
@@ -48,6 +48,9 @@ pub async fn cleanup(client: &Client, options: &Cleanup) -> Result<(), Error> {
             .await
             .map_err(Error::while_trying_to(format!("remove the finalizers of {}", kind.api().plural)))?;
     }
+    remove_anchors(client)
+        .await
+        .map_err(Error::while_trying_to("remove the anchors of the driver resources"))?;
     let nodes = wait_until(
         "the nodes are listed",
         watch::<Node>(client, &api_resource("", "v1", "nodes"), None, "", ""),
@@ -170,6 +173,25 @@ async fn remove_finalizers(client: &Client, kind: ResourceKind) -> Result<(), Re
             .await
             .or_else(absent_is_fine)?;
         }
+    }
+    Ok(())
+}
+
+/// Leaves each resource the only owner of its objects, so that they go when it does.
+async fn remove_anchors(client: &Client) -> Result<(), RequestError> {
+    let roles = Request::new("/apis/rbac.authorization.k8s.io/v1/clusterroles");
+    let list: Value = send(client, roles.list(&ListParams::default().labels(keys::MANAGED.0))).await?;
+    let all = || list["items"].as_array().into_iter().flatten().map(|role| &role["metadata"]);
+    let with = |label: &'static str| all().filter(move |role| role["labels"][label].is_string());
+    // Witnesses go last: one without an owner is the only sign of a deletion with `--cascade=orphan`.
+    for role in with(keys::ANCHOR).chain(with(keys::WITNESS)) {
+        let leaves_orphans = with(keys::WITNESS).any(|witness| {
+            witness["labels"][keys::WITNESS] == role["labels"][keys::ANCHOR]
+                && witness["ownerReferences"].is_null()
+        });
+        let how = if leaves_orphans { DeleteParams::orphan() } else { DeleteParams::default() };
+        let request = roles.delete(role["name"].as_str().unwrap_or_default(), &how);
+        send::<IgnoredAny>(client, request).await.or_else(absent_is_fine)?;
     }
     Ok(())
 }

@@ -128,7 +128,10 @@ pub(crate) async fn perform(
             apply(&companions(companion.kind, namespace), &companion.name, &companion.body)
         }
         Write::DeleteCompanion(kind, name, uid) => {
-            delete(&companions(*kind, namespace), name, Some(uid), None)
+            // A propagation policy would override the finalizer `orphan`, which an anchor may have.
+            let preconditions = Some(Preconditions { uid: Some(uid.clone()), resource_version: None });
+            companions(*kind, namespace)
+                .delete(name, &DeleteParams { preconditions, ..DeleteParams::default() })
         }
         Write::SetFinalizers { resource, resource_version, finalizers } => {
             set_finalizers(resource.kind, &resource.name, resource_version, finalizers)

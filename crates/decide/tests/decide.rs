@@ -201,3 +201,64 @@ fn only_a_config_map_or_secret_that_a_driver_reads_calls_for_a_decision() {
     }
     assert!(stored(&mut cluster, 1).is_some());
 }
+
+#[test]
+fn no_node_starts_until_the_driver_to_roll_back_to_is_stored() {
+    let policy = json!({"onFailure": "Rollback"});
+    let (mut cluster, _) = outdated(policy.clone());
+    let starts = |write: &Write| matches!(write, Write::PatchNode { takes_slot: true, .. });
+    let first = writes(&mut cluster, &Feedback::default());
+    assert!(!first.iter().any(starts));
+
+    let status = first.into_iter().find_map(|write| match write {
+        Write::SetStatus { resource, status, .. } if resource.name == "default" => Some(json!(status)),
+        _ => None,
+    });
+    assert!(
+        status.as_ref().unwrap()["rollout"]["lastReady"]["image"].as_str().unwrap().ends_with("driver:1")
+    );
+    let metadata = json!({"name": "default", "uid": "driver", "finalizers": [keys::FINALIZER]});
+    let spec = json!({"version": "2", "upgradePolicy": policy});
+    cluster.apply(Input::Drivers(applied(json!({"metadata": metadata, "spec": spec, "status": status}))));
+    assert!(writes(&mut cluster, &Feedback::default()).iter().any(starts));
+}
+
+#[test]
+fn a_daemon_set_without_its_owner_is_adopted_only_if_it_was_written_for_that_resource() {
+    let reference = |kind: &str, name: &str| json!([{"apiVersion": "nvidia.com/v1alpha1", "kind": kind, "name": name, "uid": "old", "controller": true}]);
+    let cases = [
+        (reference("NVIDIADriver", "default"), None, true),
+        (reference("NVIDIADriver", "another"), None, false),
+        (reference("NicClusterPolicy", "default"), None, false),
+        (Value::Null, Some(keys::DAEMON_SET_RESOURCE), true),
+        (Value::Null, Some(keys::DAEMON_SET_RECORD), true),
+        (Value::Null, None, false),
+    ];
+    for (owners, kept_annotation, is_adopted) in cases {
+        let mut cluster = cluster();
+        set_version(&mut cluster, "1");
+        let mut set = stored(&mut cluster, 1).unwrap();
+        set.0.metadata.owner_references = from_value(owners.clone()).unwrap();
+        set.0.metadata.annotations.as_mut().unwrap().retain(|key, _| Some(key.as_str()) == kept_annotation);
+        set.0.metadata.name = Some("restored".into());
+        cluster.apply(Input::Sets(Update::Applied(set)));
+        let written = stored(&mut cluster, 2).unwrap().0.metadata;
+        assert_eq!(written.name.unwrap() == "restored", is_adopted, "{owners} {kept_annotation:?}");
+        assert_eq!(written.owner_references.unwrap()[0].uid, "driver");
+    }
+}
+
+#[test]
+fn only_a_daemon_set_can_keep_our_driver_off_a_node() {
+    for (kind, is_kept_off) in [("DaemonSet", true), ("Job", false)] {
+        let mut cluster = cluster();
+        set_version(&mut cluster, "1");
+        assert!(stored(&mut cluster, 1).is_some());
+        let metadata = json!({
+            "name": "theirs", "namespace": "other", "labels": {"app": "nvidia-driver-daemonset"},
+            "ownerReferences": [{"kind": kind, "controller": true}],
+        });
+        cluster.apply(Input::Pods(applied(json!({"metadata": metadata, "spec": {"nodeName": "gpu"}}))));
+        assert_eq!(stored(&mut cluster, 1).is_none(), is_kept_off, "{kind}");
+    }
+}

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
-use gpu_driver_api::Reason;
+use gpu_driver_api::{Reason, keys};
 use gpu_driver_decide::{Cluster, Decision, Input, Site, Target, Update, Write};
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::DaemonSetStatus;
@@ -105,7 +105,8 @@ fn relist(cluster: &mut Cluster, store: &Store) {
 ///
 /// Of a status it writes only the rollout, and only with canaries or rollbacks. That is all that later
 /// decisions act on, and the rest would multiply the states. For the same reason it writes
-/// ServiceAccounts and the like in one order.
+/// ServiceAccounts and the like in one order, and leaves out what only serves a restore or a foreground
+/// deletion: anchors, and the copy of the rollout. The simulation has those.
 #[derive(Default)]
 pub struct Replayer {
     /// By everything but nodes and pods, because rendering DaemonSets is the slow part.
@@ -133,6 +134,9 @@ impl Replayer {
 
         let mut has_companion = false;
         decision.writes.retain_mut(|write| {
+            if only_backs_up(write, view) {
+                return false;
+            }
             if matches!(write.target(), Target::Companion(..)) {
                 return !std::mem::replace(&mut has_companion, true);
             }
@@ -145,5 +149,23 @@ impl Replayer {
             is_news
         });
         Ok(self.answers.entry(question).or_insert(Arc::new(decision.into())).clone())
+    }
+}
+
+/// Takes the copy of the rollout off a DaemonSet's write. Returns whether that leaves nothing to write, or the
+/// write is that of a witness, which every anchor waits for.
+fn only_backs_up(write: &mut Write, view: &Store) -> bool {
+    match write {
+        Write::ApplyCompanion(companion) => companion.body["metadata"]["labels"][keys::WITNESS].is_string(),
+        Write::PutDaemonSet(set) => {
+            set.metadata.annotations.get_or_insert_default().remove(keys::DAEMON_SET_MEMORY);
+            let live = set.metadata.name.as_ref().and_then(|name| view.sets.get(name));
+            live.map(|live| &live.template.object).is_some_and(|live| {
+                live.metadata.annotations == set.metadata.annotations
+                    && live.metadata.owner_references == set.metadata.owner_references
+                    && live.spec == set.spec
+            })
+        }
+        _ => false,
     }
 }

@@ -111,7 +111,9 @@ impl Request {
             }
             Write::ApplyCompanion(it) => {
                 let key = format!("{:?} {}", it.kind, it.name);
-                let companion = Shared::from(Companion { key, kind: it.kind, body: it.body });
+                let mut body = it.body;
+                body["metadata"]["uid"] = json!(key);
+                let companion = Shared::from(Companion { key, kind: it.kind, body });
                 detail = digest(&companion);
                 (format!("apply {}", companion.key), Body::PutCompanion(companion))
             }
@@ -154,7 +156,7 @@ fn template(mut object: DaemonSet) -> Option<Shared<Template>> {
         && rule["values"].as_array().is_some_and(|values| values.contains(&keys::DRIVER_COMPONENT.into()));
     let template = Template {
         spec_digest: digest(&json["spec"]),
-        owner_uid: json["metadata"]["ownerReferences"][0]["uid"].as_str()?.into(),
+        owner_uid: json["metadata"]["ownerReferences"][0]["uid"].as_str().unwrap_or_default().into(),
         scheduling: Scheduling::from(object.spec.as_ref()?.template.spec.as_ref()?),
         pod: serde_json::from_value(pod).ok()?,
         exclusive,

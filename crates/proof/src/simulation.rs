@@ -170,7 +170,7 @@ impl Simulation {
         let any = DRIVERS[random.usize(..3)];
         // Mostly for the better, or the fleet would spend its time unable to do anything.
         let mends = random.u8(..3) > 0;
-        match random.u8(..44) {
+        match random.u8(..48) {
             0..2 => Fault::Crash,
             2..7 => Fault::Stall(Watch::ALL[random.usize(..4)]),
             7..12 => Fault::Version(driver, [OLD, NEW, NEWER, NEW, CRASHING, MISSING][random.usize(..6)]),
@@ -195,6 +195,8 @@ impl Simulation {
             40 => Fault::Reboot(node),
             41 => Fault::Discovered(node, random.bool()),
             42 => Fault::ScaleDown(node, !mends),
+            43..45 => Fault::WipeStatus(driver),
+            45..47 => Fault::Restore(driver),
             _ => Fault::Guard(node),
         }
     }

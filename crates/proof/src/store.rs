@@ -41,6 +41,8 @@ pub(crate) struct Driver {
     pub(crate) annotations: BTreeMap<&'static str, String>,
     pub(crate) spec: Shared<Value>,
     pub(crate) status: Shared<Value>,
+    /// The rollout that a wipe took out of status. It binds the operator until that stores one again.
+    pub(crate) wiped_rollout: Shared<Value>,
 }
 
 impl Driver {
@@ -49,7 +51,12 @@ impl Driver {
     }
 
     pub(crate) fn rollout(&self) -> &Value {
-        &self.status["rollout"]
+        if self.status["rollout"].is_null() { &self.wiped_rollout } else { &self.status["rollout"] }
+    }
+
+    pub(crate) fn wipe_status(&mut self) {
+        self.wiped_rollout = self.rollout().clone().into();
+        self.status = Value::Null.into();
     }
 
     pub(crate) fn is_automatic(&self) -> bool {

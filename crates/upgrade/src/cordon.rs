@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use gpu_driver_api::UpgradeState;
 use gpu_driver_api::keys::{AUTOSCALER_GUARDS, REFERENCE_CORDON};
 use gpu_driver_model::cordon::{self, Holder};
 use gpu_driver_model::{Node, NodePatch};
@@ -18,6 +19,7 @@ pub(crate) fn hold(profile: &Profile, node: &Node, progress: &mut Progress, patc
     if !is_held(profile, node) || progress.fence.is_empty() {
         progress.fence = format!("after-{}", node.resource_version);
     }
+    recover_guards(profile, node, progress);
     for (key, value) in AUTOSCALER_GUARDS {
         if !node.annotations.contains(key) && !progress.added_guard(key) {
             patch.annotate(node, key, Some(value));
@@ -53,13 +55,41 @@ pub(crate) fn release(profile: &Profile, node: &Node, standing: &Standing) -> No
     remove_annotation(node, &keys.cordon, &mut patch);
     remove_annotation(node, &keys.progress, &mut patch);
     patch.taint(node, &keys.waiting_for_idle, None);
+    let mut progress = standing.progress.as_deref().cloned().unwrap_or_default();
+    recover_guards(profile, node, &mut progress);
     for (key, value) in AUTOSCALER_GUARDS {
-        let added = standing.progress.as_ref().is_some_and(|progress| progress.added_guard(key));
-        if added && node.annotations.get(key) == Some(value) {
+        if progress.added_guard(key) && node.annotations.get(key) == Some(value) {
             patch.annotate(node, key, None);
         }
     }
     patch
+}
+
+/// If the record of which autoscaler annotations the planner added is lost, notes all in `progress` as its own.
+/// Otherwise they would keep the node from being scaled down for ever.
+pub(crate) fn recover_guards(profile: &Profile, node: &Node, progress: &mut Progress) {
+    if !has_lost_its_record(profile, node) {
+        return;
+    }
+    for (key, value) in AUTOSCALER_GUARDS {
+        if node.annotations.get(key) == Some(value) && !progress.added_guard(key) {
+            progress.guards.push(key.into());
+        }
+    }
+}
+
+/// Whether the progress record of a node that may have been [held](hold) was garbled, emptied or removed.
+fn has_lost_its_record(profile: &Profile, node: &Node) -> bool {
+    let keys = profile.keys();
+    let cordon_record = node.annotations.get(&keys.cordon);
+    match node.annotations.get(&keys.progress).map(serde_json::from_str::<Progress>) {
+        // The record `true` alone is how an administrator claims a cordon of NVIDIA's operator.
+        None => cordon_record == Some("false"),
+        Some(Ok(progress)) => cordon_record.is_some() && progress.started.is_none(),
+        Some(Err(_)) => {
+            cordon_record.is_some() || node.labels.get(&keys.state) != Some(UpgradeState::Required.as_str())
+        }
+    }
 }
 
 /// Replaces the annotations that NVIDIA's operator left on a node in mid-upgrade with the planner's cordon
@@ -75,7 +105,7 @@ pub(crate) fn adopt_from_nvidia_operator(
     }
     let keys = profile.keys();
     let is_ours = node.annotations.contains(&keys.progress) || node.annotations.contains(&keys.cordon);
-    if !is_ours && standing.is_admitted() && node.unschedulable {
+    if !is_ours && standing.may_be_inherited && node.unschedulable {
         let by_administrator = node.annotations.contains(REFERENCE_CORDON);
         patch.annotate(node, &keys.cordon, Some(if by_administrator { "true" } else { "false" }));
     }
@@ -94,7 +124,12 @@ impl Profile {
     /// [`forget`] for this profile's driver. `node` must come from [`Profile::read_node`].
     pub fn forget(&self, node: &Node) -> NodePatch {
         let keys = self.keys();
-        let mut patch = release(self, node, &Standing::under(self, node));
+        let mut standing = Standing::under(self, node);
+        // NVIDIA's operator puts this annotation on every node that it may cordon.
+        if !node.annotations.is_true(&keys.enabled) {
+            standing.rule_out_takeover();
+        }
+        let mut patch = release(self, node, &standing);
         patch.label(node, &keys.state, None);
         for key in [&keys.enabled, &keys.requested, &keys.safe_load] {
             remove_annotation(node, key, &mut patch);

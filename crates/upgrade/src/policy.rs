@@ -198,6 +198,11 @@ impl Policy {
         self.mode
     }
 
+    /// Whether a driver that fails is replaced by the one that worked before.
+    pub fn rolls_back(&self) -> bool {
+        self.rolls_back
+    }
+
     /// Whether images are pulled before a node is cordoned.
     pub fn pre_pulls(&self) -> bool {
         self.pre_pull

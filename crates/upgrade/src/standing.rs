@@ -24,6 +24,8 @@ pub struct Standing {
     pub(crate) being_removed: bool,
     /// The node has an annotation or taint from an upgrade, which must be removed when that is over.
     pub(crate) has_traces: bool,
+    /// NVIDIA's operator may have left it in mid-upgrade: it has a state, and has never been put in a pool.
+    pub(crate) may_be_inherited: bool,
     /// These facts were read from the keys of a profile other than NVIDIA's.
     pub(crate) of_other_vendor: bool,
 }
@@ -52,8 +54,16 @@ impl Standing {
             safe_load: node.annotations.get(&keys.safe_load).is_some_and(|value| !value.is_empty()),
             being_removed: node.is_being_removed(),
             has_traces,
+            may_be_inherited: state.is_some_and(UpgradeState::in_progress)
+                && !node.labels.contains(&keys.pool),
             of_other_vendor: !profile.is_nvidia(),
         }
+    }
+
+    /// Says that the node is not being taken over from NVIDIA's operator. A cordon without a record is then an
+    /// administrator's, whatever the state label says.
+    pub fn rule_out_takeover(&mut self) {
+        self.may_be_inherited = false;
     }
 
     /// The value of the node's state label.

@@ -21,6 +21,7 @@ mod evictions;
 mod invalid;
 mod migrating;
 mod options;
+mod ownership;
 mod placement;
 mod process;
 mod rollout;

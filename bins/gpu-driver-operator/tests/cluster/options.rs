@@ -211,6 +211,8 @@ async fn openshift_gets_its_constraints_toolkit_and_proxy() -> Result<()> {
     let second = Group::create(&cluster, "second", 1, json!({})).await?;
     second.runs(OLD).await?;
     let shared = cluster.get("ConfigMap", "gpu-operator-trusted-ca").await?;
-    assert_eq!((&shared["data"], items(&shared["metadata"]["ownerReferences"]).len()), (&bundle, 2));
+    let drivers =
+        items(&shared["metadata"]["ownerReferences"]).iter().filter(|it| it["kind"] == "NVIDIADriver");
+    assert_eq!((&shared["data"], drivers.count()), (&bundle, 2));
     Ok(())
 }

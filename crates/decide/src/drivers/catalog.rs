@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use gpu_driver_api::keys;
+use gpu_driver_api::{NvidiaDriver, keys};
 use gpu_driver_model::{Node, Pod};
 use gpu_driver_placement::{Claimant, Grip, Owners, Pool, Split};
 use gpu_driver_render::{Companion, Kind, Site, companions};
@@ -10,16 +10,19 @@ use gpu_driver_render::{Companion, Kind, Site, companions};
 use super::daemon_set::DriverDaemonSet;
 use super::driver::Driver;
 use super::index::{DaemonSetIndex, DriverIndex, PerDaemonSet, PerDriver};
+use super::memory::with_rollout;
 use crate::config::Config;
 use crate::decision::Write;
 use crate::objects::{Owner, Reconciler};
-use crate::store::Store;
+use crate::store::{Resource, ResourceKind, Store};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Catalog {
     pub(crate) drivers: PerDriver<Driver>,
     pub(crate) daemon_sets: PerDaemonSet<DriverDaemonSet>,
     pub(crate) daemon_sets_by_driver: PerDriver<Vec<DaemonSetIndex>>,
+    /// The DaemonSets that none of our resources owns.
+    pub(super) unowned: Vec<DaemonSetIndex>,
     /// Chooses a node's driver.
     pub(super) owners: Owners,
     pub(super) companion_writes: Vec<Write>,
@@ -39,10 +42,15 @@ struct SharedPart {
     takes_unlabelled_nodes: bool,
 }
 
+fn read_nvidia_driver(resource: &Resource<NvidiaDriver>, config: &Config, store: &Store) -> Driver {
+    Driver::of_nvidia_driver(&with_rollout(ResourceKind::NvidiaDriver, resource, store), config, store)
+}
+
 impl Catalog {
     pub(crate) fn new(config: &Config, store: &Store) -> Self {
-        let own = store.nvidia_drivers.values().map(|it| Driver::of_nvidia_driver(it, config, store));
-        let of_policies = store.policies.values().flat_map(|it| Driver::of_policy(it, config, store));
+        let own = store.nvidia_drivers.values().map(|it| read_nvidia_driver(it, config, store));
+        let policies = store.policies.values().map(|it| with_rollout(ResourceKind::ClusterPolicy, it, store));
+        let of_policies = policies.flat_map(|it| Driver::of_policy(&it, config, store));
         let drivers: PerDriver<_> = own.chain(of_policies).collect();
 
         let mut reconciler = Reconciler::new(store);
@@ -71,7 +79,9 @@ impl Catalog {
             }
             claimant
         });
+        let unowned = daemon_sets.iter_enumerated().filter(|(_, daemon_set)| daemon_set.driver.is_none());
         Self {
+            unowned: unowned.map(|(index, _)| index).collect(),
             owners: Owners::new(claimants.collect()),
             takes_unlabelled_nodes: daemon_sets.iter().any(DriverDaemonSet::takes_unlabelled_nodes),
             companion_writes: companions.writes,
@@ -88,7 +98,7 @@ impl Catalog {
     pub(crate) fn refresh(&mut self, index: DriverIndex, config: &Config, store: &Store) -> bool {
         let before = self.shared_part(index, &store.site);
         let Some(resource) = store.nvidia_drivers.get(&self.drivers[index].id.name) else { return false };
-        self.drivers[index] = Driver::of_nvidia_driver(resource, config, store);
+        self.drivers[index] = read_nvidia_driver(resource, config, store);
         for &daemon_set in &self.daemon_sets_by_driver[index] {
             let old = &self.daemon_sets[daemon_set];
             let Some(live) = store.daemon_set(&old.name) else { return false };

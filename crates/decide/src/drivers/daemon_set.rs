@@ -1,14 +1,15 @@
 //! A driver DaemonSet that exists: whose it is, and whether it is as it should be.
 
-use gpu_driver_api::keys;
 use gpu_driver_model::{Scheduling, pod_spec};
 use gpu_driver_placement::{Grip, Pool, Split, is_observed, workload_fingerprint};
-use gpu_driver_render::{Bundle, Currency, Kind, Live, PrePull, Record, adopt, companions, pool_label};
+use gpu_driver_render::{Bundle, Currency, Live, PrePull, Record, adopt, companions, pool_label};
 use gpu_driver_upgrade::Hold;
 use k8s_openapi::api::apps::v1::DaemonSet;
 
 use super::driver::{Driver, hold_of};
 use super::index::{DriverIndex, PerDriver};
+use super::memory::Memory;
+use super::ownership::{Marks, owner};
 use crate::objects::Reconciler;
 use crate::store::{NodeEntry, Store};
 
@@ -22,6 +23,9 @@ pub(crate) struct DriverDaemonSet {
     pub(crate) driver: Option<DriverIndex>,
     /// What the operator remembers in its annotation, such as the pool that it serves.
     pub(crate) record: Record,
+    pub(super) memory: Memory,
+    /// The owners and annotations that it should have. `None` leaves them as they are.
+    pub(super) marks: Option<Marks>,
     pub(crate) image: String,
     pub(crate) service_account: Option<String>,
     /// Tells whether a pod is up to date with its template.
@@ -57,12 +61,14 @@ impl DriverDaemonSet {
         }
         let mut daemon_set = Self {
             pool_label: pool_label(&name),
-            driver: owner(live, &name, drivers),
+            driver: owner(live, drivers, store),
             image: image(live).into(),
             service_account: pod_spec(live).and_then(|spec| spec.service_account_name.clone()),
             currency: Currency::of(Live::new(live, &record, &store.inherited_revisions(&uid))),
             scheduling: Scheduling::from(live),
             pre_pull_id: PrePull(live).id(),
+            memory: Memory::of(live),
+            marks: None,
             replacement: None,
             replacement_outdates_pods: false,
             fault: None,
@@ -87,7 +93,10 @@ impl DriverDaemonSet {
         store: &Store,
         reconciler: &mut Reconciler,
     ) {
-        match self.bundle(&self.record, driver, store) {
+        let bundle = self.bundle(&self.record, driver, store);
+        let rendered = bundle.as_ref().ok().and_then(Option::as_ref).map(|bundle| &bundle.daemon_set);
+        self.marks = Marks::new(driver, Some(live), rendered, store);
+        match bundle {
             Ok(Some(bundle)) => self.replacement = reconciler.add(bundle),
             unrendered => {
                 // Its pods keep running, and need their ServiceAccount.
@@ -141,17 +150,6 @@ impl DriverDaemonSet {
     pub(super) fn takes_unlabelled_nodes(&self) -> bool {
         self.driver.is_some() && !(self.record.is_adopted() && self.record.inherited.is_empty())
     }
-}
-
-/// A ClusterPolicy owns the DaemonSets of two drivers, which are told apart by name.
-fn owner(live: &DaemonSet, name: &str, drivers: &PerDriver<Driver>) -> Option<DriverIndex> {
-    let owner =
-        live.metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
-    let is_vgpu_manager = name.starts_with(keys::POLICY_VGPU_MANAGER_APP);
-    drivers.position(|driver| {
-        driver.uid == owner.uid
-            && (!driver.kind.is_policy() || (driver.kind == Kind::PolicyVgpuManager) == is_vgpu_manager)
-    })
 }
 
 /// Whether a DaemonSet that is not rendered must still be made to follow our labels, so that its nodes

@@ -13,6 +13,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
+use super::ownership::was_written_for;
 use super::selection::selection;
 use crate::config::Config;
 use crate::store::{Resource, ResourceId, ResourceKind, Store, remove_field};
@@ -265,7 +266,7 @@ impl Driver {
             return;
         }
         let site = &store.site;
-        let daemon_sets: Vec<_> = store.daemon_sets().filter(|set| self.is_named_as_owner_of(set)).collect();
+        let daemon_sets: Vec<_> = store.daemon_sets().filter(|set| was_written_for(set, &self.id)).collect();
         let description = match &resource.unreadable {
             Some(error) => Err(error.clone()),
             None => read(&resource.object, &daemon_sets),
@@ -277,13 +278,6 @@ impl Driver {
         if let Err(error) = description.map_err(Error::from).and_then(|it| self.set_description(it, site)) {
             self.fail(Grip::Frozen, hold_of(&error));
         }
-    }
-
-    /// By name and not by UID, so that it also holds for a resource that has come back from a backup.
-    fn is_named_as_owner_of(&self, daemon_set: &DaemonSet) -> bool {
-        let kind = if self.kind.is_policy() { "ClusterPolicy" } else { "NVIDIADriver" };
-        let mut owners = daemon_set.metadata.owner_references.iter().flatten();
-        owners.any(|owner| owner.kind == kind && owner.name == self.id.name)
     }
 
     /// Ends the stored rollout if OpenShift has changed the pods since it began. Only what both know is compared:
@@ -298,7 +292,7 @@ impl Driver {
         self.platform = platform;
     }
 
-    /// While a rollback is in force, the last recipe that was ready everywhere replaces the spec's.
+    /// While a rollback is in force, the recipe that worked before replaces the spec's.
     fn set_description(&mut self, mut description: Description, site: &Site) -> Result<(), Error> {
         self.note_sources(&description.recipe);
         self.revision = description.recipe.revision(site)?;

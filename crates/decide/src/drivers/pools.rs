@@ -13,6 +13,7 @@ use super::daemon_set::DriverDaemonSet;
 use super::driver::{Driver, hold_of};
 use super::facts::Facts;
 use super::index::DriverIndex;
+use super::ownership::Marks;
 use crate::decision::{Decision, Write};
 use crate::objects::{self, Reconciler};
 
@@ -56,7 +57,18 @@ pub(super) fn write_objects(
             }
             None => daemon_set.replacement.clone(),
         };
-        decision.writes.extend(replacement.map(|wanted| objects::replace_daemon_set(live, wanted)));
+        let is_marked = daemon_set.marks.as_ref().is_none_or(|marks| marks.are_on(live));
+        let only_marks = replacement.is_none();
+        let Some(mut wanted) = replacement.or_else(|| (!is_marked).then(|| objects::writable_copy(live)))
+        else {
+            continue;
+        };
+        daemon_set.marks.iter().for_each(|marks| marks.put_on(&mut wanted));
+        let write = objects::replace_daemon_set(live, wanted);
+        if only_marks {
+            faults.extend(daemon_set.driver.zip(facts.feedback.refusal(&write.target())));
+        }
+        decision.writes.push(write);
     }
     faults
 }
@@ -99,7 +111,12 @@ fn create(
         _ => description.daemon_set_name(pool),
     };
     let bundle = description.bundle(&name, pool, &store.site, None).map_err(|error| hold_of(&error))?;
-    Ok(objects::create_daemon_set(bundle))
+    let marks = Marks::new(&catalog.drivers[driver], None, Some(&bundle.daemon_set), store);
+    let mut write = objects::create_daemon_set(bundle);
+    if let (Some(marks), Some(Write::PutDaemonSet(daemon_set))) = (marks, &mut write) {
+        marks.put_on(daemon_set);
+    }
+    Ok(write)
 }
 
 /// A DaemonSet that was taken over keeps its old selector beside ours until all its nodes have had the

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gpu_driver_api::keys;
 use gpu_driver_model::pod_spec;
 use gpu_driver_render::{Companion, CompanionKind};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::subset::is_subset;
 use crate::decision::Write;
-use crate::store::{Object, Store};
+use crate::store::{Object, Store, anchored_resource, resource_behind};
 
 const OWNERS: &str = "/metadata/ownerReferences";
 
@@ -45,7 +46,9 @@ impl WantedCompanions {
     pub(super) fn into_writes(self, managed: &[Owner], store: &Store) -> CompanionWrites {
         let mut result = CompanionWrites { writes: self.removals(managed, store), ..Default::default() };
         for mut companion in self.0.into_values().flatten() {
-            match store.companion(companion.kind, &companion.name) {
+            let live = store.companion(companion.kind, &companion.name);
+            add_anchors(&mut companion, live, store);
+            match live {
                 Some(live) if is_subset(&companion.body, live.json()) => continue,
                 Some(live) => keep_unrendered_owners(&mut companion, live, managed),
                 None => result.incomplete.extend(owner_uids(&companion).map(String::from)),
@@ -70,8 +73,12 @@ impl WantedCompanions {
         let mut writes = Vec::new();
         for (kind, all) in store.companions.iter().filter(|(kind, _)| **kind != CompanionKind::ConfigMap) {
             for (name, live) in all.iter().filter(|(name, _)| !is_wanted(name)) {
-                let owner_uid = live.text("/metadata/ownerReferences/0/uid");
-                if managed.iter().any(|owner| owner.uid == owner_uid) && !is_in_use(name) {
+                let is_witness = !live.json()["metadata"]["labels"][keys::WITNESS].is_null();
+                let is_managed = |uid: &str| managed.iter().any(|owner| owner.uid == uid);
+                if !is_witness
+                    && live.owners().iter().map(resource_behind).any(is_managed)
+                    && !is_in_use(name)
+                {
                     writes.push(Write::DeleteCompanion(
                         *kind,
                         name.clone(),
@@ -114,12 +121,27 @@ fn add_owners(companion: &mut Companion, more: &[Value]) {
 /// The pods of an owner whose spec is faulty just now still need what it shares with others.
 fn keep_unrendered_owners(companion: &mut Companion, live: &Object, managed: &[Owner]) {
     let Some(Value::Array(all)) = companion.body.pointer_mut(OWNERS) else { return };
-    for owner in owners(live.json()) {
-        let is_unrendered = managed.iter().any(|known| known.uid == uid(owner) && !known.is_rendered);
-        if is_unrendered && !all.iter().any(|known| uid(known) == uid(owner)) {
-            all.push(owner.clone());
+    for owner in live.owners() {
+        let is_unrendered =
+            managed.iter().any(|known| known.uid == resource_behind(&owner) && !known.is_rendered);
+        if is_unrendered && !all.iter().any(|known| uid(known) == owner.uid) {
+            all.push(json!(owner));
         }
     }
+}
+
+/// Makes each owner's anchor an owner too. Where only the anchor is left, the garbage collector has stripped
+/// an owner whose deletion our watch has yet to show, and that one is not put back.
+fn add_anchors(companion: &mut Companion, live: Option<&Object>, store: &Store) {
+    let Some(Value::Array(all)) = companion.body.pointer_mut(OWNERS) else { return };
+    let anchors: Vec<_> = all.iter().filter_map(|owner| store.anchor_reference(uid(owner))).collect();
+    let present = live.map(Object::owners).unwrap_or_default();
+    for resource in present.iter().filter_map(anchored_resource) {
+        if !present.iter().any(|owner| owner.uid == resource) {
+            all.retain(|owner| uid(owner) != resource);
+        }
+    }
+    all.extend(anchors.iter().map(|anchor| json!(anchor)));
 }
 
 /// The API server refuses a binding to a role that does not exist yet.

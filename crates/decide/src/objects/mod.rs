@@ -54,6 +54,11 @@ pub(crate) fn replace_daemon_set(live: &DaemonSet, mut wanted: Box<DaemonSet>) -
     Write::PutDaemonSet(wanted)
 }
 
+/// `live`, to be written back with other metadata.
+pub(crate) fn writable_copy(live: &DaemonSet) -> Box<DaemonSet> {
+    Box::new(DaemonSet { status: None, ..live.clone() })
+}
+
 /// Deletes `live`, unless it has changed since it was seen.
 pub(crate) fn delete_daemon_set(live: &DaemonSet) -> Write {
     Write::DeleteDaemonSet {

@@ -16,7 +16,7 @@ pub(crate) use self::explain::explain;
 use self::resource::StoredResource;
 use self::summary::Summary;
 use crate::decision::{Decision, Target, Write};
-use crate::drivers::{Facts, Outcome};
+use crate::drivers::{Facts, Outcome, anchors};
 
 /// Adds the writes for status and finalizers to `decision`, and fills in its overview.
 pub(crate) fn write(facts: Facts, outcome: &Outcome, decision: &mut Decision) {
@@ -34,7 +34,9 @@ pub(crate) fn write(facts: Facts, outcome: &Outcome, decision: &mut Decision) {
         summary.set_blockers(blockers::for_status(its_nodes, resource.status, &now));
         let refused_finalizer = facts.feedback.refusal(&Target::Finalizers(resource.id.clone()));
         let finalizer_is_refused = refused_finalizer.is_some();
-        summary.fault = summary.fault.or(refused_finalizer);
+        let uid = resource.meta.uid.as_deref().unwrap_or_default();
+        summary.fault = summary.fault.or(refused_finalizer).or_else(|| anchors::refusal(facts, uid));
+        summary.needs_finalizer |= resource.is_deleting() && anchors::delays_deletion(facts.store, uid);
 
         let verdict = verdict::judge(facts, outcome, &resource, &summary);
         if summary.runs_driver {

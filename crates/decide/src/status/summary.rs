@@ -1,13 +1,11 @@
 //! The drivers of one resource, added up.
 
-use gpu_driver_api::{
-    Blocker, LastReady, NodeCounts, PoolStatus, Reason, Rollout, RolloutPhase, Status, UpgradeState,
-};
+use gpu_driver_api::{Blocker, NodeCounts, PoolStatus, Reason, Rollout, RolloutPhase, Status, UpgradeState};
 use gpu_driver_placement::{Census, Readiness};
 use gpu_driver_render::Kind;
 use gpu_driver_upgrade::{Hold, Need};
 
-use crate::drivers::{Driver, DriverIndex, Facts, Outcome, Upgrade};
+use crate::drivers::{Driver, DriverIndex, Facts, Outcome, Upgrade, spec_as_target};
 use crate::report::DriverReport;
 
 const MOST_POOLS: usize = 50;
@@ -158,18 +156,14 @@ impl<'a> Summary<'a> {
 /// The rollout to store. Once it is complete, its driver becomes the one that a later rollout can roll
 /// back to. While the driver is not in order, what is stored stays as it is.
 fn rollout_to_store(driver: &Driver, upgrade: &Upgrade, is_faulty: bool) -> Option<Rollout> {
-    let Some(recipe) = driver.spec_recipe.as_ref().filter(|_| upgrade.hold.is_none()) else {
+    if driver.spec_recipe.is_none() || upgrade.hold.is_some() {
         return driver.release().stored.cloned();
-    };
+    }
     let mut rollout = upgrade.rollout.clone();
     rollout.platform = Some(driver.platform.clone()).filter(|platform| !platform.is_empty());
     let is_stored = rollout.last_ready.as_ref().is_some_and(|last| last.revision == rollout.revision);
     if rollout.phase == Some(RolloutPhase::Complete) && !is_stored && !is_faulty {
-        let mut last = LastReady::default();
-        last.revision.clone_from(&rollout.revision);
-        last.image = Some(recipe.image().into());
-        last.pod = serde_json::to_string(recipe).ok();
-        rollout.last_ready = Some(last);
+        rollout.last_ready = spec_as_target(driver);
     }
     Some(rollout)
 }

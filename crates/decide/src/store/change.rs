@@ -10,7 +10,7 @@ pub(crate) enum Change {
     Nothing,
     /// A node was added, edited or deleted.
     Node(NodeIndex),
-    /// A driver pod or a pre-pull pod on this node.
+    /// A driver pod, ours or someone else's, or a pre-pull pod on this node.
     OwnPod(NodeIndex),
     /// Any other pod on this node.
     OtherPod(NodeIndex),

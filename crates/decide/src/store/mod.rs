@@ -1,15 +1,17 @@
 //! Trimmed copies of everything that is watched. Nothing here decides, or remembers a decision.
 
+mod anchor;
 mod change;
 mod daemon_set;
 mod input;
 mod nodes;
 mod object;
 mod openshift;
+mod other_drivers;
 mod resource;
 mod schema;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver};
 use gpu_driver_model::{Claims, DaemonSetOutline, DisruptionBudget, Mirror, Named, Update};
@@ -17,6 +19,9 @@ use gpu_driver_placement::{Revision, has_gpu};
 use gpu_driver_render::{CompanionKind, Content, Site};
 use k8s_openapi::api::apps::v1::DaemonSet;
 
+pub(crate) use self::anchor::{
+    ORPHAN_FINALIZER, anchor_name, anchored_resource, has_finalizer, resource_behind, witness_name,
+};
 pub(crate) use self::change::{Change, NodeIndex};
 pub use self::daemon_set::Set;
 pub use self::input::Input;
@@ -24,6 +29,7 @@ pub(crate) use self::nodes::{NodeEntry, Nodes};
 pub use self::object::Object;
 pub(crate) use self::object::remove_field;
 use self::openshift::OpenShiftObjects;
+pub(crate) use self::other_drivers::is_others_driver;
 pub use self::resource::{Resource, ResourceId, ResourceKind};
 pub use self::schema::Schema;
 
@@ -35,6 +41,8 @@ pub(crate) struct Store {
     pub(crate) claims: Claims,
     pub(crate) budgets: Vec<DisruptionBudget>,
     pub(crate) outlines: Vec<DaemonSetOutline>,
+    /// The driver DaemonSets of other namespaces.
+    pub(crate) others_drivers: Vec<DaemonSetOutline>,
     pub(crate) nvidia_drivers: BTreeMap<String, Resource<NvidiaDriver>>,
     pub(crate) policies: BTreeMap<String, Resource<ClusterPolicy>>,
     pub(crate) gpu_clusters: BTreeMap<String, Resource<GpuCluster>>,
@@ -44,6 +52,8 @@ pub(crate) struct Store {
     daemon_sets: BTreeMap<String, Set>,
     revisions: BTreeMap<String, Revision>,
     schemas: BTreeMap<String, Schema>,
+    /// The UIDs of the resources that were seen being deleted with `--cascade=orphan`.
+    seen_orphaning: BTreeSet<String>,
 }
 
 impl Store {
@@ -91,7 +101,7 @@ impl Store {
             Input::Fenced { node, token } => self.nodes.pass_fence(&node, token),
             Input::Claims(update) => fold_as(Change::Claim, update, &mut self.claims),
             Input::Budgets(update) => fold_as(Change::DisruptionBudget, update, &mut self.budgets),
-            Input::Outlines(update) => fold_as(Change::Outline, update, &mut self.outlines),
+            Input::Outlines(update) => self.update_outlines(update),
             Input::Namespace(update) => fold_as(Change::Namespace, update, &mut self.namespace),
             Input::Schemas(Update::Listed(schemas)) => {
                 // Each CRD has a watch of its own, so one list says nothing about the others.
@@ -100,12 +110,15 @@ impl Store {
             }
             Input::Schemas(update) => fold_as(Change::Crd, update, &mut self.schemas),
             Input::Drivers(update) => {
-                fold_edit(update, &mut self.nvidia_drivers, Resource::same_intent, Change::NvidiaDriver)
-                    .unwrap_or(Change::Status)
+                let edit =
+                    fold_edit(update, &mut self.nvidia_drivers, Resource::same_intent, Change::NvidiaDriver);
+                self.note_orphaning();
+                edit.unwrap_or(Change::Status)
             }
             Input::Policies(update) => {
-                fold_edit(update, &mut self.policies, Resource::same_intent, configuration)
-                    .unwrap_or(Change::Status)
+                let edit = fold_edit(update, &mut self.policies, Resource::same_intent, configuration);
+                self.note_orphaning();
+                edit.unwrap_or(Change::Status)
             }
             Input::GpuClusters(update) => {
                 fold_edit(update, &mut self.gpu_clusters, Resource::same_intent, configuration)

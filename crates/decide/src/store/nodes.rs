@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpu_driver_model::{Named, Node, Phase, Pod, Update, is_newer};
 
 use super::change::{Change, NodeIndex};
+use super::other_drivers::is_others_driver;
 
 /// One node and its pods. Either may be seen before the other.
 #[derive(Clone, Debug)]
@@ -149,8 +150,8 @@ impl Nodes {
         let entry = self.entry(&node);
         let is_own = pod.driver.is_some();
         let was_own = entry.own_pods.iter().any(|known| known.uid == pod.uid);
-        let change =
-            if is_own || was_own { Change::OwnPod(entry.index) } else { Change::OtherPod(entry.index) };
+        let is_driver = is_own || was_own || is_others_driver(&pod, own_namespace);
+        let change = if is_driver { Change::OwnPod(entry.index) } else { Change::OtherPod(entry.index) };
 
         entry.pods.retain(|known| known.uid != pod.uid);
         entry.own_pods.retain(|known| known.uid != pod.uid);

@@ -1,6 +1,7 @@
 //! Objects that have no type of their own here.
 
 use gpu_driver_model::Named;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -25,6 +26,18 @@ impl Object {
     /// The string at a JSON pointer, or an empty one.
     pub(crate) fn text(&self, pointer: &str) -> &str {
         self.0.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    pub(crate) fn owners(&self) -> Vec<OwnerReference> {
+        Vec::deserialize(&self.0["metadata"]["ownerReferences"]).unwrap_or_default()
+    }
+
+    pub(crate) fn has_finalizer(&self, name: &str) -> bool {
+        self.0["metadata"]["finalizers"].as_array().is_some_and(|all| all.iter().any(|it| it == name))
+    }
+
+    pub(crate) fn is_deleting(&self) -> bool {
+        !self.0["metadata"]["deletionTimestamp"].is_null()
     }
 }
 

@@ -97,6 +97,7 @@ impl<T: kube::Resource> Resource<T> {
         one.generation.is_some()
             && (&one.uid, one.generation, &one.deletion_timestamp, &one.annotations)
                 == (&two.uid, two.generation, &two.deletion_timestamp, &two.annotations)
+            && (one.deletion_timestamp.is_none() || one.finalizers == two.finalizers)
             && rollout(self) == rollout(other)
     }
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{News, World};
 use crate::judge::HandCordon;
-use crate::store::{Driver, Object, Watch};
+use crate::store::{Driver, Object, Set, Watch};
 use crate::{DEFAULT, OLD, RACK, TEAM};
 
 /// The taint that joining nodes have, and that every driver names as its `startupTaint`.
@@ -39,6 +39,10 @@ pub enum Fault {
     Create(&'static str),
     /// A driver is deleted.
     Delete(&'static str),
+    /// A driver loses its status, at a time when its DaemonSets have an up-to-date copy of the rollout.
+    WipeStatus(&'static str),
+    /// The same, and it gets a new UID, as from a backup, while the operator is down.
+    Restore(&'static str),
     /// A node is labelled for this driver.
     Assign(String, &'static str),
     /// An administrator cordons a node.
@@ -131,6 +135,9 @@ impl World {
                 let others = self.truth.drivers.iter().any(|other| other.name != *name && !other.deleting);
                 self.edit_driver(name, |driver| driver.deleting |= others && !driver.finalizers.is_empty());
             }
+            Fault::WipeStatus(name) if self.is_backed_up(name) => self.edit_driver(name, Driver::wipe_status),
+            Fault::Restore(name) if self.is_backed_up(name) => self.restore(name),
+            Fault::WipeStatus(_) | Fault::Restore(_) => {}
             Fault::Assign(node, team) => {
                 self.edit_node(node, |node| node.labels = node.labels.with(TEAM, Some(team)))
             }
@@ -194,8 +201,41 @@ impl World {
             annotations: Default::default(),
             spec: spec.into(),
             status: Value::Null.into(),
+            wiped_rollout: Value::Null.into(),
         };
         self.publish(Object::Driver(driver.into()), true);
+    }
+
+    /// Whether a driver's DaemonSets are anchored and have all that matters of its rollout, and the operator
+    /// has seen that.
+    fn is_backed_up(&self, name: &str) -> bool {
+        let Some(driver) = self.truth.drivers.get(name).filter(|driver| !driver.deleting) else {
+            return false;
+        };
+        let has_copy = |set: &Set| {
+            let annotations = set.template.object.metadata.annotations.as_ref();
+            let text = annotations.and_then(|all| all.get(keys::DAEMON_SET_MEMORY));
+            let memory: Value = text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+            let (copy, original) = (&memory["rollout"], driver.rollout());
+            let fields = ["id", "canaries", "canariesPassed", "soakingSince", "retried", "lastReady"];
+            fields.iter().all(|field| copy[field] == original[field])
+                && (copy["phase"] == "RolledBack") == driver.is_rolled_back()
+        };
+        let mut sets = self.truth.sets.iter().filter(|set| set.template.owner_uid == driver.uid).peekable();
+        self.view.sets == self.truth.sets
+            && sets.peek().is_some()
+            && sets.all(|set| has_copy(set) && self.is_anchored(set))
+    }
+
+    fn restore(&mut self, name: &str) {
+        let Some(mut driver) = self.truth.drivers.get(name).map(|driver| Driver::clone(driver)) else {
+            return;
+        };
+        driver.wipe_status();
+        driver.uid = self.new_uid();
+        driver.resource_version = self.serial * VERSIONS_PER_DRIVER;
+        self.publish(Object::Driver(driver.into()), true);
+        self.inject(&Fault::Crash);
     }
 
     fn edit_spec(&mut self, name: &str, edit: impl FnOnce(&mut Value)) {

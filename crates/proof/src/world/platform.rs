@@ -75,6 +75,13 @@ impl World {
 
     fn is_ownerless(&self, set: &Set) -> bool {
         !self.truth.drivers.iter().any(|driver| driver.uid == set.template.owner_uid)
+            && !self.is_anchored(set)
+    }
+
+    /// Whether a companion, whose UID is its key, is among its owners.
+    pub(super) fn is_anchored(&self, set: &Set) -> bool {
+        let mut owners = set.template.object.metadata.owner_references.iter().flatten();
+        owners.any(|owner| self.truth.companions.get(&owner.uid).is_some())
     }
 
     pub(super) fn observe(&mut self, name: &str) {

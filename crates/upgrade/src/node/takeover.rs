@@ -1,5 +1,5 @@
 //! Continuing the upgrade of a node that has a state label but no progress record, as NVIDIA's operator
-//! leaves it.
+//! leaves it, or whose record cannot be read.
 
 use gpu_driver_api::{Reason, UpgradeState, keys};
 use gpu_driver_model::NodePatch;
@@ -18,6 +18,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
             self.progress.failure = Some(self.likely_failure());
             self.progress.retry = self.cx.fleet.release.retry.map(Into::into);
         }
+        cordon::recover_guards(self.cx.profile(), self.member.node, &mut self.progress);
         let mut patch = NodePatch::default();
         cordon::adopt_from_nvidia_operator(
             self.cx.profile(),

@@ -1,7 +1,7 @@
 //! Nodes that NVIDIA's operator left in mid-upgrade.
 
 use gpu_driver_api::{UpgradeState, keys};
-use gpu_driver_upgrade::Need;
+use gpu_driver_upgrade::{Need, forget};
 use serde_json::json;
 
 use crate::rig::Rig;
@@ -61,4 +61,41 @@ fn a_queued_restart_still_evicts_nothing() {
     rig.hosts[0].add_job();
     assert_eq!(rig.settle(), ["*pod-restart/Restarting"]);
     assert_eq!(rig.hosts[0].done, ["replace"]);
+}
+
+#[test]
+fn a_state_label_lifts_no_cordon_on_a_node_that_is_ours_already() {
+    for state in UpgradeState::ALL {
+        let mut rig = Rig::new(1, json!({}));
+        let host = &mut rig.hosts[0];
+        host.node.unschedulable = true;
+        host.need = Need::None;
+        host.label(keys::UPGRADE_STATE, state.as_str());
+        let mut forgotten = host.node.clone();
+        forget(&host.node).apply(&mut forgotten);
+        assert!(forgotten.unschedulable, "{state}");
+
+        host.label(keys::POOL, "ours");
+        assert_eq!(rig.settle(), ["*done"], "{state}");
+    }
+}
+
+#[test]
+fn the_autoscaler_annotations_go_whatever_becomes_of_the_progress_record() {
+    for record in [Some("garbage"), Some(""), Some("{}"), Some(r#"{"guards": 1}"#), None] {
+        for state in ["pod-deletion-required", "upgrade-required", "upgrade-done"] {
+            let mut rig = Rig::new(1, json!({}));
+            rig.hosts[0].add_job();
+            rig.settle();
+            let host = &mut rig.hosts[0];
+            assert!(host.node.annotations.contains(keys::AUTOSCALER_GUARDS[0].0));
+            host.node.annotations = host.node.annotations.with(keys::PROGRESS, record);
+            host.label(keys::UPGRADE_STATE, state);
+            host.pods.clear();
+            rig.settle();
+            rig.hosts[0].start_driver();
+            assert_eq!(rig.settle(), ["done"], "{record:?} {state}");
+            assert_eq!(rig.hosts[0].node.annotations.iter().count(), 0, "{record:?} {state}");
+        }
+    }
 }

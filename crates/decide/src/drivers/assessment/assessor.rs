@@ -44,8 +44,15 @@ impl<'a> Assessor<'a> {
                 with_a_pod.find(|index| catalog.daemon_sets[*index].driver.is_some())
             }
         };
+        let mut standing = Standing::of(node);
+        let is_inherited = |pod: &Pod| pod.driver.as_ref().is_some_and(|driver| driver.workload.is_empty());
+        let is_takeover =
+            catalog.takes_unlabelled_nodes || driver_pods.iter().any(|(_, pod)| is_inherited(pod));
+        if !is_takeover {
+            standing.rule_out_takeover();
+        }
         let found = Assessment {
-            standing: Standing::of(node),
+            standing,
             has_gpu: has_gpu(node),
             has_discovery_labels: has_discovery_labels(node),
             has_pre_pull_pod: driver_pods.len() < entry.own_pods.len(),

@@ -1,12 +1,14 @@
 //! One node: which driver it should have, what it has, and the labels that follow.
 //!
-//! [`assess`] goes through `destination` (where does it belong?), `placing` (how does that compare with
-//! what it has?), `moving` (may it leave a DaemonSet now?) and `labels`.
+//! [`assess`] goes through `others` (does someone else run its driver?), `destination` (where does it
+//! belong?), `placing` (how does that compare with what it has?), `moving` (may it leave a DaemonSet now?)
+//! and `labels`.
 
 mod assessor;
 mod destination;
 mod labels;
 mod moving;
+mod others;
 mod placing;
 mod result;
 
@@ -27,9 +29,13 @@ pub(crate) fn assess(
 ) -> Assessment {
     let mut assessor = Assessor::new(node, entry, config, catalog, store);
     assessor.choose_owner();
-    assessor.choose_destination();
     let components =
         config.components(node, assessor.found.has_gpu, assessor.owner().map(|owner| owner.kind));
+    assessor.found.is_due_pod = assessor.is_due_pod(components);
+    if assessor.yield_to_other_driver(components) {
+        return assessor.finish();
+    }
+    assessor.choose_destination();
     assessor.found.situation = assessor.place(components);
     assessor.label(components);
     assessor.finish()

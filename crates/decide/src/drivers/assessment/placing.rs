@@ -14,10 +14,7 @@ impl Assessor<'_> {
     /// Finds the node's situation, and moves it to where it belongs if no job can be harmed by that.
     pub(super) fn place(&mut self, components: Option<Components>) -> Situation {
         let catalog = self.catalog;
-        let workload_has_driver = self.owner().is_some_and(|owner| {
-            components.is_none_or(|components| components.includes(owner.kind.deploy_label()))
-        });
-        self.found.is_due_pod = workload_has_driver && self.deploy_label_allows_pod(components.is_some());
+        let workload_has_driver = self.workload_has_driver(components);
 
         // A stray pod is one that is not of the DaemonSet which the node is labelled for.
         let is_stray = |pod: &Pod| self.current.is_none() || catalog.daemon_set_of_pod(pod) != self.current;
@@ -49,6 +46,16 @@ impl Assessor<'_> {
                 }
             }
         }
+    }
+
+    pub(super) fn is_due_pod(&self, components: Option<Components>) -> bool {
+        self.workload_has_driver(components) && self.deploy_label_allows_pod(components.is_some())
+    }
+
+    fn workload_has_driver(&self, components: Option<Components>) -> bool {
+        self.owner().is_some_and(|owner| {
+            components.is_none_or(|components| components.includes(owner.kind.deploy_label()))
+        })
     }
 
     /// An unset deploy label allows a pod if the operator is going to set it.

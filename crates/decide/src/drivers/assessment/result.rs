@@ -46,7 +46,7 @@ pub(crate) enum Situation {
     AwaitingTakeover,
     /// Its labels no longer match its pod's DaemonSet, whose controller is about to remove the pod.
     PodLeaving,
-    /// Its pod has no DaemonSet, and no driver is to take its place, so the pod is left alone.
+    /// Its driver is left alone: it is someone else's, or has no DaemonSet and none is to take its place.
     OrphanStays,
 }
 
@@ -74,6 +74,8 @@ pub(crate) struct Assessment {
     pub(crate) patch: Option<Box<NodePatch>>,
     /// It has paused labels or driver-manager's cordon, and no driver-manager seems to be at work.
     pub(crate) is_abandoned: bool,
+    /// A DaemonSet that none of our resources owns runs a driver on it. The hold names that.
+    pub(crate) has_other_driver: bool,
     pub(crate) has_pre_pull_pod: bool,
     /// Whether pods other than the operator's own, or their claims, went into this assessment.
     pub(crate) depends_on_other_pods: bool,

@@ -1,0 +1,155 @@
+//! What a driver's DaemonSets remember for it: a copy of its rollout, and the drivers that their pods run.
+//!
+//! They are in no Git repository and outlast a restore of the resource, which loses its status and its UID.
+
+use std::borrow::Cow;
+
+use gpu_driver_api::{LastReady, Rollout, RolloutPhase, keys};
+use gpu_driver_model::{DriverPod, pod_spec};
+use gpu_driver_placement::workload_fingerprint;
+use gpu_driver_render::Kind;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use serde::{Deserialize, Serialize};
+
+use super::driver::Driver;
+use crate::store::{Resource, ResourceId, ResourceKind, Store};
+
+const MOST_TEMPLATES: usize = 4;
+/// Half of what Kubernetes allows for all annotations of an object.
+const MOST_BYTES: usize = 128 * 1024;
+
+/// The value of [`keys::DAEMON_SET_MEMORY`]. Fields may be added, with defaults, but never changed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Memory {
+    /// Grows with each change of `rollout`. The DaemonSets of a resource are written one by one.
+    sequence: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rollout: Option<Rollout>,
+    /// Its latest templates, oldest first.
+    templates: Vec<Template>,
+}
+
+/// The driver that a pod template was made from, and how its pods are known.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Template {
+    workload: String,
+    digest: String,
+    driver: LastReady,
+}
+
+pub(super) fn annotation<'a>(daemon_set: &'a DaemonSet, key: &str) -> Option<&'a str> {
+    daemon_set.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+}
+
+/// The resource with, if its status has no rollout, the copy of that.
+pub(super) fn with_rollout<'a, T: Clone + kube::Resource>(
+    kind: ResourceKind,
+    resource: &'a Resource<T>,
+    store: &Store,
+) -> Cow<'a, Resource<T>> {
+    let mut whole = Cow::Borrowed(resource);
+    if resource.status.as_ref().is_none_or(|status| status.rollout.is_none()) {
+        let id = ResourceId { kind, name: resource.meta().name.clone().unwrap_or_default() };
+        if let Some(rollout) = Memory::latest(&id, store).rollout {
+            whole.to_mut().status.get_or_insert_default().rollout = Some(rollout);
+        }
+    }
+    whole
+}
+
+/// The driver in the spec, as one to roll back to.
+pub(crate) fn spec_as_target(driver: &Driver) -> Option<LastReady> {
+    let recipe = driver.spec_recipe.as_ref()?;
+    let mut target = LastReady::default();
+    target.revision = Some(driver.release().revision.into());
+    target.image = Some(recipe.image().into());
+    target.pod = serde_json::to_string(recipe).ok();
+    Some(target)
+}
+
+impl Memory {
+    /// Empty if the annotation is missing or cannot be read.
+    pub(super) fn of(daemon_set: &DaemonSet) -> Self {
+        let text = annotation(daemon_set, keys::DAEMON_SET_MEMORY);
+        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    fn latest(id: &ResourceId, store: &Store) -> Self {
+        let resource = id.to_string();
+        let its_own =
+            store.daemon_sets().filter(|it| annotation(it, keys::DAEMON_SET_RESOURCE) == Some(&resource));
+        its_own.map(Self::of).max_by_key(|memory| memory.sequence).unwrap_or_default()
+    }
+
+    /// The annotation for a DaemonSet that is `live`, and is to be `rendered` from the driver's description.
+    pub(super) fn to_keep(
+        driver: &Driver,
+        live: Option<&DaemonSet>,
+        rendered: Option<&DaemonSet>,
+        store: &Store,
+    ) -> Option<String> {
+        if driver.kind == Kind::PolicyVgpuManager {
+            return None;
+        }
+        let latest = Self::latest(&driver.id, store);
+        let rollout = driver.release().stored.map(lasting_part);
+        let mut memory = Self {
+            sequence: latest.sequence.saturating_add((rollout != latest.rollout).into()),
+            rollout,
+            templates: live.map(Self::of).unwrap_or_default().templates,
+        };
+        if let Some(template) = rendered.and_then(|rendered| Template::new(driver, rendered)) {
+            memory.templates.retain(|known| known.workload != template.workload);
+            memory.templates.push(template);
+        }
+        loop {
+            let text = serde_json::to_string(&memory).ok()?;
+            if memory.templates.len() <= MOST_TEMPLATES && text.len() <= MOST_BYTES {
+                return Some(text);
+            } else if memory.templates.is_empty() {
+                return None;
+            }
+            memory.templates.remove(0);
+        }
+    }
+
+    /// The driver that a pod of this DaemonSet runs. A pod from NVIDIA's operator has only a digest.
+    pub(super) fn driver_of(&self, pod: &DriverPod) -> Option<&LastReady> {
+        let made_it = |template: &&Template| match pod.workload.as_str() {
+            "" => !pod.digest.is_empty() && template.digest == pod.digest,
+            workload => template.workload == workload,
+        };
+        self.templates.iter().find(made_it).map(|template| &template.driver)
+    }
+}
+
+impl Template {
+    fn new(driver: &Driver, rendered: &DaemonSet) -> Option<Self> {
+        let release = driver.release();
+        let in_force = if release.is_rolled_back() {
+            release.stored?.last_ready.clone()
+        } else {
+            spec_as_target(driver)
+        };
+        let mut env = pod_spec(rendered)?.containers.iter().flat_map(|it| it.env.iter().flatten());
+        let digest = env.find(|variable| variable.name == keys::DIGEST_ENV).and_then(|it| it.value.clone());
+        Some(Self {
+            workload: workload_fingerprint(&rendered.spec.as_ref()?.template)?.into(),
+            digest: digest.unwrap_or_default(),
+            driver: in_force?,
+        })
+    }
+}
+
+/// Leaves out what every decision works out anew, so that it causes no write.
+fn lasting_part(rollout: &Rollout) -> Rollout {
+    let mut lasting = rollout.clone();
+    lasting.next_window = None;
+    if rollout.phase != Some(RolloutPhase::RolledBack) {
+        lasting.message = None;
+        lasting.phase = rollout.phase.filter(|phase| *phase == RolloutPhase::Halted);
+    }
+    lasting
+}
