@@ -4,20 +4,21 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use futures::stream::FuturesUnordered;
+use futures::stream::{BoxStream, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
-use gpu_driver_decide::{Cluster, Input, Ledger, Site, Update, Uptime, Write, WriteError};
-use gpu_driver_model::Node;
-use gpu_driver_node::{RequestError, get_node};
+use gpu_driver_decide::{
+    Cluster, Dispatch, DryRun, Input, Ledger, Read, Site, Target, Uptime, Write, WriteError,
+};
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::PodTemplateSpec;
 use kube::Client;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::events::{Event, Outbox};
+use crate::events::{Event, Outbox, Subject};
 use crate::health::Health;
 use crate::metrics::Metrics;
-use crate::requests::perform;
-use crate::{Observation, watch_cluster};
+use crate::writes::{Sent, write_error};
+use crate::{Observation, reads, watch_cluster, writes};
 
 /// After a decision the loop rests this many times as long, so that a busy cluster's changes are taken
 /// in batches and deciding keeps to a small share of one core at any size.
@@ -25,115 +26,103 @@ const REST_FACTOR: u32 = 50;
 const LONGEST_REST: Duration = Duration::from_millis(100);
 /// Deadlines are on the wall clock, which can jump; a long sleep is checked against it now and then.
 const LONGEST_SLEEP: Duration = Duration::from_secs(300);
-const READ_BACK_RETRY: Duration = Duration::from_secs(1);
-/// After that many, the node is taken to refuse the patch, and its slot goes to another.
-const ADMISSION_TRIES: u32 = 4;
 const EVENTS_AT_ONCE: usize = 4;
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
-struct Answer {
-    write: Write,
-    error: Option<RequestError>,
-    read_back: Option<Input>,
+enum Answer {
+    Write(Box<Sent>),
+    Read(Read, Result<u64, WriteError>),
+    DryRun(Box<Tried>),
+}
+
+struct Tried {
+    dry_run: DryRun,
+    sent: PodTemplateSpec,
+    stored: Result<PodTemplateSpec, WriteError>,
 }
 
 pub(crate) struct Engine<'a> {
     client: &'a Client,
-    namespace: &'a str,
+    site: &'a Site,
     health: &'a Health,
     metrics: &'a Metrics,
+    observations: BoxStream<'static, Observation>,
+    /// Whether every watch has listed. Nothing is decided before.
+    is_synced: bool,
     cluster: Cluster,
     ledger: Ledger,
     /// The zero of the ledger's clock.
     started: Instant,
     /// Polled here and not spawned, so that dropping the engine stops every write at once.
-    writes: FuturesUnordered<BoxFuture<'a, Answer>>,
+    requests: FuturesUnordered<BoxFuture<'a, Answer>>,
     events: FuturesUnordered<BoxFuture<'a, ()>>,
     outbox: Outbox,
-    /// Until when the node watch and the pod watch count as broken, unless they deliver.
-    blind_until: [Option<Instant>; 2],
 }
 
 impl<'a> Engine<'a> {
     pub(crate) fn new(client: &'a Client, site: &'a Site, health: &'a Health, metrics: &'a Metrics) -> Self {
-        let (writes, events) = (FuturesUnordered::new(), FuturesUnordered::new());
         Self {
             client,
-            namespace: &site.namespace,
+            site,
             health,
             metrics,
+            observations: watch_cluster(client, &site.namespace, &[]).boxed(),
+            is_synced: false,
             cluster: Cluster::new(site.clone()),
             ledger: Ledger::default(),
             started: Instant::now(),
-            writes,
-            events,
+            requests: FuturesUnordered::new(),
+            events: FuturesUnordered::new(),
             outbox: Outbox::default(),
-            blind_until: [None; 2],
         }
     }
 
     /// Runs until `shutdown`, and then lets the writes in flight finish. Sends nothing unless `may_write`.
     pub(crate) async fn run(mut self, may_write: impl Fn() -> bool, shutdown: impl Future<Output = ()>) {
-        let mut observations = pin!(watch_cluster(self.client, self.namespace, &[]));
         let mut shutdown = pin!(shutdown);
-        let (mut synced, mut changed) = (false, false);
-        let (mut rested, mut due, mut took) = (Instant::now(), None, Duration::ZERO);
-        let (mut alarm, mut event_alarm) = (pin!(sleep_until(rested)), pin!(sleep_until(rested)));
+        let mut has_news = false;
+        let (mut rested_at, mut deadline, mut last_took) = (Instant::now(), None::<Instant>, Duration::ZERO);
+        let (mut alarm, mut event_alarm) = (pin!(sleep_until(rested_at)), pin!(sleep_until(rested_at)));
         loop {
-            let next = if changed { Some(rested) } else { due.map(|due: Instant| due.max(rested)) }
-                .filter(|_| synced);
+            let wanted_at = if has_news { Some(rested_at) } else { deadline.map(|at| at.max(rested_at)) };
+            let next_decision = wanted_at.filter(|_| self.is_synced);
             let next_event = self.send_events(self.instant(self.ledger.lull_at()));
-            for (alarm, next) in [(&mut alarm, next), (&mut event_alarm, next_event)] {
+            for (alarm, next) in [(&mut alarm, next_decision), (&mut event_alarm, next_event)] {
                 if let Some(next) = next.filter(|next| *next != alarm.deadline()) {
                     alarm.as_mut().reset(next);
                 }
             }
             tokio::select! {
                 () = &mut shutdown => break,
-                Some(observation) = observations.next() => match observation {
-                    Observation::Changed(input) => changed |= self.take_in(input),
-                    Observation::Synced => {
-                        tracing::info!("all watches have listed");
-                        self.health.synced();
-                        (synced, changed) = (true, true);
-                    }
-                    Observation::Failed { kind, error } => {
-                        let problem = format!("cannot watch {kind}: {error}");
-                        tracing::warn!("{problem}");
-                        let until = self.health.failed(problem, error.retry_after());
-                        if let Some(watch) = ["nodes", "pods"].iter().position(|plural| *plural == kind) {
-                            self.blind_until[watch] = Some(until);
-                        }
-                    }
-                    _ => {}
-                },
-                Some(answer) = self.writes.next() => {
+                Some(observation) = self.observations.next() => has_news |= self.observe(observation),
+                Some(answer) = self.requests.next() => {
                     self.settle(answer);
-                    changed = true;
+                    has_news = true;
                 }
                 Some(()) = self.events.next() => {}
                 () = &mut event_alarm, if next_event.is_some() => {}
-                () = &mut alarm, if next.is_some() => {
+                () = &mut alarm, if next_decision.is_some() => {
                     let started = Instant::now();
-                    due = self.decide(&may_write);
+                    deadline = self.decide(may_write());
                     // The quicker of two, since one decision may have been preempted or derived everything anew.
-                    let usual = std::mem::replace(&mut took, started.elapsed()).min(took);
-                    rested = Instant::now() + (usual * REST_FACTOR).min(LONGEST_REST);
-                    changed = false;
+                    let usual = std::mem::replace(&mut last_took, started.elapsed()).min(last_took);
+                    rested_at = Instant::now() + (usual * REST_FACTOR).min(LONGEST_REST);
+                    has_news = false;
                 }
             }
         }
-        let finish = async {
-            while let Some(answer) = self.writes.next().await {
-                self.settle(answer);
-            }
-            self.send_events(None);
-            while self.events.next().await.is_some() {
-                self.send_events(None);
-            }
-        };
-        if timeout(SHUTDOWN_GRACE, finish).await.is_err() {
+        if timeout(SHUTDOWN_GRACE, self.finish()).await.is_err() {
             tracing::warn!("stopping with writes unanswered");
+        }
+    }
+
+    async fn finish(&mut self) {
+        while let Some(answer) = self.requests.next().await {
+            self.settle(answer);
+        }
+        self.send_events(None);
+        while self.events.next().await.is_some() {
+            self.send_events(None);
         }
     }
 
@@ -146,68 +135,142 @@ impl<'a> Engine<'a> {
     }
 
     /// Returns whether the decision may have changed.
-    fn take_in(&mut self, input: Input) -> bool {
-        let sees_again = match input {
-            Input::Nodes(_) => self.blind_until[0].take().is_some(),
-            Input::Pods(_) => self.blind_until[1].take().is_some(),
+    fn observe(&mut self, observation: Observation) -> bool {
+        match observation {
+            Observation::Changed(input) => {
+                self.ledger.observe(&input, self.uptime()) | self.cluster.apply(input)
+            }
+            Observation::Synced => {
+                tracing::info!("all watches have listed");
+                self.health.synced();
+                self.is_synced = true;
+                true
+            }
+            Observation::Failed { kind, error } => {
+                let problem = format!("cannot watch {kind}: {error}");
+                tracing::warn!("{problem}");
+                self.health.failed(problem, error.retry_after());
+                let error = write_error(&error);
+                let news = self.ledger.watch_failed(&kind, &error, self.uptime());
+                if let Some(message) = news.filter(|_| is_refusal(&error)) {
+                    self.report(self.namespace(), message);
+                }
+                true
+            }
             _ => false,
-        };
-        if let Input::Pods(Update::Applied(pod)) = &input {
-            self.ledger.pod_seen(pod);
         }
-        self.cluster.apply(input) || sees_again
     }
 
     /// Decides and sends. Returns when to decide again if nothing changes.
-    fn decide(&mut self, may_write: &impl Fn() -> bool) -> Option<Instant> {
-        let (now, wall) = (Instant::now(), Timestamp::now());
-        let uptime = self.uptime();
-        for input in self.ledger.take_passed_fences(uptime) {
+    fn decide(&mut self, may_write: bool) -> Option<Instant> {
+        let (now, wall, uptime) = (Instant::now(), Timestamp::now(), self.uptime());
+        for input in self.ledger.passed_fences() {
             self.cluster.apply(input);
         }
-        let decision = self.cluster.decide(wall, &self.ledger.feedback(uptime));
-        self.metrics.decided(decision.overview);
-        // A view of nodes or pods that is known to be stale is no ground for touching either.
-        let blind_until = self.blind_until.into_iter().flatten().max().filter(|until| *until > now);
-        let allowed = |write: &Write| may_write() && (blind_until.is_none() || write.node().is_none());
-        let dispatch = self.ledger.admit(decision.writes.into_iter().filter(allowed).collect(), uptime);
-        for write in dispatch.send {
-            tracing::debug!("about to {write}");
-            self.writes.push(send(self.client, self.namespace, write).boxed());
-        }
+        let mut decision = self.cluster.decide(wall, &self.ledger.feedback(uptime));
+        self.metrics.decided(std::mem::take(&mut decision.overview));
         let deadline = decision.wake_at.map(|at| {
             now + Duration::try_from(at.duration_since(wall)).unwrap_or_default().min(LONGEST_SLEEP)
         });
-        [self.instant(dispatch.decide_again_at), deadline, blind_until].into_iter().flatten().min()
+        if !may_write {
+            return deadline;
+        }
+        let dispatch = self.ledger.admit(decision, uptime);
+        let held_until = self.instant(dispatch.decide_again_at);
+        self.dispatch(dispatch);
+        deadline.into_iter().chain(held_until).min()
     }
 
-    fn settle(&mut self, Answer { write, error, read_back }: Answer) {
+    fn dispatch(&mut self, dispatch: Dispatch) {
+        let (client, namespace) = (self.client, self.site.namespace.as_str());
+        for write in dispatch.send {
+            tracing::debug!("about to {write}");
+            self.requests
+                .push(writes::send(client, namespace, write).map(|sent| Answer::Write(sent.into())).boxed());
+        }
+        for read in dispatch.reads {
+            let request = async move {
+                let version = reads::read(client, namespace, &read).await;
+                Answer::Read(read, version.map_err(|error| write_error(&error)))
+            };
+            self.requests.push(request.boxed());
+        }
+        for dry_run in dispatch.dry_runs {
+            let sent = self.cluster.dry_run_pod(&dry_run).unwrap_or_default();
+            let request = async move {
+                let stored =
+                    reads::dry_run(client, namespace, &sent).await.map_err(|error| write_error(&error));
+                Answer::DryRun(Box::new(Tried { dry_run, sent, stored }))
+            };
+            self.requests.push(request.boxed());
+        }
+        if let Some(cause) = dispatch.list_again {
+            let message = format!("listing everything again, because {cause}");
+            tracing::warn!("{message}");
+            self.report(self.namespace(), message);
+            self.observations = watch_cluster(client, namespace, &[]).boxed();
+            self.cluster = Cluster::new(self.site.clone());
+            self.is_synced = false;
+        }
+    }
+
+    fn settle(&mut self, answer: Answer) {
+        let now = self.uptime();
+        match answer {
+            Answer::Write(sent) => self.settle_write(*sent),
+            Answer::Read(read, version) => self.ledger.settle_read(&read, version.as_ref().copied(), now),
+            Answer::DryRun(tried) => {
+                let Tried { dry_run, sent, stored } = &*tried;
+                if let Some(message) = self.ledger.settle_dry_run(dry_run, sent, stored.as_ref(), now) {
+                    tracing::warn!("{message}");
+                    self.report(self.namespace(), message);
+                }
+            }
+        }
+    }
+
+    fn settle_write(&mut self, Sent { write, error, read_back }: Sent) {
+        let node = if let Some(Input::NodeReadBack(node)) = &read_back { Some(node) } else { None };
+        let answer = error.as_ref().map_or(Ok(node), Err);
+        if let Some(message) = self.ledger.settle(&write, answer, self.uptime()) {
+            tracing::warn!("{message}");
+            if error.as_ref().is_none_or(is_refusal) {
+                self.report(self.subject_of(&write), message);
+            }
+        }
         if let Some(input) = read_back {
             self.cluster.apply(input);
-        }
-        let mut event = None;
-        if let Some(message) =
-            self.ledger.settle(&write, error.as_ref().map(write_error).as_ref(), self.uptime())
-        {
-            tracing::warn!("{message}");
-            // If the API server is the trouble, an Event would only add to it.
-            let refused = error.as_ref().and_then(RequestError::code).is_some_and(|code| code < 429);
-            event = write.node().filter(|_| refused).map(|node| Event::new(node, true, message));
         }
         match (&write, error) {
             (Write::PatchNode { name, transition: Some((driver, transition)), .. }, None) => {
                 tracing::info!(node = name, %driver, state = %transition.state, detail = transition.detail, "upgrade state changed");
                 self.metrics.transition(driver, transition);
-                event = Some(Event::of(name, transition));
+                self.outbox.push(Event::of(name, transition), Instant::now());
             }
             (Write::Evict(_) | Write::PutDaemonSet(_) | Write::DeleteDaemonSet { .. }, None) => {
                 tracing::info!("done: {write}")
             }
             _ => {}
         }
-        if let Some(event) = event {
-            self.outbox.push(event, Instant::now());
+    }
+
+    fn subject_of(&self, write: &Write) -> Subject {
+        match (write.node(), write.target()) {
+            (Some(node), _) => Subject::node(node),
+            (None, Target::Resource(id) | Target::Finalizers(id)) => {
+                Subject::resource(&id, self.cluster.uid_of(&id))
+            }
+            _ => self.namespace(),
         }
+    }
+
+    /// What Events are about that concern no one node or resource.
+    fn namespace(&self) -> Subject {
+        Subject::namespace(&self.site.namespace)
+    }
+
+    fn report(&mut self, subject: Subject, warning: String) {
+        self.outbox.push(Event::new(subject, true, warning), Instant::now());
     }
 
     /// Sends the Events that are due. Returns when the next is, if there will be room for it.
@@ -224,43 +287,7 @@ impl<'a> Engine<'a> {
     }
 }
 
-fn write_error(error: &RequestError) -> WriteError {
-    let mut write_error = WriteError::new(error.code(), error.to_string());
-    write_error.retry_after = error.retry_after();
-    write_error
-}
-
-async fn send(client: &Client, namespace: &str, write: Write) -> Answer {
-    let mut tries = 0;
-    loop {
-        let error = match perform(client, namespace, &write).await {
-            Ok(read_back) => return Answer { write, error: None, read_back },
-            Err(error) => error,
-        };
-        // A patch may have been made though its answer was lost, and budgets rest on knowing.
-        let in_doubt = error.code().is_none_or(|code| code >= 500);
-        let Write::PatchNode { name, resource_version, takes_slot, .. } = &write else {
-            return Answer { write, error: Some(error), read_back: None };
-        };
-        let node = if in_doubt || error.code() == Some(409) { read_back(client, name).await } else { None };
-        // While the node is unchanged, an admission that timed out can still land. Sending it again settles that.
-        let can_land = in_doubt
-            && *takes_slot
-            && node.as_ref().is_some_and(|node| node.resource_version == *resource_version);
-        tries += 1;
-        if !can_land || tries == ADMISSION_TRIES {
-            return Answer { write, error: Some(error), read_back: node.map(Input::NodeReadBack) };
-        }
-        sleep(error.retry_after().unwrap_or(READ_BACK_RETRY)).await;
-    }
-}
-
-async fn read_back(client: &Client, name: &str) -> Option<Node> {
-    loop {
-        match get_node(client, name).await {
-            Ok(node) => return Some(node),
-            Err(error) if error.code() == Some(404) => return None,
-            Err(error) => sleep(error.retry_after().unwrap_or(READ_BACK_RETRY)).await,
-        }
-    }
+/// Whether someone has said no. If instead the API server is in trouble, an Event would only add to that.
+fn is_refusal(error: &WriteError) -> bool {
+    error.is_from_admission() || error.code.is_some_and(|code| code < 429)
 }

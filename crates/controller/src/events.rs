@@ -1,9 +1,10 @@
-//! Events on nodes, under the source and reason that alerts for NVIDIA's operator look for.
+//! Events, under the source and reason that alerts for NVIDIA's operator look for.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use gpu_driver_api::UpgradeState;
+use gpu_driver_decide::ResourceId;
 use gpu_driver_node::send;
 use gpu_driver_upgrade::Transition;
 use jiff::Timestamp;
@@ -53,32 +54,56 @@ impl Outbox {
     }
 }
 
+/// What an Event is about.
+pub(crate) struct Subject {
+    api_version: String,
+    kind: String,
+    name: String,
+    uid: Option<String>,
+}
+
+impl Subject {
+    /// `kubectl describe node` finds Events by a UID that is the node's name, as the kubelet writes them.
+    pub(crate) fn node(name: &str) -> Self {
+        Self { api_version: "v1".into(), kind: "Node".into(), name: name.into(), uid: Some(name.into()) }
+    }
+
+    pub(crate) fn namespace(name: &str) -> Self {
+        Self { api_version: "v1".into(), kind: "Namespace".into(), name: name.into(), uid: None }
+    }
+
+    pub(crate) fn resource(id: &ResourceId, uid: Option<&str>) -> Self {
+        let api = id.kind.api();
+        Self { api_version: api.api_version, kind: api.kind, name: id.name.clone(), uid: uid.map(Into::into) }
+    }
+}
+
 pub(crate) struct Event {
-    node: String,
+    subject: Subject,
     warning: bool,
     message: String,
     happened: Timestamp,
 }
 
 impl Event {
-    pub(crate) fn new(node: &str, warning: bool, message: String) -> Self {
-        Self { node: node.into(), warning, message, happened: Timestamp::now() }
+    pub(crate) fn new(subject: Subject, warning: bool, message: String) -> Self {
+        Self { subject, warning, message, happened: Timestamp::now() }
     }
 
     pub(crate) fn of(node: &str, transition: &Transition) -> Self {
         let warning = transition.state == UpgradeState::Failed;
         let cause = if warning { format!(": {}", transition.detail) } else { String::new() };
         let message = format!("Successfully updated node state label to {}{cause}", transition.state);
-        Self::new(node, warning, message)
+        Self::new(Subject::node(node), warning, message)
     }
 
     /// Sends it once. An Event that is lost is not worth a retry.
     pub(crate) async fn send(self, client: &Client) {
         let happened = k8s_openapi::apimachinery::pkg::apis::meta::v1::Time(self.happened);
+        let Subject { api_version, kind, name, uid } = self.subject;
         let event = json!({
             "metadata": {"generateName": "gpu-driver-upgrade."},
-            // `kubectl describe node` also finds Events by this UID, as the kubelet writes them.
-            "involvedObject": {"apiVersion": "v1", "kind": "Node", "name": self.node, "uid": self.node},
+            "involvedObject": {"apiVersion": api_version, "kind": kind, "name": name, "uid": uid},
             "source": {"component": "nvidia-gpu-operator"},
             "reason": "GPUDriverUpgrade",
             "type": if self.warning { "Warning" } else { "Normal" },
@@ -89,7 +114,7 @@ impl Event {
             Request::new("/api/v1/namespaces/default/events").create(&PostParams::default(), event)
         });
         if let Err(error) = send::<IgnoredAny>(client, request).await {
-            tracing::warn!(node = self.node, "cannot record an Event: {error}");
+            tracing::warn!("cannot record an Event for {kind} {name}: {error}");
         }
     }
 }
@@ -99,17 +124,17 @@ mod tests {
     use super::*;
 
     fn normal(node: &str) -> Event {
-        Event::new(node, false, String::new())
+        Event::new(Subject::node(node), false, String::new())
     }
 
     #[test]
     fn only_warnings_go_before_a_lull_or_the_end_of_patience() {
         let (mut outbox, now) = (Outbox::default(), Instant::now());
         let (soon, never) = (now + Duration::from_secs(1), now + PATIENCE * 2);
-        for event in [normal("a"), normal("b"), Event::new("c", true, String::new())] {
+        for event in [normal("a"), normal("b"), Event::new(Subject::node("c"), true, String::new())] {
             outbox.push(event, now);
         }
-        let mut pop = |lull_at, now| outbox.pop(Some(lull_at), now).map(|event| event.node);
+        let mut pop = |lull_at, now| outbox.pop(Some(lull_at), now).map(|event| event.subject.name);
         assert_eq!([pop(soon, now), pop(soon, now)], [Some("c".into()), None]);
         assert_eq!([pop(soon, soon), pop(never, soon)], [Some("a".into()), None]);
         assert_eq!(pop(never, now + PATIENCE), Some("b".into()));
@@ -118,10 +143,10 @@ mod tests {
     #[test]
     fn a_backlog_waits_for_no_lull_and_loses_no_warning() {
         let (mut outbox, now) = (Outbox::default(), Instant::now());
-        outbox.push(Event::new("failed", true, String::new()), now);
+        outbox.push(Event::new(Subject::node("failed"), true, String::new()), now);
         (0..BACKLOG).for_each(|node| outbox.push(normal(&node.to_string()), now));
         let sent = std::iter::from_fn(|| outbox.pop(Some(now + PATIENCE), now));
-        let sent: Vec<_> = sent.map(|event| event.node).collect();
+        let sent: Vec<_> = sent.map(|event| event.subject.name).collect();
         assert_eq!((&sent[..2], sent.len()), (&["failed".to_owned(), "1".into()][..], BACKLOG / 2));
     }
 }

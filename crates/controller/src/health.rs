@@ -45,11 +45,10 @@ impl Health {
         *self.state() = State { role: Role::Leading, failure: None };
     }
 
-    /// Returns until when the failure counts, which is longer if the API server has asked for a pause.
-    pub(crate) fn failed(&self, problem: String, retry_after: Option<Duration>) -> Instant {
+    /// The failure counts for longer if the API server has asked for a pause.
+    pub(crate) fn failed(&self, problem: String, retry_after: Option<Duration>) {
         let until = Instant::now() + FAILURE_LASTS + retry_after.unwrap_or_default();
         self.state().failure = Some((problem, until));
-        until
     }
 
     pub(crate) fn is_leading(&self) -> bool {
@@ -77,7 +76,8 @@ mod tests {
         let (health, pause) = (Health::default(), FAILURE_LASTS * 3);
         health.synced();
         let retry_at = Instant::now() + pause;
-        assert!(health.failed("throttled".into(), Some(pause)) > retry_at);
+        health.failed("throttled".into(), Some(pause));
+        assert!(health.state().failure.as_ref().is_some_and(|(_, until)| *until > retry_at));
         assert_eq!(health.readiness(), Err("throttled".into()));
     }
 }

@@ -21,9 +21,11 @@ mod events;
 mod health;
 mod lease;
 mod metrics;
+mod reads;
 mod requests;
 mod run;
 mod server;
+mod writes;
 
 pub use cleanup::{Cleanup, cleanup};
 pub use crds::apply_crds;

@@ -1,6 +1,6 @@
 //! The request for each kind of write.
 
-use gpu_driver_api::{Status, keys};
+use gpu_driver_api::Status;
 use gpu_driver_decide::{Input, ResourceKind, Write};
 use gpu_driver_node::{RequestError, evict, patch_node, send};
 use gpu_driver_render::CompanionKind;
@@ -19,7 +19,7 @@ pub(crate) fn daemon_sets(namespace: &str) -> Request {
     Request::new(DaemonSet::url_path(&(), Some(namespace)))
 }
 
-fn pods(namespace: &str) -> Request {
+pub(crate) fn pods(namespace: &str) -> Request {
     Request::new(format!("/api/v1/namespaces/{namespace}/pods"))
 }
 
@@ -105,11 +105,8 @@ pub(crate) async fn perform(
                 .map(|node| Some(Input::NodeReadBack(node)));
         }
         Write::Evict(pod) => return evict(client, &pod.namespace, &pod.name, &pod.uid).await.map(|()| None),
-        Write::Fence(pod, token) => merge(
-            &pods(&pod.namespace),
-            &pod.name,
-            json!({"metadata": {"resourceVersion": pod.resource_version, "annotations": {keys::FENCE: token}}}),
-        ),
+        // The ledger turns each fence into reads, so that no driver pod is ever written to.
+        Write::Fence(..) => return Ok(None),
         Write::DeletePod(pod, version) => {
             delete(&pods(&pod.namespace), &pod.name, Some(&pod.uid), version.as_ref())
         }

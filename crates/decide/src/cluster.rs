@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use gpu_driver_render::Site;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::PodTemplateSpec;
 
 use crate::cache::Cache;
-use crate::decision::{Decision, Feedback};
+use crate::decision::{Decision, DryRun, Feedback};
 use crate::drivers::{self, AssessedNode, Facts, Outcome};
 use crate::report::NodeReport;
 use crate::status;
-use crate::store::{Input, Store};
+use crate::store::{Input, ResourceId, ResourceKind, Store};
 
 /// The cluster as last seen. Decide only once every watch has listed.
 #[derive(Clone, Debug)]
@@ -49,6 +50,21 @@ impl Cluster {
     /// Describes every node, as a decision made now would see it.
     pub fn explain(&mut self, now: Timestamp) -> Vec<NodeReport> {
         self.run(now, &Feedback::default(), |facts, outcome, _| status::explain(facts, outcome))
+    }
+
+    /// The metadata and spec of the pod to create in a dry run that the last decision offered.
+    pub fn dry_run_pod(&self, dry_run: &DryRun) -> Option<PodTemplateSpec> {
+        drivers::dry_run_pod(self.store.daemon_set(&dry_run.daemon_set)?)
+    }
+
+    /// The UID of a resource, for an Event about it.
+    pub fn uid_of(&self, id: &ResourceId) -> Option<&str> {
+        let meta = match id.kind {
+            ResourceKind::NvidiaDriver => self.store.nvidia_drivers.get(&id.name)?.meta(),
+            ResourceKind::ClusterPolicy => self.store.policies.get(&id.name)?.meta(),
+            ResourceKind::GpuCluster => self.store.gpu_clusters.get(&id.name)?.meta(),
+        };
+        meta.uid.as_deref()
     }
 
     /// Runs the stages up to status, and gives what they found to `conclude`.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::Arc;
 
 use gpu_driver_api::{Reason, Status, UpgradeState, keys};
 use gpu_driver_model::{Node, NodePatch, Pod};
@@ -24,9 +25,43 @@ pub struct Decision {
     pub wake_at: Option<Timestamp>,
     /// Counts for metrics.
     pub overview: Overview,
+    /// The pods that the [`Ledger`](crate::Ledger) may want to try.
+    pub(crate) dry_runs: Vec<DryRun>,
+    /// By the name of each node that the state machine writes for.
+    pub(crate) origins: BTreeMap<String, Origin>,
+}
+
+/// What the ledger must know about the writes for one node.
+#[derive(Clone, Debug)]
+pub(crate) struct Origin {
+    /// The UID of its driver's resource.
+    pub(crate) driver: Arc<str>,
+    /// The [`DryRun::template`] that must pass before it is disturbed.
+    pub(crate) new_pod: Option<Arc<str>>,
+}
+
+/// A driver pod to create in a dry run, to learn whether admission would let the real one in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DryRun {
+    pub(crate) daemon_set: String,
+    /// Identifies the DaemonSet at one generation.
+    pub(crate) template: Arc<str>,
+    /// Whether a node that should have its pod has none at all.
+    pub(crate) pod_is_missing: bool,
+}
+
+/// What admission has said to a [`DryRun`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct PodRefusal {
+    pub(crate) message: String,
+    pub(crate) is_quota: bool,
 }
 
 impl Decision {
+    pub(crate) fn origin(&self, write: &Write) -> Option<&Origin> {
+        self.origins.get(write.node()?)
+    }
+
     /// Asks for another decision at `at`, unless an earlier one has been asked for.
     pub(crate) fn wake(&mut self, at: Option<Timestamp>) {
         self.wake_at = self.wake_at.into_iter().chain(at).min();
@@ -45,30 +80,36 @@ pub struct Feedback {
     pub nodes: BTreeMap<String, Failure>,
     /// Other writes that keep failing.
     pub objects: BTreeMap<Target, Failure>,
+    /// By [`DryRun::template`].
+    pub(crate) refused_pods: BTreeMap<Arc<str>, PodRefusal>,
+    /// Why the view of the cluster is not known to be current.
+    pub(crate) stale_view: Option<String>,
 }
 
 impl Feedback {
     /// Why the writes to `target` keep failing, as a reason not to start an upgrade.
     pub(crate) fn refusal(&self, target: &Target) -> Option<Hold> {
         let failure = self.objects.get(target)?;
-        Some(Hold::new(Reason::ReconcileFailed, &*failure.message))
+        let is_undone = failure.reason == Reason::WriteUndone;
+        Some(Hold::new(if is_undone { failure.reason } else { Reason::ReconcileFailed }, &*failure.message))
     }
 }
 
 /// A write that failed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Failure {
     /// What the API server said.
     pub message: String,
     /// Whether it is too soon to try again.
     pub backing_off: bool,
+    pub(crate) reason: Reason,
 }
 
 impl Failure {
     /// A failure with this message.
     pub fn new(message: String, backing_off: bool) -> Self {
-        Self { message, backing_off }
+        Self { message, backing_off, reason: Reason::WriteFailed }
     }
 }
 
@@ -116,8 +157,10 @@ pub enum Write {
         /// A change of state to report once it is made, and the driver that it belongs to.
         transition: Option<(ResourceId, Transition)>,
     },
-    /// Set the fence annotation of a driver pod to this value. Once the pod watch shows that, it has also
-    /// shown every pod that was bound to the node before its cordon.
+    /// Prove that the pod watch has shown every pod that was bound to this driver pod's node before its cordon.
+    /// The [`Ledger`](crate::Ledger) does so by reading, and reports it with
+    /// [`Input::Fenced`](crate::Input::Fenced). Setting the pod's fence annotation to this value works too, but
+    /// admission may refuse that, or rewrite the pod and so restart its containers.
     Fence(PodRef, String),
     /// Evict a pod.
     Evict(PodRef),

@@ -50,8 +50,8 @@ mod dispatch;
 mod uninstall;
 
 pub use cluster::Cluster;
-pub use decision::{Decision, Failure, Feedback, PodRef, Target, Write};
-pub use dispatch::{Dispatch, Ledger, Uptime, WriteError};
+pub use decision::{Decision, DryRun, Failure, Feedback, PodRef, Target, Write};
+pub use dispatch::{Dispatch, Ledger, Read, Uptime, WriteError};
 pub use gpu_driver_model::Update;
 pub use gpu_driver_render::Site;
 pub use report::{DriverReport, NodeReport, Overview};

@@ -29,7 +29,7 @@ pub use request::Request;
 pub use shared::Shared;
 pub use simulation::{Run, simulate};
 pub use store::Watch;
-pub use world::{Fate, Fault, Step, World};
+pub use world::{Admission, Fate, Fault, Step, World};
 
 /// The driver version that a fleet starts with.
 pub const OLD: &str = "580.1";

@@ -19,6 +19,8 @@ use crate::{Dispatcher, Request, World};
 pub struct Orders {
     pub(crate) requests: Vec<Shared<Request>>,
     pub(crate) wake_at: Option<Timestamp>,
+    /// Without its writes. The ledger reads the rest.
+    pub(crate) decision: Decision,
     /// Why nodes wait.
     pub reasons: BTreeSet<Reason>,
 }
@@ -31,17 +33,24 @@ impl Orders {
 
     /// The same decision, with only these of its requests.
     pub(crate) fn only(&self, requests: Vec<Shared<Request>>) -> Self {
-        Self { requests, wake_at: self.wake_at, reasons: self.reasons.clone() }
+        Self {
+            requests,
+            wake_at: self.wake_at,
+            reasons: self.reasons.clone(),
+            decision: self.decision.clone(),
+        }
     }
 }
 
 impl From<Decision> for Orders {
-    fn from(decision: Decision) -> Self {
-        let reasons = decision.overview.drivers.values().flat_map(|report| report.reasons.keys().copied());
+    fn from(mut decision: Decision) -> Self {
+        let overview = std::mem::take(&mut decision.overview);
+        let reasons = overview.drivers.values().flat_map(|report| report.reasons.keys().copied());
         Self {
             reasons: reasons.collect(),
-            requests: decision.writes.into_iter().filter_map(Request::of).collect(),
+            requests: std::mem::take(&mut decision.writes).into_iter().filter_map(Request::of).collect(),
             wake_at: decision.wake_at,
+            decision,
         }
     }
 }

@@ -10,7 +10,10 @@ use crate::operator::{input, started};
 use crate::request::Body;
 use crate::store::{Event, Object};
 use crate::world::News;
-use crate::{CRASHING, DEFAULT, Fate, Fault, MISSING, NEW, NEWER, OLD, Orders, RACK, Step, Watch, World};
+use crate::{
+    Admission, CRASHING, DEFAULT, Dispatcher, Fate, Fault, MISSING, NEW, NEWER, OLD, Orders, RACK, Step,
+    Watch, World,
+};
 
 const NODES: usize = 6;
 const DRIVERS: [&str; 3] = [DEFAULT, "blue", "green"];
@@ -39,6 +42,7 @@ pub fn simulate(seed: u64, faults: usize) -> Result<Run> {
     let mut simulation = Simulation {
         world,
         cluster,
+        dispatcher: Dispatcher::default(),
         orders: Orders::default(),
         random,
         history: Vec::new(),
@@ -83,6 +87,7 @@ fn policy(random: &mut Rng) -> Value {
 struct Simulation {
     world: World,
     cluster: Cluster,
+    dispatcher: Dispatcher,
     orders: Orders,
     random: Rng,
     history: Vec<Step>,
@@ -91,13 +96,15 @@ struct Simulation {
 
 impl Simulation {
     fn decide(&mut self) {
-        self.orders = self.cluster.decide(self.world.now, &self.world.feedback()).into();
+        self.orders = self.cluster.decide(self.world.now, &self.dispatcher.feedback()).into();
     }
 
     /// Decides again only when the operator would, so that a missed wake-up shows as a fleet that is stuck.
     fn take(&mut self, step: Step) -> Result<()> {
-        self.world.take(&step, &self.orders);
-        let mut is_due = matches!(step, Step::Send(..) | Step::SendAll | Step::Land(..) | Step::Reread(_));
+        let fenced_before = self.dispatcher.passed_fences.clone();
+        self.dispatcher.take(&mut self.world, &step, &self.orders);
+        let mut is_due =
+            matches!(step, Step::Send(..) | Step::SendAll | Step::Land(..) | Step::Reread(_) | Step::Pause);
         self.history.push(step);
         self.run.tested |= self.world.findings.tested;
         if let Some((promise, how)) = self.world.broken() {
@@ -114,6 +121,11 @@ impl Simulation {
                 }
             };
         }
+        for (node, token) in &self.dispatcher.passed_fences {
+            if fenced_before.get(node) != Some(token) {
+                is_due |= self.cluster.apply(Input::Fenced { node: node.clone(), token: token.clone() });
+            }
+        }
         if is_due || self.orders.wake_at.is_some_and(|at| at <= self.world.now) {
             self.decide();
             self.compare_with_a_full_decision()?;
@@ -123,16 +135,17 @@ impl Simulation {
 
     /// What the operator keeps from one decision to the next must not change what it decides.
     fn compare_with_a_full_decision(&mut self) -> Result<()> {
-        let is_edit = |news: &News| {
-            matches!(news, News::Event(Event { object: Object::Driver(_) | Object::Set(_), .. }))
+        let is_edit = |news: &News| match news {
+            News::Event(Event { object: Object::Pod(pod), .. }) => pod.driver.is_none(),
+            _ => matches!(news, News::Event(Event { object: Object::Driver(_) | Object::Set(_), .. })),
         };
         if !self.world.news.iter().any(is_edit) {
             return Ok(());
         }
         let mut anew = self.cluster.clone();
         anew.forget_derived();
-        let [kept, full] =
-            [&mut self.cluster, &mut anew].map(|it| it.decide(self.world.now, &self.world.feedback()).writes);
+        let [kept, full] = [&mut self.cluster, &mut anew]
+            .map(|it| it.decide(self.world.now, &self.dispatcher.feedback()).writes);
         ensure!(kept == full, "it writes {kept:?}, but with nothing kept {full:?}");
         Ok(())
     }
@@ -145,11 +158,17 @@ impl Simulation {
             // A stalled watch may stay so for the whole of this stretch.
             let delivers = self.random.bool();
             for _ in 0..self.random.usize(..20) {
-                let mut steps = self.world.steps(&self.orders);
+                let mut steps = self.dispatcher.steps(&self.world, &self.orders);
                 steps.retain(|step| delivers || !matches!(step, Step::Deliver(_)));
                 let fate = [Fate::Refused, Fate::ReplyLost].get(self.random.usize(..16)).copied();
                 let step = match self.random.choice(steps) {
+                    None if self.dispatcher.is_pausing(&self.world, &self.orders)
+                        && self.random.u8(..4) > 0 =>
+                    {
+                        Step::Pause
+                    }
                     None => Step::Tick,
+                    Some(_) if self.random.u8(..20) == 0 => Step::Pause,
                     Some(_) if self.random.u8(..60) == 0 => Step::Tick,
                     Some(Step::Send(..)) if self.random.u8(..4) == 0 => Step::SendAll,
                     Some(Step::Send(request, usual)) => Step::Send(request, fate.unwrap_or(usual)),
@@ -170,6 +189,13 @@ impl Simulation {
         let any = DRIVERS[random.usize(..3)];
         // Mostly for the better, or the fleet would spend its time unable to do anything.
         let mends = random.u8(..3) > 0;
+        match random.u8(..10) {
+            0 if mends => return Fault::Admit(None),
+            0 => return Fault::Admit(random.choice(Admission::ALL)),
+            1 if mends => return Fault::Reconnect,
+            1 => return Fault::Silence(Watch::ALL[random.usize(..4)]),
+            _ => {}
+        }
         match random.u8(..48) {
             0..2 => Fault::Crash,
             2..7 => Fault::Stall(Watch::ALL[random.usize(..4)]),
@@ -224,7 +250,17 @@ impl Simulation {
 
     fn converge(&mut self) -> Result<()> {
         for _ in 0..MOST_STEPS {
-            if let Some(step) = self.random.choice(self.world.steps(&self.orders)) {
+            if let Some(step) = self.random.choice(self.dispatcher.steps(&self.world, &self.orders)) {
+                self.take(step)?;
+                continue;
+            }
+            let is_pausing = self.dispatcher.is_pausing(&self.world, &self.orders);
+            let next = match self.world.admission {
+                Some(_) => Some(Step::Fault(Fault::Admit(None))),
+                None if is_pausing => Some(Step::Pause),
+                None => self.world.has_silent_watch().then_some(Step::Fault(Fault::Reconnect)),
+            };
+            if let Some(step) = next {
                 self.take(step)?;
                 continue;
             }

@@ -12,6 +12,7 @@ macro_rules! verify {
     }};
 }
 
+mod admission;
 mod blocked;
 mod cluster_policy;
 mod configuration;
@@ -25,6 +26,7 @@ mod ownership;
 mod placement;
 mod process;
 mod rollout;
+mod stale_view;
 mod support;
 mod takeover;
 mod uninstall;

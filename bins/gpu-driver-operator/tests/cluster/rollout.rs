@@ -104,8 +104,9 @@ async fn a_fleet_of_several_pages_is_upgraded_with_shared_fences() -> Result<()>
     assert_safe(&monitor).await?;
     let requests = lab.operator_requests()?;
     assert!(requests.iter().any(|request| request.resource == "nodes" && request.uri.contains("continue=")));
-    let fences = requests.iter().filter(|request| request.verb == "patch" && request.resource == "pods");
-    assert!((1..NODES).contains(&fences.count()));
+    let for_pods = || requests.iter().filter(|request| request.resource == "pods");
+    assert!(for_pods().filter(|request| request.uri.contains("spec.nodeName")).count() < NODES / 2);
+    assert_eq!(for_pods().filter(|request| request.verb == "patch").count(), 0);
     Ok(())
 }
 

@@ -286,3 +286,13 @@ impl<'a> Group<'a> {
 pub(crate) async fn is_running(lab: &Lab, pod: &str) -> Result<bool> {
     Ok(lab.find("Pod", pod).await?.is_some_and(|pod| is_ready(&pod)))
 }
+
+/// Waits for a warning Event about an object of this kind, with `words` in its message.
+pub(crate) async fn warning(lab: &Lab, kind: &str, words: &str) -> Result<()> {
+    let check = || async {
+        let selector = format!("--field-selector=type=Warning,involvedObject.kind={kind}");
+        let events = lab.kubectl(&["get", "events", "--namespace=default", &selector]).await?;
+        verify!(events.contains(words), "{events}")
+    };
+    lab.eventually(&format!("a {kind} has the warning {words:?}"), check).await
+}

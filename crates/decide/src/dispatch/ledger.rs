@@ -3,15 +3,20 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use gpu_driver_model::Pod;
+use gpu_driver_api::{Reason, UpgradeState, keys};
+use gpu_driver_model::Node;
+use k8s_openapi::api::core::v1::PodTemplateSpec;
 
-use super::failures::{FIRST_PAUSE, Failures, WriteError};
-use super::fences::Fences;
-use super::uptime::Uptime;
-use crate::decision::{Feedback, Target, Write};
+use super::dry_runs::DryRuns;
+use super::error::WriteError;
+use super::failures::{Class, FIRST_PAUSE, Failures};
+use super::fights::{self, Fights, HARMLESS_REPEATS};
+use super::freshness::{Freshness, Read};
+use super::in_flight::{Flight, InFlight, Lane};
+use super::uptime::{Alarm, Uptime};
+use crate::decision::{Decision, DryRun, Failure, Feedback, Target, Write};
 use crate::store::Input;
 
-pub(super) const MOST_IN_FLIGHT: usize = 32;
 /// A write that [only informs](Write::only_informs) waits until no node has been worked on for this long.
 pub(super) const LULL: Duration = Duration::from_millis(250);
 /// Without such a lull, one of those is sent in this time.
@@ -20,31 +25,29 @@ pub(super) const TRICKLE: Duration = Duration::from_millis(500);
 pub(super) const ECHO: Duration = Duration::from_secs(5);
 /// Counts in status are at most this much behind.
 const STATUS_INTERVAL: Duration = Duration::from_secs(2);
-pub(super) const FENCE_STALLS_AFTER: Duration = Duration::from_secs(60);
 
 /// Picks the writes that may be sent now: one at a time for each object, a bounded number in all, none
-/// twice for the same reading of the cluster, and none too soon after a failure.
+/// too soon after a failure, and none that could do harm on a view that is not known to be current.
 ///
-/// Before each decision, give the cluster [`take_passed_fences`](Self::take_passed_fences). Decide with
-/// [`feedback`](Self::feedback), send what [`admit`](Self::admit) picks, and [`settle`](Self::settle) each.
+/// Let it [`observe`](Self::observe) all that the watches deliver. Before each decision, give the cluster the
+/// [`passed_fences`](Self::passed_fences). Decide with [`feedback`](Self::feedback), do what
+/// [`admit`](Self::admit) answers, and settle each request.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Ledger {
-    in_flight: BTreeMap<Target, InFlight>,
+    in_flight: InFlight,
     /// The last write to each target that is still wanted.
     answered: BTreeMap<Target, Answered>,
     status_written: BTreeMap<Target, Uptime>,
     failures: Failures,
+    /// The nodes whose writes wait because those of other nodes have failed.
+    held_by_cause: BTreeMap<String, Failure>,
+    fights: Fights,
+    freshness: Freshness,
+    dry_runs: DryRuns,
     /// The API server has asked for a pause.
     throttled_until: Option<Uptime>,
     lull_at: Option<Uptime>,
     next_trickle: Option<Uptime>,
-    fences: Fences,
-    fence_wanted_since: BTreeMap<Target, Uptime>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct InFlight {
-    takes_slot: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -54,20 +57,20 @@ struct Answered {
     at: Uptime,
 }
 
-/// What to do with a decision's writes.
+/// What to do about a decision.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Dispatch {
-    /// Send these. They now count as in flight.
+    /// Send these, and [`settle`](Ledger::settle) each. None is a [`Write::Fence`]: reads take their place.
     pub send: Vec<Write>,
-    /// When a write that was held back is due.
+    /// Make these, and [`settle_read`](Ledger::settle_read) each.
+    pub reads: Vec<Read>,
+    /// Try the [`dry_run_pod`](crate::Cluster::dry_run_pod) of each, and [`settle_dry_run`](Ledger::settle_dry_run).
+    pub dry_runs: Vec<DryRun>,
+    /// Drop the [`Cluster`](crate::Cluster) and its watches, and list everything again, for this reason.
+    pub list_again: Option<String>,
+    /// When something that was held back is due.
     pub decide_again_at: Option<Uptime>,
-}
-
-impl Dispatch {
-    fn wake(&mut self, at: Option<Uptime>) {
-        self.decide_again_at = self.decide_again_at.into_iter().chain(at).min();
-    }
 }
 
 impl Ledger {
@@ -81,135 +84,256 @@ impl Ledger {
         self.throttled_until
     }
 
-    /// Call this for every pod that the pod watch shows as created or changed.
-    pub fn pod_seen(&mut self, pod: &Pod) {
-        self.fences.seen(pod);
+    /// Takes in what a watch has delivered. Returns whether something that was held back may now go on.
+    pub fn observe(&mut self, input: &Input, now: Uptime) -> bool {
+        if matches!(input, Input::Budgets(_)) {
+            self.failures.budget_changed(now);
+        }
+        self.fights.observe(input);
+        self.freshness.observe(input, now)
     }
 
-    /// An [`Input::Fenced`] for each cordon that the pod watch has caught up with since the last call.
-    pub fn take_passed_fences(&mut self, now: Uptime) -> Vec<Input> {
-        self.fences.take_passed(now)
+    /// Takes in that the watch of a kind, given by its plural, has failed. Returns a message if a person should
+    /// hear of it.
+    pub fn watch_failed(&mut self, kind: &str, error: &WriteError, now: Uptime) -> Option<String> {
+        self.freshness.watch_failed(kind, error, now)
     }
 
-    /// What the next decision must know of earlier writes.
+    /// An [`Input::Fenced`] for each cordon that the pod watch has caught up with since the last decision.
+    pub fn passed_fences(&self) -> Vec<Input> {
+        self.freshness.passed_fences()
+    }
+
+    /// What the next decision must know of earlier requests.
     pub fn feedback(&self, now: Uptime) -> Feedback {
-        let node = |target: &Target| if let Target::Node(name) = target { Some(name.clone()) } else { None };
-        let admitting = self.in_flight.iter().filter(|(_, write)| write.takes_slot);
-        let stalled = self.fence_wanted_since.iter().filter(|(_, since)| **since + FENCE_STALLS_AFTER <= now);
         let mut feedback = Feedback {
-            admitting: admitting.filter_map(|(target, _)| node(target)).collect(),
-            stalled_fences: stalled.filter_map(|(target, _)| node(target)).collect(),
+            admitting: self.in_flight.admitting().cloned().collect(),
+            stalled_fences: self.freshness.stalled_fences(now).cloned().collect(),
+            nodes: self.held_by_cause.clone(),
+            refused_pods: self.dry_runs.refusals(),
+            stale_view: self.freshness.trouble(now),
             ..Feedback::default()
         };
         self.failures.report(&mut feedback, now);
         feedback
     }
 
-    /// Picks the writes to send now, from all that a decision wants.
-    pub fn admit(&mut self, writes: Vec<Write>, now: Uptime) -> Dispatch {
-        let mut dispatch = Dispatch::default();
-        if self.forget_unwanted(&writes, now) {
-            // This decision still reported a failure that has just been forgotten.
-            dispatch.wake(Some(now));
+    /// Picks the requests to make now, from all that a decision wants.
+    pub fn admit(&mut self, mut decision: Decision, now: Uptime) -> Dispatch {
+        let (mut dispatch, mut alarm) = (Dispatch::default(), Alarm::default());
+        if self.freshness.must_list_again(now, &mut alarm) {
+            // A new list might miss a cordon that is still in flight, whose slot would then look free.
+            if !self.in_flight.awaits_read_back() {
+                self.answered.clear();
+                dispatch.list_again = self.freshness.list_again(now);
+            }
+            return dispatch;
         }
-        dispatch.wake(self.failures.next_retry(now));
 
+        let writes = std::mem::take(&mut decision.writes);
+        let forgot_failure = self.forget_unwanted(&writes, now);
+        let held_before = std::mem::take(&mut self.held_by_cause);
+        let trouble_before = self.freshness.trouble(now);
         for write in writes {
-            let target = write.target();
-            if matches!(write, Write::Fence(..)) {
-                self.fence_wanted_since.entry(target.clone()).or_insert(now);
-            }
-            // Status is what tells of a backlog, so it does not queue behind one.
-            let is_crowded = self.in_flight.len() >= MOST_IN_FLIGHT && !matches!(target, Target::Resource(_));
-            if is_crowded || self.in_flight.contains_key(&target) {
+            if let Write::Fence(pod, token) = &write {
+                self.freshness.want_fence(&pod.node, token, now);
                 continue;
             }
-            if let Some(until) = self.held_until(&write, &target, now) {
-                dispatch.wake(Some(until));
-                continue;
+            let (target, lane) = (write.target(), Lane::of(&write, &decision));
+            let class = Class::of(&write, &lane);
+            let may_go = !self.in_flight.contains(&target)
+                && self.in_flight.has_room(&target, &lane)
+                && self.has_waited_enough(&write, &target, now, &mut alarm)
+                && !self.shares_a_failure(&write, class.as_ref(), now, &mut alarm)
+                && self.is_known_to_be_safe(&write, &decision, now);
+            if may_go {
+                self.note_sent(&write, target, lane, class, now);
+                dispatch.send.push(write);
             }
-            if write.only_informs() {
-                self.next_trickle = Some(now + TRICKLE);
-            } else if works_on_node(&write) && self.failures.retry_at(&target).is_none() {
-                self.lull_at = Some(now + LULL);
-            }
-            let takes_slot = matches!(write, Write::PatchNode { takes_slot: true, .. });
-            self.in_flight.insert(target, InFlight { takes_slot });
-            dispatch.send.push(write);
         }
-        self.fences.close(now);
-        dispatch
+        dispatch.reads = self.freshness.reads(now, &mut alarm);
+        dispatch.dry_runs = self.dry_runs.due(&decision.dry_runs, now, &mut alarm);
+        self.failures.wake(now, &mut alarm);
+        // Status must hear of any change to the reasons that this decision was given.
+        if forgot_failure
+            || self.held_by_cause != held_before
+            || self.freshness.trouble(now) != trouble_before
+        {
+            alarm.set(now);
+        }
+        Dispatch { decide_again_at: alarm.0, ..dispatch }
     }
 
     /// Drops what is known of writes that are no longer asked for. Returns whether a failure was among it.
     fn forget_unwanted(&mut self, writes: &[Write], now: Uptime) -> bool {
         let wanted: HashSet<_> = writes.iter().map(Write::target).collect();
-        self.answered.retain(|target, answered| wanted.contains(target) && now < answered.at + ECHO);
+        let matters = |target: &Target| wanted.contains(target) || self.in_flight.contains(target);
+        self.answered.retain(|target, _| matters(target));
         self.status_written.retain(|_, at| now < *at + STATUS_INTERVAL);
-        self.fence_wanted_since.retain(|target, _| wanted.contains(target));
-        self.failures
-            .forget_unless(|target| wanted.contains(target) || self.in_flight.contains_key(target), now)
+        self.fights.forget_old(now);
+        self.failures.forget_unless(matters, now)
     }
 
-    /// Until when a write must wait, if it must.
-    fn held_until(&mut self, write: &Write, target: &Target, now: Uptime) -> Option<Uptime> {
+    fn has_waited_enough(&self, write: &Write, target: &Target, now: Uptime, alarm: &mut Alarm) -> bool {
         let repeats = self.answered.get(target).filter(|last| last.basis == basis(write));
         let can_wait = matches!(write, Write::SetStatus { urgent: false, .. });
         let waits = [
             repeats.map(|last| last.at + ECHO),
             self.status_written.get(target).filter(|_| can_wait).map(|at| *at + STATUS_INTERVAL),
-            self.failures.retry_at(target),
             self.lull_at.min(self.next_trickle).filter(|_| write.only_informs()),
             self.throttled_until,
         ];
-        let longest = waits.into_iter().flatten().max().filter(|until| now < *until);
-        match write {
-            Write::Fence(pod, token) if longest.is_none() => self.fences.share(pod, token, now),
-            _ => longest,
-        }
+        let longest = waits.into_iter().flatten().max();
+        longest.is_none_or(|until| alarm.is_due(until, now)) && !self.failures.is_pausing(target, now)
     }
 
-    /// Records the answer to a write. Returns a message for the log if it has just begun to fail.
+    /// Whether it must wait because writes like it are refused for other nodes.
+    fn shares_a_failure(
+        &mut self,
+        write: &Write,
+        class: Option<&Class>,
+        now: Uptime,
+        alarm: &mut Alarm,
+    ) -> bool {
+        let Some(failure) = self.failures.held_by_cause(class, now, alarm) else { return false };
+        self.held_by_cause.extend(write.node().map(|node| (node.into(), failure)));
+        true
+    }
+
+    /// Whether the checks have passed that must come before a node is disturbed or failed. Those that have
+    /// not are set going.
+    fn is_known_to_be_safe(&mut self, write: &Write, decision: &Decision, now: Uptime) -> bool {
+        let Some(node) = write.node() else { return true };
+        if self.freshness.is_blind(now) {
+            return false;
+        }
+        let view_is_current = match write {
+            Write::PatchNode { takes_slot: true, .. } => self.freshness.may_start_node(now),
+            Write::PatchNode { transition: Some((_, to)), .. } if to.state == UpgradeState::Failed => {
+                self.freshness.may_fail_node(node, now)
+            }
+            _ => true,
+        };
+        let new_pod =
+            decision.origin(write).and_then(|origin| origin.new_pod.as_ref()).filter(|_| disturbs(write));
+        let pod_is_admitted = new_pod.is_none_or(|template| self.dry_runs.has_passed(template, now));
+        if !(view_is_current && pod_is_admitted) {
+            // The checks take moments, and must not pass for a lull in which the whole queue is labelled.
+            self.lull_at = Some(now + LULL);
+        }
+        view_is_current && pod_is_admitted
+    }
+
+    fn note_sent(&mut self, write: &Write, target: Target, lane: Lane, class: Option<Class>, now: Uptime) {
+        if write.only_informs() {
+            self.next_trickle = Some(now + TRICKLE);
+        } else if works_on_node(write) && !self.failures.has_failed(&target) {
+            self.lull_at = Some(now + LULL);
+        }
+        if let Some(class) = class {
+            self.failures.sent(&class, now);
+        }
+        let takes_slot = matches!(write, Write::PatchNode { takes_slot: true, .. });
+        self.in_flight.add(target, Flight { lane, takes_slot, sent_at: now });
+    }
+
+    /// Records the answer to a write, which for a node patch is the node. Returns a message if a person should
+    /// hear of it.
     ///
     /// A node patch whose answer was lost may still have been made: read the node back first.
-    pub fn settle(&mut self, write: &Write, error: Option<&WriteError>, now: Uptime) -> Option<String> {
-        let target = write.target();
-        self.in_flight.remove(&target);
-        if let Write::Fence(pod, token) = write {
-            self.fences.answered(pod, token, error.is_none());
+    pub fn settle(
+        &mut self,
+        write: &Write,
+        answer: Result<Option<&Node>, &WriteError>,
+        now: Uptime,
+    ) -> Option<String> {
+        let flight = self.in_flight.remove(&write.target())?;
+        let class = Class::of(write, &flight.lane);
+        if let (Write::PatchNode { resource_version, patch, .. }, Ok(Some(stored))) = (write, answer) {
+            if stored.resource_version != *resource_version {
+                self.freshness.node_patched(&stored.resource_version, flight.sent_at, now);
+            }
+            if let Some(change) = fights::rewritten(patch, stored) {
+                return self.failures.refused(
+                    write,
+                    class,
+                    Reason::WriteUndone,
+                    &WriteError::new(Some(200), change),
+                    now,
+                );
+            }
         }
-        match error {
-            None => self.note_success(write, &target, now),
-            Some(error) if error.is_outdated(write) => {}
-            Some(error) => return self.note_failure(write, error, now),
+        match answer {
+            Ok(_) => self.note_success(write, class, now),
+            Err(error) if error.is_outdated(write) => {
+                self.note_answer(write, !creates(write), now);
+                None
+            }
+            Err(error) => self.note_failure(write, class, error, now),
         }
-        self.failures.forget(&target);
-        self.answered.insert(target, Answered { basis: basis(write), at: now });
-        None
     }
 
-    fn note_success(&mut self, write: &Write, target: &Target, now: Uptime) {
-        match write {
-            Write::PatchNode { .. } => _ = self.fence_wanted_since.remove(target),
-            Write::SetStatus { .. } => _ = self.status_written.insert(target.clone(), now),
-            _ => {}
+    fn note_success(&mut self, write: &Write, class: Option<Class>, now: Uptime) -> Option<String> {
+        self.note_answer(write, matches!(write, Write::Evict(_) | Write::DeletePod(..)), now);
+        if let Some(class) = class {
+            self.failures.succeeded(&class);
+        }
+        if matches!(write, Write::SetStatus { .. }) {
+            self.status_written.insert(write.target(), now);
+        }
+        let excess = self.fights.record(write, now).saturating_sub(HARMLESS_REPEATS);
+        if excess > 0 {
+            return self.failures.undone(write, excess, now);
         }
         if works_on_node(write) {
             self.lull_at = Some(now + LULL);
         }
+        None
     }
 
-    fn note_failure(&mut self, write: &Write, error: &WriteError, now: Uptime) -> Option<String> {
-        let failing = self.failures.record(write, error, now);
+    /// `owes_news` if the answer shows that a watch has something to deliver. If it has not done so by the
+    /// time that the same write is answered again, it is dead.
+    fn note_answer(&mut self, write: &Write, owes_news: bool, now: Uptime) {
+        let (target, basis) = (write.target(), basis(write));
+        if owes_news && self.answered.get(&target).is_some_and(|last| last.basis == basis) {
+            self.freshness.doubt(&format!("no watch has shown what became of the request to {write}"));
+        }
+        self.failures.forget(&target);
+        self.answered.insert(target, Answered { basis, at: now });
+    }
+
+    fn note_failure(
+        &mut self,
+        write: &Write,
+        class: Option<Class>,
+        error: &WriteError,
+        now: Uptime,
+    ) -> Option<String> {
         if error.is_throttling() {
             self.throttled_until =
                 self.throttled_until.max(Some(now + error.retry_after.unwrap_or(FIRST_PAUSE)));
         }
         if error.code.is_none() {
             // An API server that cannot be reached is not having a lull.
-            self.lull_at = self.lull_at.max(Some(failing.retry_at + LULL));
+            self.lull_at = self.lull_at.max(Some(now + ECHO));
         }
-        (failing.count == 1).then(|| failing.message.clone())
+        self.failures.refused(write, class, Reason::WriteFailed, error, now)
+    }
+
+    /// Records the resource version that a read has found.
+    pub fn settle_read(&mut self, read: &Read, answer: Result<u64, &WriteError>, now: Uptime) {
+        self.freshness.settle_read(read, answer, now);
+    }
+
+    /// Records what admission has made of the pod that was `sent`. Returns a message if it is newly refused.
+    pub fn settle_dry_run(
+        &mut self,
+        dry_run: &DryRun,
+        sent: &PodTemplateSpec,
+        answer: Result<&PodTemplateSpec, &WriteError>,
+        now: Uptime,
+    ) -> Option<String> {
+        self.dry_runs.settle(dry_run, sent, answer, now)
     }
 }
 
@@ -222,14 +346,33 @@ fn basis(write: &Write) -> String {
         | Write::SetFinalizers { resource_version, .. }
         | Write::SetStatus { resource_version, .. } => resource_version.clone(),
         Write::PutDaemonSet(set) => set.metadata.resource_version.clone().unwrap_or_default(),
-        Write::Fence(pod, token) => format!("{} {token}", pod.resource_version),
         Write::DeletePod(pod, version) => format!("{} {version:?}", pod.uid),
         Write::CreatePod(_, pod) => pod.metadata.name.clone().unwrap_or_default(),
         Write::ApplyCompanion(companion) => companion.body.to_string(),
-        Write::Evict(_) | Write::DeleteCompanion(..) | Write::LabelNamespace(_) => String::new(),
+        Write::Fence(..) | Write::Evict(_) | Write::DeleteCompanion(..) | Write::LabelNamespace(_) => {
+            String::new()
+        }
+    }
+}
+
+/// A conflict on creating an object may be with one that no watch of ours shows.
+fn creates(write: &Write) -> bool {
+    match write {
+        Write::PutDaemonSet(daemon_set) => daemon_set.metadata.resource_version.is_none(),
+        _ => matches!(write, Write::CreatePod(..) | Write::ApplyCompanion(_)),
     }
 }
 
 fn works_on_node(write: &Write) -> bool {
     write.node().is_some() && !write.only_informs()
+}
+
+/// Whether it takes a node out of service, or a pod off it.
+fn disturbs(write: &Write) -> bool {
+    match write {
+        Write::PatchNode { takes_slot, patch, .. } => {
+            *takes_slot || patch.new_label(keys::POOL) == Some(keys::NO_POOL)
+        }
+        _ => matches!(write, Write::Evict(_) | Write::DeletePod(..)),
+    }
 }

@@ -37,6 +37,7 @@ pub(crate) struct Driver {
     /// A pod selector of its policy cannot be read, so it is unknown what to wait for, evict or validate.
     pub(crate) has_unreadable_pod_selector: bool,
     pub(crate) not_acted_on: Vec<String>,
+    pub(crate) skips_dry_run: bool,
     /// The recipe in the spec. After a rollback, the description has an earlier one.
     pub(crate) spec_recipe: Option<Recipe>,
     /// The ConfigMaps and Secrets that its pods read, whether or not they exist.
@@ -83,6 +84,7 @@ impl Driver {
             fault: None,
             has_unreadable_pod_selector: false,
             not_acted_on: Vec::new(),
+            skips_dry_run: annotation(keys::SKIP_DRY_RUN).is_some_and(|value| value == "true"),
             spec_recipe: None,
             sources: Vec::new(),
             revision: String::new(),

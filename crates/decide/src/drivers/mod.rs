@@ -12,6 +12,7 @@
 //! | `upgrades`, `pre_pull` | What does the state machine do next with each driver's nodes? |
 //! | `rollback` | Which driver would a rollback return to? |
 //! | `anchors` | What keeps a deleted resource's objects from the garbage collector, and for how long? |
+//! | `new_pods` | Would admission let a node's next driver pod in? |
 //! | `upkeep` | Which labels and repairs do the other nodes need? |
 
 pub(crate) mod anchors;
@@ -24,6 +25,7 @@ mod facts;
 mod index;
 mod memory;
 mod ownership;
+mod new_pods;
 mod pools;
 mod pre_pull;
 mod rollback;
@@ -42,6 +44,7 @@ pub(crate) use self::driver::{Driver, Source};
 pub(crate) use self::facts::Facts;
 pub(crate) use self::index::{DriverIndex, PerDriver};
 pub(crate) use self::memory::spec_as_target;
+pub(crate) use self::new_pods::dry_run_pod;
 pub(crate) use self::upgrades::Upgrade;
 use crate::decision::Decision;
 
@@ -91,7 +94,7 @@ pub(crate) fn decide<'a>(facts: Facts<'a>, decision: &mut Decision) -> Outcome<'
 
     for (driver, upgrade) in upgrades.iter_enumerated() {
         let of_a_pool = || catalog.daemon_sets_of(driver).find_map(|daemon_set| daemon_set.fault.clone());
-        if let Some(fault) = upgrade.hold.clone().or_else(of_a_pool) {
+        if let Some(fault) = upgrade.hold.clone().or_else(of_a_pool).or(upgrade.refused_pod.clone()) {
             faults.insert(driver, fault);
         }
     }

@@ -1,5 +1,8 @@
 //! Handing each driver's nodes to the state machine in `gpu-driver-upgrade`, and turning its steps into writes.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use gpu_driver_api::{Reason, Rollout, UpgradeState, keys};
 use gpu_driver_upgrade::{Action, Fleet, Hold, Member, Pull, Step, Tally, Wait, plan};
 
@@ -7,8 +10,9 @@ use super::assessment::AssessedNode;
 use super::driver::Driver;
 use super::facts::Facts;
 use super::index::DriverIndex;
+use super::new_pods::NewPods;
 use super::pre_pull;
-use crate::decision::{Decision, Target, Write};
+use crate::decision::{Decision, Origin, Target, Write};
 
 /// What the state machine made of one driver's nodes.
 pub(crate) struct Upgrade<'a> {
@@ -19,6 +23,8 @@ pub(crate) struct Upgrade<'a> {
     pub(crate) rollout: Rollout,
     /// Why none of its nodes may start.
     pub(crate) hold: Option<Hold>,
+    /// What admission says to the pod that some of its nodes need.
+    pub(crate) refused_pod: Option<Hold>,
 }
 
 impl<'a> Upgrade<'a> {
@@ -39,9 +45,12 @@ pub(super) fn advance<'a>(
 ) -> Upgrade<'a> {
     let driver = &facts.catalog.drivers[index];
     let hold = driver.fault.clone().or_else(|| refused_daemon_set(facts, index));
+    let new_pods = NewPods::new(facts, index, &nodes);
+    decision.dry_runs.extend(new_pods.dry_runs());
     let mut members = Vec::with_capacity(nodes.len());
     for &assessed in &nodes {
         let mut member = member(facts, assessed, decision);
+        member.hold = member.hold.or_else(|| new_pods.hold(assessed));
         if member.settling && hold.is_some() && keeps_refused_daemon_set(facts, assessed) {
             member.settling = false;
         }
@@ -62,8 +71,12 @@ pub(super) fn advance<'a>(
     fleet.release = driver.release();
     let plan = plan(&fleet, &driver.policy, facts.now);
     decision.wake(plan.wake_at);
+    let uid: Arc<str> = driver.uid.as_str().into();
     for step in plan.steps {
-        write_step(facts, driver, nodes[step.member], step, &mut decision.writes);
+        let assessed = nodes[step.member];
+        let origin = Origin { driver: uid.clone(), new_pod: new_pods.template(assessed) };
+        decision.origins.insert(assessed.node.name.clone(), origin);
+        write_step(facts, driver, assessed, step, &mut decision.writes);
     }
 
     let mut waits = plan.waits;
@@ -81,7 +94,8 @@ pub(super) fn advance<'a>(
         }
     }
     report_failed_writes(facts, &nodes, &mut waits);
-    Upgrade { tally: plan.tally, rollout: plan.rollout, nodes, waits, hold }
+    report_stale_view(facts, &nodes, &mut waits);
+    Upgrade { tally: plan.tally, rollout: plan.rollout, refused_pod: new_pods.refusal(), nodes, waits, hold }
 }
 
 /// Why the API server does not take the new template of one of a driver's DaemonSets.
@@ -166,18 +180,31 @@ fn why_no_ready_driver(member: &Member) -> (Reason, String) {
     }
 }
 
-/// A node whose writes keep failing waits for that, whatever the state machine says. One that has failed
-/// its upgrade keeps its reason.
-fn report_failed_writes(facts: Facts, nodes: &[AssessedNode], waits: &mut [Wait]) {
+/// A node whose writes keep failing waits for that, whatever the state machine says, and even if it needs no
+/// upgrade. One that has failed its upgrade keeps its reason.
+fn report_failed_writes(facts: Facts, nodes: &[AssessedNode], waits: &mut Vec<Wait>) {
     if facts.feedback.nodes.is_empty() {
         return;
     }
+    let failure = |position: usize| facts.feedback.nodes.get(&nodes[position].node.name);
+    let waiting: HashSet<_> = waits.iter().map(|wait| wait.member).collect();
+    let others =
+        (0..nodes.len()).filter(|position| !waiting.contains(position) && failure(*position).is_some());
+    waits.extend(others.map(|position| Wait::new(position, Reason::WriteFailed, String::new())));
     for wait in waits {
-        let assessed = nodes[wait.member];
-        let Some(failure) = facts.feedback.nodes.get(&assessed.node.name) else { continue };
+        let Some(failure) = failure(wait.member) else { continue };
         wait.detail.clone_from(&failure.message);
-        if assessed.assessment.standing.state() != Some(UpgradeState::Failed) {
-            wait.reason = Reason::WriteFailed;
+        if nodes[wait.member].assessment.standing.state() != Some(UpgradeState::Failed) {
+            wait.reason = failure.reason;
         }
+    }
+}
+
+/// Any other reason would rest on the very view that is in doubt.
+fn report_stale_view(facts: Facts, nodes: &[AssessedNode], waits: &mut [Wait]) {
+    let Some(cause) = &facts.feedback.stale_view else { return };
+    for wait in waits.iter_mut().filter(|wait| !nodes[wait.member].assessment.standing.is_failed()) {
+        wait.reason = Reason::StaleView;
+        wait.detail.clone_from(cause);
     }
 }

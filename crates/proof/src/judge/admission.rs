@@ -163,7 +163,7 @@ impl World {
         if policy["order"] == "IdleFirst" && is_plain && !node.unschedulable {
             let is_ordered = |peer: &Node| {
                 let patches = |it: &Shared<Request>| matches!(&it.body, Body::PatchNode { name, takes_slot: true, .. } if *name == peer.name);
-                orders.requests.iter().any(patches) || self.feedback().admitting.contains(&peer.name)
+                orders.requests.iter().any(patches) || self.is_admitting(&peer.name)
             };
             let settled =
                 view.sets.iter().all(|set| set.observed.as_ref().is_some_and(|it| it.0 == set.generation));

@@ -20,7 +20,8 @@ impl World {
         let is_out = |node: &Node| {
             node.not_ready || node.is_being_removed() || self.memory(&node.name).cordon.is_some()
         };
-        self.truth.drivers.iter().any(|driver| holds_back(driver))
+        self.admission.is_some()
+            || self.truth.drivers.iter().any(|driver| holds_back(driver))
             || self.truth.nodes.iter().any(|node| is_out(node))
             || self.truth.pods.iter().any(|pod| pod.requests_gpu && pod.controller == Controller::None)
     }

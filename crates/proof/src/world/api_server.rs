@@ -82,7 +82,11 @@ impl World {
     /// A patch by the operator or by driver-manager.
     pub(super) fn patch_node(&mut self, name: &str, patch: &NodePatch, permit: Permit) {
         let before = self.truth.nodes.get(name).cloned();
-        self.edit_node(name, |node| patch.apply(node));
+        let admission = self.admission;
+        self.edit_node(name, |node| {
+            patch.apply(node);
+            Self::mutate(admission, node);
+        });
         if let Some((before, after)) = before.zip(self.truth.nodes.get(name).cloned()) {
             self.judge_patch(&before, &after, permit);
         }

@@ -7,7 +7,7 @@ use gpu_driver_model::{Controller, Node, Phase, Pod};
 use k8s_openapi::api::core::v1::Taint;
 use serde_json::{Value, json};
 
-use super::{News, World};
+use super::{Admission, News, World};
 use crate::judge::HandCordon;
 use crate::store::{Driver, Object, Set, Watch};
 use crate::{DEFAULT, OLD, RACK, TEAM};
@@ -25,6 +25,12 @@ pub enum Fault {
     Crash,
     /// A watch falls behind, until it has caught up.
     Stall(Watch),
+    /// A watch delivers nothing more, and stays open.
+    Silence(Watch),
+    /// The silent watches time out, and go on from where they were.
+    Reconnect,
+    /// A policy or a webhook is installed in place of the last one, or that is removed.
+    Admit(Option<Admission>),
     /// A driver's spec gets this version.
     Version(&'static str, &'static str),
     /// A driver's pod changes, but not its modules.
@@ -104,8 +110,15 @@ impl World {
             Fault::Crash => {
                 self.view = self.truth.clone();
                 (self.backlogs, self.flights, self.doubts) = Default::default();
+                self.silent = [false; 4];
                 self.news.push(News::Restart);
             }
+            Fault::Silence(watch) => {
+                self.silent[*watch as usize] = true;
+                self.inject(&Fault::Stall(*watch));
+            }
+            Fault::Reconnect => self.silent = [false; 4],
+            Fault::Admit(admission) => self.admission = *admission,
             Fault::Stall(watch) => _ = self.backlogs[*watch as usize].get_or_insert_with(VecDeque::new),
             Fault::Version(driver, version) => {
                 self.edit_spec(driver, |spec| spec["version"] = json!(version))

@@ -1,5 +1,6 @@
 //! A cluster in memory, and the operator's place in it: its watches and its requests in flight.
 
+mod admission;
 mod api_server;
 mod fault;
 mod platform;
@@ -7,11 +8,12 @@ mod platform;
 use std::collections::VecDeque;
 
 use anyhow::{Result, bail};
-use gpu_driver_decide::{Feedback, Target};
+use gpu_driver_decide::Target;
 use gpu_driver_model::Node;
 use jiff::Timestamp;
 use serde_json::Value;
 
+pub use self::admission::Admission;
 pub use self::fault::Fault;
 pub(crate) use self::fault::{STARTUP_TAINT, VERSIONS_PER_DRIVER};
 pub(crate) use self::platform::Machine;
@@ -79,6 +81,9 @@ pub struct World {
     pub(crate) machines: Table<Machine>,
     /// The watches that are behind, with what they have yet to deliver. The others deliver at once.
     backlogs: [Option<VecDeque<Event>>; 4],
+    /// Those of them that deliver nothing more, until everything is listed again.
+    silent: [bool; 4],
+    pub(crate) admission: Option<Admission>,
     pub(crate) flights: Vec<(Shared<Request>, Permit)>,
     /// Nodes to be read again, and whether the failed patch would have taken a slot.
     doubts: Vec<(String, bool)>,
@@ -122,9 +127,18 @@ impl World {
         let lands = self.flights.iter().map(|(request, _)| Step::Land(request.clone(), Fate::Answered));
         let rereads = self.doubts.iter().map(|(node, _)| Step::Reread(node.clone()));
         let has_backlog =
-            |watch: &Watch| self.backlogs[*watch as usize].as_ref().is_some_and(|it| !it.is_empty());
+            |watch: &Watch| !self.silent[*watch as usize] && self.backlog(*watch).next().is_some();
         let deliveries = Watch::ALL.into_iter().filter(has_backlog).map(Step::Deliver);
         sends.chain(lands).chain(rereads).chain(deliveries).chain(self.platform_steps()).collect()
+    }
+
+    /// What a watch has yet to deliver.
+    pub(crate) fn backlog(&self, watch: Watch) -> impl Iterator<Item = &Event> {
+        self.backlogs[watch as usize].iter().flatten()
+    }
+
+    pub(crate) fn has_silent_watch(&self) -> bool {
+        self.silent.contains(&true)
     }
 
     /// Whether [`Step::Tick`] would move the clock.
@@ -141,7 +155,7 @@ impl World {
                 let permit = self.judge_request(request, orders);
                 let (was_current, before) = (self.view == self.truth, self.truth.clone());
                 self.land(request, permit, *fate);
-                if was_current && *fate == Fate::Answered {
+                if was_current && *fate == Fate::Answered && self.admission.is_none() {
                     self.judge_effect(request, &before);
                 }
             }
@@ -193,19 +207,17 @@ impl World {
     pub fn differs_from(&self, other: &Self) -> bool {
         (self.now, &self.truth, &self.view, &self.machines)
             != (other.now, &other.truth, &other.view, &other.machines)
+            || (self.silent, self.admission) != (other.silent, other.admission)
             || (&self.backlogs, &self.flights, &self.doubts)
                 != (&other.backlogs, &other.flights, &other.doubts)
     }
 
-    pub(crate) fn feedback(&self) -> Feedback {
-        let in_flight = self.flights.iter().filter_map(|(request, _)| match &request.body {
-            Body::PatchNode { name, takes_slot: true, .. } => Some(name),
-            _ => None,
-        });
-        let in_doubt = self.doubts.iter().filter(|(_, takes_slot)| *takes_slot).map(|(node, _)| node);
-        let mut feedback = Feedback::default();
-        feedback.admitting.extend(in_flight.chain(in_doubt).cloned());
-        feedback
+    /// Whether a patch that takes a slot has been sent for this node, and its result is not known.
+    pub(crate) fn is_admitting(&self, node: &str) -> bool {
+        let admits =
+            |body: &Body| matches!(body, Body::PatchNode { name, takes_slot: true, .. } if name == node);
+        self.flights.iter().any(|(request, _)| admits(&request.body))
+            || self.doubts.iter().any(|(name, takes_slot)| *takes_slot && name == node)
     }
 
     fn is_busy(&self, target: &Target) -> bool {
@@ -218,7 +230,8 @@ impl World {
     }
 
     fn land(&mut self, request: &Request, permit: Permit, fate: Fate) {
-        let accepted = fate != Fate::Refused && self.serve(request, permit).is_some();
+        let accepted =
+            fate != Fate::Refused && !self.refuses(&request.write) && self.serve(request, permit).is_some();
         self.news.extend(accepted.then_some(News::Accepted));
         if let Body::PatchNode { name, takes_slot, .. } = &request.body {
             if accepted && fate == Fate::Answered {

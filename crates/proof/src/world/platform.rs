@@ -103,7 +103,8 @@ impl World {
 
     fn lacking_set(&self, node: &Node) -> Option<&Shared<Set>> {
         let has_pod = |set| self.truth.drivers_on(&node.name).any(|pod| self.truth.set_of(pod) == Some(set));
-        self.truth.sets.iter().find(|set| !has_pod(set) && wants(set, node))
+        let may_create = self.refusal_of_new_pods().is_none();
+        self.truth.sets.iter().find(|set| may_create && !has_pod(set) && wants(set, node))
     }
 
     pub(super) fn reconcile(&mut self, name: &str) {

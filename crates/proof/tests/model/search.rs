@@ -26,7 +26,7 @@ pub(crate) enum Witness {
     Tested(Promise),
     /// A node waits for this.
     Waits(Reason),
-    /// A busy node goes on without a fence of its own.
+    /// Two nodes pass their fences although the pod watch is behind.
     SharedFence,
     /// After the change, the fleet is as its drivers ask.
     Finished,
@@ -76,7 +76,7 @@ impl Search {
             return Some("the writes never end".into());
         }
         let may_move = world.has_deadline(&orders)
-            || state.dispatcher.is_pausing(&orders)
+            || state.dispatcher.is_pausing(world, &orders)
             || !state.dispatcher.steps(world, &orders).is_empty();
         if may_move || world.is_obstructed() { None } else { world.unfinished() }
     }
@@ -85,7 +85,7 @@ impl Search {
         match self.scenario.witnesses[INDEX] {
             Witness::Tested(promise) => state.world.has_tested(promise),
             Witness::Waits(reason) => self.orders(state).reasons.contains(&reason),
-            Witness::SharedFence => state.dispatcher.has_shared_a_fence(&state.world),
+            Witness::SharedFence => state.dispatcher.has_fenced_on_a_late_watch(&state.world),
             Witness::Finished => self.orders(state).is_empty() && state.world.unfinished().is_none(),
         }
     }
@@ -107,7 +107,7 @@ impl Model for Search {
         let (world, scenario, orders) = (&state.world, &self.scenario, self.orders(state));
         let (steps, has_faults) = (state.dispatcher.steps(world, &orders), state.faults_left > 0);
         let may_be_slow = scenario.slow && has_faults;
-        let is_pausing = state.dispatcher.is_pausing(&orders);
+        let is_pausing = state.dispatcher.is_pausing(world, &orders);
         if is_pausing && (steps.is_empty() || may_be_slow) {
             actions.push((Step::Pause, !steps.is_empty()));
         }

@@ -1,0 +1,161 @@
+//! Trying a new driver pod in a dry run, before any node is disturbed for it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gpu_driver_api::keys;
+use gpu_driver_model::Backoff;
+use gpu_driver_model::syntax::one_line;
+use k8s_openapi::api::core::v1::PodTemplateSpec;
+
+use super::error::WriteError;
+use super::uptime::{Alarm, Uptime};
+use crate::decision::{DryRun, PodRefusal};
+
+/// Policies change in mid-rollout too.
+pub(super) const ACCEPTANCE_LASTS: Duration = Duration::from_secs(10);
+const AFTER_REFUSAL: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(15));
+/// A pod is missing for a moment in every upgrade, so the cause is looked for only if that lasts.
+const WHILE_POD_IS_MISSING: Backoff = Backoff::new(Duration::from_secs(4), Duration::from_secs(120));
+
+/// By [`DryRun::template`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct DryRuns(BTreeMap<Arc<str>, Tried>);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+struct Tried {
+    is_in_flight: bool,
+    /// Whether a write of the decision that is being admitted waits for a new try.
+    is_awaited: bool,
+    passed_at: Option<Uptime>,
+    refusal: Option<PodRefusal>,
+    /// Tries in a row that did not pass, and when the next may follow.
+    failures: u32,
+    retry_at: Uptime,
+    /// While a pod is missing: how often the cause has been looked for, and when that is next due.
+    search: Option<(u32, Uptime)>,
+}
+
+impl DryRuns {
+    /// Whether a node may be disturbed for the pod of this template.
+    pub(super) fn has_passed(&mut self, template: &Arc<str>, now: Uptime) -> bool {
+        let tried = self.0.entry(template.clone()).or_default();
+        let has_passed = tried.passed_at.is_some_and(|at| now < at + ACCEPTANCE_LASTS);
+        tried.is_awaited |= !has_passed;
+        has_passed
+    }
+
+    /// Ends a decision. Of the dry runs that it offers, returns those to send.
+    pub(super) fn due(&mut self, offered: &[DryRun], now: Uptime, alarm: &mut Alarm) -> Vec<DryRun> {
+        self.0.retain(|template, tried| {
+            tried.is_in_flight || offered.iter().any(|it| it.template == *template)
+        });
+        let mut due = Vec::new();
+        for dry_run in offered {
+            let tried = self.0.entry(dry_run.template.clone()).or_default();
+            let is_awaited = std::mem::take(&mut tried.is_awaited);
+            if tried.is_in_flight {
+                continue;
+            }
+            let searches = tried.is_search_due(dry_run.pod_is_missing, now, alarm);
+            if (is_awaited || searches || tried.refusal.is_some()) && alarm.is_due(tried.retry_at, now) {
+                tried.is_in_flight = true;
+                due.push(dry_run.clone());
+            }
+        }
+        due
+    }
+
+    /// Returns the refusal if it is new.
+    pub(super) fn settle(
+        &mut self,
+        dry_run: &DryRun,
+        sent: &PodTemplateSpec,
+        answer: Result<&PodTemplateSpec, &WriteError>,
+        now: Uptime,
+    ) -> Option<String> {
+        let tried = self.0.get_mut(&dry_run.template)?;
+        tried.is_in_flight = false;
+        let is_answered = answer.err().is_none_or(|error| error.code.is_some() && !error.is_throttling());
+        let was_refused = tried.refusal.is_some();
+        if is_answered {
+            tried.refusal = refusal(&dry_run.daemon_set, sent, answer);
+            let may_go_on = tried.refusal.as_ref().is_none_or(|refusal| refusal.is_quota);
+            tried.passed_at = may_go_on.then_some(now);
+        }
+        if is_answered && tried.refusal.is_none() {
+            tried.failures = 0;
+            return None;
+        }
+        tried.failures = tried.failures.saturating_add(1);
+        tried.retry_at = now + AFTER_REFUSAL.pause(tried.failures, tried.failures.into());
+        let news = tried.refusal.as_ref().filter(|refusal| !was_refused && !refusal.is_quota);
+        news.map(|refusal| refusal.message.clone())
+    }
+
+    pub(super) fn refusals(&self) -> BTreeMap<Arc<str>, PodRefusal> {
+        self.0
+            .iter()
+            .filter_map(|(template, tried)| Some((template.clone(), tried.refusal.clone()?)))
+            .collect()
+    }
+}
+
+impl Tried {
+    fn is_search_due(&mut self, pod_is_missing: bool, now: Uptime, alarm: &mut Alarm) -> bool {
+        if !pod_is_missing {
+            self.search = None;
+            return false;
+        }
+        let (tries, due_at) = self.search.get_or_insert((1, now + WHILE_POD_IS_MISSING.pause(1, 0)));
+        let is_due = alarm.is_due(*due_at, now);
+        if is_due {
+            *tries = tries.saturating_add(1);
+            *due_at = now + WHILE_POD_IS_MISSING.pause(*tries, 0);
+        }
+        is_due
+    }
+}
+
+fn refusal(
+    daemon_set: &str,
+    sent: &PodTemplateSpec,
+    answer: Result<&PodTemplateSpec, &WriteError>,
+) -> Option<PodRefusal> {
+    let cause = match answer {
+        Ok(stored) => {
+            format!("a mutating webhook changes {}, which the operator depends on", rewritten(sent, stored)?)
+        }
+        // That says nothing about the DaemonSet controller, which is who creates the real pod.
+        Err(error) if error.message.contains("cannot create resource") => return None,
+        Err(error) if error.message.contains("does not support dry run") => return None,
+        Err(error) => error.message.clone(),
+    };
+    Some(PodRefusal {
+        is_quota: cause.contains("exceeded quota"),
+        message: one_line(&format!("a pod of DaemonSet {daemon_set} is not admitted: {cause}")),
+    })
+}
+
+/// The first of the things by which the operator knows a driver pod that admission has changed. It would
+/// not find such a pod, or take it for outdated and replace it for ever.
+fn rewritten(sent: &PodTemplateSpec, stored: &PodTemplateSpec) -> Option<String> {
+    let label = |pod: &PodTemplateSpec, key| pod.metadata.as_ref()?.labels.as_ref()?.get(key).cloned();
+    if let Some(key) =
+        [keys::COMPONENT, keys::APP].into_iter().find(|key| label(sent, *key) != label(stored, *key))
+    {
+        return Some(format!("its label {key}"));
+    }
+    let workload = gpu_driver_placement::workload_fingerprint;
+    if workload(sent) != workload(stored) {
+        return Some(format!("its annotation {}", keys::WORKLOAD_FINGERPRINT));
+    }
+    let digest = |pod: &PodTemplateSpec| {
+        let spec = pod.spec.as_ref()?;
+        let containers = spec.init_containers.iter().flatten().chain(&spec.containers);
+        let mut variables = containers.flat_map(|container| container.env.iter().flatten());
+        variables.find(|variable| variable.name == keys::DIGEST_ENV)?.value.clone()
+    };
+    (digest(sent) != digest(stored)).then(|| format!("its variable {}", keys::DIGEST_ENV))
+}

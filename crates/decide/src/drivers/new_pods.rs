@@ -1,0 +1,121 @@
+//! Whether admission would let a node's next driver pod in.
+//!
+//! A decision offers a dry run for each DaemonSet that owes some node a pod. The ledger makes it before such
+//! a node is disturbed, and reports a refusal back, which then holds those nodes.
+
+use std::sync::Arc;
+
+use gpu_driver_api::Reason;
+use gpu_driver_upgrade::{Hold, Need};
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::PodTemplateSpec;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+
+use super::assessment::AssessedNode;
+use super::facts::Facts;
+use super::index::{DaemonSetIndex, DriverIndex};
+use crate::decision::DryRun;
+
+/// The DaemonSets of one driver whose pods can be tried.
+pub(super) struct NewPods(Vec<NewPod>);
+
+struct NewPod {
+    daemon_set: DaemonSetIndex,
+    dry_run: DryRun,
+    refusal: Option<Hold>,
+    /// A full quota has room again once the old pod has gone, so it holds only nodes that have none.
+    refusal_is_quota: bool,
+}
+
+impl NewPods {
+    pub(super) fn new(facts: Facts, driver: DriverIndex, nodes: &[AssessedNode]) -> Self {
+        let mut all = Self(Vec::new());
+        if facts.catalog.drivers[driver].skips_dry_run {
+            return all;
+        }
+        for &assessed in nodes {
+            let Some(index) = owing_daemon_set(assessed) else { continue };
+            let position = all.0.iter().position(|it| it.daemon_set == index).or_else(|| {
+                all.0.push(NewPod::new(facts, index)?);
+                Some(all.0.len() - 1)
+            });
+            if let Some(position) = position.filter(|_| assessed.driver_pod().is_none()) {
+                all.0[position].dry_run.pod_is_missing = true;
+            }
+        }
+        all
+    }
+
+    fn of(&self, assessed: AssessedNode) -> Option<&NewPod> {
+        let mut all = self.0.iter().peekable();
+        all.peek()?;
+        let index = owing_daemon_set(assessed)?;
+        all.find(|it| it.daemon_set == index)
+    }
+
+    /// The template whose dry run must pass before this node is disturbed.
+    pub(super) fn template(&self, assessed: AssessedNode) -> Option<Arc<str>> {
+        Some(self.of(assessed)?.dry_run.template.clone())
+    }
+
+    /// Why this node cannot get a new pod.
+    pub(super) fn hold(&self, assessed: AssessedNode) -> Option<&Hold> {
+        let new_pod = self.of(assessed)?;
+        new_pod.refusal.as_ref().filter(|_| !new_pod.refusal_is_quota || assessed.driver_pod().is_none())
+    }
+
+    /// A refusal that holds some node.
+    pub(super) fn refusal(&self) -> Option<Hold> {
+        let mut holding = self.0.iter().filter(|it| !it.refusal_is_quota || it.dry_run.pod_is_missing);
+        holding.find_map(|it| it.refusal.clone())
+    }
+
+    pub(super) fn dry_runs(&self) -> impl Iterator<Item = DryRun> {
+        self.0.iter().map(|it| it.dry_run.clone())
+    }
+}
+
+impl NewPod {
+    /// `None` while the template is about to change, or the pod would be refused for lack of its ServiceAccount.
+    fn new(facts: Facts, index: DaemonSetIndex) -> Option<Self> {
+        let daemon_set = &facts.catalog.daemon_sets[index];
+        if daemon_set.replacement.is_some() || daemon_set.lacks_companion {
+            return None;
+        }
+        let generation = facts.store.daemon_set(&daemon_set.name)?.metadata.generation.unwrap_or(0);
+        let template: Arc<str> = format!("{}/{generation}", daemon_set.uid).into();
+        let refusal = facts.feedback.refused_pods.get(&template);
+        Some(Self {
+            daemon_set: index,
+            refusal: refusal.map(|refusal| Hold::new(Reason::PodRefused, &*refusal.message)),
+            refusal_is_quota: refusal.is_some_and(|refusal| refusal.is_quota),
+            dry_run: DryRun { daemon_set: daemon_set.name.clone(), template, pod_is_missing: false },
+        })
+    }
+}
+
+/// The DaemonSet that is to give this node a pod in place of the one that it has, or that it lacks.
+fn owing_daemon_set(assessed: AssessedNode) -> Option<DaemonSetIndex> {
+    let assessment = assessed.assessment;
+    let needs_pod = assessment.need() != Need::None || !assessment.is_in_place();
+    assessment.due_daemon_set().filter(|_| needs_pod && assessment.hold.is_none())
+}
+
+/// A pod like those that the DaemonSet controller would create. Policies often go by a pod's owner.
+pub(crate) fn dry_run_pod(daemon_set: &DaemonSet) -> Option<PodTemplateSpec> {
+    let name = daemon_set.metadata.name.clone()?;
+    let mut pod = daemon_set.spec.as_ref()?.template.clone();
+    let metadata = pod.metadata.get_or_insert_default();
+    // A fixed name, so that a refusal which quotes it reads the same each time.
+    metadata.name = Some(format!("{name}-dry-run"));
+    metadata.generate_name = Some(format!("{name}-"));
+    metadata.owner_references = Some(vec![OwnerReference {
+        api_version: "apps/v1".into(),
+        kind: "DaemonSet".into(),
+        name,
+        uid: daemon_set.metadata.uid.clone()?,
+        controller: Some(true),
+        block_owner_deletion: None,
+    }]);
+    Some(pod)
+}
