@@ -104,7 +104,7 @@ impl<'a> Engine<'a> {
                 () = &mut alarm, if next_decision.is_some() => {
                     let started = Instant::now();
                     deadline = self.decide(may_write());
-                    // The quicker of two, since one decision may have been preempted or derived everything anew.
+                    // The shorter of the last two times, so that one slow decision causes no long rest.
                     let usual = std::mem::replace(&mut last_took, started.elapsed()).min(last_took);
                     rested_at = Instant::now() + (usual * REST_FACTOR).min(LONGEST_REST);
                     has_news = false;

@@ -19,13 +19,13 @@ use crate::requests::body;
 
 /// The longest that an Event waits for a lull.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// Beyond half of this many, none waits; beyond all, the oldest are dropped.
+/// With over half this many queued, Events go at once. At this many, the oldest normal one is dropped.
 const BACKLOG: usize = 4000;
 
 /// Events that are yet to be sent. Warnings go at once; the others let the work on nodes go first.
 #[derive(Default)]
 pub(crate) struct Outbox {
-    /// With when each stops waiting.
+    /// Each Event, with the latest time to send it.
     events: VecDeque<(Event, Instant)>,
 }
 

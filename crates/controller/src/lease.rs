@@ -122,7 +122,7 @@ impl<'a> Candidate<'a> {
         loop {
             let attempt = async {
                 let lease = self.read().await?;
-                // A Lease that has been deleted still binds until its last holder must have noticed.
+                // If the Lease is deleted, its duration is still waited out: its holder may not know yet.
                 let vanished = lease.metadata.resource_version.is_none();
                 if seen.as_ref().is_none_or(|(known, _)| known.spec != lease.spec && !vanished) {
                     seen = Some((lease.clone(), Instant::now()));

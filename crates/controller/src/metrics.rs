@@ -92,7 +92,7 @@ fn add_totals(registry: &mut Registry, overview: &Overview, last_success: i64, l
         overview.drivers.values().filter(|driver| driver.automatic).map(count).sum::<usize>() as i64
     };
     let status = if overview.configured { all_ready(overview).into() } else { -i64::from(leading) };
-    // Nothing is polled, so a cluster that is still ready has succeeded up to now.
+    // There is no periodic reconciliation, so while all is ready the last success is now.
     let last_success = if all_ready(overview) { Timestamp::now().as_second() } else { last_success };
     let toolkit_failed = overview.toolkit == Some(false);
     for (name, help, value) in [

@@ -92,7 +92,7 @@ fn replace_status(kind: ResourceKind, name: &str, resource_version: &str, status
     Ok(request)
 }
 
-/// Makes one write. That of a node or a DaemonSet gives the object back.
+/// Sends one write. For a node or a DaemonSet, returns the object as it now is.
 pub(crate) async fn perform(
     client: &Client,
     namespace: &str,

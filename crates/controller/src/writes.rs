@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use crate::requests::perform;
 
 const READ_BACK_RETRY: Duration = Duration::from_secs(1);
-/// After that many, the node is taken to refuse the patch, and its slot goes to another.
+/// How often a cordon whose outcome is unknown is sent, before its slot goes to another node.
 const ADMISSION_TRIES: u32 = 4;
 
 pub(crate) struct Sent {
@@ -40,7 +40,7 @@ pub(crate) async fn send(client: &Client, namespace: &str, write: Write) -> Sent
         // A patch may have been made though its answer was lost, and budgets rest on knowing.
         let in_doubt = error.code.is_none_or(|code| code >= 500) && !error.is_from_admission();
         let node = if in_doubt || error.code == Some(409) { read_back(client, name).await } else { None };
-        // While the node is unchanged, a cordon that timed out can still land. Sending it again settles that.
+        // A cordon that timed out may still be made. It is sent again: its precondition lets only one copy succeed.
         let is_unchanged = node.as_ref().is_some_and(|node| node.resource_version == *resource_version);
         tries += 1;
         if !(in_doubt && *takes_slot && is_unchanged) || tries == ADMISSION_TRIES {
