@@ -3,12 +3,13 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-# forbid PATTERN WHY CRATE...: fails if one of the crates, built without the programs, needs a matching package.
+# forbid PATTERN WHY CRATE...: fails if one of the crates, built without the programs and its default
+# features, needs a matching package.
 forbid() {
   local pattern="$1" why="$2" tree
   shift 2
   local packages=("${@/#/--package=gpu-driver-}")
-  tree="$(cargo tree --locked --edges normal,build --prefix none "${packages[@]}")"
+  tree="$(cargo tree --locked --no-default-features --edges normal,build --prefix none "${packages[@]}")"
   if grep -E "^($pattern)[ -]" <<<"$tree" | sort -u; then
     echo "$why. See what brings these in with: cargo tree ${packages[*]} --invert NAME" >&2
     exit 1

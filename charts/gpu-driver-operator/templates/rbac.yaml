@@ -58,7 +58,7 @@
   verbs: [list, watch]
 - apiGroups: [""]
   resources: [pods]
-  verbs: [create, patch, delete]
+  verbs: [create, delete]
 - apiGroups: [""]
   resources: [configmaps]
   verbs: [list, watch, create, patch]

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::components;
 use crate::config::Config;
 use crate::drivers::{AssessedNode, Assessment, Catalog, DriverIndex, Source, assess};
 use crate::store::{Change, NodeIndex, Store};
@@ -96,11 +97,15 @@ impl Cache {
         &'a mut self,
         store: &'a mut Store,
     ) -> (&'a Store, &'a Config, &'a Catalog, Vec<AssessedNode<'a>>) {
+        // The one thing that rendering takes from nodes. Checking it is cheaper than tracking its causes.
+        if store.runs_cri_o() != store.site.cri_o {
+            self.clear();
+        }
         self.refresh_edited_drivers(store);
         let (config, catalog) = &*self.catalog.get_or_insert_with(|| {
             store.site.cri_o = store.runs_cri_o();
             let config = Config::new(store);
-            let catalog = Catalog::new(&config, store);
+            let catalog = Catalog::new(&config, store, components::bundles(&config, store));
             (config, catalog)
         });
         let store = &*store;
@@ -120,7 +125,7 @@ impl Cache {
         let edited = std::mem::take(&mut self.edited);
         let Some((config, catalog)) = self.catalog.as_mut().filter(|_| !edited.is_empty()) else { return };
         let stays_local = edited.iter().all(|driver| catalog.refresh(*driver, config, store));
-        if !stays_local || store.runs_cri_o() != store.site.cri_o {
+        if !stays_local {
             return self.clear();
         }
         for kept in &mut self.assessments {

@@ -55,5 +55,8 @@ pub use dispatch::{Dispatch, Ledger, Read, Uptime, WriteError};
 pub use gpu_driver_model::Update;
 pub use gpu_driver_render::Site;
 pub use report::{DriverReport, NodeReport, Overview};
-pub use store::{Input, Object, Resource, ResourceId, ResourceKind, Schema, Set};
+/// The earlier name of [`WatchedDaemonSet`].
+#[deprecated = "use `WatchedDaemonSet`"]
+pub use store::WatchedDaemonSet as Set;
+pub use store::{Input, Object, Resource, ResourceId, ResourceKind, Schema, WatchedDaemonSet};
 pub use uninstall::unlabel;

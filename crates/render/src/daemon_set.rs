@@ -242,7 +242,7 @@ fn place(spec: &mut PodSpec, name: &str, kind: Kind, resource: &str, record: &Re
 fn edited(set: &DaemonSet, edit: impl FnOnce(&mut PodSpec)) -> DaemonSet {
     let mut copy = DaemonSet { status: None, ..set.clone() };
     copy.metadata.managed_fields = None;
-    // NVIDIA's operator rewrites a DaemonSet only if this annotation is not its own.
+    // Without its hash, NVIDIA's operator rewrites this DaemonSet if it is installed again.
     copy.metadata.annotations.get_or_insert_default().remove("nvidia.com/last-applied-hash");
     let spec = copy.spec.get_or_insert_default();
     spec.update_strategy = on_delete();

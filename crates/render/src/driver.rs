@@ -122,7 +122,7 @@ pub(crate) struct Module {
 pub(crate) struct PodOnly {
     pub(crate) pull_policy: String,
     pub(crate) pull_secrets: Vec<String>,
-    /// Empty for the operator's default, which so stays out of the fingerprints.
+    /// Empty means the operator's default image, so that upgrading the operator changes no fingerprint.
     pub(crate) manager_image: String,
     pub(crate) manager_pull_policy: String,
     pub(crate) manager_env: Vec<EnvVar>,
@@ -205,7 +205,7 @@ impl Recipe {
         mounts::sources(&self.install).filter(|source| source.is_secret).map(|source| source.name)
     }
 
-    /// Identifies it together with the contents of its ConfigMaps and Secrets. Fails if one is missing.
+    /// A fingerprint of it and of the ConfigMaps and Secrets that it reads. Fails if one is missing.
     pub fn revision(&self, site: &Site) -> Result<String, Error> {
         Ok(fingerprint(&(self, mounts::contents(&self.install, site)?)))
     }

@@ -24,7 +24,7 @@ pub struct Record {
     /// Since when all its nodes have had the pool label, in Unix seconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub labelled_since: Option<i64>,
-    /// For our install fingerprints, the digests under which NVIDIA's operator installed the same.
+    /// Maps our install fingerprint to the `DRIVER_CONFIG_DIGEST` that NVIDIA's operator gave the same install.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) digests: BTreeMap<String, String>,
     /// The fingerprint of the ConfigMaps and Secrets at takeover, which inherited pods are taken to have.
@@ -57,7 +57,7 @@ impl Record {
         let ours = spec
             .map(gpu_driver_model::Scheduling::from)
             .is_some_and(|placement| placement.keys().any(|key| key == keys::POOL));
-        // Once ours, a placement edited by hand is drift to undo, not something to inherit.
+        // A selector is inherited only at the takeover. Later edits by hand are undone.
         if ours || !record.applied.is_empty() {
             record
         } else {
@@ -86,7 +86,7 @@ impl Record {
     pub(crate) fn stamp(mut self, mut wanted: DaemonSet, live: Option<&DaemonSet>) -> Option<DaemonSet> {
         let generation = live.and_then(|live| live.metadata.generation).unwrap_or(0);
         let applied = fingerprint(&(&wanted.spec, &wanted.metadata.labels, &wanted.metadata.annotations));
-        // A write that left the spec as it was did not make the generation that was expected of it.
+        // A write that changes only metadata does not raise the generation, so the recorded one may be too high.
         let same_spec = self.applied == applied && self.generation >= generation;
         self.generation = if same_spec { generation } else { generation + 1 };
         self.applied = applied;

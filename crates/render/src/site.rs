@@ -126,7 +126,7 @@ struct Wire {
 
 impl From<Wire> for Content {
     fn from(Wire { metadata, data, r#type }: Wire) -> Self {
-        // Fingerprints end up on pods. The UID keeps their readers from testing guesses of a password.
+        // Fingerprints end up on pods. Salted with the UID, they let nobody test guesses at a Secret.
         let salt = r#type.and(metadata.uid);
         Self {
             name: metadata.name.unwrap_or_default(),

@@ -31,7 +31,7 @@ pub struct Currency {
     digest: String,
     workload: String,
     manager_image: String,
-    /// For each revision that is not ours: whether it installs the same, and whether it runs the same.
+    /// For each template that NVIDIA's operator wrote: whether its modules, and its other settings, are the current ones.
     inherited: BTreeMap<String, (bool, bool)>,
     /// The template's [`keys::SETTINGS_FINGERPRINT`].
     settings: Option<String>,
@@ -110,7 +110,7 @@ impl Currency {
         workload_fingerprint(template).is_none() || lacks_settings
     }
 
-    /// A new default manager restarts nothing, unless the old one is what keeps the pod from starting.
+    /// A new default driver-manager image restarts a pod only if the old image keeps it from starting.
     fn is_stuck_in_old_manager(&self, pod: &Pod) -> bool {
         let Some(driver) = &pod.driver else { return false };
         pod.phase == Phase::Pending
@@ -214,7 +214,7 @@ fn environment(container: &Container) -> BTreeMap<&str, &str> {
     literal.map(|var| (var.name.as_str(), var.value.as_deref().unwrap_or_default())).collect()
 }
 
-/// What a pod installs, without the ways in which two operators may spell the same thing.
+/// A pod's install settings, normalised so that ours and those of NVIDIA's operator compare equal.
 fn installs(spec: &PodSpec) -> String {
     let source = |name: &str| {
         let volume = spec.volumes.iter().flatten().find(|volume| volume.name == name)?;

@@ -43,7 +43,9 @@ impl WriteError {
 
     /// Whether a PodDisruptionBudget has refused an eviction.
     pub(super) fn is_from_budget(&self) -> bool {
-        self.message.contains("disruption budget") && !self.is_from_admission()
+        let names_budget =
+            ["disruption budget", "PodDisruptionBudget"].iter().any(|it| self.message.contains(it));
+        names_budget && !self.is_from_admission()
     }
 
     /// Whether the API server itself is overloaded, so that every request should wait.

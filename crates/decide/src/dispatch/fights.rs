@@ -94,7 +94,18 @@ fn change_of(write: &Write) -> Option<u64> {
             patch
         }
         Write::CreatePod(_, pod) => json!(pod.metadata.name),
-        Write::PutDaemonSet(daemon_set) => json!((&daemon_set.metadata.labels, &daemon_set.spec)),
+        Write::PutDaemonSet(daemon_set) => {
+            let metadata = &daemon_set.metadata;
+            // The record holds the generation.
+            let annotations =
+                metadata.annotations.iter().flatten().filter(|(key, _)| *key != keys::DAEMON_SET_RECORD);
+            json!((
+                &metadata.labels,
+                annotations.collect::<Vec<_>>(),
+                &metadata.owner_references,
+                &daemon_set.spec
+            ))
+        }
         Write::ApplyCompanion(companion) => companion.body.clone(),
         Write::SetFinalizers { finalizers, .. } => json!(finalizers),
         Write::SetStatus { status, .. } => without_times(status),

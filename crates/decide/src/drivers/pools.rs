@@ -28,7 +28,9 @@ pub(super) fn write_objects(
 ) -> BTreeMap<DriverIndex, Hold> {
     let catalog = facts.catalog;
     let mut faults = refused_companions(facts);
-    decision.writes.extend(catalog.companion_writes.iter().cloned());
+    decision
+        .writes
+        .extend(catalog.object_writes.iter().map(|write| objects::at_present_version(write, facts.store)));
 
     for (&driver, pools) in &counts.new_pools {
         for pool in pools {
@@ -84,7 +86,7 @@ fn is_stale(facts: Facts, live: &DaemonSet, driver: &Driver, counts: &DaemonSetC
 /// The drivers that own a companion which the API server keeps refusing.
 fn refused_companions(facts: Facts) -> BTreeMap<DriverIndex, Hold> {
     let mut faults = BTreeMap::new();
-    for write in &facts.catalog.companion_writes {
+    for write in &facts.catalog.object_writes {
         let Write::ApplyCompanion(companion) = write else { continue };
         let Some(refusal) = facts.feedback.refusal(&write.target()) else { continue };
         for uid in objects::owner_uids(companion) {

@@ -67,6 +67,7 @@ impl WantedCompanions {
         let is_in_use = |name: &String| {
             store
                 .daemon_sets()
+                .chain(store.component_daemon_sets())
                 .filter_map(pod_spec)
                 .any(|pod| pod.service_account_name.as_ref() == Some(name))
         };

@@ -11,7 +11,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 
 use self::companions::WantedCompanions;
 pub(crate) use self::companions::{CompanionWrites, Owner, owner_uids};
-use crate::decision::Write;
+use crate::decision::{Target, Write};
 use crate::store::Store;
 
 pub(crate) struct Reconciler<'a> {
@@ -29,6 +29,20 @@ impl<'a> Reconciler<'a> {
         self.add_companions(std::mem::take(&mut bundle.companions));
         let live = self.store.daemon_set(bundle.name());
         bundle.into_daemon_set_write(live).map(Box::new)
+    }
+
+    /// Takes in the bundles of all components. Returns the writes that create and repair their DaemonSets, and
+    /// delete those of components that are no longer wanted.
+    pub(crate) fn add_components(&mut self, bundles: Vec<Bundle>) -> Vec<Write> {
+        let is_wanted =
+            |live: &DaemonSet| bundles.iter().any(|it| live.metadata.name.as_deref() == Some(it.name()));
+        let unwanted = self.store.component_daemon_sets().filter(|live| !is_wanted(live));
+        let mut writes: Vec<_> = unwanted
+            .filter(|live| live.metadata.deletion_timestamp.is_none())
+            .map(delete_daemon_set)
+            .collect();
+        writes.extend(bundles.into_iter().filter_map(|bundle| self.add(bundle)).map(Write::PutDaemonSet));
+        writes
     }
 
     /// Takes in the companions of a DaemonSet that is to stay as it is.
@@ -54,6 +68,16 @@ pub(crate) fn replace_daemon_set(live: &DaemonSet, mut wanted: Box<DaemonSet>) -
     Write::PutDaemonSet(wanted)
 }
 
+/// A write that was worked out earlier, for the version that its DaemonSet has now.
+pub(crate) fn at_present_version(write: &Write, store: &Store) -> Write {
+    let Target::DaemonSet(name) = write.target() else { return write.clone() };
+    match (write, store.daemon_set(&name)) {
+        (Write::PutDaemonSet(wanted), Some(live)) => replace_daemon_set(live, wanted.clone()),
+        (Write::DeleteDaemonSet { .. }, Some(live)) => delete_daemon_set(live),
+        _ => write.clone(),
+    }
+}
+
 /// `live`, to be written back with other metadata.
 pub(crate) fn writable_copy(live: &DaemonSet) -> Box<DaemonSet> {
     Box::new(DaemonSet { status: None, ..live.clone() })
@@ -69,6 +93,7 @@ pub(crate) fn delete_daemon_set(live: &DaemonSet) -> Write {
 
 #[cfg(test)]
 mod tests {
+    use gpu_driver_api::keys;
     use gpu_driver_model::Update;
     use gpu_driver_render::CompanionKind;
     use serde_json::{from_value, json};
@@ -80,24 +105,48 @@ mod tests {
     fn exporter(name: &str, owner: &str) -> Bundle {
         let settings = json!({"metadata": {"name": "settings", "ownerReferences": [{"uid": owner}]}});
         let settings = Companion::new(CompanionKind::ConfigMap, "settings", &settings);
-        Bundle::new(from_value(json!({"metadata": {"name": name}})).unwrap(), vec![settings])
+        let metadata = json!({"name": name, "labels": {keys::MANAGED.0: keys::MANAGED.1}});
+        Bundle::new(from_value(json!({"metadata": metadata})).unwrap(), vec![settings])
     }
 
-    fn reconcile(store: &Store) -> (usize, CompanionWrites) {
+    /// Makes the writes that `bundles` need, and returns them.
+    fn reconcile(store: &mut Store, bundles: &[Bundle]) -> Vec<Write> {
         let mut reconciler = Reconciler::new(store);
-        let bundles = [exporter("one", "b"), exporter("two", "a")];
-        let created = bundles.into_iter().filter_map(|bundle| reconciler.add(bundle)).count();
-        (created, reconciler.finish(&[]))
+        let mut writes = reconciler.add_components(bundles.to_vec());
+        writes.extend(reconciler.finish(&[]).writes);
+        for write in writes.clone() {
+            match write {
+                Write::ApplyCompanion(it) => {
+                    _ = store.apply(Input::Companions(it.kind, Update::Applied(it.body.into())))
+                }
+                Write::PutDaemonSet(it) => edit(store, *it),
+                _ => {}
+            }
+        }
+        writes
+    }
+
+    fn edit(store: &mut Store, mut daemon_set: DaemonSet) {
+        *daemon_set.metadata.generation.get_or_insert(0) += 1;
+        store.apply(Input::Sets(Update::Applied(daemon_set.into())));
     }
 
     #[test]
-    fn any_bundle_is_created_and_what_bundles_share_belongs_to_all() {
-        let mut store = Store::default();
-        let (created, companions) = reconcile(&store);
-        let [Write::ApplyCompanion(shared)] = &companions.writes[..] else { panic!("{companions:?}") };
-        assert_eq!((created, owner_uids(shared).collect::<Vec<_>>()), (2, vec!["a", "b"]));
+    fn any_bundle_is_created_repaired_and_removed() {
+        let (mut store, both) = (Store::default(), [exporter("one", "b"), exporter("two", "a")]);
+        let writes = reconcile(&mut store, &both);
+        let [Write::PutDaemonSet(_), Write::PutDaemonSet(_), Write::ApplyCompanion(shared)] = &writes[..]
+        else {
+            panic!("{writes:?}")
+        };
+        assert_eq!(owner_uids(shared).collect::<Vec<_>>(), ["a", "b"]);
+        assert_eq!(reconcile(&mut store, &both), []);
 
-        store.apply(Input::Companions(shared.kind, Update::Applied(shared.body.clone().into())));
-        assert_eq!(reconcile(&store).1.writes, []);
+        let by_hand = store.daemon_set("one").unwrap().clone();
+        edit(&mut store, by_hand);
+        let writes = reconcile(&mut store, &both[..1]);
+        assert!(
+            matches!(&writes[..], [Write::DeleteDaemonSet { name, .. }, Write::PutDaemonSet(_)] if name == "two")
+        );
     }
 }

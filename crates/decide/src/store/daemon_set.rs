@@ -10,16 +10,16 @@ use serde::Deserialize;
 /// A DaemonSet in the operator's namespace, without its managed fields.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "DaemonSet")]
-pub struct Set(pub Box<DaemonSet>);
+pub struct WatchedDaemonSet(pub Box<DaemonSet>);
 
-impl From<DaemonSet> for Set {
+impl From<DaemonSet> for WatchedDaemonSet {
     fn from(mut daemon_set: DaemonSet) -> Self {
         daemon_set.metadata.managed_fields = None;
         Self(Box::new(daemon_set))
     }
 }
 
-impl Set {
+impl WatchedDaemonSet {
     /// Whether its pods are labelled as driver pods.
     pub fn runs_driver(&self) -> bool {
         let label = |key| {
@@ -28,6 +28,13 @@ impl Set {
         };
         matches!(label(keys::COMPONENT), Some(keys::DRIVER_COMPONENT | keys::HOST_MANAGER_COMPONENT))
             || label(keys::APP) == Some(keys::POLICY_VGPU_MANAGER_APP)
+    }
+
+    /// Whether the operator deployed it for something other than a driver.
+    pub(super) fn runs_component(&self) -> bool {
+        let (key, value) = keys::MANAGED;
+        let label = self.0.metadata.labels.as_ref().and_then(|labels| labels.get(key));
+        label.is_some_and(|label| label == value) && !self.runs_driver()
     }
 
     /// Where its pods go.
@@ -48,7 +55,7 @@ impl Set {
     }
 }
 
-impl Named for Set {
+impl Named for WatchedDaemonSet {
     fn key(&self) -> (&str, &str) {
         ("", self.0.metadata.name.as_deref().unwrap_or_default())
     }

@@ -5,7 +5,7 @@ use gpu_driver_model::{Claim, DaemonSetOutline, DisruptionBudget, Node, Pod, Upd
 use gpu_driver_placement::Revision;
 use gpu_driver_render::{CompanionKind, Content};
 
-use super::daemon_set::Set;
+use super::daemon_set::WatchedDaemonSet;
 use super::object::Object;
 use super::resource::Resource;
 use super::schema::Schema;
@@ -47,9 +47,9 @@ pub enum Input {
     /// The CRD of NVIDIADriver, ClusterPolicy or GPUCluster.
     Schemas(Update<Schema>),
     /// The DaemonSets in the operator's namespace.
-    Sets(Update<Set>),
+    Sets(Update<WatchedDaemonSet>),
     /// A DaemonSet as a write of ours returned it.
-    SetReadBack(Set),
+    SetReadBack(WatchedDaemonSet),
     /// The ControllerRevisions in the operator's namespace.
     Revisions(Update<Revision>),
     /// The ConfigMaps in the operator's namespace.

@@ -23,7 +23,7 @@ pub(crate) use self::anchor::{
     ORPHAN_FINALIZER, anchor_name, anchored_resource, has_finalizer, resource_behind, witness_name,
 };
 pub(crate) use self::change::{Change, NodeIndex};
-pub use self::daemon_set::Set;
+pub use self::daemon_set::WatchedDaemonSet;
 pub use self::input::Input;
 pub(crate) use self::nodes::{NodeEntry, Nodes};
 pub use self::object::Object;
@@ -49,7 +49,8 @@ pub(crate) struct Store {
     pub(crate) namespace: Option<Object>,
     pub(crate) companions: BTreeMap<CompanionKind, BTreeMap<String, Object>>,
     pub(crate) openshift: OpenShiftObjects,
-    daemon_sets: BTreeMap<String, Set>,
+    daemon_sets: BTreeMap<String, WatchedDaemonSet>,
+    component_daemon_sets: BTreeMap<String, WatchedDaemonSet>,
     revisions: BTreeMap<String, Revision>,
     schemas: BTreeMap<String, Schema>,
     /// The UIDs of the resources that were seen being deleted with `--cascade=orphan`.
@@ -66,8 +67,14 @@ impl Store {
         self.daemon_sets.values().map(|watched| &*watched.0)
     }
 
+    /// A DaemonSet of a driver or of a component.
     pub(crate) fn daemon_set(&self, name: &str) -> Option<&DaemonSet> {
-        self.daemon_sets.get(name).map(|watched| &*watched.0)
+        self.daemon_sets.get(name).or_else(|| self.component_daemon_sets.get(name)).map(|watched| &*watched.0)
+    }
+
+    /// The DaemonSets that the operator has deployed for components.
+    pub(crate) fn component_daemon_sets(&self) -> impl Iterator<Item = &DaemonSet> {
+        self.component_daemon_sets.values().map(|watched| &*watched.0)
     }
 
     /// The templates that NVIDIA's operator gave the DaemonSet with this UID.
@@ -158,24 +165,37 @@ impl Store {
     }
 
     /// The stored copy of this DaemonSet, and not of an earlier one of the same name.
-    fn same_daemon_set(&self, other: &Set) -> Option<&Set> {
-        self.daemon_sets.copy_of(other).filter(|known| known.0.metadata.uid == other.0.metadata.uid)
+    fn same_daemon_set(&self, other: &WatchedDaemonSet) -> Option<&WatchedDaemonSet> {
+        self.daemon_sets
+            .copy_of(other)
+            .or_else(|| self.component_daemon_sets.copy_of(other))
+            .filter(|known| known.0.metadata.uid == other.0.metadata.uid)
     }
 
     /// Keeps the later of two copies. The watch can be behind the answer to our own write, and the old
     /// template that it shows could then be taken for the current one.
-    fn update_daemon_sets(&mut self, update: Update<Set>) -> Change {
-        let latest = |seen: Set| match self.same_daemon_set(&seen) {
+    fn update_daemon_sets(&mut self, update: Update<WatchedDaemonSet>) -> Change {
+        let latest = |seen: WatchedDaemonSet| match self.same_daemon_set(&seen) {
             Some(known) if nodes::is_ahead(known, &seen) => known.clone(),
             _ => seen,
         };
-        let update = match update.only(Set::runs_driver) {
+        let update = match update.only(|it| it.runs_driver() || it.runs_component()) {
             Update::Listed(all) => Update::Listed(all.into_iter().map(latest).collect()),
             Update::Applied(seen) => Update::Applied(latest(seen)),
             deleted @ Update::Deleted(_) => deleted,
         };
-        fold_edit(update, &mut self.daemon_sets, Set::same_intent, Change::DaemonSet)
-            .unwrap_or(Change::Status)
+        let components = update.clone().only(WatchedDaemonSet::runs_component);
+        let of_component =
+            fold_edit(components, &mut self.component_daemon_sets, WatchedDaemonSet::same_intent, |_| {
+                Change::Configuration
+            });
+        let of_driver = fold_edit(
+            update.only(WatchedDaemonSet::runs_driver),
+            &mut self.daemon_sets,
+            WatchedDaemonSet::same_intent,
+            Change::DaemonSet,
+        );
+        of_component.or(of_driver).unwrap_or(Change::Status)
     }
 
     fn update_openshift(
