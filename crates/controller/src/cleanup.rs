@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
 use gpu_driver_api::keys;
-use gpu_driver_decide::{Object, ResourceKind, Set, unlabel};
+use gpu_driver_decide::{Object, ResourceKind, WatchedDaemonSet, unlabel};
 use gpu_driver_model::{Named, Node, Pod, Scheduling};
 use gpu_driver_node::{Change, NodeEditor, RequestError, send, watch};
 use gpu_driver_placement::is_observed;
@@ -199,12 +199,14 @@ async fn remove_anchors(client: &Client) -> Result<(), RequestError> {
 /// Ties each DaemonSet to the nodes that it has now, so that taking the labels away removes no pod.
 /// Returns the placement of the driver DaemonSets that were never taken over, and so are left alone.
 async fn pin_daemon_sets(client: &Client, namespace: &str, nodes: &[Node]) -> Result<Vec<Scheduling>, Error> {
-    let sets = || watch::<Set>(client, &api_resource("apps", "v1", "daemonsets"), Some(namespace), "", "");
-    let is_ours = |set: &&Set| set.runs_driver() && Record::read(&set.0).is_some();
+    let sets = || {
+        watch::<WatchedDaemonSet>(client, &api_resource("apps", "v1", "daemonsets"), Some(namespace), "", "")
+    };
+    let is_ours = |set: &&WatchedDaemonSet| set.runs_driver() && Record::read(&set.0).is_some();
     for set in wait_until("the DaemonSets are listed", sets(), |_| true).await?.iter().filter(is_ours) {
         let name = set.key().1;
         let pin = || async {
-            let set: Set =
+            let set: WatchedDaemonSet =
                 send(client, requests::daemon_sets(namespace).get(name, &GetParams::default())).await?;
             let scheduling = set.scheduling();
             let served = nodes.iter().filter(|node| scheduling.selects(&node.name, &node.labels));
@@ -215,7 +217,11 @@ async fn pin_daemon_sets(client: &Client, namespace: &str, nodes: &[Node]) -> Re
         };
         retry(pin).await.map_err(Error::while_trying_to(format!("pin DaemonSet {name} to its nodes")))?;
     }
-    let observed = |all: &[Set]| all.iter().filter(is_ours).all(|set| is_observed(&set.0));
+    let observed = |all: &[WatchedDaemonSet]| all.iter().filter(is_ours).all(|set| is_observed(&set.0));
     let all = wait_until("the DaemonSet controller has seen the pinned DaemonSets", sets(), observed).await?;
-    Ok(all.iter().filter(|set| set.runs_driver() && !is_ours(set)).map(Set::scheduling).collect())
+    Ok(all
+        .iter()
+        .filter(|set| set.runs_driver() && !is_ours(set))
+        .map(WatchedDaemonSet::scheduling)
+        .collect())
 }

@@ -2,7 +2,7 @@
 #![cfg(test)]
 
 use gpu_driver_api::{Reason, UpgradeState, keys};
-use gpu_driver_decide::{Cluster, Failure, Feedback, Input, Set, Site, Target, Update, Write};
+use gpu_driver_decide::{Cluster, Failure, Feedback, Input, Site, Target, Update, WatchedDaemonSet, Write};
 use gpu_driver_render::PrePull;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, from_value, json};
@@ -27,13 +27,13 @@ fn writes(cluster: &mut Cluster, feedback: &Feedback) -> Vec<Write> {
 }
 
 /// The DaemonSet that is due, as the API server would store it.
-fn stored(cluster: &mut Cluster, generation: i64) -> Option<Set> {
+fn stored(cluster: &mut Cluster, generation: i64) -> Option<WatchedDaemonSet> {
     let mut set = writes(cluster, &Feedback::default())
         .into_iter()
         .find_map(|write| if let Write::PutDaemonSet(set) = write { Some(set) } else { None })?;
     (set.metadata.uid, set.metadata.generation, set.metadata.resource_version) =
         (Some("set".into()), Some(generation), Some(generation.to_string()));
-    Some(Set(set))
+    Some(WatchedDaemonSet(set))
 }
 
 #[test]
@@ -112,7 +112,7 @@ fn a_binding_is_written_only_once_its_role_exists() {
 }
 
 /// A node that runs version 1, whose DaemonSet has moved on to version 2. Returns that too.
-fn outdated(policy: Value) -> (Cluster, Set) {
+fn outdated(policy: Value) -> (Cluster, WatchedDaemonSet) {
     let mut cluster = cluster();
     let mut roll_out = |generation: i64| {
         let spec = json!({"version": generation.to_string(), "upgradePolicy": policy});

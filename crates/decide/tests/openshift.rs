@@ -2,7 +2,7 @@
 #![cfg(test)]
 
 use gpu_driver_api::keys::{self, nfd};
-use gpu_driver_decide::{Cluster, Feedback, Input, Set, Site, Update, Write};
+use gpu_driver_decide::{Cluster, Feedback, Input, Site, Update, WatchedDaemonSet, Write};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, from_value, json};
 
@@ -50,7 +50,9 @@ fn rollout_after(stored: &Value, openshift: OpenShift) -> Value {
     for _ in 0..2 {
         for write in cluster.decide("2026-01-01T00:00:00Z".parse().unwrap(), &Feedback::default()).writes {
             match write {
-                Write::PutDaemonSet(set) => _ = cluster.apply(Input::Sets(Update::Applied(Set(set)))),
+                Write::PutDaemonSet(set) => {
+                    _ = cluster.apply(Input::Sets(Update::Applied(WatchedDaemonSet(set))))
+                }
                 Write::SetStatus { resource, status, .. } if resource.name == "default" => {
                     rollout = json!(status.rollout);
                 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use gpu_driver_api::{State, Status, keys};
-use gpu_driver_decide::{Cluster, Feedback, Input, Set, Site, Update, Write};
+use gpu_driver_decide::{Cluster, Feedback, Input, Site, Update, WatchedDaemonSet, Write};
 use gpu_driver_model::{Node, Pod};
 use gpu_driver_placement::{REVISION_LABEL, Readiness, Revision, readiness};
 use k8s_openapi::api::apps::v1::DaemonSet;
@@ -88,7 +88,7 @@ impl History {
                 "data": {"spec": {"template": json!(set)["spec"]["template"]}},
             }));
             self.cluster.apply(Input::Revisions(Update::Applied(revision.clone())));
-            self.cluster.apply(Input::Sets(Update::Applied(Set(set.clone()))));
+            self.cluster.apply(Input::Sets(Update::Applied(WatchedDaemonSet(set.clone()))));
             self.revisions.push(revision);
             self.daemon_set = *set;
         }
@@ -148,7 +148,9 @@ fn a_driver_is_ready_exactly_when_its_daemon_set_is() {
         if random.u8(..12) == 0 {
             history.daemon_set.metadata.generation = Some(100);
             history.daemon_set.metadata.resource_version = Some("100".into());
-            history.cluster.apply(Input::Sets(Update::Applied(Set(history.daemon_set.clone().into()))));
+            history
+                .cluster
+                .apply(Input::Sets(Update::Applied(WatchedDaemonSet(history.daemon_set.clone().into()))));
         }
         history.cluster.apply(Input::Nodes(Update::Listed(nodes.clone())));
         history.cluster.apply(Input::Pods(Update::Listed(pods.clone())));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver, Status};
-use gpu_driver_decide::{Cluster, Input, Resource, ResourceId, ResourceKind, Set, Site, Update};
+use gpu_driver_decide::{Cluster, Input, Resource, ResourceId, ResourceKind, Site, Update, WatchedDaemonSet};
 use gpu_driver_model::{DisruptionBudget, Mirror, Node, Pod};
 use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -18,7 +18,7 @@ pub struct Snapshot {
     // Objects cannot be read back out of a `Cluster`, so those that a forecast changes are also kept here.
     pub(crate) nodes: BTreeMap<String, Node>,
     pub(crate) pods: PodsByNode,
-    pub(crate) sets: BTreeMap<String, Set>,
+    pub(crate) sets: BTreeMap<String, WatchedDaemonSet>,
     pub(crate) budgets: Vec<DisruptionBudget>,
     drivers: BTreeMap<String, Resource<NvidiaDriver>>,
     policies: BTreeMap<String, Resource<ClusterPolicy>>,
@@ -158,6 +158,6 @@ impl Snapshot {
         let version = before.and_then(|meta| meta.resource_version.as_deref());
         set.metadata.resource_version = Some(version_after(version.unwrap_or_default()));
         set.status = Some(DaemonSetStatus { observed_generation: generation, ..DaemonSetStatus::default() });
-        self.apply(Input::Sets(Update::Applied(Set(set))));
+        self.apply(Input::Sets(Update::Applied(WatchedDaemonSet(set))));
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpu_driver_decide::{Input, PodRef, Set, Update, Write};
+use gpu_driver_decide::{Input, PodRef, Update, WatchedDaemonSet, Write};
 use gpu_driver_model::{Controller, Phase, Pod, Scheduling, eviction};
 use serde_json::{Value, json};
 
@@ -221,7 +221,7 @@ impl World {
     }
 }
 
-fn template(Set(set): &Set) -> Option<(Scheduling, Pod)> {
+fn template(WatchedDaemonSet(set): &WatchedDaemonSet) -> Option<(Scheduling, Pod)> {
     let template = &set.spec.as_ref()?.template;
     let mut metadata = template.metadata.clone()?;
     (metadata.name, metadata.namespace) = (set.metadata.name.clone(), set.metadata.namespace.clone());
