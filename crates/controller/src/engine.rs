@@ -9,6 +9,7 @@ use futures::{FutureExt, StreamExt};
 use gpu_driver_decide::{
     Cluster, Dispatch, DryRun, Input, Ledger, Read, Site, Target, Uptime, Write, WriteError,
 };
+use gpu_driver_node::RequestError;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use kube::Client;
@@ -17,6 +18,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use crate::events::{Event, Outbox, Subject};
 use crate::health::Health;
 use crate::metrics::Metrics;
+use crate::reads::Found;
 use crate::writes::{Sent, write_error};
 use crate::{Observation, reads, watch_cluster, writes};
 
@@ -31,7 +33,7 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
 enum Answer {
     Write(Box<Sent>),
-    Read(Read, Result<u64, WriteError>),
+    Read(Read, Result<Found, WriteError>),
     DryRun(Box<Tried>),
 }
 
@@ -150,6 +152,11 @@ impl<'a> Engine<'a> {
                 let problem = format!("cannot watch {kind}: {error}");
                 tracing::warn!("{problem}");
                 self.health.failed(problem, error.retry_after());
+                if matches!(&error, RequestError::Transport(cause) if matches!(**cause, kube::Error::ReadEvents(_)))
+                {
+                    self.ledger.watch_dropped(&kind, self.uptime());
+                    return true;
+                }
                 let error = write_error(&error);
                 let news = self.ledger.watch_failed(&kind, &error, self.uptime());
                 if let Some(message) = news.filter(|_| is_refusal(&error)) {
@@ -190,8 +197,8 @@ impl<'a> Engine<'a> {
         }
         for read in dispatch.reads {
             let request = async move {
-                let version = reads::read(client, namespace, &read).await;
-                Answer::Read(read, version.map_err(|error| write_error(&error)))
+                let found = reads::read(client, namespace, &read).await;
+                Answer::Read(read, found.map_err(|error| write_error(&error)))
             };
             self.requests.push(request.boxed());
         }
@@ -218,7 +225,14 @@ impl<'a> Engine<'a> {
         let now = self.uptime();
         match answer {
             Answer::Write(sent) => self.settle_write(*sent),
-            Answer::Read(read, version) => self.ledger.settle_read(&read, version.as_ref().copied(), now),
+            Answer::Read(Read::PodsOfNode(node), Ok(found))
+                if self.cluster.has_missed_deletion(&node, &found.uids) =>
+            {
+                self.ledger.missed_deletion(now);
+            }
+            Answer::Read(read, found) => {
+                self.ledger.settle_read(&read, found.as_ref().map(|it| it.version), now)
+            }
             Answer::DryRun(tried) => {
                 let Tried { dry_run, sent, stored } = &*tried;
                 if let Some(message) = self.ledger.settle_dry_run(dry_run, sent, stored.as_ref(), now) {

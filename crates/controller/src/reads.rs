@@ -28,6 +28,8 @@ struct Item {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Metadata {
+    #[serde(default)]
+    uid: String,
     resource_version: String,
     r#continue: Option<String>,
 }
@@ -39,7 +41,13 @@ impl Metadata {
     }
 }
 
-pub(crate) async fn read(client: &Client, namespace: &str, read: &Read) -> Result<u64, RequestError> {
+pub(crate) struct Found {
+    pub(crate) version: u64,
+    /// Of the objects that were listed.
+    pub(crate) uids: Vec<String>,
+}
+
+pub(crate) async fn read(client: &Client, namespace: &str, read: &Read) -> Result<Found, RequestError> {
     let nodes = Request::new("/api/v1/nodes");
     match read {
         Read::NodeRevision => revision(client, &nodes).await,
@@ -52,19 +60,23 @@ pub(crate) async fn read(client: &Client, namespace: &str, read: &Read) -> Resul
     }
 }
 
-async fn revision(client: &Client, collection: &Request) -> Result<u64, RequestError> {
+async fn revision(client: &Client, collection: &Request) -> Result<Found, RequestError> {
     let list: List = send(client, collection.list_metadata(&ListParams::default().fields(NO_OBJECT))).await?;
-    Ok(list.metadata.version())
+    Ok(Found { version: list.metadata.version(), uids: Vec::new() })
 }
 
-async fn newest(client: &Client, collection: &Request, params: ListParams) -> Result<u64, RequestError> {
-    let (mut params, mut newest) = (params.limit(PAGE), 0);
+async fn newest(client: &Client, collection: &Request, params: ListParams) -> Result<Found, RequestError> {
+    let mut params = params.limit(PAGE);
+    let mut found = Found { version: 0, uids: Vec::new() };
     loop {
         let page: List = send(client, collection.list_metadata(&params)).await?;
-        newest = page.items.iter().flatten().map(|item| item.metadata.version()).fold(newest, u64::max);
+        for item in page.items.into_iter().flatten() {
+            found.version = found.version.max(item.metadata.version());
+            found.uids.push(item.metadata.uid);
+        }
         params.continue_token = page.metadata.r#continue.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
-            return Ok(newest);
+            return Ok(found);
         }
     }
 }

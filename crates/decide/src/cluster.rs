@@ -57,6 +57,13 @@ impl Cluster {
         drivers::dry_run_pod(self.store.daemon_set(&dry_run.daemon_set)?)
     }
 
+    /// Whether a pod on this node is known as terminating, but is not among the UIDs that a list has found.
+    pub fn has_missed_deletion(&self, node: &str, listed: &[String]) -> bool {
+        let entry = self.store.nodes.entry_of(node);
+        let mut pods = entry.into_iter().flat_map(|entry| entry.pods.iter().chain(&entry.own_pods));
+        pods.any(|pod| pod.terminating && !listed.contains(&pod.uid))
+    }
+
     /// The UID of a resource, for an Event about it.
     pub fn uid_of(&self, id: &ResourceId) -> Option<&str> {
         let meta = match id.kind {

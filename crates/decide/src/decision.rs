@@ -27,7 +27,7 @@ pub struct Decision {
     pub overview: Overview,
     /// The pods that the [`Ledger`](crate::Ledger) may want to try.
     pub(crate) dry_runs: Vec<DryRun>,
-    /// By the name of each node that the state machine writes for.
+    /// By the name of each node that a driver has writes for.
     pub(crate) origins: BTreeMap<String, Origin>,
 }
 
@@ -54,7 +54,16 @@ pub struct DryRun {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct PodRefusal {
     pub(crate) message: String,
-    pub(crate) is_quota: bool,
+    pub(crate) kind: RefusalKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum RefusalKind {
+    Denied,
+    /// The namespace has as many pods as its quota allows, so there is room once the old pod has gone.
+    OnePodTooMany,
+    /// A webhook or the API server is in trouble. Nodes wait as they are, since that may be over in a moment.
+    Unanswered,
 }
 
 impl Decision {

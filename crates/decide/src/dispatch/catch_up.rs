@@ -13,8 +13,9 @@ use gpu_driver_model::Backoff;
 use super::error::WriteError;
 use super::uptime::{Alarm, Uptime};
 
-/// How long a watch must have been quiet before a list is worth its cost.
+/// How long a watch must have been quiet before a list is worth its cost, at the least and at the most.
 pub(super) const QUIET: Duration = Duration::from_millis(50);
+const LONGEST_QUIET: Duration = Duration::from_secs(1);
 /// A watch that owes a change and delivers nothing for this long is taken to be dead.
 pub(super) const SILENT_AFTER: Duration = Duration::from_secs(5);
 const AFTER_FAILED_READ: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
@@ -32,6 +33,8 @@ pub(super) struct CatchUp {
     is_reading_revision: bool,
     is_listing: bool,
     listed_at: Uptime,
+    /// Roughly what a list costs the API server. The watch gets that long to make one needless.
+    pub(super) list_cost: Duration,
     failed_reads: u32,
     retry_at: Uptime,
     /// Why the last read failed.
@@ -43,7 +46,6 @@ struct Waiter {
     /// What it waits for. A new purpose starts the wait anew.
     purpose: String,
     stage: Stage,
-    began_at: Uptime,
     /// Whether the decision that is being admitted has asked for it.
     is_wanted: bool,
 }
@@ -71,12 +73,12 @@ pub(super) struct Next {
 impl CatchUp {
     /// Whether the watch has caught up with the moment when this was first asked. Ask in every decision,
     /// or the wait is dropped.
-    pub(super) fn has_caught_up(&mut self, name: &str, purpose: &str, now: Uptime) -> bool {
+    pub(super) fn has_caught_up(&mut self, name: &str, purpose: &str) -> bool {
         if let Some(waiter) = self.waiters.get_mut(name).filter(|waiter| waiter.purpose == purpose) {
             waiter.is_wanted = true;
             return waiter.stage == Stage::CaughtUp;
         }
-        let waiter = Waiter { purpose: purpose.into(), stage: Stage::New, began_at: now, is_wanted: true };
+        let waiter = Waiter { purpose: purpose.into(), stage: Stage::New, is_wanted: true };
         self.waiters.insert(name.into(), waiter);
         false
     }
@@ -90,12 +92,6 @@ impl CatchUp {
     pub(super) fn caught_up(&self) -> impl Iterator<Item = (&String, &String)> {
         let done = self.waiters.iter().filter(|(_, waiter)| waiter.stage == Stage::CaughtUp);
         done.map(|(name, waiter)| (name, &waiter.purpose))
-    }
-
-    /// The waiters that have not, each with when it began.
-    pub(super) fn waiting(&self) -> impl Iterator<Item = (&String, Uptime)> {
-        let waiting = self.waiters.iter().filter(|(_, waiter)| waiter.stage != Stage::CaughtUp);
-        waiting.map(|(name, waiter)| (name, waiter.began_at))
     }
 
     /// Takes in the version of a change that the watch has delivered. Returns whether that ends a wait.
@@ -140,6 +136,7 @@ impl CatchUp {
         let may_read_revision = may_read && !self.is_reading_revision;
         // The last list may have let a node go on, whose next change will then serve everybody.
         let quiet_since = self.moved_at.max(self.listed_at);
+        let quiet = self.list_cost.clamp(QUIET, LONGEST_QUIET);
         for (name, waiter) in &mut self.waiters {
             match waiter.stage {
                 Stage::New if may_read_revision => {
@@ -149,7 +146,7 @@ impl CatchUp {
                     next.read_revision = true;
                 }
                 Stage::AwaitingRevision { revision, since }
-                    if may_read && !self.is_listing && alarm.is_due(since.max(quiet_since) + QUIET, now) =>
+                    if may_read && !self.is_listing && alarm.is_due(since.max(quiet_since) + quiet, now) =>
                 {
                     waiter.stage = Stage::Listing { revision };
                     self.is_listing = true;

@@ -11,7 +11,7 @@ use k8s_openapi::api::core::v1::PodTemplateSpec;
 
 use super::error::WriteError;
 use super::uptime::{Alarm, Uptime};
-use crate::decision::{DryRun, PodRefusal};
+use crate::decision::{DryRun, PodRefusal, RefusalKind};
 
 /// Policies change in mid-rollout too.
 pub(super) const ACCEPTANCE_LASTS: Duration = Duration::from_secs(10);
@@ -77,21 +77,26 @@ impl DryRuns {
     ) -> Option<String> {
         let tried = self.0.get_mut(&dry_run.template)?;
         tried.is_in_flight = false;
-        let is_answered = answer.err().is_none_or(|error| error.code.is_some() && !error.is_throttling());
-        let was_refused = tried.refusal.is_some();
-        if is_answered {
-            tried.refusal = refusal(&dry_run.daemon_set, sent, answer);
-            let may_go_on = tried.refusal.as_ref().is_none_or(|refusal| refusal.is_quota);
-            tried.passed_at = may_go_on.then_some(now);
-        }
-        if is_answered && tried.refusal.is_none() {
+        let before = tried.refusal.take();
+        let Some(refusal) = refusal(&dry_run.daemon_set, sent, answer) else {
+            tried.passed_at = Some(now);
             tried.failures = 0;
             return None;
-        }
+        };
+        tried.passed_at = (refusal.kind == RefusalKind::OnePodTooMany).then_some(now);
         tried.failures = tried.failures.saturating_add(1);
-        tried.retry_at = now + AFTER_REFUSAL.pause(tried.failures, tried.failures.into());
-        let news = tried.refusal.as_ref().filter(|refusal| !was_refused && !refusal.is_quota);
-        news.map(|refusal| refusal.message.clone())
+        let asked_for = answer.err().and_then(|error| error.retry_after).unwrap_or_default();
+        tried.retry_at = now + AFTER_REFUSAL.pause(tried.failures, tried.failures.into()).max(asked_for);
+
+        let kind_before = before.as_ref().map(|before| before.kind);
+        if refusal.kind == RefusalKind::Unanswered && kind_before == Some(RefusalKind::Denied) {
+            tried.refusal = before;
+            return None;
+        }
+        let is_news = kind_before != Some(refusal.kind) && refusal.kind != RefusalKind::OnePodTooMany;
+        let news = is_news.then(|| refusal.message.clone());
+        tried.refusal = Some(refusal);
+        news
     }
 
     pub(super) fn refusals(&self) -> BTreeMap<Arc<str>, PodRefusal> {
@@ -123,19 +128,43 @@ fn refusal(
     sent: &PodTemplateSpec,
     answer: Result<&PodTemplateSpec, &WriteError>,
 ) -> Option<PodRefusal> {
-    let cause = match answer {
+    let (kind, cause) = match answer {
         Ok(stored) => {
-            format!("a mutating webhook changes {}, which the operator depends on", rewritten(sent, stored)?)
+            let field = rewritten(sent, stored)?;
+            (
+                RefusalKind::Denied,
+                format!("a mutating webhook changes {field}, which the operator depends on"),
+            )
         }
         // That says nothing about the DaemonSet controller, which is who creates the real pod.
         Err(error) if error.message.contains("cannot create resource") => return None,
         Err(error) if error.message.contains("does not support dry run") => return None,
-        Err(error) => error.message.clone(),
+        Err(error) if is_one_pod_too_many(&error.message) => {
+            (RefusalKind::OnePodTooMany, error.message.clone())
+        }
+        Err(error) if error.is_denial() => (RefusalKind::Denied, error.message.clone()),
+        Err(error) => (RefusalKind::Unanswered, error.message.clone()),
     };
+    let verdict = if kind == RefusalKind::Unanswered { "cannot be tried" } else { "is not admitted" };
     Some(PodRefusal {
-        is_quota: cause.contains("exceeded quota"),
-        message: one_line(&format!("a pod of DaemonSet {daemon_set} is not admitted: {cause}")),
+        kind,
+        message: one_line(&format!("a pod of DaemonSet {daemon_set} {verdict}: {cause}")),
     })
+}
+
+/// Reads "exceeded quota: NAME, requested: pods=1, used: pods=8, limited: pods=8". With a quota of CPU or
+/// memory, it is unknown whether the old pod frees enough.
+fn is_one_pod_too_many(message: &str) -> bool {
+    let counts = message.split_once("exceeded quota").and_then(|(_, rest)| rest.split_once("used: "));
+    let Some((used, limited)) = counts.and_then(|(_, rest)| rest.split_once(", limited: ")) else {
+        return false;
+    };
+    let counts_pods = |entry: &str| {
+        entry
+            .split_once('=')
+            .is_some_and(|(name, count)| ["pods", "count/pods"].contains(&name) && count != "0")
+    };
+    used == limited && used.split(',').all(counts_pods)
 }
 
 /// The first of the things by which the operator knows a driver pod that admission has changed. It would

@@ -41,6 +41,11 @@ impl WriteError {
             .any(|it| self.message.contains(it))
     }
 
+    /// Whether the request itself is unwelcome, so that sending it again changes nothing.
+    pub(super) fn is_denial(&self) -> bool {
+        matches!(self.code, Some(400 | 403 | 422)) || self.message.contains("denied the request")
+    }
+
     /// Whether a PodDisruptionBudget has refused an eviction.
     pub(super) fn is_from_budget(&self) -> bool {
         let names_budget =

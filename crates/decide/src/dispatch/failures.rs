@@ -61,6 +61,7 @@ struct Failing {
     class: Option<Class>,
     /// `None` for a disruption budget's refusal, which the state machine reports by itself.
     reason: Option<Reason>,
+    code: Option<u16>,
     message: String,
     /// How often in a row.
     count: u32,
@@ -120,12 +121,14 @@ impl Failures {
         let message = one_line(&format!("cannot {write}: {}", error.message));
         let cause_is_known =
             class.as_ref().is_some_and(|class| self.add_to_cause(class, &target, error, now));
-        let is_news = count == 1 && reason.is_some() && !cause_is_known;
+        let is_new_cause = self.by_target.get(&target).is_none_or(|before| before.code != error.code);
+        let is_news = is_new_cause && reason.is_some() && !cause_is_known;
         let node = write.node().map(Into::into);
         let failing = Failing {
             node,
             class,
             reason,
+            code: error.code,
             message: message.clone(),
             count,
             failed_at: now,
@@ -146,6 +149,7 @@ impl Failures {
             node: write.node().map(Into::into),
             class: None,
             reason: Some(Reason::WriteUndone),
+            code: None,
             message: message.clone(),
             count,
             failed_at: now,

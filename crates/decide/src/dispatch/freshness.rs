@@ -23,11 +23,13 @@ use crate::store::Input;
 
 /// In a rollout our own patches come back more often than this, so the proof for a start costs no request.
 const RECENT: Duration = Duration::from_secs(1);
-pub(super) const FENCE_STALLS_AFTER: Duration = Duration::from_secs(60);
+/// What each object adds to the cost of a list. Older API servers read every pod to list those of one node.
+const LIST_COST_OF_A_NODE: Duration = Duration::from_micros(200);
+const LIST_COST_OF_A_POD: Duration = Duration::from_micros(20);
 /// Longer than a watch's longest pause between retries, so a lasting failure never looks healed in between.
 const WATCH_FAILURE_LASTS: Duration = Duration::from_secs(10);
 /// Listing everything is costly, so it is done ever more rarely while it does not help.
-const BETWEEN_LISTS: Backoff = Backoff::new(Duration::from_secs(4), Duration::from_secs(120));
+const BETWEEN_LISTS: Backoff = Backoff::new(Duration::from_secs(4), Duration::from_secs(60));
 const LISTS_FORGOTTEN_AFTER: Duration = Duration::from_secs(300);
 /// The kinds, besides nodes and pods, whose changes can make it wrong to start or fail a node.
 const DECISIVE_KINDS: [&str; 5] =
@@ -47,7 +49,8 @@ pub enum Read {
     Nodes,
     /// The version of a list of pods, which may select none.
     PodRevision,
-    /// The highest version of any pod on this node, or zero.
+    /// The highest version of any pod on this node, or zero. If the list shows that a pod has
+    /// [gone unseen](crate::Cluster::has_missed_deletion), call [`Ledger::missed_deletion`](crate::Ledger::missed_deletion) instead.
     PodsOfNode(String),
 }
 
@@ -86,8 +89,9 @@ struct NodeWait {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum WatchFailure {
-    /// Proxies drop idle connections all the time, so once means little.
-    Disconnected,
+    /// Proxies drop idle connections all the time, so that means little.
+    Dropped,
+    /// It cannot be opened again.
     Refused(String),
 }
 
@@ -96,7 +100,7 @@ impl Freshness {
     pub(super) fn observe(&mut self, input: &Input, now: Uptime) -> bool {
         match input {
             Input::Nodes(update) => {
-                let caught_up = follow(&mut self.nodes, update, now);
+                let caught_up = follow(&mut self.nodes, update, LIST_COST_OF_A_NODE, now);
                 let awaited = self.node_wait.is_some() && !self.echoes.is_empty();
                 if matches!(update, Update::Listed(_)) {
                     self.echoes.clear();
@@ -105,7 +109,8 @@ impl Freshness {
                 self.failing_watches.remove("nodes").is_some() || caught_up || awaited
             }
             Input::Pods(update) => {
-                follow(&mut self.pods, update, now) | self.failing_watches.remove("pods").is_some()
+                follow(&mut self.pods, update, LIST_COST_OF_A_POD, now)
+                    | self.failing_watches.remove("pods").is_some()
             }
             _ => false,
         }
@@ -131,7 +136,7 @@ impl Freshness {
         let has_shown_our_patches = self.echoes.front().is_none_or(|echo| echo.version > wait.must_see);
         let is_recent = self.nodes_current_at.is_some_and(|at| wait.since <= at + RECENT);
         let is_current =
-            has_shown_our_patches && (is_recent || self.nodes.has_caught_up(ALL_NODES, NO_FENCE, now));
+            has_shown_our_patches && (is_recent || self.nodes.has_caught_up(ALL_NODES, NO_FENCE));
         if is_current && !is_recent {
             self.nodes_current_at = Some(wait.since);
             self.nodes.end_wait(ALL_NODES);
@@ -141,24 +146,20 @@ impl Freshness {
     }
 
     pub(super) fn may_fail_node(&mut self, node: &str, now: Uptime) -> bool {
-        let may = self.pods.has_caught_up(node, NO_FENCE, now) && self.may_start_node(now);
+        let may = self.pods.has_caught_up(node, NO_FENCE) && self.may_start_node(now);
         if may {
             self.pods.end_wait(node);
         }
         may
     }
 
-    pub(super) fn want_fence(&mut self, node: &str, token: &str, now: Uptime) {
-        self.pods.has_caught_up(node, token, now);
+    pub(super) fn want_fence(&mut self, node: &str, token: &str) {
+        self.pods.has_caught_up(node, token);
     }
 
     pub(super) fn passed_fences(&self) -> Vec<Input> {
         let fences = self.pods.caught_up().filter(|(_, purpose)| *purpose != NO_FENCE);
         fences.map(|(node, token)| Input::Fenced { node: node.clone(), token: token.clone() }).collect()
-    }
-
-    pub(super) fn stalled_fences(&self, now: Uptime) -> impl Iterator<Item = &String> {
-        self.pods.waiting().filter(move |(_, began)| *began + FENCE_STALLS_AFTER <= now).map(|(node, _)| node)
     }
 
     /// Ends a decision. Returns the reads that its waits need.
@@ -194,27 +195,27 @@ impl Freshness {
         }
     }
 
-    /// Returns a message if the failure is new, and one that the API server has answered with.
+    /// A list of a node's pods lacks one that the watch has not shown as deleted, so it owes at least one change.
+    pub(super) fn missed_deletion(&mut self, now: Uptime) {
+        self.pods.list_read(Ok(self.pods.position.saturating_add(1)), now);
+    }
+
+    pub(super) fn watch_dropped(&mut self, kind: &str, now: Uptime) {
+        self.failing_watches.entry(kind.into()).or_insert((WatchFailure::Dropped, now + WATCH_FAILURE_LASTS));
+    }
+
+    /// Returns a message if the failure is new.
     pub(super) fn watch_failed(&mut self, kind: &str, error: &WriteError, now: Uptime) -> Option<String> {
-        let failure = match error.code {
-            None => WatchFailure::Disconnected,
-            Some(_) => WatchFailure::Refused(format!("cannot watch {kind}: {}", error.message)),
-        };
-        let until = now + WATCH_FAILURE_LASTS + error.retry_after.unwrap_or_default();
-        let before = self.failing_watches.insert(kind.into(), (failure.clone(), until));
-        let before = before.filter(|(_, until)| now < *until).map(|(failure, _)| failure);
-        match failure {
-            // A watch would go on from where it was, and miss it if etcd was restored meanwhile.
-            WatchFailure::Disconnected if kind == "nodes" && before.is_some() => {
-                self.may_list_at = now;
-                self.doubt("the API server has been out of reach");
-                None
-            }
-            WatchFailure::Refused(message) if !matches!(before, Some(WatchFailure::Refused(_))) => {
-                Some(message)
-            }
-            _ => None,
+        // The watches would go on from where they were, and miss it if etcd has been restored meanwhile.
+        if kind == "nodes" && error.code.is_none_or(|code| code >= 500) {
+            self.may_list_at = now;
+            self.doubt("the API server has been out of reach");
         }
+        let message = format!("cannot watch {kind}: {}", error.message);
+        let is_known = self.refused_watch(now, |other| other == kind) == Some(&message);
+        let until = now + WATCH_FAILURE_LASTS + error.retry_after.unwrap_or_default();
+        self.failing_watches.insert(kind.into(), (WatchFailure::Refused(message.clone()), until));
+        (!is_known).then_some(message)
     }
 
     fn refused_watch(&self, now: Uptime, counts: impl Fn(&str) -> bool) -> Option<&String> {
@@ -264,12 +265,13 @@ impl Freshness {
 }
 
 /// Returns whether a wait has ended.
-fn follow<T: Named>(watch: &mut CatchUp, update: &Update<T>, now: Uptime) -> bool {
+fn follow<T: Named>(watch: &mut CatchUp, update: &Update<T>, cost_of_one: Duration, now: Uptime) -> bool {
     match update {
         Update::Applied(object) | Update::Deleted(object) => {
             watch.delivered(number(object.resource_version()), now)
         }
         Update::Listed(all) => {
+            watch.list_cost = cost_of_one.saturating_mul(all.len().try_into().unwrap_or(u32::MAX));
             watch.listed(all.iter().map(|object| number(object.resource_version())).max().unwrap_or(0), now);
             false
         }

@@ -93,7 +93,12 @@ impl Ledger {
         self.freshness.observe(input, now)
     }
 
-    /// Takes in that the watch of a kind, given by its plural, has failed. Returns a message if a person should
+    /// Takes in that the open connection of a watch has been cut. The kind is given by its plural.
+    pub fn watch_dropped(&mut self, kind: &str, now: Uptime) {
+        self.freshness.watch_dropped(kind, now);
+    }
+
+    /// Takes in that the watch of a kind cannot be opened, or has ended in an error. Returns a message if a person should
     /// hear of it.
     pub fn watch_failed(&mut self, kind: &str, error: &WriteError, now: Uptime) -> Option<String> {
         self.freshness.watch_failed(kind, error, now)
@@ -108,7 +113,6 @@ impl Ledger {
     pub fn feedback(&self, now: Uptime) -> Feedback {
         let mut feedback = Feedback {
             admitting: self.in_flight.admitting().cloned().collect(),
-            stalled_fences: self.freshness.stalled_fences(now).cloned().collect(),
             nodes: self.held_by_cause.clone(),
             refused_pods: self.dry_runs.refusals(),
             stale_view: self.freshness.trouble(now),
@@ -121,22 +125,19 @@ impl Ledger {
     /// Picks the requests to make now, from all that a decision wants.
     pub fn admit(&mut self, mut decision: Decision, now: Uptime) -> Dispatch {
         let (mut dispatch, mut alarm) = (Dispatch::default(), Alarm::default());
-        if self.freshness.must_list_again(now, &mut alarm) {
-            // A new list might miss a cordon that is still in flight, whose slot would then look free.
-            if !self.in_flight.awaits_read_back() {
-                self.answered.clear();
-                dispatch.list_again = self.freshness.list_again(now);
-            }
-            return dispatch;
+        let mut writes = std::mem::take(&mut decision.writes);
+        let must_list_again = self.freshness.must_list_again(now, &mut alarm);
+        if must_list_again {
+            // Status says why nodes wait, in case the new lists take long or are refused.
+            writes.retain(|write| matches!(write, Write::SetStatus { .. }));
+            self.status_written.clear();
         }
-
-        let writes = std::mem::take(&mut decision.writes);
         let forgot_failure = self.forget_unwanted(&writes, now);
         let held_before = std::mem::take(&mut self.held_by_cause);
         let trouble_before = self.freshness.trouble(now);
         for write in writes {
             if let Write::Fence(pod, token) = &write {
-                self.freshness.want_fence(&pod.node, token, now);
+                self.freshness.want_fence(&pod.node, token);
                 continue;
             }
             let (target, lane) = (write.target(), Lane::of(&write, &decision));
@@ -150,6 +151,14 @@ impl Ledger {
                 self.note_sent(&write, target, lane, class, now);
                 dispatch.send.push(write);
             }
+        }
+        if must_list_again {
+            // A new list might miss a cordon that is still in flight, whose slot would then look free.
+            if !self.in_flight.awaits_read_back() {
+                self.answered.clear();
+                dispatch.list_again = self.freshness.list_again(now);
+            }
+            return dispatch;
         }
         dispatch.reads = self.freshness.reads(now, &mut alarm);
         dispatch.dry_runs = self.dry_runs.due(&decision.dry_runs, now, &mut alarm);
@@ -323,6 +332,11 @@ impl Ledger {
     /// Records the resource version that a read has found.
     pub fn settle_read(&mut self, read: &Read, answer: Result<u64, &WriteError>, now: Uptime) {
         self.freshness.settle_read(read, answer, now);
+    }
+
+    /// Settles a [`Read::PodsOfNode`] whose list has shown that the watch has yet to deliver a deletion.
+    pub fn missed_deletion(&mut self, now: Uptime) {
+        self.freshness.missed_deletion(now);
     }
 
     /// Records what admission has made of the pod that was `sent`. Returns a message if it is newly refused.

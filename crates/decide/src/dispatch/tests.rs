@@ -9,11 +9,10 @@ use serde_json::{from_value, json};
 
 use super::catch_up::{QUIET, SILENT_AFTER};
 use super::dry_runs::ACCEPTANCE_LASTS;
-use super::freshness::FENCE_STALLS_AFTER;
 use super::in_flight::{MOST_IN_FLIGHT, MOST_IN_ONE_LANE};
 use super::ledger::{ECHO, LULL, TRICKLE};
 use super::*;
-use crate::decision::{Decision, DryRun, Origin, Write};
+use crate::decision::{Decision, DryRun, Origin, RefusalKind, Write};
 use crate::store::Input;
 
 #[derive(Default)]
@@ -267,14 +266,47 @@ fn on_a_quiet_watch_the_pods_of_one_node_at_a_time_are_listed() {
 }
 
 #[test]
-fn a_fence_whose_read_is_refused_says_so_and_stalls() {
+fn a_fence_whose_read_is_refused_says_so() {
     let mut rig = Rig::default();
     rig.admit(&[fence(0)]);
     rig.ledger.settle_read(&Read::PodRevision, Err(&refusal(403, "forbidden")), rig.now);
-    assert!(rig.ledger.feedback(rig.now).stalled_fences.is_empty());
-    let feedback = rig.ledger.feedback(rig.now + FENCE_STALLS_AFTER);
-    assert_eq!(feedback.stale_view.as_deref(), Some("cannot list pods: forbidden"));
-    assert!(feedback.stalled_fences.contains("n0"));
+    assert_eq!(rig.ledger.feedback(rig.now).stale_view.as_deref(), Some("cannot list pods: forbidden"));
+}
+
+#[test]
+fn a_list_that_lacks_a_known_pod_proves_nothing_until_the_watch_moves() {
+    let mut rig = Rig::default();
+    rig.see_pod(50);
+    rig.answer(&[fence(0)], Read::PodRevision, 100);
+    rig.wait(QUIET);
+    assert_eq!(rig.admit(&[fence(0)]).reads, [Read::PodsOfNode("n0".into())]);
+    rig.ledger.missed_deletion(rig.now);
+    assert_eq!(rig.fenced(), [""; 0]);
+    rig.see_pod(60);
+    assert_eq!(rig.fenced(), ["n0"]);
+}
+
+#[test]
+fn an_outage_has_everything_listed_again_but_a_dropped_connection_does_not() {
+    for (code, lists_again) in [(None, true), (Some(502), true), (Some(403), false)] {
+        let mut rig = Rig::default();
+        rig.ledger.watch_dropped("nodes", rig.now);
+        assert_eq!(rig.admit(&[]).list_again, None);
+        rig.ledger.watch_failed("nodes", &WriteError::new(code, "no"), rig.now);
+        let dispatch = rig.admit(&[patch(0)]);
+        assert_eq!((dispatch.send, dispatch.list_again.is_some()), (vec![], lists_again));
+    }
+}
+
+#[test]
+fn a_refusal_that_follows_an_outage_is_news() {
+    let mut rig = Rig::default();
+    let news = [503, 403, 403].map(|code| {
+        rig.wait(Duration::from_secs(30));
+        let write = rig.admit(&[patch(0)]).send.remove(0);
+        rig.ledger.settle(&write, Err(&refusal(code, "no")), rig.now).is_some()
+    });
+    assert_eq!(news, [true, true, false]);
 }
 
 #[test]
@@ -336,21 +368,27 @@ fn a_dry_run_goes_before_an_eviction_and_its_answer_decides() {
         origins: [("n0".into(), origin)].into(),
         ..Decision::default()
     };
+    let quota = |used, limited| {
+        Err(refusal(403, &format!("exceeded quota: q, requested: x, used: {used}, limited: {limited}")))
+    };
     let answers = [
-        (Ok(sent.clone()), true, ""),
-        (Ok(pod_with("other")), false, "changes its label app"),
-        (Err(refusal(403, "violates PodSecurity")), false, "violates PodSecurity"),
-        (Err(refusal(403, "exceeded quota: pods")), true, "exceeded quota"),
-        (Err(refusal(403, "User cannot create resource \"pods\"")), true, ""),
-        (Err(WriteError::new(None, "timed out")), false, ""),
+        (Ok(sent.clone()), true, None),
+        (Ok(pod_with("other")), false, Some(RefusalKind::Denied)),
+        (Err(refusal(403, "violates PodSecurity")), false, Some(RefusalKind::Denied)),
+        (quota("count/pods=8,pods=8", "count/pods=8,pods=8"), true, Some(RefusalKind::OnePodTooMany)),
+        (quota("pods=8", "pods=0"), false, Some(RefusalKind::Denied)),
+        (quota("requests.memory=8Gi", "requests.memory=8Gi"), false, Some(RefusalKind::Denied)),
+        (Err(refusal(403, "User cannot create resource \"pods\"")), true, None),
+        (Err(refusal(500, "etcdserver: leader changed")), false, Some(RefusalKind::Unanswered)),
+        (Err(WriteError::new(None, "timed out")), false, Some(RefusalKind::Unanswered)),
     ];
-    for (answer, evicts, quoted) in answers {
+    for (answer, evicts, kind) in answers {
         let (mut ledger, now) = (Ledger::default(), Uptime::default());
         let first = ledger.admit(decision.clone(), now);
         assert_eq!((first.send, first.dry_runs), (vec![], vec![dry_run.clone()]));
         ledger.settle_dry_run(&dry_run, &sent, answer.as_ref(), now);
-        let refusal = ledger.feedback(now).refused_pods.into_values().next().map(|it| it.message);
-        assert_eq!(refusal.is_some_and(|message| message.contains(quoted)), !quoted.is_empty(), "{answer:?}");
+        let refusal = ledger.feedback(now).refused_pods.into_values().next();
+        assert_eq!(refusal.map(|it| it.kind), kind, "{answer:?}");
         assert_eq!(
             ledger.clone().admit(decision.clone(), now).send.contains(&eviction),
             evicts,

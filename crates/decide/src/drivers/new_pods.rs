@@ -14,7 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use super::assessment::AssessedNode;
 use super::facts::Facts;
 use super::index::{DaemonSetIndex, DriverIndex};
-use crate::decision::DryRun;
+use crate::decision::{DryRun, RefusalKind};
 
 /// The DaemonSets of one driver whose pods can be tried.
 pub(super) struct NewPods(Vec<NewPod>);
@@ -23,8 +23,7 @@ struct NewPod {
     daemon_set: DaemonSetIndex,
     dry_run: DryRun,
     refusal: Option<Hold>,
-    /// A full quota has room again once the old pod has gone, so it holds only nodes that have none.
-    refusal_is_quota: bool,
+    refusal_kind: Option<RefusalKind>,
 }
 
 impl NewPods {
@@ -60,14 +59,18 @@ impl NewPods {
 
     /// Why this node cannot get a new pod.
     pub(super) fn hold(&self, assessed: AssessedNode) -> Option<&Hold> {
-        let new_pod = self.of(assessed)?;
-        new_pod.refusal.as_ref().filter(|_| !new_pod.refusal_is_quota || assessed.driver_pod().is_none())
+        self.of(assessed)?.hold(assessed.driver_pod().is_none())
+    }
+
+    /// Why this node's writes wait although nothing has been refused.
+    pub(super) fn unanswered(&self, assessed: AssessedNode) -> Option<&Hold> {
+        let new_pod = self.of(assessed).filter(|it| it.refusal_kind == Some(RefusalKind::Unanswered))?;
+        new_pod.refusal.as_ref()
     }
 
     /// A refusal that holds some node.
     pub(super) fn refusal(&self) -> Option<Hold> {
-        let mut holding = self.0.iter().filter(|it| !it.refusal_is_quota || it.dry_run.pod_is_missing);
-        holding.find_map(|it| it.refusal.clone())
+        self.0.iter().find_map(|it| it.hold(it.dry_run.pod_is_missing)).cloned()
     }
 
     pub(super) fn dry_runs(&self) -> impl Iterator<Item = DryRun> {
@@ -76,6 +79,14 @@ impl NewPods {
 }
 
 impl NewPod {
+    fn hold(&self, pod_is_missing: bool) -> Option<&Hold> {
+        match self.refusal_kind? {
+            RefusalKind::Denied => self.refusal.as_ref(),
+            RefusalKind::OnePodTooMany => self.refusal.as_ref().filter(|_| pod_is_missing),
+            RefusalKind::Unanswered => None,
+        }
+    }
+
     /// `None` while the template is about to change, or the pod would be refused for lack of its ServiceAccount.
     fn new(facts: Facts, index: DaemonSetIndex) -> Option<Self> {
         let daemon_set = &facts.catalog.daemon_sets[index];
@@ -88,7 +99,7 @@ impl NewPod {
         Some(Self {
             daemon_set: index,
             refusal: refusal.map(|refusal| Hold::new(Reason::PodRefused, &*refusal.message)),
-            refusal_is_quota: refusal.is_some_and(|refusal| refusal.is_quota),
+            refusal_kind: refusal.map(|refusal| refusal.kind),
             dry_run: DryRun { daemon_set: daemon_set.name.clone(), template, pod_is_missing: false },
         })
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use gpu_driver_api::{Reason, Rollout, UpgradeState, keys};
-use gpu_driver_upgrade::{Action, Fleet, Hold, Member, Pull, Step, Tally, Wait, plan};
+use gpu_driver_upgrade::{Action, Fleet, Hold, Member, Need, Pull, Step, Tally, Wait, plan};
 
 use super::assessment::AssessedNode;
 use super::driver::Driver;
@@ -34,8 +34,8 @@ impl<'a> Upgrade<'a> {
     }
 }
 
-/// Takes the next step on each of a driver's nodes. `cannot_create` says why a DaemonSet that some of
-/// them need cannot be created.
+/// Takes the next step on each of a driver's nodes. `cannot_create` says why a DaemonSet or a companion
+/// that some of them need cannot be created.
 pub(super) fn advance<'a>(
     facts: Facts<'a>,
     index: DriverIndex,
@@ -57,6 +57,9 @@ pub(super) fn advance<'a>(
         if cannot_create.is_some() && assessed.assessment.destination.new_pool().is_some() {
             member.settling = false;
             member.hold = cannot_create;
+        }
+        if lacks_companion_for_new_pod(facts, assessed) {
+            member.hold = member.hold.or(cannot_create);
         }
         // Without its pod selectors, a node that has started cannot tell what to wait for, so it stands still.
         member.settling |= driver.has_unreadable_pod_selector && member.standing.is_admitted();
@@ -93,6 +96,7 @@ pub(super) fn advance<'a>(
             waits.push(Wait::new(position, reason, detail));
         }
     }
+    report_unanswered_dry_runs(&new_pods, &nodes, &mut waits);
     report_failed_writes(facts, &nodes, &mut waits);
     report_stale_view(facts, &nodes, &mut waits);
     Upgrade { tally: plan.tally, rollout: plan.rollout, refused_pod: new_pods.refusal(), nodes, waits, hold }
@@ -111,6 +115,12 @@ fn keeps_refused_daemon_set(facts: Facts, assessed: AssessedNode) -> bool {
         return false;
     };
     facts.feedback.objects.contains_key(&Target::DaemonSet(facts.catalog.daemon_sets[index].name.clone()))
+}
+
+fn lacks_companion_for_new_pod(facts: Facts, assessed: AssessedNode) -> bool {
+    let assessment = assessed.assessment;
+    let destination = assessment.due_daemon_set().map(|index| &facts.catalog.daemon_sets[index]);
+    assessment.need() != Need::None && destination.is_some_and(|daemon_set| daemon_set.lacks_companion)
 }
 
 /// A node as the state machine wants it described.
@@ -196,6 +206,17 @@ fn report_failed_writes(facts: Facts, nodes: &[AssessedNode], waits: &mut Vec<Wa
         wait.detail.clone_from(&failure.message);
         if nodes[wait.member].assessment.standing.state() != Some(UpgradeState::Failed) {
             wait.reason = failure.reason;
+        }
+    }
+}
+
+/// Only for the waits that the state machine takes to be under way, but whose writes the ledger holds back.
+fn report_unanswered_dry_runs(new_pods: &NewPods, nodes: &[AssessedNode], waits: &mut [Wait]) {
+    let under_way = [Reason::Evicting, Reason::Restarting, Reason::DriverNotReady];
+    for wait in waits.iter_mut().filter(|wait| under_way.contains(&wait.reason)) {
+        if let Some(unanswered) = new_pods.unanswered(nodes[wait.member]) {
+            wait.reason = unanswered.reason;
+            wait.detail.clone_from(&unanswered.detail);
         }
     }
 }

@@ -10,7 +10,7 @@ use jiff::SignedDuration;
 use super::assessment::AssessedNode;
 use super::facts::Facts;
 use super::pre_pull;
-use crate::decision::{Decision, Target, Write};
+use crate::decision::{Decision, Origin, Target, Write};
 
 /// Labels are written this many nodes at a time. Each write leads to another decision.
 const MOST_LABELLED: usize = 64;
@@ -53,6 +53,10 @@ pub(super) fn write(facts: Facts, nodes: &[AssessedNode], decision: &mut Decisio
             continue;
         }
         decision.writes.push(Write::patch_node(node, patch));
+        if let Some(owner) = assessed.assessment.owner {
+            let origin = Origin { driver: facts.catalog.drivers[owner].uid.as_str().into(), new_pod: None };
+            decision.origins.entry(node.name.clone()).or_insert(origin);
+        }
         // A node whose writes fail must not use up the turn of the others.
         labelled += usize::from(!facts.feedback.nodes.contains_key(&node.name));
         if labelled == MOST_LABELLED {

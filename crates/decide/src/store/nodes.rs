@@ -38,6 +38,10 @@ impl Nodes {
         self.entries.values().filter_map(|entry| Some((entry.node.as_ref()?, entry)))
     }
 
+    pub(crate) fn entry_of(&self, node: &str) -> Option<&NodeEntry> {
+        self.entries.get(node)
+    }
+
     /// Every [`NodeIndex`] is below this.
     pub(crate) fn index_limit(&self) -> usize {
         self.entries.len() + self.free_indexes.len()
