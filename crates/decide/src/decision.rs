@@ -286,7 +286,7 @@ impl fmt::Display for Write {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::PatchNode { name, .. } => write!(f, "patch node {name}"),
-            Self::Fence(pod, _) => write!(f, "annotate pod {}/{}", pod.namespace, pod.name),
+            Self::Fence(pod, _) => write!(f, "check that every pod on node {} is known", pod.node),
             Self::Evict(pod) => write!(f, "evict pod {}/{}", pod.namespace, pod.name),
             Self::DeletePod(pod, _) => write!(f, "delete pod {}/{}", pod.namespace, pod.name),
             Self::CreatePod(node, _) => write!(f, "create a pre-pull pod on {node}"),

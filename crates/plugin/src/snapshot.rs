@@ -151,8 +151,10 @@ impl Snapshot {
     /// Stores a DaemonSet as the API server would, and as seen by the DaemonSet controller.
     pub(crate) fn put_set(&mut self, mut set: Box<DaemonSet>) {
         let name = set.metadata.name.clone().unwrap_or_default();
+        let changes_spec = self.sets.get(&name).is_none_or(|before| before.0.spec != set.spec);
         let before = self.sets.get(&name).map(|set| &set.0.metadata);
-        let generation = Some(before.and_then(|meta| meta.generation).unwrap_or(0).saturating_add(1));
+        let generation = before.and_then(|meta| meta.generation).unwrap_or(0);
+        let generation = Some(generation.saturating_add(changes_spec.into()));
         set.metadata.uid = before.and_then(|meta| meta.uid.clone()).or(Some(format!("planned-{name}")));
         set.metadata.generation = generation;
         let version = before.and_then(|meta| meta.resource_version.as_deref());

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpu_driver_api::{Reason, RolloutPhase, UpgradeState, keys};
 use gpu_driver_decide::{Decision, Feedback, Input, NodeReport, ResourceId, ResourceKind, Update, Write};
 use gpu_driver_model::{Phase, Selector};
+use gpu_driver_upgrade::Need;
 use jiff::Timestamp;
 use serde_json::{Value, from_value, json};
 
@@ -28,6 +29,8 @@ const GATES: [Reason; 3] = [Reason::OutsideWindow, Reason::WaitingForCanary, Rea
 struct Trace {
     wave: Option<usize>,
     emptied: bool,
+    /// It only gets new contents of a ConfigMap or Secret, for which it is idle already and nothing is evicted.
+    is_refreshed: bool,
     pre_pulled: bool,
     evicted: Vec<String>,
     awaited: Vec<String>,
@@ -229,6 +232,11 @@ impl Forecast {
             let mut decision = self.world.snapshot.cluster.decide(self.now, &Feedback::default());
             let mut changed = false;
             decision.writes.retain(|write| !self.world.refuses(write));
+            if start_nodes
+                && decision.writes.iter().any(|it| matches!(it, Write::PatchNode { takes_slot: true, .. }))
+            {
+                self.note_refreshes();
+            }
             for write in decision.writes.drain(..) {
                 if start_nodes
                     || !matches!(write, Write::PatchNode { takes_slot: true, .. } | Write::SetStatus { .. })
@@ -245,6 +253,14 @@ impl Forecast {
 
     fn trace(&mut self, node: &str) -> &mut Trace {
         self.traces.entry(node.into()).or_default()
+    }
+
+    fn note_refreshes(&mut self) {
+        for report in self.world.snapshot.cluster.explain(self.now) {
+            if report.need != Need::None {
+                self.trace(&report.name).is_refreshed = report.need == Need::Refresh;
+            }
+        }
     }
 
     fn note(&mut self, write: &Write) {
@@ -342,7 +358,7 @@ fn node_plan(canary: bool, before: NodeReport, after: NodeReport, trace: Trace) 
         (None, _) if trace.wave.is_none() => Effect::Install,
         (_, None) => Effect::Remove,
         _ if before.daemon_set != after.daemon_set => Effect::Move,
-        _ if trace.emptied => Effect::Drain,
+        _ if trace.emptied && !(trace.is_refreshed && trace.evicted.is_empty()) => Effect::Drain,
         _ => Effect::Restart,
     };
     NodePlan {
