@@ -3,7 +3,7 @@
 
 use gpu_driver_api::{Reason, UpgradeState, keys};
 use gpu_driver_decide::{Cluster, Failure, Feedback, Input, Site, Target, Update, WatchedDaemonSet, Write};
-use gpu_driver_render::PrePull;
+use gpu_driver_render::{CompanionKind, PrePull};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, from_value, json};
 
@@ -113,7 +113,10 @@ fn a_binding_is_written_only_once_its_role_exists() {
 
 /// A node that runs version 1, whose DaemonSet has moved on to version 2. Returns that too.
 fn outdated(policy: Value) -> (Cluster, WatchedDaemonSet) {
-    let mut cluster = cluster();
+    outdated_in(cluster(), policy)
+}
+
+fn outdated_in(mut cluster: Cluster, policy: Value) -> (Cluster, WatchedDaemonSet) {
     let mut roll_out = |generation: i64| {
         let spec = json!({"version": generation.to_string(), "upgradePolicy": policy});
         let metadata = json!({"name": "default", "uid": "driver", "finalizers": [keys::FINALIZER]});
@@ -261,4 +264,166 @@ fn only_a_daemon_set_can_keep_our_driver_off_a_node() {
         cluster.apply(Input::Pods(applied(json!({"metadata": metadata, "spec": {"nodeName": "gpu"}}))));
         assert_eq!(stored(&mut cluster, 1).is_none(), is_kept_off, "{kind}");
     }
+}
+
+fn cluster_policy(name: &str, driver: Value) -> Input {
+    let metadata = json!({"name": name, "uid": name, "finalizers": [keys::FINALIZER]});
+    Input::Policies(Update::Listed(vec![
+        from_value(json!({"metadata": metadata, "spec": {"driver": driver}})).unwrap(),
+    ]))
+}
+
+/// The node patches that are due, as text.
+fn node_patches(cluster: &mut Cluster) -> String {
+    let all = writes(cluster, &Feedback::default());
+    let patches: Vec<_> = all.iter().filter(|write| matches!(write, Write::PatchNode { .. })).collect();
+    format!("{patches:?}")
+}
+
+#[test]
+fn a_delegated_upgrade_policy_outlasts_its_cluster_policy() {
+    let mut cluster = cluster();
+    let given = json!({"autoUpgrade": false, "podDeletion": {"resources": ["example.com/vgpu"]}});
+    cluster.apply(cluster_policy("site", json!({"useNvidiaDriverCRD": true, "upgradePolicy": given})));
+    let (mut cluster, _) = outdated_in(cluster, Value::Null);
+    let is_in_force = |cluster: &mut Cluster| {
+        let patches = node_patches(cluster);
+        patches.contains("example.com/vgpu") && !patches.contains(keys::UPGRADE_ENABLED)
+    };
+    let is_noted = |cluster: &mut Cluster| {
+        format!("{:?}", writes(cluster, &Feedback::default())).contains("no ClusterPolicy delegates any more")
+    };
+    assert!(is_in_force(&mut cluster) && !is_noted(&mut cluster));
+
+    cluster.apply(Input::Policies(Update::Listed(Vec::new())));
+    assert!(is_in_force(&mut cluster) && is_noted(&mut cluster));
+    assert_eq!(stored(&mut cluster, 3), None);
+
+    let mut deleting = cluster.clone();
+    let metadata = json!({"name": "default", "uid": "driver", "finalizers": [keys::FINALIZER], "deletionTimestamp": NOW});
+    deleting.apply(Input::Drivers(applied(json!({"metadata": metadata, "spec": {"version": "2"}}))));
+    assert!(is_in_force(&mut deleting));
+
+    cluster.apply(cluster_policy("site", json!({"useNvidiaDriverCRD": true})));
+    assert!(!is_in_force(&mut cluster) && !is_noted(&mut cluster));
+}
+
+fn others_driver_pod(owners: Value) -> Value {
+    let labels = json!({"app": "nvidia-driver-daemonset"});
+    let metadata = json!({"name": "theirs", "namespace": "other", "uid": "theirs", "labels": labels, "ownerReferences": owners});
+    json!({"metadata": metadata, "spec": {"nodeName": "gpu"}})
+}
+
+#[test]
+fn another_operators_upgrade_is_left_alone_on_a_node_that_was_never_ours() {
+    let pod = || Input::Pods(applied(others_driver_pod(json!([{"kind": "DaemonSet", "controller": true}]))));
+    let daemon_set = || {
+        let template = json!({"metadata": {"labels": {"app": "nvidia-driver-daemonset"}}, "spec": {}});
+        let metadata = json!({"name": "theirs", "namespace": "other"});
+        Input::Outlines(applied(json!({"metadata": metadata, "spec": {"template": template}})))
+    };
+    for state in ["pod-restart-required", "upgrade-done"] {
+        for (other, our_record, is_forgotten) in [
+            (Some(pod()), None, false),
+            (Some(daemon_set()), None, false),
+            (Some(pod()), Some(keys::OPERATOR_CORDON), true),
+            (None, None, true),
+        ] {
+            let mut cluster = cluster();
+            let labels = json!({keys::GPU_PRESENT: "true", keys::UPGRADE_STATE: state});
+            let mut metadata =
+                json!({"name": "gpu", "labels": labels, "annotations": {keys::UPGRADE_ENABLED: "true"}});
+            if let Some(key) = our_record {
+                metadata["annotations"][key] = "false".into();
+            }
+            cluster
+                .apply(Input::Nodes(applied(json!({"metadata": metadata, "spec": {"unschedulable": true}}))));
+            if let Some(other) = other {
+                cluster.apply(other);
+            }
+            let patches = node_patches(&mut cluster);
+            assert_eq!(patches.contains(keys::UPGRADE_STATE), is_forgotten, "{patches}");
+        }
+    }
+}
+
+#[test]
+fn a_node_is_assessed_again_when_a_pod_stops_being_someone_elses_driver() {
+    let mut cluster = cluster();
+    set_version(&mut cluster, "1");
+    cluster
+        .apply(Input::Pods(applied(others_driver_pod(json!([{"kind": "DaemonSet", "controller": true}])))));
+    assert_eq!(stored(&mut cluster, 1), None);
+    cluster.apply(Input::Pods(applied(others_driver_pod(json!([])))));
+    cluster.apply(Input::Pods(Update::Deleted(from_value(others_driver_pod(json!([]))).unwrap())));
+    assert!(stored(&mut cluster, 1).is_some());
+}
+
+#[test]
+fn a_vanished_resource_keeps_its_anchor_only_for_unfinished_jobs() {
+    for (resource, phase, is_kept) in [
+        ("nvidia.com/A10-4Q", "Running", true),
+        ("nvidia.com/A10-4Q", "Failed", false),
+        ("example.com/vgpu", "Running", true),
+        ("example.com/vgpu", "Failed", false),
+        ("example.com/nic", "Running", false),
+    ] {
+        let (mut cluster, _) = outdated(Value::Null);
+        let annotations = json!({keys::DRIVER_USERS: r#"{"resources":["example.com/vgpu"]}"#});
+        cluster
+            .apply(Input::Nodes(applied(json!({"metadata": {"name": "gpu", "annotations": annotations}}))));
+        let anchor = json!({"name": "nvidia-driver-anchor-driver", "uid": "anchor", "labels": {keys::ANCHOR: "driver"}});
+        cluster.apply(Input::Companions(
+            CompanionKind::ClusterRole,
+            Update::Applied(json!({"metadata": anchor}).into()),
+        ));
+        let spec = json!({"nodeName": "gpu", "containers": [{"resources": {"limits": {resource: "1"}}}]});
+        cluster.apply(Input::Pods(applied(
+            json!({"metadata": {"name": "job", "uid": "job"}, "spec": spec, "status": {"phase": phase}}),
+        )));
+        cluster.apply(Input::Drivers(Update::Listed(Vec::new())));
+
+        let deletes = |write: &Write| matches!(write, Write::DeleteCompanion(_, _, uid) if uid == "anchor");
+        assert_eq!(
+            !writes(&mut cluster, &Feedback::default()).iter().any(deletes),
+            is_kept,
+            "{resource} {phase}"
+        );
+        assert!(!node_patches(&mut cluster).contains(keys::DRIVER_USERS));
+    }
+}
+
+#[test]
+fn a_cluster_policy_restored_under_another_name_stays_rolled_back() {
+    let mut cluster = cluster();
+    let policy = |name, version: i64| {
+        let rolls_back = json!({"autoUpgrade": true, "onFailure": "Rollback"});
+        let image = "registry.example/driver";
+        cluster_policy(
+            name,
+            json!({"image": image, "version": version.to_string(), "upgradePolicy": rolls_back}),
+        )
+    };
+    let mut roll_out = |version| {
+        cluster.apply(policy("old", version));
+        let set = stored(&mut cluster, version).unwrap();
+        cluster.apply(Input::Sets(Update::Applied(set.clone())));
+        set
+    };
+    roll_out(1);
+    let mut set = roll_out(2);
+    let text = set.0.metadata.annotations.as_mut().unwrap().get_mut(keys::DAEMON_SET_MEMORY).unwrap();
+    let mut memory: Value = serde_json::from_str(text).unwrap();
+    let [good, bad] = [0, 1].map(|index| memory["templates"][index]["driver"].clone());
+    memory["rollout"] = json!({"phase": "RolledBack", "revision": bad["revision"], "lastReady": good});
+    *text = memory.to_string();
+    set.0.metadata.resource_version = Some("3".into());
+    cluster.apply(Input::Sets(Update::Applied(set)));
+
+    cluster.apply(policy("restored", 2));
+    let adopted = json!(stored(&mut cluster, 4).unwrap().0);
+    assert_eq!(
+        adopted["spec"]["template"]["spec"]["containers"][0]["image"],
+        "registry.example/driver:1-ubuntu24.04"
+    );
 }

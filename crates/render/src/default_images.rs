@@ -1,16 +1,18 @@
 //! The images of a ClusterPolicy that names none. The installation's defaults apply only to what does not run
 //! yet, so that a later chart changes no driver unasked.
 
-use gpu_driver_api::{ClusterPolicy, FieldError};
+use gpu_driver_api::{ClusterPolicy, FieldError, Sidecar};
 use gpu_driver_model::pod_spec;
 use k8s_openapi::api::apps::v1::DaemonSet;
 
 use crate::containers::{DRIVER_CONTAINER, GDRCOPY, GDS, VGPU_MANAGER_CONTAINER};
+use crate::image::Parts;
 use crate::{Driver, Fallbacks, Kind, Record, Site, image};
 
 impl Driver {
     /// Checks a ClusterPolicy's driver or, for [`Kind::PolicyVgpuManager`], its vGPU manager. An image that it
-    /// does not name is the site's fallback, else the one in its DaemonSets, else the site's default.
+    /// does not name is the site's fallback, else the one that it had when it last named none, else the one in its
+    /// DaemonSets, else the site's default.
     pub fn of_policy(
         policy: &ClusterPolicy,
         kind: Kind,
@@ -23,7 +25,13 @@ impl Driver {
             _ => Self::of_policy_driver(policy, host_root, images),
         };
         let os_tag = policy.spec.driver.as_ref().and_then(|driver| driver.os_tag.as_deref());
-        let mut driver = describe(&choose(site, daemon_sets, os_tag))?;
+        let chosen = choose(site, daemon_sets, os_tag);
+        let mut driver = describe(&chosen)?;
+        for (container, lacks_version, chosen) in containers(policy, kind, &chosen) {
+            let kept =
+                if lacks_version { Some(chosen.clone()) } else { recorded_image(daemon_sets, container) };
+            driver.default_images.extend(kept.map(|image| (container.to_owned(), image)));
+        }
         if let Ok(fresh) = describe(&choose(site, &[], None)) {
             driver.note_kept_images(&fresh);
         }
@@ -49,6 +57,37 @@ impl Driver {
     }
 }
 
+/// The containers that can have a default image: each with whether it runs with no version named, and that image.
+fn containers<'a>(
+    policy: &ClusterPolicy,
+    kind: Kind,
+    images: &'a Fallbacks,
+) -> Vec<(&'static str, bool, &'a String)> {
+    let lacks_version = |repository: &Option<String>, image: &Option<String>, version: &Option<String>| {
+        Parts { path: kind.path(), repository, image: image.as_deref(), version }.lack_version()
+    };
+    let spec = &policy.spec;
+    if kind == Kind::PolicyVgpuManager {
+        let manager =
+            spec.vgpu_manager.as_ref().is_none_or(|it| lacks_version(&it.repository, &it.image, &it.version));
+        return vec![(VGPU_MANAGER_CONTAINER, manager, &images.vgpu_manager)];
+    }
+    let driver = spec.driver.as_ref().is_none_or(|it| lacks_version(&it.repository, &it.image, &it.version));
+    let sidecar = |given: &Option<Sidecar>| {
+        let enabled = given.as_ref().filter(|it| it.enabled == Some(true));
+        enabled.is_some_and(|it| lacks_version(&it.repository, &it.image, &it.version))
+    };
+    vec![
+        (DRIVER_CONTAINER, driver, &images.driver),
+        (GDS.name, sidecar(&spec.gds), &images.gds),
+        (GDRCOPY.name, sidecar(&spec.gdrcopy), &images.gdrcopy),
+    ]
+}
+
+fn recorded_image(daemon_sets: &[&DaemonSet], container: &str) -> Option<String> {
+    daemon_sets.iter().find_map(|set| Record::read(set)?.default_images.remove(container))
+}
+
 fn choose(site: &Site, daemon_sets: &[&DaemonSet], os_tag: Option<&str>) -> Fallbacks {
     let (fallbacks, defaults) = (&site.fallbacks, &site.default_images);
     let image = |container: &str, fallback: &str, default: &str| {
@@ -56,7 +95,8 @@ fn choose(site: &Site, daemon_sets: &[&DaemonSet], os_tag: Option<&str>) -> Fall
             return fallback.into();
         }
         let running = daemon_sets.iter().find_map(|set| running_image(set, container, os_tag));
-        running.unwrap_or(default).to_owned()
+        // What runs may come from a version that has since been taken out of the spec again.
+        recorded_image(daemon_sets, container).unwrap_or_else(|| running.unwrap_or(default).to_owned())
     };
     Fallbacks {
         driver: image(DRIVER_CONTAINER, &fallbacks.driver, &defaults.driver),

@@ -68,6 +68,8 @@ pub struct Driver {
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) annotations: BTreeMap<String, String>,
     pub(crate) tolerations: Vec<Toleration>,
+    /// What its DaemonSets are to remember in [`Record::default_images`](crate::Record).
+    pub(crate) default_images: BTreeMap<String, String>,
 }
 
 /// Everything that needs a new pod when it changes.

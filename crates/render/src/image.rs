@@ -56,6 +56,12 @@ impl Parts<'_> {
         }
     }
 
+    /// Whether they leave the version to a fallback.
+    pub(crate) fn lack_version(&self) -> bool {
+        let is_whole = matches!(self.join(), Ok(Some(_)));
+        !is_whole && self.version.as_deref().is_none_or(str::is_empty)
+    }
+
     /// The same, with the parts that are not given taken from `fallback`, if there is one.
     pub(crate) fn or(&self, fallback: &str) -> Result<String, FieldError> {
         let joined = self.join();

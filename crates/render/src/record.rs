@@ -33,6 +33,9 @@ pub struct Record {
     pub(crate) contents: String,
     /// Whether the spec names the manager's image.
     pub(crate) names_manager: bool,
+    /// By container, the image that a ClusterPolicy got when it last named no version for it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) default_images: BTreeMap<String, String>,
     /// The fingerprint of what was last written, and the generation that it made.
     applied: String,
     generation: i64,
@@ -70,7 +73,9 @@ impl Record {
         !self.applied.is_empty()
     }
 
-    pub(crate) fn disowned(self) -> Self {
+    pub(crate) fn disowned(mut self) -> Self {
+        // The next owner may change the images, and a takeover keeps what runs.
+        self.default_images.clear();
         Self { applied: String::new(), generation: 0, inherited: Vec::new(), labelled_since: None, ..self }
     }
 

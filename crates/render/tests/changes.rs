@@ -132,3 +132,25 @@ fn default_images_apply_only_to_what_does_not_run_yet() {
     by_hand.fallbacks.driver = "registry.example/mine:5".into();
     assert_eq!(image(&of_policy(json!({}), &by_hand, Some(&first)).0), "registry.example/mine:5-sl-micro6.1");
 }
+
+#[test]
+fn taking_a_version_out_again_returns_to_the_image_from_before() {
+    let mut site = site(&json!({}));
+    site.default_images.gds = "registry.example/gds:1".into();
+    for unnamed in [json!({}), json!({"repository": "mirror.example"})] {
+        site.default_images.driver = "registry.example/driver:1".into();
+        let (first, _) = of_policy(unnamed.clone(), &site, None);
+        site.default_images.driver = "registry.example/driver:2".into();
+        let mut named = unnamed.clone();
+        named["version"] = "3".into();
+        let (edited, _) = of_policy(named.clone(), &site, Some(&first));
+        let (mut edited, _) = of_policy(named, &site, Some(&edited));
+        assert_ne!(edited.spec, first.spec);
+        assert_eq!(of_policy(unnamed.clone(), &site, Some(&edited)).0.spec, first.spec);
+
+        // A DaemonSet of the first release, or of NVIDIA's operator, has no such record and keeps its pods.
+        let record = edited.metadata.annotations.as_mut().unwrap().get_mut(keys::DAEMON_SET_RECORD).unwrap();
+        *record = record.replace("defaultImages", "unknown");
+        assert_eq!(of_policy(unnamed, &site, Some(&edited)).0.spec, edited.spec);
+    }
+}

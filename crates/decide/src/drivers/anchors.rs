@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use gpu_driver_api::keys;
-use gpu_driver_model::Pod;
+use gpu_driver_model::{Claims, DriverUsers, Node, Pod};
 use gpu_driver_render::{Companion, CompanionKind};
 use gpu_driver_upgrade::Hold;
 use k8s_openapi::api::apps::v1::DaemonSet;
@@ -116,16 +116,23 @@ fn let_go(store: &Store, uid: &str) -> Vec<Write> {
 /// but not from under a job, and not while a successor is adopting them.
 fn holds_daemon_set_in_use(facts: Facts, uid: &str) -> bool {
     let catalog = facts.catalog;
-    let is_job = |pod: &Pod| pod.uses_gpu(&facts.store.claims) || pod.requests_nvidia_device;
     held_by(facts.store, uid).filter_map(|live| catalog.daemon_set_named(live.metadata.name.as_ref()?)).any(
         |index| {
             let has_its_pod =
                 |pods: &[Pod]| pods.iter().any(|pod| catalog.daemon_set_of_pod(pod) == Some(index));
             let mut its_nodes = facts.nodes.iter().filter(|assessed| has_its_pod(&assessed.entry.own_pods));
             catalog.daemon_sets[index].driver.is_some()
-                || its_nodes.any(|it| it.entry.pods.iter().any(is_job))
+                || its_nodes.any(|it| has_job(it.node, &it.entry.pods, &facts.store.claims))
         },
     )
+}
+
+/// The resource's `podDeletion` went with it, but the node has a copy. Virtual machines count too.
+fn has_job(node: &Node, pods: &[Pod], claims: &Claims) -> bool {
+    let named = node.annotations.get(keys::DRIVER_USERS);
+    let users = named.and_then(|text| DriverUsers::from_annotation(text).ok()).unwrap_or_default();
+    let is_vm = |pod: &Pod| pod.requests_nvidia_device && pod.occupies_node() && !users.restarts(pod);
+    pods.iter().any(|pod| users.is_gpu_pod(pod, claims) || is_vm(pod))
 }
 
 /// Whether the anchor is the last living owner of a companion that an adopted DaemonSet may need.

@@ -13,12 +13,15 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
+use super::memory::Memory;
 use super::ownership::was_written_for;
 use super::selection::selection;
 use crate::config::Config;
 use crate::store::{Resource, ResourceId, ResourceKind, Store, remove_field};
 
 const DELEGATED_POLICY: &str = "ClusterPolicy spec.driver.upgradePolicy";
+const KEPT_POLICY_NOTE: &str = "spec.upgradePolicy is unset and no ClusterPolicy delegates any more, so the \
+    upgradePolicy that one last gave stays in force; set spec.upgradePolicy to replace it";
 
 /// One driver: what it runs, where, and how it is upgraded.
 #[derive(Clone, Debug)]
@@ -32,6 +35,8 @@ pub(crate) struct Driver {
     /// What its DaemonSets are rendered from. `None` leaves them as they are.
     pub(crate) description: Option<Description>,
     pub(crate) policy: Policy,
+    /// What that was read from, if a ClusterPolicy gave it.
+    pub(super) delegated_policy: Option<UpgradePolicy>,
     /// What is wrong with its spec, or why its gate is closed. No node starts meanwhile.
     pub(crate) fault: Option<Hold>,
     /// A pod selector of its policy cannot be read, so it is unknown what to wait for, evict or validate.
@@ -81,6 +86,7 @@ impl Driver {
             claimant: Claimant::new(rank, Scheduling::default()),
             description: None,
             policy: Policy::default(),
+            delegated_policy: None,
             fault: None,
             has_unreadable_pod_selector: false,
             not_acted_on: Vec::new(),
@@ -117,7 +123,10 @@ impl Driver {
 
         let (path, given) = match &spec.upgrade_policy {
             Some(own) => ("spec.upgradePolicy", own.clone()),
-            None => (DELEGATED_POLICY, driver.delegated_policy(config, store)),
+            None => {
+                driver.delegated_policy = driver.find_delegated_policy(config, store);
+                (DELEGATED_POLICY, driver.delegated_policy.clone().unwrap_or_default())
+            }
         };
         let is_vgpu_host = driver.kind.is_vgpu_host();
         if is_vgpu_host && spec.upgrade_policy.is_some() && given.auto_upgrade != Some(false) {
@@ -130,17 +139,23 @@ impl Driver {
         driver
     }
 
-    /// The upgrade policy of an NVIDIADriver that has none of its own.
-    fn delegated_policy(&mut self, config: &Config, store: &Store) -> UpgradePolicy {
+    /// The upgrade policy of an NVIDIADriver that has none of its own. It outlasts the ClusterPolicy that gave
+    /// it, because the default would evict the jobs that it may have been protecting.
+    fn find_delegated_policy(&mut self, config: &Config, store: &Store) -> Option<UpgradePolicy> {
+        let remembered = Memory::latest(&self.id, store).delegated_policy;
         let Some(policy) = config.policy.as_ref().filter(|policy| delegates(policy)) else {
-            return UpgradePolicy::default();
+            if remembered.is_some() {
+                self.not_acted_on.push(KEPT_POLICY_NOTE.into());
+            }
+            return remembered;
         };
         let stored = config.policy_name().and_then(|name| store.policies.get(name));
         let unreadable = stored.and_then(|stored| stored.unreadable.as_ref());
         if let Some(error) = unreadable.filter(|error| error.field.starts_with("spec.driver.upgradePolicy")) {
             self.fail(Grip::Frozen, Hold::new(Reason::ReconcileFailed, format!("ClusterPolicy {error}")));
+            return remembered.or_else(|| delegated_upgrade_policy(policy));
         }
-        delegated_upgrade_policy(policy).unwrap_or_default()
+        delegated_upgrade_policy(policy)
     }
 
     /// The driver and the vGPU manager of a ClusterPolicy. One that it does not run is retired.

@@ -1,17 +1,19 @@
-//! What a driver's DaemonSets remember for it: a copy of its rollout, and the drivers that their pods run.
+//! What a driver's DaemonSets remember for it: a copy of its rollout, the upgrade policy that it was delegated,
+//! and the drivers that their pods run.
 //!
 //! They are in no Git repository and outlast a restore of the resource, which loses its status and its UID.
 
 use std::borrow::Cow;
 
-use gpu_driver_api::{LastReady, Rollout, RolloutPhase, keys};
+use gpu_driver_api::{LastReady, Rollout, RolloutPhase, UpgradePolicy, keys};
 use gpu_driver_model::{DriverPod, pod_spec};
-use gpu_driver_placement::workload_fingerprint;
+use gpu_driver_placement::{active_policy, workload_fingerprint};
 use gpu_driver_render::Kind;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use serde::{Deserialize, Serialize};
 
 use super::driver::Driver;
+use super::ownership::was_written_for;
 use crate::store::{Resource, ResourceId, ResourceKind, Store};
 
 const MOST_TEMPLATES: usize = 4;
@@ -20,12 +22,15 @@ const MOST_BYTES: usize = 128 * 1024;
 
 /// The value of [`keys::DAEMON_SET_MEMORY`]. Fields may be added, with defaults, but never changed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(super) struct Memory {
-    /// Grows with each change of `rollout`. The DaemonSets of a resource are written one by one.
+    /// Grows with each change of the next two. The DaemonSets of a resource are written one by one.
     sequence: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     rollout: Option<Rollout>,
+    /// The upgrade policy that a ClusterPolicy last gave to an NVIDIADriver without one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) delegated_policy: Option<UpgradePolicy>,
     /// Its latest templates, oldest first.
     templates: Vec<Template>,
 }
@@ -76,10 +81,16 @@ impl Memory {
         text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
 
-    fn latest(id: &ResourceId, store: &Store) -> Self {
+    /// The ClusterPolicy in force adopts the DaemonSets of one with another name, and so their memory too.
+    pub(super) fn latest(id: &ResourceId, store: &Store) -> Self {
+        let in_force = active_policy(store.policies.values().map(|policy| &policy.object));
+        let adopts = id.kind == ResourceKind::ClusterPolicy
+            && in_force.is_some_and(|policy| policy.metadata.name.as_ref() == Some(&id.name));
         let resource = id.to_string();
-        let its_own =
-            store.daemon_sets().filter(|it| annotation(it, keys::DAEMON_SET_RESOURCE) == Some(&resource));
+        let its_own = store.daemon_sets().filter(|it| {
+            annotation(it, keys::DAEMON_SET_RESOURCE) == Some(&resource)
+                || (adopts && was_written_for(it, id))
+        });
         its_own.map(Self::of).max_by_key(|memory| memory.sequence).unwrap_or_default()
     }
 
@@ -95,9 +106,11 @@ impl Memory {
         }
         let latest = Self::latest(&driver.id, store);
         let rollout = driver.release().stored.map(lasting_part);
+        let has_changed = rollout != latest.rollout || driver.delegated_policy != latest.delegated_policy;
         let mut memory = Self {
-            sequence: latest.sequence.saturating_add((rollout != latest.rollout).into()),
+            sequence: latest.sequence.saturating_add(has_changed.into()),
             rollout,
+            delegated_policy: driver.delegated_policy.clone(),
             templates: live.map(Self::of).unwrap_or_default().templates,
         };
         if let Some(template) = rendered.and_then(|rendered| Template::new(driver, rendered)) {

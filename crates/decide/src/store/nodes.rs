@@ -154,7 +154,9 @@ impl Nodes {
         let entry = self.entry(&node);
         let is_own = pod.driver.is_some();
         let was_own = entry.own_pods.iter().any(|known| known.uid == pod.uid);
-        let is_driver = is_own || was_own || is_others_driver(&pod, own_namespace);
+        let was_others =
+            entry.pods.iter().any(|known| known.uid == pod.uid && is_others_driver(known, own_namespace));
+        let is_driver = is_own || was_own || was_others || is_others_driver(&pod, own_namespace);
         let change = if is_driver { Change::OwnPod(entry.index) } else { Change::OtherPod(entry.index) };
 
         entry.pods.retain(|known| known.uid != pod.uid);

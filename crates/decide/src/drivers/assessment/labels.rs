@@ -74,7 +74,9 @@ impl Assessor<'_> {
     /// driver-manager learns of `podDeletion` from the node. In its environment, a change would restart driver pods.
     fn name_driver_users(&mut self) {
         let driver = self.upgraded_by();
-        if driver.is_some_and(|driver| driver.has_unreadable_pod_selector) {
+        // Once a driver pod's resource is gone, only the annotation says which pods use that driver.
+        let has_orphan = driver.is_none() && !self.driver_pods.is_empty();
+        if has_orphan || driver.is_some_and(|driver| driver.has_unreadable_pod_selector) {
             return;
         }
         let users = driver.and_then(|driver| driver.policy.driver_users().to_annotation());
@@ -86,8 +88,9 @@ impl Assessor<'_> {
     fn mark_who_empties_it(&mut self, has_arrived: bool) {
         let node = self.node;
         let Some(driver) = self.upgraded_by() else {
-            if self.found.standing != Standing::default() || node.annotations.contains(keys::UPGRADE_ENABLED)
-            {
+            let has_traces = self.found.standing != Standing::default()
+                || node.annotations.contains(keys::UPGRADE_ENABLED);
+            if has_traces && !self.is_upgraded_by_other_operator() {
                 self.patch.merge(forget(node));
             }
             return;

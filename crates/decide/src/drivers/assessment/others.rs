@@ -22,6 +22,9 @@ impl<'a> Assessor<'a> {
             self.label(components);
             return true;
         }
+        if !self.found.is_due_pod {
+            return false;
+        }
         let Some(other) = self.driver_of_other_namespace() else { return false };
         self.report_other_driver(format!("{other} runs another driver on the node; take it off the node"));
         if self.has_running_pod() {
@@ -30,6 +33,15 @@ impl<'a> Assessor<'a> {
         self.found.situation = Situation::OrphanStays;
         self.keep_own_pod_off();
         true
+    }
+
+    /// Whether the node's state label and cordon are those of another operator, which uses the same keys.
+    pub(super) fn is_upgraded_by_other_operator(&self) -> bool {
+        let node = self.node;
+        let was_ours = node.labels.get(keys::POOL).is_some_and(|pool| pool != keys::NO_POOL)
+            || node.annotations.contains(keys::PROGRESS)
+            || node.annotations.contains(keys::OPERATOR_CORDON);
+        !was_ours && self.driver_of_other_namespace().is_some()
     }
 
     fn report_other_driver(&mut self, detail: String) {
@@ -54,9 +66,6 @@ impl<'a> Assessor<'a> {
 
     /// A DaemonSet counts while it has no pod here too, or ours would slip in when that one is replaced.
     fn driver_of_other_namespace(&self) -> Option<String> {
-        if !self.found.is_due_pod {
-            return None;
-        }
         let name = |it: &DaemonSetOutline| format!("DaemonSet {}/{}", it.namespace, it.name);
         let mut daemon_sets = self.store.others_drivers.iter();
         match self.entry.pods.iter().find(|pod| is_others_driver(pod, &self.store.site.namespace)) {
