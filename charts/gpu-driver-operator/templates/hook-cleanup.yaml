@@ -8,6 +8,10 @@
 - apiGroups: [nvidia.com]
   resources: [nvidiadrivers/finalizers, clusterpolicies/finalizers, gpuclusters/finalizers]
   verbs: [update]
+# To leave alone the nodes whose driver another operator runs.
+- apiGroups: [apps]
+  resources: [daemonsets]
+  verbs: [list]
 # For the drivers' anchors, whose names are not known beforehand.
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [clusterroles]

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
 use gpu_driver_api::keys;
-use gpu_driver_decide::{Object, ResourceKind, WatchedDaemonSet, unlabel};
-use gpu_driver_model::{Named, Node, Pod, Scheduling};
+use gpu_driver_decide::{Object, ResourceKind, WatchedDaemonSet, unlabel_beside};
+use gpu_driver_model::{DaemonSetOutline, Named, Node, Pod, Scheduling};
 use gpu_driver_node::{Change, NodeEditor, RequestError, send, watch};
 use gpu_driver_placement::is_observed;
 use gpu_driver_render::{Record, disown};
@@ -62,18 +62,24 @@ pub async fn cleanup(client: &Client, options: &Cleanup) -> Result<(), Error> {
     // keep their labels, or they would lose their driver pods.
     let nodes = nodes.iter().filter(|node| !unpinned.iter().any(|set| set.selects(&node.name, &node.labels)));
 
+    let all_daemon_sets =
+        watch::<DaemonSetOutline>(client, &api_resource("apps", "v1", "daemonsets"), None, "", "");
+    let daemon_sets =
+        wait_until("the DaemonSets of all namespaces are listed", all_daemon_sets, |_| true).await?;
+    let unlabel =
+        |node: &Node| unlabel_beside(node, options.keep_shared_labels, &daemon_sets, &options.namespace);
     let clean = async |node: &Node| {
         let edit = async {
             NodeEditor::open(client, &node.name, PATIENCE)
                 .await?
-                .edit(|node, patch| *patch = unlabel(node, options.keep_shared_labels))
+                .edit(|node, patch| *patch = unlabel(node))
                 .await
         };
         edit.await
             .or_else(absent_is_fine)
             .map_err(Error::while_trying_to(format!("clean up node {}", node.name)))
     };
-    let marked = nodes.filter(|node| !unlabel(node, options.keep_shared_labels).is_empty());
+    let marked = nodes.filter(|node| !unlabel(node).is_empty());
     let results: Vec<_> = stream::iter(marked).map(clean).buffer_unordered(NODES_AT_ONCE).collect().await;
     tracing::info!("cleaned up {} nodes", results.iter().flatten().count());
     results.into_iter().try_for_each(|result| result.map(drop))?;

@@ -59,4 +59,4 @@ pub use report::{DriverReport, NodeReport, Overview};
 #[deprecated = "use `WatchedDaemonSet`"]
 pub use store::WatchedDaemonSet as Set;
 pub use store::{Input, Object, Resource, ResourceId, ResourceKind, Schema, WatchedDaemonSet};
-pub use uninstall::unlabel;
+pub use uninstall::{unlabel, unlabel_beside};

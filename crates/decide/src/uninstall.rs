@@ -2,9 +2,37 @@
 
 use gpu_driver_api::keys;
 use gpu_driver_model::cordon::{self, Holder};
-use gpu_driver_model::{Node, NodePatch, operands};
+use gpu_driver_model::{DaemonSetOutline, Node, NodePatch, operands};
 use gpu_driver_placement::{Components, has_gpu};
 use gpu_driver_upgrade::forget;
+
+use crate::store::runs_others_driver;
+
+/// As [`unlabel`], in a cluster with these DaemonSets. A node whose driver another operator runs, from outside
+/// `namespace`, keeps that operator's cordon and labels, which have the same keys as ours.
+pub fn unlabel_beside(
+    node: &Node,
+    keep_shared: bool,
+    daemon_sets: &[DaemonSetOutline],
+    namespace: &str,
+) -> NodePatch {
+    let mut others = daemon_sets.iter().filter(|daemon_set| runs_others_driver(daemon_set, namespace));
+    if !others.any(|daemon_set| daemon_set.scheduling.selects(&node.name, &node.labels)) {
+        return unlabel(node, keep_shared);
+    }
+    if [keys::PROGRESS, keys::OPERATOR_CORDON].iter().any(|key| node.annotations.contains(key)) {
+        return unlabel(node, true);
+    }
+    let mut patch = NodePatch::default();
+    remove_pool(node, &mut patch);
+    patch
+}
+
+fn remove_pool(node: &Node, patch: &mut NodePatch) {
+    patch.label(node, keys::POOL, None);
+    patch.annotate(node, keys::POOL_BOOT_ID, None);
+    patch.annotate(node, keys::DRIVER_USERS, None);
+}
 
 /// Removes every label, annotation, taint and cordon that the operator or driver-manager has put on a
 /// node. Values that a person set stay, and so does anyone else's cordon.
@@ -18,9 +46,7 @@ pub fn unlabel(node: &Node, keep_shared: bool) -> NodePatch {
     cordon::release(&after, Holder::Manager, &mut managers);
     patch.merge(managers);
     operands::restore(node, &mut patch);
-    patch.label(node, keys::POOL, None);
-    patch.annotate(node, keys::POOL_BOOT_ID, None);
-    patch.annotate(node, keys::DRIVER_USERS, None);
+    remove_pool(node, &mut patch);
     if keep_shared {
         return patch;
     }

@@ -427,3 +427,18 @@ fn a_cluster_policy_restored_under_another_name_stays_rolled_back() {
         "registry.example/driver:1-ubuntu24.04"
     );
 }
+
+#[test]
+fn uninstalling_leaves_the_cordon_and_labels_of_another_operator() {
+    let labels = json!({keys::UPGRADE_STATE: "pod-restart-required", keys::deploy::DRIVER: "true", keys::POOL: keys::NO_POOL});
+    let metadata = json!({"labels": labels, "annotations": {keys::UPGRADE_ENABLED: "true"}});
+    let node = from_value(json!({"metadata": metadata, "spec": {"unschedulable": true}})).unwrap();
+    let template =
+        json!({"metadata": {"labels": {keys::APP: keys::POLICY_DRIVER_APP}}, "spec": {"containers": []}});
+    let theirs =
+        [from_value(json!({"metadata": {"namespace": "theirs"}, "spec": {"template": template}})).unwrap()];
+    let only_takes_pool = |namespace| {
+        gpu_driver_decide::unlabel_beside(&node, false, &theirs, namespace).changes_only(&[keys::POOL])
+    };
+    assert_eq!(["ours", "theirs"].map(only_takes_pool), [true, false]);
+}

@@ -70,6 +70,13 @@ async fn patch(client: &Client, driver: &Driver, changes: Value) -> Result<(), E
 async fn set_paused(client: &Client, name: Option<&str>, paused: bool) -> Result<(Driver, bool), Error> {
     let driver = find(client, name).await?;
     let changes = (driver.policy.paused == Some(true)) != paused;
+    if changes && driver.keeps_former_policy() {
+        return Err(Error::NotApplicable(format!(
+            "{} follows the upgradePolicy of a ClusterPolicy that no longer delegates, which this would replace \
+             with the defaults; write spec.upgradePolicy yourself, with `paused: true` in it",
+            driver.id
+        )));
+    }
     if changes {
         let mut fields = if driver.has_delegated_policy { json!(driver.policy) } else { json!({}) };
         fields["paused"] = json!(paused.then_some(true));

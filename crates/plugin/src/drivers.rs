@@ -93,6 +93,12 @@ impl Driver {
             && (!retry_pending || self.fault().is_some())
     }
 
+    /// Whether the operator remembers an upgrade policy for it that no resource has any more.
+    pub(crate) fn keeps_former_policy(&self) -> bool {
+        let mut notes = self.status.iter().flat_map(|status| &status.not_acted_on);
+        notes.any(|note| note.starts_with("spec.upgradePolicy is unset and no ClusterPolicy delegates"))
+    }
+
     pub(crate) fn is_disabled(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.state == State::Disabled)
     }

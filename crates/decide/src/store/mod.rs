@@ -29,7 +29,7 @@ pub(crate) use self::nodes::{NodeEntry, Nodes};
 pub use self::object::Object;
 pub(crate) use self::object::remove_field;
 use self::openshift::OpenShiftObjects;
-pub(crate) use self::other_drivers::is_others_driver;
+pub(crate) use self::other_drivers::{is_others_driver, runs_others_driver};
 pub use self::resource::{Resource, ResourceId, ResourceKind};
 pub use self::schema::Schema;
 

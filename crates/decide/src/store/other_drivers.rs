@@ -22,11 +22,14 @@ pub(crate) fn is_others_driver(pod: &Pod, own_namespace: &str) -> bool {
     pod.controller == Controller::DaemonSet && pod.namespace != own_namespace && mark_a_driver(&pod.labels)
 }
 
+pub(crate) fn runs_others_driver(daemon_set: &DaemonSetOutline, own_namespace: &str) -> bool {
+    daemon_set.namespace != own_namespace && mark_a_driver(&daemon_set.pod_labels)
+}
+
 impl Store {
     pub(super) fn update_outlines(&mut self, update: Update<DaemonSetOutline>) -> Change {
         update.fold_into(&mut self.outlines);
-        let is_driver =
-            |it: &&DaemonSetOutline| it.namespace != self.site.namespace && mark_a_driver(&it.pod_labels);
+        let is_driver = |it: &&DaemonSetOutline| runs_others_driver(it, &self.site.namespace);
         let mut drivers: Vec<_> = self.outlines.iter().filter(is_driver).cloned().collect();
         // The version changes with every count in their status.
         drivers.iter_mut().for_each(|outline| outline.resource_version.clear());
