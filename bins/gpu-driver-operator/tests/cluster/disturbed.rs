@@ -1,9 +1,9 @@
 //! Things that happen in the middle of a rollout.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures::future::try_join_all;
 use gpu_driver_api::keys;
-use gpu_driver_lab::{GpuJob, Lab, NodeSpec, Pods};
+use gpu_driver_lab::{Admission, GpuJob, Lab, NodeSpec, Pods, Requests};
 use serde_json::json;
 
 use crate::support::*;
@@ -217,51 +217,31 @@ async fn a_node_reboots_into_a_new_kernel(lab: &Lab) -> Result<()> {
 }
 
 /// Has admission refuse every write of one object.
-async fn refuse(lab: &Lab, name: &str, group: &str, resource: &str, object: &str) -> Result<()> {
-    let rule = json!({"apiGroups": [group], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": [resource], "resourceNames": [object]});
-    let object = |kind: &str, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
-    let validations = json!([{"expression": "false", "message": "under audit"}]);
-    lab.create(object(
-        "ValidatingAdmissionPolicy",
-        json!({"matchConstraints": {"resourceRules": [rule]}, "validations": validations}),
-    ))
-    .await?;
-    lab.create(object(
-        "ValidatingAdmissionPolicyBinding",
-        json!({"policyName": name, "validationActions": ["Deny"]}),
-    ))
-    .await
-    .map(drop)
+async fn refuse(lab: &Lab, resource: &str, name: &str) -> Result<Admission> {
+    let writes = Requests::new(&["CREATE", "UPDATE"], &[resource]).when(&format!("request.name == '{name}'"));
+    lab.refuse(writes, "under audit").await
 }
 
 async fn a_receiver_that_cannot_be_set_up_gets_no_node(lab: &Lab) -> Result<()> {
     let account = "nvidia-gpu-driver-refused-ubuntu24.04";
-    refuse(lab, "account", "", "serviceaccounts", account).await?;
+    let policy = refuse(lab, "serviceaccounts", account).await?;
     let giver = Group::new(lab, "giving", 1, json!({})).await?;
-    let refused = || async {
-        lab.kubectl(&["create", "serviceaccount", account, "--dry-run=server"]).await.err().context("not yet")
-    };
-    lab.eventually("the policy is in force", refused).await?;
     let (uids, receiver) = (giver.pod_uids().await?, Group { name: "refused".into(), ..giver.clone() });
     lab.create(driver("refused", json!({"version": NEW, "nodeSelector": {"group": "refused"}}))).await?;
     lab.label_node("giving-0", json!({"group": "refused"})).await?;
     receiver.reports("notReady", "ReconcileFailed", &[account, "under audit"]).await?;
     giver.stays_untouched(&uids).await?;
-    lab.delete("ValidatingAdmissionPolicyBinding", "account").await?;
+    lab.lift(policy).await?;
     receiver.runs(NEW).await.map(drop)
 }
 
 /// An admission policy refuses every change to the first node.
 async fn a_node_cannot_be_written(lab: &Lab) -> Result<()> {
     let group = Group::new(lab, "locked", 2, json!({})).await?;
-    refuse(lab, "lock", "", "nodes", "locked-0").await?;
-    lab.eventually("the policy is in force", || async {
-        lab.label_node("locked-0", json!({"probe": "x"})).await.err().context("not yet")
-    })
-    .await?;
+    let policy = refuse(lab, "nodes", "locked-0").await?;
     group.upgrade().await?;
     Group { nodes: vec!["locked-1".into()], ..group.clone() }.pods_run(NEW).await?;
     group.blocked(0, "WriteFailed", "under audit").await?;
-    lab.delete("ValidatingAdmissionPolicyBinding", "lock").await?;
+    lab.lift(policy).await?;
     group.runs(NEW).await.map(drop)
 }

@@ -182,7 +182,8 @@ async fn each_step_and_marker_does_its_job() -> Result<()> {
     let mut pods: Vec<_> =
         history.drivers_replaced_under_jobs().into_iter().flat_map(|deletion| &deletion.gpu_pods).collect();
     pods.sort();
-    assert_eq!(pods, ["claims-nic", "job-busy-0"]);
+    let expected: &[&str] = if cluster.has_dra() { &["claims-nic", "job-busy-0"] } else { &["job-busy-0"] };
+    assert_eq!(pods, expected);
     Ok(())
 }
 

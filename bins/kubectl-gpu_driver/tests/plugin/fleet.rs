@@ -34,9 +34,17 @@ pub(crate) struct Forecast {
     pub(crate) plan: Value,
     pub(crate) nodes: BTreeMap<String, Value>,
     jobs: BTreeSet<String>,
+    /// The effects for which a node passes through the states that empty it.
+    emptying_effects: Vec<&'static str>,
 }
 
 impl Forecast {
+    /// For new contents of a ConfigMap or Secret, a restart too makes sure that the node is empty.
+    pub(crate) fn for_new_contents(mut self) -> Self {
+        self.emptying_effects.push("restart");
+        self
+    }
+
     /// Its nodes, by wave. Other fleets' waves may lie between.
     pub(crate) fn waves(&self) -> Vec<Vec<&str>> {
         let own = |wave: usize| {
@@ -121,7 +129,12 @@ impl<'a> Fleet<'a> {
         let named = items(&plan["nodes"]).iter().map(|node| (text(&node["name"]).to_owned(), node.clone()));
         let nodes: BTreeMap<_, _> = named.filter(|(name, _)| self.nodes.contains(name)).collect();
         ensure!(nodes.len() == self.nodes.len(), "the plan leaves out nodes of {}: {plan}", self.name);
-        Ok(Forecast { plan, nodes, jobs: self.jobs().await? })
+        Ok(Forecast {
+            plan,
+            nodes,
+            jobs: self.jobs().await?,
+            emptying_effects: vec!["drain", "move", "remove"],
+        })
     }
 
     /// Plans a change of the spec, and then makes it.
@@ -301,7 +314,7 @@ impl<'a> Fleet<'a> {
                 .iter()
                 .any(|state| ["pod-deletion-required", "wait-for-jobs-required"].contains(&state.as_str()));
             ensure!(
-                emptied == ["drain", "move", "remove"].contains(&text(&planned["effect"])),
+                emptied == forecast.emptying_effects.contains(&text(&planned["effect"])),
                 "{name} went through {:?}; planned: {planned}",
                 history.states[name]
             );

@@ -190,7 +190,7 @@ async fn a_changed_config_map_restarts_the_driver(lab: &Fixture) -> Result<()> {
     fleet.becomes("is ready", |status| status["state"] == "ready").await?;
     fleet.follows(&placement_only).await?;
 
-    let forecast = fleet.forecast(&parameters("A=1").to_string()).await?;
+    let forecast = fleet.forecast(&parameters("A=1").to_string()).await?.for_new_contents();
     ensure!(forecast.nodes["config-0"]["effect"] == "restart", "{}", forecast.plan);
     lab.apply(parameters("A=1")).await?;
     fleet.follows(&forecast).await
