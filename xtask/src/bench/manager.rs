@@ -39,10 +39,9 @@ pub(super) async fn measure(fleet: &Fleet, report: &mut Report) -> Result<()> {
 
     let version = async || anyhow::Ok(lab.get("Node", node).await?["metadata"]["resourceVersion"].take());
     let before = version().await?;
-    let times: Vec<_> = block_in_place(|| (0..RUNS).map(|_| time(&mut command)).collect::<Result<_>>())?;
+    let times = block_in_place(|| after_each_reboot(root.path(), || time(&mut command)))?;
     // Watching the memory of so short a process takes a core, so these runs are not timed.
-    let peaks: Vec<_> =
-        block_in_place(|| (0..RUNS).map(|_| peak_rss_mib(&mut command)).collect::<Result<_>>())?;
+    let peaks = block_in_place(|| after_each_reboot(root.path(), || peak_rss_mib(&mut command)))?;
     ensure!(version().await? == before, "driver-manager changed {node}, so it had something to do");
 
     report.note("start to exit, median", percentile_ms(&times, 50), "ms");
@@ -54,6 +53,17 @@ pub(super) async fn measure(fleet: &Fleet, report: &mut Report) -> Result<()> {
     );
     report.figure("peak RSS", peaks.into_iter().fold(f64::NAN, f64::max), "MiB", Some(10.0));
     Ok(())
+}
+
+/// Measures [`RUNS`] times. A reboot empties `/run`, where driver-manager leaves a sign that it has run.
+fn after_each_reboot<T>(root: &Path, mut measure: impl FnMut() -> Result<T>) -> Result<Vec<T>> {
+    let state = root.join("run/nvidia");
+    let reboot_and_measure = |_| {
+        fs::remove_dir_all(&state)?;
+        fs::create_dir(&state)?;
+        measure()
+    };
+    (0..RUNS).map(reboot_and_measure).collect()
 }
 
 /// Makes `root` a node with GPUs and no driver, and copies in what the binary needs to run.

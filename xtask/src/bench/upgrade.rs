@@ -237,7 +237,8 @@ impl Cost {
     }
 
     fn report_requests(&self, nodes: usize, report: &mut Report) {
-        report.figure("requests for each node", self.requests.len() as f64 / nodes as f64, "", Some(12.0));
+        let target = if nodes >= 1000 { 9.0 } else { 12.0 };
+        report.figure("requests for each node", self.requests.len() as f64 / nodes as f64, "", Some(target));
         let times = || self.requests.iter().map(|request| request.time);
         if let Some((first, last)) = times().min().zip(times().max()) {
             report.note("from the first request to the last", last.duration_since(first).as_secs_f64(), "s");
