@@ -93,6 +93,16 @@ pub async fn explain(client: &Client, namespace: Option<&str>, node: &str) -> Re
 }
 
 impl Snapshot {
+    /// That a node's fence has passed is known only to the running operator. Without this, every node that
+    /// is being emptied would seem to wait for its fence, and not for its pods.
+    fn pass_fences(&mut self, now: Timestamp) {
+        for write in self.cluster.decide(now, &Feedback::default()).writes {
+            if let Write::Fence(pod, token) = write {
+                self.cluster.apply(Input::Fenced { node: pod.node, token });
+            }
+        }
+    }
+
     /// Explains one node.
     pub fn explain(mut self, name: &str, now: Timestamp) -> Result<Explanation, Error> {
         if self.site_guessed {
@@ -105,6 +115,7 @@ impl Snapshot {
             }
         }
         self.stand_in_for_secrets();
+        self.pass_fences(now);
         let report = self.cluster.explain(now).into_iter().find(|report| report.name == name);
         let (report, node) = report.zip(self.nodes.get(name)).ok_or_else(|| Error::no_node(name))?;
         let driver = report.upgraded_by.as_ref().or(report.owner.as_ref()).and_then(|id| self.driver(id));
