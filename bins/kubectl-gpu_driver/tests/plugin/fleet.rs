@@ -36,6 +36,8 @@ pub(crate) struct Forecast {
     jobs: BTreeSet<String>,
     /// The effects for which a node passes through the states that empty it.
     emptying_effects: Vec<&'static str>,
+    /// Nodes that must end as planned, but may go in any wave.
+    pub(crate) unordered: Vec<&'static str>,
 }
 
 impl Forecast {
@@ -134,6 +136,7 @@ impl<'a> Fleet<'a> {
             nodes,
             jobs: self.jobs().await?,
             emptying_effects: vec!["drain", "move", "remove"],
+            unordered: Vec::new(),
         })
     }
 
@@ -292,9 +295,11 @@ impl<'a> Fleet<'a> {
         }
 
         let history = self.history().await?;
-        let is_planned = |node: &&str| forecast.nodes.contains_key(*node);
-        let mut cordoned = history.ever_cordoned.iter().map(String::as_str).filter(is_planned);
-        for wave in forecast.waves() {
+        let is_ordered =
+            |node: &&str| forecast.nodes.contains_key(*node) && !forecast.unordered.contains(node);
+        let mut cordoned = history.ever_cordoned.iter().map(String::as_str).filter(is_ordered);
+        for mut wave in forecast.waves() {
+            wave.retain(is_ordered);
             let actual: BTreeSet<_> = cordoned.by_ref().take(wave.len()).collect();
             ensure!(
                 actual == wave.iter().copied().collect(),

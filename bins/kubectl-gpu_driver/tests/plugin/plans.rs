@@ -149,6 +149,8 @@ async fn nodes_are_drained_moved_and_left_alone_as_planned(lab: &Fixture) -> Res
 
     // Two drivers do not keep step with each other, so only the order within each can be held to.
     forecast.nodes.remove("mix-2");
+    // A node that loses its driver need not wait for the DaemonSet's update, and may or may not be ahead of it.
+    forecast.unordered.push("mix-3");
     lab.create(receiver).await?;
     fleet.edit(narrowed).await?;
     fleet.waits("mix-1", Reason::WaitingForJobs).await?;
