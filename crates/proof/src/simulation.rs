@@ -19,6 +19,7 @@ const NODES: usize = 6;
 const DRIVERS: [&str; 3] = [DEFAULT, "blue", "green"];
 /// Far more than any fleet of this size needs to converge.
 const MOST_STEPS: usize = 5000;
+const STEPS_OF_A_WATCH: usize = 500;
 const STEPS_SHOWN: usize = 150;
 
 /// What a simulation that passed went through.
@@ -249,7 +250,11 @@ impl Simulation {
     }
 
     fn converge(&mut self) -> Result<()> {
-        for _ in 0..MOST_STEPS {
+        for taken in 0..MOST_STEPS {
+            // A write whose result a silent watch hides is repeated until the watch ends, as each does in time.
+            if taken % STEPS_OF_A_WATCH == STEPS_OF_A_WATCH - 1 && self.world.has_silent_watch() {
+                self.take(Step::Fault(Fault::Reconnect))?;
+            }
             if let Some(step) = self.random.choice(self.dispatcher.steps(&self.world, &self.orders)) {
                 self.take(step)?;
                 continue;

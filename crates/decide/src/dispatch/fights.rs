@@ -90,6 +90,10 @@ fn change_of(write: &Write) -> Option<u64> {
     let change = match write {
         Write::PatchNode { patch, .. } => {
             let mut patch = patch.to_json("");
+            // This answers a driver pod's request for an empty node. One that asks again undoes nothing.
+            if patch["metadata"]["annotations"].get(keys::SAFE_LOAD).is_some_and(Value::is_null) {
+                return None;
+            }
             patch["metadata"]["annotations"][keys::PROGRESS] = Value::Null;
             patch
         }
