@@ -43,9 +43,30 @@ spec:
         properties:
           spec:
             description: >-
-              The parts of a ClusterPolicy that bear on drivers. All others are kept and not
-              acted on.
+              The driver, and the components that offer its GPUs to pods through the device
+              plugin.
             properties:
+              cdi:
+                description: How containers get their GPUs.
+                properties:
+                  default:
+                    default: false
+                    description: Deprecated and not acted on.
+                    type: boolean
+                  enabled:
+                    default: true
+                    description: >-
+                      Through the Container Device Interface. Without it, NVIDIA's runtime becomes
+                      each node's default.
+                    type: boolean
+                  nriPluginEnabled:
+                    default: false
+                    description: >-
+                      Components get their GPUs from an NRI plugin, so no runtime is reconfigured.
+                      Needs CDI and the toolkit.
+                    type: boolean
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               daemonsets:
                 description: Settings of the policy's own DaemonSets.
                 properties:
@@ -166,10 +187,326 @@ spec:
                     type: array
                   updateStrategy:
                     default: RollingUpdate
-                    description: When pods of the vGPU manager are replaced.
+                    description: When pods of components and of the vGPU manager are replaced.
                     enum:
                     - RollingUpdate
                     - OnDelete
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              dcgm:
+                description: DCGM as a service of its own. Without it, the exporter runs DCGM inside itself.
+                properties:
+                  args:
+                    description: Arguments of its program.
+                    items:
+                      type: string
+                    type: array
+                  enabled:
+                    description: Whether it runs. When unset, on in a ClusterPolicy and off in a GPUCluster.
+                    type: boolean
+                  env:
+                    description: Environment of its program. A variable replaces a built-in one of the same name.
+                    items:
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        value:
+                          description: Its value.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  hostNetwork:
+                    description: Runs its pods in the host's network.
+                    type: boolean
+                  hostPort:
+                    description: "Deprecated and not acted on: DCGM listens on port 5555 of its pod."
+                    format: int32
+                    type: integer
+                  image:
+                    description: Name of its image, or a whole reference.
+                    type: string
+                  imagePullPolicy:
+                    description: "`Always`, `Never` or `IfNotPresent` (the default)."
+                    type: string
+                  imagePullSecrets:
+                    description: Names of pull secrets.
+                    items:
+                      type: string
+                    type: array
+                  repository:
+                    description: Registry and path of its image.
+                    type: string
+                  resources:
+                    description: Compute resources of its containers.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: The most that it may use.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: What is reserved for it.
+                        type: object
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  version:
+                    description: Tag or `sha256:` digest of its image.
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              dcgmExporter:
+                description: The exporter of GPU metrics.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for its pods. Those in `daemonsets` win.
+                    type: object
+                  args:
+                    description: Arguments of its program.
+                    items:
+                      type: string
+                    type: array
+                  config:
+                    description: >-
+                      A ConfigMap whose `dcgm-metrics.csv` lists the metrics. Pods are replaced when
+                      its contents change.
+                    properties:
+                      name:
+                        description: Its name. Empty means none.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  enablePodLabels:
+                    description: Adds the labels of the pod that uses a GPU to its metrics.
+                    type: boolean
+                  enablePodUID:
+                    description: Adds the UID of the pod that uses a GPU to its metrics.
+                    type: boolean
+                  enabled:
+                    description: Whether it runs. On when unset.
+                    type: boolean
+                  env:
+                    description: Environment of its program. A variable replaces a built-in one of the same name.
+                    items:
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        value:
+                          description: Its value.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  hostNetwork:
+                    description: Runs its pods in the host's network.
+                    type: boolean
+                  hostPID:
+                    description: Lets it see the host's processes.
+                    type: boolean
+                  hpcJobMapping:
+                    description: Adds the job of a workload manager, such as Slurm, to the metrics.
+                    properties:
+                      directory:
+                        description: Their directory on the nodes. `/var/lib/dcgm-exporter/job-mapping` when unset.
+                        type: string
+                      enabled:
+                        description: Whether the files are read. Off when unset.
+                        type: boolean
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  image:
+                    description: Name of its image, or a whole reference.
+                    type: string
+                  imagePullPolicy:
+                    description: "`Always`, `Never` or `IfNotPresent` (the default)."
+                    type: string
+                  imagePullSecrets:
+                    description: Names of pull secrets.
+                    items:
+                      type: string
+                    type: array
+                  podLabelAllowlistRegex:
+                    description: Regular expressions for the pod labels to add. All are added when there is none.
+                    items:
+                      type: string
+                    type: array
+                  repository:
+                    description: Registry and path of its image.
+                    type: string
+                  resources:
+                    description: Compute resources of its containers.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: The most that it may use.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: What is reserved for it.
+                        type: object
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  service:
+                    description: Its Service.
+                    properties:
+                      internalTrafficPolicy:
+                        description: "`Cluster` (the default), or `Local` to reach only the exporter on the caller's node."
+                        type: string
+                      type:
+                        description: "`ClusterIP` (the default), `NodePort` or `LoadBalancer`."
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  serviceMonitor:
+                    description: Its ServiceMonitor, for the Prometheus operator.
+                    properties:
+                      additionalLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels for the ServiceMonitor.
+                        type: object
+                      enabled:
+                        description: Creates the ServiceMonitor, if the cluster has that kind. Off when unset.
+                        type: boolean
+                      honorLabels:
+                        description: Lets the exporter's labels win over Prometheus' own.
+                        type: boolean
+                      interval:
+                        description: The time between scrapes, such as `15s`.
+                        type: string
+                      relabelings:
+                        description: Rules that rewrite the labels of each target.
+                        items:
+                          properties:
+                            action:
+                              default: replace
+                              description: What it does, such as `replace`, `keep` or `drop`.
+                              type: string
+                            modulus:
+                              description: The divisor for `hashmod`.
+                              format: int64
+                              type: integer
+                            regex:
+                              description: What the joined value must match.
+                              type: string
+                            replacement:
+                              description: The value that it writes.
+                              type: string
+                            separator:
+                              description: What those values are joined with.
+                              type: string
+                            sourceLabels:
+                              description: The labels whose values it reads.
+                              items:
+                                type: string
+                              type: array
+                            targetLabel:
+                              description: The label that it writes.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      scrapeTimeout:
+                        description: The time that a scrape may take.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  version:
+                    description: Tag or `sha256:` digest of its image.
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              devicePlugin:
+                description: The device plugin, which offers GPUs to the kubelet, and the MPS control daemon.
+                properties:
+                  args:
+                    description: Arguments of its program.
+                    items:
+                      type: string
+                    type: array
+                  config:
+                    description: >-
+                      Configuration files, as for time-slicing or MPS. Feature discovery reads them
+                      too.
+                    properties:
+                      default:
+                        description: The key for nodes that name none in the label `nvidia.com/device-plugin.config`.
+                        type: string
+                      name:
+                        description: >-
+                          The ConfigMap that has one file under each key. Pods are replaced when its
+                          contents change.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  enabled:
+                    description: Whether it runs. On when unset.
+                    type: boolean
+                  env:
+                    description: Environment of its program. A variable replaces a built-in one of the same name.
+                    items:
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        value:
+                          description: Its value.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  hostNetwork:
+                    description: Runs its pods in the host's network.
+                    type: boolean
+                  image:
+                    description: Name of its image, or a whole reference.
+                    type: string
+                  imagePullPolicy:
+                    description: "`Always`, `Never` or `IfNotPresent` (the default)."
+                    type: string
+                  imagePullSecrets:
+                    description: Names of pull secrets.
+                    items:
+                      type: string
+                    type: array
+                  mps:
+                    description: The MPS control daemon, which runs on nodes whose configuration asks for MPS.
+                    properties:
+                      root:
+                        default: /run/nvidia/mps
+                        description: Its directory on the nodes.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  repository:
+                    description: Registry and path of its image.
+                    type: string
+                  resources:
+                    description: Compute resources of its containers.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: The most that it may use.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: What is reserved for it.
+                        type: object
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  version:
+                    description: Tag or `sha256:` digest of its image.
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -722,6 +1059,67 @@ spec:
                     description: Tag or `sha256:` digest of its image.
                     type: string
                 type: object
+              gfd:
+                description: GPU Feature Discovery, which labels nodes through Node Feature Discovery.
+                properties:
+                  args:
+                    description: Arguments of its program.
+                    items:
+                      type: string
+                    type: array
+                  enabled:
+                    description: Whether it runs. On when unset.
+                    type: boolean
+                  env:
+                    description: Environment of its program. A variable replaces a built-in one of the same name.
+                    items:
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        value:
+                          description: Its value.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  hostNetwork:
+                    description: Runs its pods in the host's network.
+                    type: boolean
+                  image:
+                    description: Name of its image, or a whole reference.
+                    type: string
+                  imagePullPolicy:
+                    description: "`Always`, `Never` or `IfNotPresent` (the default)."
+                    type: string
+                  imagePullSecrets:
+                    description: Names of pull secrets.
+                    items:
+                      type: string
+                    type: array
+                  repository:
+                    description: Registry and path of its image.
+                    type: string
+                  resources:
+                    description: Compute resources of its containers.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: The most that it may use.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: What is reserved for it.
+                        type: object
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  version:
+                    description: Tag or `sha256:` digest of its image.
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               hostPaths:
                 description: Where things are on the nodes.
                 properties:
@@ -739,9 +1137,173 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              mig:
+                description: How MIG devices are offered.
+                properties:
+                  strategy:
+                    description: "`none`; `single`, as `nvidia.com/gpu`; or `mixed`, with one resource for each profile."
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              migManager:
+                description: >-
+                  The MIG manager, which partitions GPUs as the node label
+                  `nvidia.com/mig.config` says.
+                properties:
+                  args:
+                    description: Arguments of its program.
+                    items:
+                      type: string
+                    type: array
+                  config:
+                    description: The layouts that nodes can ask for.
+                    properties:
+                      default:
+                        default: all-disabled
+                        description: "`all-disabled` gives that layout to nodes that ask for none. Empty leaves them as they are."
+                        type: string
+                      name:
+                        description: >-
+                          A ConfigMap whose `config.yaml` lists them. Without one, they are derived from
+                          each node's GPUs.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  enabled:
+                    description: Whether it runs. On when unset.
+                    type: boolean
+                  env:
+                    description: Environment of its program. A variable replaces a built-in one of the same name.
+                    items:
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        value:
+                          description: Its value.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  gpuClientsConfig:
+                    description: >-
+                      A ConfigMap whose `clients.yaml` lists the systemd services to stop while a
+                      host's GPUs are partitioned.
+                    properties:
+                      name:
+                        description: Its name. Empty means none.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  hostNetwork:
+                    description: Runs its pods in the host's network.
+                    type: boolean
+                  image:
+                    description: Name of its image, or a whole reference.
+                    type: string
+                  imagePullPolicy:
+                    description: "`Always`, `Never` or `IfNotPresent` (the default)."
+                    type: string
+                  imagePullSecrets:
+                    description: Names of pull secrets.
+                    items:
+                      type: string
+                    type: array
+                  repository:
+                    description: Registry and path of its image.
+                    type: string
+                  resources:
+                    description: Compute resources of its containers.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: The most that it may use.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: What is reserved for it.
+                        type: object
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  version:
+                    description: Tag or `sha256:` digest of its image.
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              nodeStatusExporter:
+                description: >-
+                  The exporter of each node's validation results. It runs from the operator's
+                  `VALIDATOR_IMAGE`.
+                properties:
+                  args:
+                    description: Arguments of its program.
+                    items:
+                      type: string
+                    type: array
+                  enabled:
+                    description: Whether it runs. Off when unset.
+                    type: boolean
+                  env:
+                    description: Environment of its program. A variable replaces a built-in one of the same name.
+                    items:
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        value:
+                          description: Its value.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  hostNetwork:
+                    description: Runs its pods in the host's network.
+                    type: boolean
+                  image:
+                    description: Name of its image, or a whole reference.
+                    type: string
+                  imagePullPolicy:
+                    description: "`Always`, `Never` or `IfNotPresent` (the default)."
+                    type: string
+                  imagePullSecrets:
+                    description: Names of pull secrets.
+                    items:
+                      type: string
+                    type: array
+                  repository:
+                    description: Registry and path of its image.
+                    type: string
+                  resources:
+                    description: Compute resources of its containers.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: The most that it may use.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: What is reserved for it.
+                        type: object
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  version:
+                    description: Tag or `sha256:` digest of its image.
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               operator:
                 description: Settings of the operator.
                 properties:
+                  runtimeClass:
+                    default: nvidia
+                    description: >-
+                      The RuntimeClass, and the runtime handler, through which components see all
+                      GPUs.
+                    type: string
                   use_ocp_driver_toolkit:
                     description: Builds modules with OpenShift's Driver Toolkit. On when unset.
                     type: boolean
@@ -777,6 +1339,203 @@ spec:
                     enum:
                     - kubevirt
                     - kata
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              toolkit:
+                description: The container toolkit, which sets up each node's container runtime.
+                properties:
+                  args:
+                    description: Arguments of its program.
+                    items:
+                      type: string
+                    type: array
+                  enabled:
+                    description: Whether it runs. On when unset.
+                    type: boolean
+                  env:
+                    description: Environment of its program. A variable replaces a built-in one of the same name.
+                    items:
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        value:
+                          description: Its value.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  hostNetwork:
+                    description: Runs its pods in the host's network.
+                    type: boolean
+                  image:
+                    description: Name of its image, or a whole reference.
+                    type: string
+                  imagePullPolicy:
+                    description: "`Always`, `Never` or `IfNotPresent` (the default)."
+                    type: string
+                  imagePullSecrets:
+                    description: Names of pull secrets.
+                    items:
+                      type: string
+                    type: array
+                  installDir:
+                    default: /usr/local/nvidia
+                    description: Where on the nodes it is installed.
+                    type: string
+                  repository:
+                    description: Registry and path of its image.
+                    type: string
+                  resources:
+                    description: Compute resources of its containers.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: The most that it may use.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: What is reserved for it.
+                        type: object
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  version:
+                    description: Tag or `sha256:` digest of its image.
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              validator:
+                description: >-
+                  The validator. It runs wherever another component does, always from the
+                  operator's `VALIDATOR_IMAGE`.
+                properties:
+                  args:
+                    description: Arguments of its program.
+                    items:
+                      type: string
+                    type: array
+                  cuda:
+                    description: The check that runs a CUDA kernel.
+                    properties:
+                      env:
+                        description: Its environment.
+                        items:
+                          properties:
+                            name:
+                              description: Its name.
+                              type: string
+                            value:
+                              description: Its value.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  driver:
+                    description: The check of the driver.
+                    properties:
+                      env:
+                        description: Its environment.
+                        items:
+                          properties:
+                            name:
+                              description: Its name.
+                              type: string
+                            value:
+                              description: Its value.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  env:
+                    description: Environment of its program. A variable replaces a built-in one of the same name.
+                    items:
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        value:
+                          description: Its value.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  hostNetwork:
+                    description: Runs its pods in the host's network.
+                    type: boolean
+                  image:
+                    description: Name of its image, or a whole reference.
+                    type: string
+                  imagePullPolicy:
+                    description: "`Always`, `Never` or `IfNotPresent` (the default)."
+                    type: string
+                  imagePullSecrets:
+                    description: Names of pull secrets.
+                    items:
+                      type: string
+                    type: array
+                  plugin:
+                    description: The check of the device plugin.
+                    properties:
+                      env:
+                        description: Its environment.
+                        items:
+                          properties:
+                            name:
+                              description: Its name.
+                              type: string
+                            value:
+                              description: Its value.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  repository:
+                    description: Registry and path of its image.
+                    type: string
+                  resources:
+                    description: Compute resources of its containers.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: The most that it may use.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: What is reserved for it.
+                        type: object
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  toolkit:
+                    description: The check of the toolkit, and the wait for it in other components' pods.
+                    properties:
+                      env:
+                        description: Its environment.
+                        items:
+                          properties:
+                            name:
+                              description: Its name.
+                              type: string
+                            value:
+                              description: Its value.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  version:
+                    description: Tag or `sha256:` digest of its image.
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true

@@ -28,10 +28,536 @@ spec:
           resources on.
         properties:
           spec:
-            description: >-
-              The parts of a GPUCluster that bear on drivers. All others are kept and not
-              acted on.
+            description: The components that offer GPUs to pods through Dynamic Resource Allocation.
             properties:
+              daemonsets:
+                description: Settings of the components' pods.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for the DaemonSets and their pods.
+                    type: object
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: Labels for the DaemonSets and their pods.
+                    type: object
+                  podSecurityContext:
+                    description: Security context of the pods.
+                    properties:
+                      appArmorProfile:
+                        properties:
+                          localhostProfile:
+                            type: string
+                          type:
+                            type: string
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      fsGroup:
+                        format: int64
+                        type: integer
+                      fsGroupChangePolicy:
+                        type: string
+                      runAsGroup:
+                        format: int64
+                        type: integer
+                      runAsNonRoot:
+                        type: boolean
+                      runAsUser:
+                        format: int64
+                        type: integer
+                      seLinuxChangePolicy:
+                        type: string
+                      seLinuxOptions:
+                        properties:
+                          level:
+                            type: string
+                          role:
+                            type: string
+                          type:
+                            type: string
+                          user:
+                            type: string
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      seccompProfile:
+                        properties:
+                          localhostProfile:
+                            type: string
+                          type:
+                            type: string
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      supplementalGroups:
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                      supplementalGroupsPolicy:
+                        type: string
+                      sysctls:
+                        items:
+                          properties:
+                            name:
+                              type: string
+                            value:
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      windowsOptions:
+                        properties:
+                          gmsaCredentialSpec:
+                            type: string
+                          gmsaCredentialSpecName:
+                            type: string
+                          hostProcess:
+                            type: boolean
+                          runAsUserName:
+                            type: string
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  priorityClassName:
+                    description: Priority class of the pods. `system-node-critical` when unset.
+                    type: string
+                  rollingUpdate:
+                    description: The budget of a rolling update.
+                    properties:
+                      maxUnavailable:
+                        description: "How many nodes may be unavailable: a number or a percentage. 1 when unset."
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  tolerations:
+                    description: Tolerations, in place of the one for `nvidia.com/gpu`.
+                    items:
+                      properties:
+                        effect:
+                          type: string
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        tolerationSeconds:
+                          format: int64
+                          type: integer
+                        value:
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  updateStrategy:
+                    default: RollingUpdate
+                    description: When pods of components and of the vGPU manager are replaced.
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              dcgm:
+                description: DCGM as a service of its own. Without it, the exporter runs DCGM inside itself.
+                properties:
+                  args:
+                    description: Arguments of its program.
+                    items:
+                      type: string
+                    type: array
+                  enabled:
+                    description: Whether it runs. When unset, on in a ClusterPolicy and off in a GPUCluster.
+                    type: boolean
+                  env:
+                    description: Environment of its program. A variable replaces a built-in one of the same name.
+                    items:
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        value:
+                          description: Its value.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  hostNetwork:
+                    description: Runs its pods in the host's network.
+                    type: boolean
+                  hostPort:
+                    description: "Deprecated and not acted on: DCGM listens on port 5555 of its pod."
+                    format: int32
+                    type: integer
+                  image:
+                    description: Name of its image, or a whole reference.
+                    type: string
+                  imagePullPolicy:
+                    description: "`Always`, `Never` or `IfNotPresent` (the default)."
+                    type: string
+                  imagePullSecrets:
+                    description: Names of pull secrets.
+                    items:
+                      type: string
+                    type: array
+                  repository:
+                    description: Registry and path of its image.
+                    type: string
+                  resources:
+                    description: Compute resources of its containers.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: The most that it may use.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: What is reserved for it.
+                        type: object
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  version:
+                    description: Tag or `sha256:` digest of its image.
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              dcgmExporter:
+                description: The exporter of GPU metrics. Off without this section.
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for its pods. Those in `daemonsets` win.
+                    type: object
+                  args:
+                    description: Arguments of its program.
+                    items:
+                      type: string
+                    type: array
+                  config:
+                    description: >-
+                      A ConfigMap whose `dcgm-metrics.csv` lists the metrics. Pods are replaced when
+                      its contents change.
+                    properties:
+                      name:
+                        description: Its name. Empty means none.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  enablePodLabels:
+                    description: Adds the labels of the pod that uses a GPU to its metrics.
+                    type: boolean
+                  enablePodUID:
+                    description: Adds the UID of the pod that uses a GPU to its metrics.
+                    type: boolean
+                  enabled:
+                    description: Whether it runs. On when unset.
+                    type: boolean
+                  env:
+                    description: Environment of its program. A variable replaces a built-in one of the same name.
+                    items:
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        value:
+                          description: Its value.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  hostNetwork:
+                    description: Runs its pods in the host's network.
+                    type: boolean
+                  hostPID:
+                    description: Lets it see the host's processes.
+                    type: boolean
+                  hpcJobMapping:
+                    description: Adds the job of a workload manager, such as Slurm, to the metrics.
+                    properties:
+                      directory:
+                        description: Their directory on the nodes. `/var/lib/dcgm-exporter/job-mapping` when unset.
+                        type: string
+                      enabled:
+                        description: Whether the files are read. Off when unset.
+                        type: boolean
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  image:
+                    description: Name of its image, or a whole reference.
+                    type: string
+                  imagePullPolicy:
+                    description: "`Always`, `Never` or `IfNotPresent` (the default)."
+                    type: string
+                  imagePullSecrets:
+                    description: Names of pull secrets.
+                    items:
+                      type: string
+                    type: array
+                  podLabelAllowlistRegex:
+                    description: Regular expressions for the pod labels to add. All are added when there is none.
+                    items:
+                      type: string
+                    type: array
+                  repository:
+                    description: Registry and path of its image.
+                    type: string
+                  resources:
+                    description: Compute resources of its containers.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: The most that it may use.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: What is reserved for it.
+                        type: object
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  service:
+                    description: Its Service.
+                    properties:
+                      internalTrafficPolicy:
+                        description: "`Cluster` (the default), or `Local` to reach only the exporter on the caller's node."
+                        type: string
+                      type:
+                        description: "`ClusterIP` (the default), `NodePort` or `LoadBalancer`."
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  serviceMonitor:
+                    description: Its ServiceMonitor, for the Prometheus operator.
+                    properties:
+                      additionalLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels for the ServiceMonitor.
+                        type: object
+                      enabled:
+                        description: Creates the ServiceMonitor, if the cluster has that kind. Off when unset.
+                        type: boolean
+                      honorLabels:
+                        description: Lets the exporter's labels win over Prometheus' own.
+                        type: boolean
+                      interval:
+                        description: The time between scrapes, such as `15s`.
+                        type: string
+                      relabelings:
+                        description: Rules that rewrite the labels of each target.
+                        items:
+                          properties:
+                            action:
+                              default: replace
+                              description: What it does, such as `replace`, `keep` or `drop`.
+                              type: string
+                            modulus:
+                              description: The divisor for `hashmod`.
+                              format: int64
+                              type: integer
+                            regex:
+                              description: What the joined value must match.
+                              type: string
+                            replacement:
+                              description: The value that it writes.
+                              type: string
+                            separator:
+                              description: What those values are joined with.
+                              type: string
+                            sourceLabels:
+                              description: The labels whose values it reads.
+                              items:
+                                type: string
+                              type: array
+                            targetLabel:
+                              description: The label that it writes.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      scrapeTimeout:
+                        description: The time that a scrape may take.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  version:
+                    description: Tag or `sha256:` digest of its image.
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              draDriver:
+                description: The DRA driver, which offers GPUs as ResourceSlices.
+                properties:
+                  computeDomains:
+                    description: The part that joins GPUs of several nodes over NVLink.
+                    properties:
+                      controller:
+                        description: Its controller.
+                        properties:
+                          env:
+                            description: Its environment. A variable replaces a built-in one of the same name.
+                            items:
+                              properties:
+                                name:
+                                  description: Its name.
+                                  type: string
+                                value:
+                                  description: Its value.
+                                  type: string
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
+                          resources:
+                            description: Its compute resources.
+                            properties:
+                              limits:
+                                additionalProperties:
+                                  x-kubernetes-int-or-string: true
+                                description: The most that it may use.
+                                type: object
+                              requests:
+                                additionalProperties:
+                                  x-kubernetes-int-or-string: true
+                                description: What is reserved for it.
+                                type: object
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      enabled:
+                        default: true
+                        description: Whether it runs.
+                        type: boolean
+                      kubeletPlugin:
+                        description: Its container on each node.
+                        properties:
+                          env:
+                            description: Its environment. A variable replaces a built-in one of the same name.
+                            items:
+                              properties:
+                                name:
+                                  description: Its name.
+                                  type: string
+                                value:
+                                  description: Its value.
+                                  type: string
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
+                          healthcheck:
+                            description: The service through which the kubelet probes it.
+                            properties:
+                              enabled:
+                                default: true
+                                description: Whether it is served and probed.
+                                type: boolean
+                              port:
+                                description: Its port. When unset, 51516 for GPUs and 51515 for compute domains.
+                                format: int32
+                                type: integer
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          resources:
+                            description: Its compute resources.
+                            properties:
+                              limits:
+                                additionalProperties:
+                                  x-kubernetes-int-or-string: true
+                                description: The most that it may use.
+                                type: object
+                              requests:
+                                additionalProperties:
+                                  x-kubernetes-int-or-string: true
+                                description: What is reserved for it.
+                                type: object
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  enabled:
+                    default: true
+                    description: >-
+                      Whether it runs. With it and all else off, the GPUCluster only turns
+                      NVIDIADriver resources on.
+                    type: boolean
+                  featureGates:
+                    additionalProperties:
+                      type: boolean
+                    description: Its feature gates, such as `MPSSupport`.
+                    type: object
+                  gpus:
+                    description: The part that offers GPUs.
+                    properties:
+                      kubeletPlugin:
+                        description: Its container on each node.
+                        properties:
+                          env:
+                            description: Its environment. A variable replaces a built-in one of the same name.
+                            items:
+                              properties:
+                                name:
+                                  description: Its name.
+                                  type: string
+                                value:
+                                  description: Its value.
+                                  type: string
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            type: array
+                          healthcheck:
+                            description: The service through which the kubelet probes it.
+                            properties:
+                              enabled:
+                                default: true
+                                description: Whether it is served and probed.
+                                type: boolean
+                              port:
+                                description: Its port. When unset, 51516 for GPUs and 51515 for compute domains.
+                                format: int32
+                                type: integer
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          resources:
+                            description: Its compute resources.
+                            properties:
+                              limits:
+                                additionalProperties:
+                                  x-kubernetes-int-or-string: true
+                                description: The most that it may use.
+                                type: object
+                              requests:
+                                additionalProperties:
+                                  x-kubernetes-int-or-string: true
+                                description: What is reserved for it.
+                                type: object
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  image:
+                    description: Name of its image, or a whole reference.
+                    type: string
+                  imagePullPolicy:
+                    description: "`Always`, `Never` or `IfNotPresent` (the default). It holds for the validator too."
+                    type: string
+                  imagePullSecrets:
+                    description: Names of pull secrets. They hold for the validator too.
+                    items:
+                      type: string
+                    type: array
+                  repository:
+                    description: Registry and path of its image.
+                    type: string
+                  version:
+                    description: Tag or `sha256:` digest of its image.
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               hostPaths:
                 description: Where things are on the nodes.
                 properties:

@@ -4,12 +4,13 @@ use k8s_openapi::api::core::v1::{PodSecurityContext, Toleration};
 
 use crate::shapes::IMAGE_PATTERN;
 use crate::{
-    ConfigMapName, EnvVar, HostPaths, KernelModuleType, Manager, Probe, Rdma, Resources, Sidecar, Status,
-    UpgradePolicy,
+    Cdi, ConfigMapName, Dcgm, DcgmExporter, DevicePlugin, EnvVar, FeatureDiscovery, HostPaths,
+    KernelModuleType, Manager, Mig, MigManager, NodeStatusExporter, Probe, Rdma, Resources, Sidecar, Status,
+    Toolkit, UpgradePolicy, Validator,
 };
 
 section! {
-    /// The parts of a ClusterPolicy that bear on drivers. All others are kept and not acted on.
+    /// The driver, and the components that offer its GPUs to pods through the device plugin.
     #[derive(kube::CustomResource)]
     #[kube(group = "nvidia.com", version = "v1", kind = "ClusterPolicy", plural = "clusterpolicies")]
     #[kube(status = "Status", derive = "PartialEq", doc = "Cluster-wide GPU configuration. The oldest one is in force.")]
@@ -33,6 +34,26 @@ section! {
         vgpu_manager: VgpuManager,
         /// Pod Security Admission.
         psa: Psa,
+        /// How containers get their GPUs.
+        cdi: Cdi,
+        /// The container toolkit, which sets up each node's container runtime.
+        toolkit: Toolkit,
+        /// The validator. It runs wherever another component does, always from the operator's `VALIDATOR_IMAGE`.
+        validator: Validator,
+        /// The device plugin, which offers GPUs to the kubelet, and the MPS control daemon.
+        device_plugin: DevicePlugin,
+        /// DCGM as a service of its own. Without it, the exporter runs DCGM inside itself.
+        dcgm: Dcgm,
+        /// The exporter of GPU metrics.
+        dcgm_exporter: DcgmExporter,
+        /// GPU Feature Discovery, which labels nodes through Node Feature Discovery.
+        gfd: FeatureDiscovery,
+        /// How MIG devices are offered.
+        mig: Mig,
+        /// The MIG manager, which partitions GPUs as the node label `nvidia.com/mig.config` says.
+        mig_manager: MigManager,
+        /// The exporter of each node's validation results. It runs from the operator's `VALIDATOR_IMAGE`.
+        node_status_exporter: NodeStatusExporter,
     } ..
 }
 
@@ -42,6 +63,9 @@ section! {
         /// Builds modules with OpenShift's Driver Toolkit. On when unset.
         #[serde(rename = "use_ocp_driver_toolkit")]
         use_ocp_driver_toolkit: bool,
+        /// The RuntimeClass, and the runtime handler, through which components see all GPUs.
+        #[schemars(extend("default" = "nvidia"))]
+        runtime_class: String,
     } ..
 }
 
@@ -54,9 +78,9 @@ section! {
 }
 
 names! {
-    /// When pods of the vGPU manager are replaced.
+    /// When pods of components and of the vGPU manager are replaced.
     pub enum UpdateStrategy {
-        /// By the operator, on nodes where no pod uses a GPU.
+        /// By the operator; the vGPU manager only on nodes where no pod uses a GPU.
         RollingUpdate = "RollingUpdate",
         /// When a person deletes them.
         OnDelete = "OnDelete",
@@ -64,7 +88,7 @@ names! {
 }
 
 section! {
-    /// Settings of a ClusterPolicy's own DaemonSets.
+    /// Settings of the DaemonSets of a ClusterPolicy or GPUCluster.
     pub struct DaemonSetSettings {
         /// Labels for the DaemonSets and their pods.
         labels: BTreeMap<String, String>,
@@ -76,7 +100,7 @@ section! {
         priority_class_name: String,
         /// Security context of the pods.
         pod_security_context: PodSecurityContext,
-        /// When pods of the vGPU manager are replaced. The driver follows `driver.upgradePolicy`.
+        /// When pods of components and of the vGPU manager are replaced. A driver follows its `upgradePolicy`.
         #[schemars(extend("default" = "RollingUpdate"))]
         update_strategy: UpdateStrategy,
         /// The budget of a rolling update.

@@ -12,8 +12,6 @@
 //! # Ok::<(), &str>(())
 //! ```
 
-use std::collections::BTreeMap;
-
 use serde_json::Value;
 
 use self::NodeRole::{Container, Dra, DraVgpuHost, Kata, Kubevirt, MigCapable, Vgpu};
@@ -60,7 +58,7 @@ pub struct Component {
     /// The nodes that get that label. With none, only users set it.
     pub roles: &'static [NodeRole],
     /// Its section in the spec of a ClusterPolicy or, for [`NodeRole::Dra`], of a GPUCluster. `None` if it
-    /// has no section, and for drivers, whose sections are typed fields.
+    /// has no section, and for drivers.
     pub spec_key: Option<&'static str>,
     /// Whether it is on when its section does not set `enabled`.
     pub enabled_by_default: bool,
@@ -200,21 +198,38 @@ pub fn enabled_by_policy(policy: &ClusterPolicy) -> impl Iterator<Item = &'stati
         Some(true) => &[Container, MigCapable, Kubevirt, Kata, Vgpu],
         _ => &[Container, MigCapable],
     };
-    enabled(&policy.spec.other, roles)
+    let spec = &policy.spec;
+    enabled(roles, move |key| match key {
+        "toolkit" => spec.toolkit.as_ref().map(|section| section.enabled),
+        "devicePlugin" => spec.device_plugin.as_ref().map(|section| section.enabled),
+        "dcgm" => spec.dcgm.as_ref().map(|section| section.enabled),
+        "dcgmExporter" => spec.dcgm_exporter.as_ref().map(|section| section.enabled),
+        "gfd" => spec.gfd.as_ref().map(|section| section.enabled),
+        "migManager" => spec.mig_manager.as_ref().map(|section| section.enabled),
+        "nodeStatusExporter" => spec.node_status_exporter.as_ref().map(|section| section.enabled),
+        "validator" => spec.validator.as_ref().map(|it| it.other.get("enabled").and_then(Value::as_bool)),
+        untyped => spec.other.get(untyped).map(|section| section["enabled"].as_bool()),
+    })
 }
 
 /// The components that a GPUCluster has a section for and switches on.
 pub fn enabled_by_gpu_cluster(cluster: &GpuCluster) -> impl Iterator<Item = &'static Component> {
-    enabled(&cluster.spec.other, &[Dra])
+    let spec = &cluster.spec;
+    enabled(&[Dra], move |key| match key {
+        "draDriver" => spec.dra_driver.as_ref().map(|section| section.enabled),
+        "dcgm" => spec.dcgm.as_ref().map(|section| section.enabled),
+        "dcgmExporter" => spec.dcgm_exporter.as_ref().map(|section| section.enabled),
+        _ => None,
+    })
 }
 
+/// `switch_of` gives a section's `enabled`, or `None` if there is no such section.
 fn enabled(
-    sections: &BTreeMap<String, Value>,
     roles: &[NodeRole],
+    switch_of: impl Fn(&str) -> Option<Option<bool>>,
 ) -> impl Iterator<Item = &'static Component> {
     ALL.iter().filter(move |component| {
-        let Some(section) = component.spec_key.and_then(|key| sections.get(key)) else { return false };
-        let is_on = section["enabled"].as_bool().unwrap_or(component.enabled_by_default);
-        is_on && roles.iter().any(|role| component.runs_on(*role))
+        let Some(switch) = component.spec_key.and_then(&switch_of) else { return false };
+        switch.unwrap_or(component.enabled_by_default) && roles.iter().any(|role| component.runs_on(*role))
     })
 }

@@ -12,6 +12,22 @@ use crate::{ClusterPolicy, GpuCluster, NvidiaDriver};
 const KUBERNETES_TYPES: &[&str] =
     &["conditions", "limits", "nodeAffinity", "podSecurityContext", "requests", "tolerations"];
 
+/// The sections of a ClusterPolicy's spec that the first release stored without looking at them.
+const OPEN_IN_POLICY: &[&str] = &[
+    "cdi",
+    "dcgm",
+    "dcgmExporter",
+    "devicePlugin",
+    "gfd",
+    "mig",
+    "migManager",
+    "nodeStatusExporter",
+    "toolkit",
+    "validator",
+];
+/// The same for a GPUCluster.
+const OPEN_IN_GPU_CLUSTER: &[&str] = &["daemonsets", "dcgm", "dcgmExporter", "draDriver"];
+
 /// The definitions of NVIDIADriver, ClusterPolicy and GPUCluster, in that order.
 pub fn crds() -> Vec<CustomResourceDefinition> {
     let mut driver = NvidiaDriver::crd();
@@ -30,6 +46,12 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
             message: Some("GPUCluster is a singleton, metadata.name must be 'gpu-cluster'".into()),
             ..ValidationRule::default()
         }]);
+    }
+
+    for (crd, sections) in [(&mut policy, OPEN_IN_POLICY), (&mut cluster, OPEN_IN_GPU_CLUSTER)] {
+        for section in sections {
+            property(crd, &["spec", section]).into_iter().for_each(keep_open);
+        }
     }
 
     let mut all = vec![driver, policy, cluster];
@@ -61,6 +83,18 @@ fn add_count_columns(crd: &mut CustomResourceDefinition) {
 fn property<'a>(crd: &'a mut CustomResourceDefinition, path: &[&str]) -> Option<&'a mut JSONSchemaProps> {
     let root = crd.spec.versions.first_mut()?.schema.as_mut()?.open_api_v3_schema.as_mut()?;
     path.iter().try_fold(root, |schema, name| schema.properties.as_mut()?.get_mut(*name))
+}
+
+/// Lets the API server check types only. Values are checked where they are used, and status names a bad one.
+fn keep_open(schema: &mut JSONSchemaProps) {
+    (schema.enum_, schema.required) = (None, None);
+    if let Some(properties) = &mut schema.properties {
+        schema.x_kubernetes_preserve_unknown_fields = Some(true);
+        properties.values_mut().for_each(keep_open);
+    }
+    if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {
+        keep_open(item);
+    }
 }
 
 /// Makes `null` mean "absent", so that it is defaulted, and drops the text of Kubernetes' own types.

@@ -1,7 +1,7 @@
-use crate::{HostPaths, Status};
+use crate::{DaemonSetSettings, Dcgm, DcgmExporter, DraDriver, HostPaths, Status};
 
 section! {
-    /// The parts of a GPUCluster that bear on drivers. All others are kept and not acted on.
+    /// The components that offer GPUs to pods through Dynamic Resource Allocation.
     #[derive(kube::CustomResource)]
     #[kube(group = "nvidia.com", version = "v1alpha1", kind = "GPUCluster", root = "GpuCluster")]
     #[kube(plural = "gpuclusters", shortname = "gc", status = "Status", derive = "PartialEq")]
@@ -11,5 +11,13 @@ section! {
     pub struct GpuClusterSpec {
         /// Where things are on the nodes.
         host_paths: HostPaths,
+        /// Settings of the components' pods.
+        daemonsets: DaemonSetSettings,
+        /// The DRA driver, which offers GPUs as ResourceSlices.
+        dra_driver: DraDriver,
+        /// DCGM as a service of its own. Without it, the exporter runs DCGM inside itself.
+        dcgm: Dcgm,
+        /// The exporter of GPU metrics. Off without this section.
+        dcgm_exporter: DcgmExporter,
     } ..
 }

@@ -27,6 +27,37 @@ macro_rules! section {
     };
 }
 
+/// Declares the section of a component that runs one program: the fields that all such sections have, and
+/// then its own.
+macro_rules! component {
+    ($(#[$meta:meta])* pub struct $name:ident { $($own:tt)* }) => {
+        section! {
+            $(#[$meta])*
+            pub struct $name {
+                $($own)*
+                /// Registry and path of its image.
+                repository: String,
+                /// Name of its image, or a whole reference.
+                image: String,
+                /// Tag or `sha256:` digest of its image.
+                version: String,
+                /// `Always`, `Never` or `IfNotPresent` (the default).
+                image_pull_policy: String,
+                /// Names of pull secrets.
+                image_pull_secrets: Vec<String>,
+                /// Compute resources of its containers.
+                resources: crate::Resources,
+                /// Arguments of its program.
+                args: Vec<String>,
+                /// Environment of its program. A variable replaces a built-in one of the same name.
+                env: Vec<crate::Variable>,
+                /// Runs its pods in the host's network.
+                host_network: bool,
+            } ..
+        }
+    };
+}
+
 /// Declares an enum whose variants each have one fixed spelling in the cluster.
 macro_rules! names {
     ($(#[$meta:meta])* pub enum $name:ident { $($(#[$attr:meta])* $variant:ident = $text:literal,)* }) => {

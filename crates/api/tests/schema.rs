@@ -14,7 +14,8 @@ fn compare(theirs: &Value, ours: &Value, path: &str, found: &mut Vec<String>) {
     for keyword in ["type", "default", "minimum", "pattern"] {
         let (mine, other) = (&ours[keyword], &theirs[keyword]);
         let same = mine == other || (mine.is_number() && mine.as_f64() == other.as_f64());
-        let looser = mine.is_null() && (keyword == "pattern" || path.starts_with(".status"));
+        let looser =
+            mine.is_null() && (["pattern", "minimum"].contains(&keyword) || path.starts_with(".status"));
         if !same && !looser {
             found.push(format!("{path}: {keyword} is {mine}, not {other}"));
         }

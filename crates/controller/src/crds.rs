@@ -3,7 +3,8 @@
 use gpu_driver_decide::Object;
 use gpu_driver_node::send;
 use gpu_driver_watch::api_resource;
-use kube::api::{ApiResource, DynamicObject};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::{ApiResource, DynamicObject, GetParams};
 use kube::core::Request;
 use kube::{Client, Resource};
 use serde::de::IgnoredAny;
@@ -19,23 +20,35 @@ pub(crate) fn collection() -> Request {
     Request::new(DynamicObject::url_path(&crd_kind(), None))
 }
 
-/// Creates or updates the three CRDs, also over NVIDIA's, and waits until they are served.
+/// Creates or updates the operator's three CRDs, also over NVIDIA's, and waits until they are served. Those of
+/// compute domains are only created: where they exist, they may belong to someone else's DRA driver.
 pub async fn apply_crds(client: &Client) -> Result<(), Error> {
     for crd in gpu_driver_api::crds() {
-        let name = crd.metadata.name.as_deref().unwrap_or_default();
-        let request = requests::apply(&collection(), name, &crd);
-        send::<IgnoredAny>(client, request)
-            .await
-            .map_err(Error::while_trying_to(format!("apply CRD {name}")))?;
-
-        let watch =
-            gpu_driver_node::watch::<Object>(client, &crd_kind(), None, "", &format!("metadata.name={name}"));
-        let established = |crd: &Object| {
-            let mut conditions = crd.json()["status"]["conditions"].as_array().into_iter().flatten();
-            conditions.any(|condition| condition["type"] == "Established" && condition["status"] == "True")
-        };
-        wait_until(&format!("CRD {name} is served"), watch, |all| all.iter().any(established)).await?;
-        tracing::info!("CRD {name} is up to date");
+        apply(client, &crd).await?;
     }
+    for crd in gpu_driver_api::compute_domain_crds() {
+        let name = crd.metadata.name.as_deref().unwrap_or_default();
+        match send::<IgnoredAny>(client, collection().get(name, &GetParams::default())).await {
+            Ok(_) => tracing::info!("CRD {name} exists and is left as it is"),
+            Err(error) if error.code() == Some(404) => apply(client, &crd).await?,
+            Err(error) => return Err(Error::while_trying_to(format!("read CRD {name}"))(error)),
+        }
+    }
+    Ok(())
+}
+
+async fn apply(client: &Client, crd: &CustomResourceDefinition) -> Result<(), Error> {
+    let name = crd.metadata.name.as_deref().unwrap_or_default();
+    let request = requests::apply(&collection(), name, crd);
+    send::<IgnoredAny>(client, request).await.map_err(Error::while_trying_to(format!("apply CRD {name}")))?;
+
+    let watch =
+        gpu_driver_node::watch::<Object>(client, &crd_kind(), None, "", &format!("metadata.name={name}"));
+    let established = |crd: &Object| {
+        let mut conditions = crd.json()["status"]["conditions"].as_array().into_iter().flatten();
+        conditions.any(|condition| condition["type"] == "Established" && condition["status"] == "True")
+    };
+    wait_until(&format!("CRD {name} is served"), watch, |all| all.iter().any(established)).await?;
+    tracing::info!("CRD {name} is up to date");
     Ok(())
 }

@@ -67,9 +67,9 @@ impl Components {
             _ => NodeRole::Container,
         };
         let mig_capable = role == NodeRole::Container && is_mig_capable(node);
-        let mig = policy.spec.other.get("migManager");
-        let disables_mig = mig_capable
-            && mig.is_some_and(|mig| mig["enabled"] != false && mig["config"]["default"] == "all-disabled");
+        let mig = policy.spec.mig_manager.as_ref().filter(|manager| manager.enabled != Some(false));
+        let default_layout = mig.and_then(|manager| manager.config.as_ref()?.default.as_deref());
+        let disables_mig = mig_capable && default_layout == Some("all-disabled");
         Self { role: Some(role), mig_capable, disables_mig }.unless_switched_off(node)
     }
 

@@ -18,6 +18,8 @@ use crate::{Driver, Kind, Site};
 pub(crate) const PROBE_CONFIG_MAP: &str = "nvidia-driver-startup-probe";
 pub(crate) const PROBE_SCRIPT_KEY: &str = "startup-probe.sh";
 const RBAC: &str = "rbac.authorization.k8s.io";
+const DRA: &str = "resource.k8s.io";
+const ADMISSION: &str = "admissionregistration.k8s.io";
 
 /// The kinds of companion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,6 +33,14 @@ pub enum CompanionKind {
     RoleBinding,
     ClusterRoleBinding,
     SecurityContextConstraints,
+    Service,
+    ServiceMonitor,
+    RuntimeClass,
+    DeviceClass,
+    ResourceClaimTemplate,
+    ValidatingAdmissionPolicy,
+    ValidatingAdmissionPolicyBinding,
+    Deployment,
 }
 
 impl CompanionKind {
@@ -43,9 +53,17 @@ impl CompanionKind {
         Self::RoleBinding,
         Self::ClusterRoleBinding,
         Self::SecurityContextConstraints,
+        Self::Service,
+        Self::ServiceMonitor,
+        Self::RuntimeClass,
+        Self::DeviceClass,
+        Self::ResourceClaimTemplate,
+        Self::ValidatingAdmissionPolicy,
+        Self::ValidatingAdmissionPolicyBinding,
+        Self::Deployment,
     ];
 
-    /// Its API group and plural. All are at version `v1`.
+    /// Its API group and plural. All are at version `v1`, but older clusters serve `resource.k8s.io` only as a beta.
     pub const fn resource(self) -> (&'static str, &'static str) {
         match self {
             Self::ServiceAccount => ("", "serviceaccounts"),
@@ -55,12 +73,30 @@ impl CompanionKind {
             Self::RoleBinding => (RBAC, "rolebindings"),
             Self::ClusterRoleBinding => (RBAC, "clusterrolebindings"),
             Self::SecurityContextConstraints => ("security.openshift.io", "securitycontextconstraints"),
+            Self::Service => ("", "services"),
+            Self::ServiceMonitor => ("monitoring.coreos.com", "servicemonitors"),
+            Self::RuntimeClass => ("node.k8s.io", "runtimeclasses"),
+            Self::DeviceClass => (DRA, "deviceclasses"),
+            Self::ResourceClaimTemplate => (DRA, "resourceclaimtemplates"),
+            Self::ValidatingAdmissionPolicy => (ADMISSION, "validatingadmissionpolicies"),
+            Self::ValidatingAdmissionPolicyBinding => (ADMISSION, "validatingadmissionpolicybindings"),
+            Self::Deployment => ("apps", "deployments"),
         }
     }
 
     /// Whether its objects live in a namespace.
     pub const fn is_namespaced(self) -> bool {
-        matches!(self, Self::ServiceAccount | Self::ConfigMap | Self::Role | Self::RoleBinding)
+        matches!(
+            self,
+            Self::ServiceAccount
+                | Self::ConfigMap
+                | Self::Role
+                | Self::RoleBinding
+                | Self::Service
+                | Self::ServiceMonitor
+                | Self::ResourceClaimTemplate
+                | Self::Deployment
+        )
     }
 }
 

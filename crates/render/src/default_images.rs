@@ -103,6 +103,7 @@ fn choose(site: &Site, daemon_sets: &[&DaemonSet], os_tag: Option<&str>) -> Fall
         gds: image(GDS.name, &fallbacks.gds, &defaults.gds),
         gdrcopy: image(GDRCOPY.name, &fallbacks.gdrcopy, &defaults.gdrcopy),
         vgpu_manager: image(VGPU_MANAGER_CONTAINER, &fallbacks.vgpu_manager, &defaults.vgpu_manager),
+        ..Fallbacks::default()
     }
 }
 

@@ -91,6 +91,16 @@ impl Parts<'_> {
     }
 }
 
+/// The image that the `repository`, `image` and `version` of the section at `path` name. What they leave out
+/// is taken from `fallback`, a whole reference that may be empty.
+pub fn image_reference(
+    path: &str,
+    [repository, image, version]: [&Option<String>; 3],
+    fallback: &str,
+) -> Result<String, FieldError> {
+    Parts { path, repository, image: image.as_deref(), version }.or(fallback)
+}
+
 /// The repository, name and version of a reference that has all three.
 fn split(reference: &str) -> Option<[&str; 3]> {
     let (repository, file) = reference.rsplit_once('/')?;

@@ -42,6 +42,7 @@ pub use companions::{Companion, CompanionKind, companions};
 pub use daemon_set::{Live, Rendered, adopt, disown, render};
 pub use driver::{Driver, Kind, Recipe};
 pub use fingerprint::fingerprint;
+pub use image::image_reference;
 pub use names::pool_label;
 pub use pre_pull::PrePull;
 pub use record::Record;

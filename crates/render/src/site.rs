@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::fingerprint;
 
-/// The cluster around a driver.
+/// The cluster around a driver or component.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Site {
@@ -17,7 +17,11 @@ pub struct Site {
     pub manager_image: String,
     /// Pull secrets for that image.
     pub manager_pull_secrets: Vec<String>,
-    /// Images for a ClusterPolicy that names none.
+    /// The image of the validator and launcher in components' pods. Changing it restarts no pod.
+    pub validator_image: String,
+    /// Pull secrets for that image.
+    pub validator_pull_secrets: Vec<String>,
+    /// Images for a ClusterPolicy or GPUCluster that names none.
     pub fallbacks: Fallbacks,
     /// The installation's images, where there is no fallback either. Changing them restarts no pod.
     pub default_images: Fallbacks,
@@ -32,29 +36,30 @@ pub struct Site {
 }
 
 impl Site {
-    /// A plain cluster with no ConfigMap or Secret.
+    /// A plain cluster with no ConfigMap or Secret, whose validator is in the image of driver-manager.
     pub fn new(namespace: &str, manager_image: &str) -> Self {
-        Self { namespace: namespace.into(), manager_image: manager_image.into(), ..Self::default() }
+        Self {
+            namespace: namespace.into(),
+            manager_image: manager_image.into(),
+            validator_image: manager_image.into(),
+            ..Self::default()
+        }
     }
 
     /// The same, with the images that the operator's environment names. `env` is empty for what is unset.
     pub fn from_environment(namespace: &str, env: impl Fn(&str) -> String) -> Self {
-        let pull_secrets = env("DRIVER_MANAGER_PULL_SECRETS");
-        let pull_secrets = pull_secrets.split(',').map(str::trim).filter(|name| !name.is_empty());
+        let either = |first: &str, second: &str| {
+            Some(env(first)).filter(|it| !it.is_empty()).unwrap_or_else(|| env(second))
+        };
+        let names = |list: String| {
+            list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(Into::into).collect()
+        };
         Self {
-            manager_pull_secrets: pull_secrets.map(Into::into).collect(),
-            fallbacks: Fallbacks {
-                driver: env("DRIVER_IMAGE"),
-                gds: env("GDS_IMAGE"),
-                gdrcopy: env("GDRCOPY_IMAGE"),
-                vgpu_manager: env("VGPU_MANAGER_IMAGE"),
-            },
-            default_images: Fallbacks {
-                driver: env("DEFAULT_DRIVER_IMAGE"),
-                gds: env("DEFAULT_GDS_IMAGE"),
-                gdrcopy: env("DEFAULT_GDRCOPY_IMAGE"),
-                vgpu_manager: env("DEFAULT_VGPU_MANAGER_IMAGE"),
-            },
+            manager_pull_secrets: names(env("DRIVER_MANAGER_PULL_SECRETS")),
+            validator_image: either("VALIDATOR_IMAGE", "DRIVER_MANAGER_IMAGE"),
+            validator_pull_secrets: names(either("VALIDATOR_PULL_SECRETS", "DRIVER_MANAGER_PULL_SECRETS")),
+            fallbacks: Fallbacks::read(&env),
+            default_images: Fallbacks::read(|name| env(&format!("DEFAULT_{name}"))),
             ..Self::new(namespace, &env("DRIVER_MANAGER_IMAGE"))
         }
     }
@@ -72,6 +77,38 @@ pub struct Fallbacks {
     pub gdrcopy: String,
     /// `VGPU_MANAGER_IMAGE`
     pub vgpu_manager: String,
+    /// `CONTAINER_TOOLKIT_IMAGE`
+    pub toolkit: String,
+    /// `DEVICE_PLUGIN_IMAGE`
+    pub device_plugin: String,
+    /// `GFD_IMAGE`
+    pub gfd: String,
+    /// `DCGM_IMAGE`
+    pub dcgm: String,
+    /// `DCGM_EXPORTER_IMAGE`
+    pub dcgm_exporter: String,
+    /// `MIG_MANAGER_IMAGE`
+    pub mig_manager: String,
+    /// `DRA_DRIVER_IMAGE`
+    pub dra_driver: String,
+}
+
+impl Fallbacks {
+    fn read(env: impl Fn(&str) -> String) -> Self {
+        Self {
+            driver: env("DRIVER_IMAGE"),
+            gds: env("GDS_IMAGE"),
+            gdrcopy: env("GDRCOPY_IMAGE"),
+            vgpu_manager: env("VGPU_MANAGER_IMAGE"),
+            toolkit: env("CONTAINER_TOOLKIT_IMAGE"),
+            device_plugin: env("DEVICE_PLUGIN_IMAGE"),
+            gfd: env("GFD_IMAGE"),
+            dcgm: env("DCGM_IMAGE"),
+            dcgm_exporter: env("DCGM_EXPORTER_IMAGE"),
+            mig_manager: env("MIG_MANAGER_IMAGE"),
+            dra_driver: env("DRA_DRIVER_IMAGE"),
+        }
+    }
 }
 
 /// What is special about an OpenShift cluster.

@@ -159,7 +159,9 @@ impl<'a> Watches<'a> {
     /// The objects that the operator writes beside DaemonSets, such as ServiceAccounts and Roles.
     fn add_companions(&mut self, namespace: &str, openshift: bool) {
         for &companion in CompanionKind::ALL {
-            if companion == CompanionKind::SecurityContextConstraints && !openshift {
+            if companion > CompanionKind::SecurityContextConstraints
+                || (companion == CompanionKind::SecurityContextConstraints && !openshift)
+            {
                 continue;
             }
             let (group, plural) = companion.resource();

@@ -32,9 +32,9 @@ pub(crate) fn run(check: bool) -> Result<()> {
 
 fn files() -> Result<Vec<(String, String)>> {
     let mut files = Vec::new();
-    let mut definitions = Vec::new();
-    for crd in gpu_driver_api::crds() {
-        let definition = serde_json::to_value(&crd)?;
+    let ours = gpu_driver_api::crds();
+    for crd in ours.iter().chain(&gpu_driver_api::compute_domain_crds()) {
+        let definition = serde_json::to_value(crd)?;
         let yaml = serde_saphyr::to_string(&definition)?;
         ensure!(
             serde_saphyr::from_str::<Value>(&yaml)? == definition,
@@ -43,8 +43,8 @@ fn files() -> Result<Vec<(String, String)>> {
         );
         let name = format!("charts/gpu-driver-operator/crds/{}.yaml", crd.spec.names.plural);
         files.push((name, format!("# {NOTICE}\n{yaml}")));
-        definitions.push(definition);
     }
+    let definitions = ours.iter().map(serde_json::to_value).collect::<Result<Vec<_>, _>>()?;
     files.push(("docs/api.md".into(), format!("<!-- {NOTICE} -->\n{}", api_reference::page(&definitions))));
     files.push((
         "docs/troubleshooting.md".into(),

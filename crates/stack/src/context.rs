@@ -1,0 +1,193 @@
+//! What every part of a stack is built from.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpu_driver_api::{DaemonSetSettings, FieldError, HostPaths, UpdateStrategy, components, keys};
+use gpu_driver_model::syntax;
+use gpu_driver_render::{Content, Site};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use crate::program::{HostPath, text};
+use crate::{Objects, PART_LABEL, Part, Platform, Stack};
+
+pub(crate) const DEFAULT_DRIVER_DIR: &str = "/run/nvidia/driver";
+pub(crate) const DEFAULT_KUBELET_DIR: &str = "/var/lib/kubelet";
+
+/// The fixed facts of a part.
+#[derive(Clone, Copy)]
+pub(crate) struct Identity {
+    pub(crate) name: &'static str,
+    pub(crate) state: &'static str,
+    pub(crate) deploy_label: Option<&'static str>,
+    pub(crate) gpus: Gpus,
+}
+
+/// How a part's pods get to the GPUs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Gpus {
+    /// They need no help, or no GPUs.
+    Unaided,
+    FromToolkit,
+    FromClaim,
+}
+
+/// The settings that a ClusterPolicy and a GPUCluster have in common, and the cluster around them.
+pub(crate) struct Shared<'a> {
+    pub(crate) site: &'a Site,
+    pub(crate) platform: &'a Platform,
+    pub(crate) owner: OwnerReference,
+    pub(crate) daemon_sets: DaemonSetSettings,
+    pub(crate) host_paths: HostPaths,
+    pub(crate) has_toolkit: bool,
+}
+
+impl Shared<'_> {
+    pub(crate) fn part(
+        &self,
+        identity: Identity,
+        build: impl FnOnce(&Context) -> Result<Objects, FieldError>,
+    ) -> Part {
+        Part {
+            name: identity.name,
+            state: identity.state,
+            component: identity.deploy_label.and_then(components::with_label),
+            needs_toolkit: self.has_toolkit && identity.gpus == Gpus::FromToolkit,
+            holds_claim: identity.gpus == Gpus::FromClaim,
+            objects: build(&Context { shared: self, identity }),
+        }
+    }
+
+    pub(crate) fn stack(
+        &self,
+        parts: Vec<Part>,
+        not_acted_on: Vec<String>,
+        config_maps: BTreeSet<String>,
+    ) -> Stack {
+        let replaces_pods = self.daemon_sets.update_strategy != Some(UpdateStrategy::OnDelete);
+        Stack { parts, not_acted_on, max_unavailable: self.max_unavailable(), replaces_pods, config_maps }
+    }
+
+    fn max_unavailable(&self) -> Result<IntOrString, FieldError> {
+        let given =
+            self.daemon_sets.rolling_update.as_ref().map_or("", |update| text(&update.max_unavailable));
+        match (given.parse(), given.strip_suffix('%').map(str::parse::<u8>)) {
+            _ if given.is_empty() => Ok(IntOrString::Int(1)),
+            (Ok(nodes @ 1..), _) => Ok(IntOrString::Int(nodes)),
+            (_, Some(Ok(percent @ 1..=100))) => Ok(IntOrString::String(format!("{percent}%"))),
+            _ => Err(FieldError::new(
+                "spec.daemonsets.rollingUpdate.maxUnavailable",
+                format!("{given:?} is not a number of nodes; write one above 0, or a percentage such as 25%"),
+            )),
+        }
+    }
+}
+
+pub(crate) fn owner(api_version: &str, kind: &str, meta: &ObjectMeta) -> OwnerReference {
+    OwnerReference {
+        api_version: api_version.into(),
+        kind: kind.into(),
+        name: text(&meta.name).into(),
+        uid: text(&meta.uid).into(),
+        controller: Some(true),
+        block_owner_deletion: Some(true),
+    }
+}
+
+/// Whether a section that is on by default is on. One that is absent, with no image anywhere, is not.
+pub(crate) fn is_on(switch: Option<Option<bool>>, images: [&String; 2]) -> bool {
+    switch.map_or_else(|| images.iter().any(|image| !image.is_empty()), |enabled| enabled != Some(false))
+}
+
+/// The surroundings of the part that is being built. Paths are checked as they are asked for, so that a bad one
+/// fails only the parts that use it.
+pub(crate) struct Context<'a> {
+    pub(crate) shared: &'a Shared<'a>,
+    pub(crate) identity: Identity,
+}
+
+impl Context<'_> {
+    pub(crate) fn site(&self) -> &Site {
+        self.shared.site
+    }
+
+    pub(crate) fn platform(&self) -> &Platform {
+        self.shared.platform
+    }
+
+    pub(crate) fn host_root(&self) -> Result<HostPath, FieldError> {
+        HostPath::read("spec.hostPaths.rootFS", &self.shared.host_paths.root_fs, "/")
+    }
+
+    pub(crate) fn driver_dir(&self) -> Result<HostPath, FieldError> {
+        HostPath::read(
+            "spec.hostPaths.driverInstallDir",
+            &self.shared.host_paths.driver_install_dir,
+            DEFAULT_DRIVER_DIR,
+        )
+    }
+
+    pub(crate) fn kubelet_dir(&self) -> Result<HostPath, FieldError> {
+        HostPath::read(
+            "spec.hostPaths.kubeletRootDir",
+            &self.shared.host_paths.kubelet_root_dir,
+            DEFAULT_KUBELET_DIR,
+        )
+    }
+
+    /// The ConfigMap that `field` names, which must exist and have `key`, unless that is empty.
+    pub(crate) fn config_map(&self, field: &str, name: &str, key: &str) -> Result<&Content, FieldError> {
+        let namespace = &self.site().namespace;
+        let problem = match self.site().config_maps.get(name) {
+            Some(content) if key.is_empty() || content.keys.iter().any(|it| it == key) => return Ok(content),
+            Some(_) => format!("ConfigMap {namespace}/{name} has no key {key:?}; add it"),
+            None if syntax::is_object_name(name) => {
+                format!("ConfigMap {namespace}/{name} does not exist; create it")
+            }
+            None => {
+                format!("{name:?} is not a ConfigMap's name; use lower-case letters, digits, `-` and `.`")
+            }
+        };
+        Err(FieldError::new(field, problem))
+    }
+
+    /// The metadata of an object in the operator's namespace.
+    pub(crate) fn meta(&self, name: &str) -> ObjectMeta {
+        ObjectMeta { namespace: Some(self.site().namespace.clone()), ..self.cluster_meta(name) }
+    }
+
+    /// The metadata of an object that has no namespace.
+    pub(crate) fn cluster_meta(&self, name: &str) -> ObjectMeta {
+        let mut labels = string_map([keys::MANAGED, (PART_LABEL, self.identity.name)]);
+        if self.shared.owner.kind == "GPUCluster" {
+            labels.insert(keys::STATE_DRIVER.0.into(), self.identity.state.into());
+        }
+        ObjectMeta {
+            name: Some(name.into()),
+            labels: Some(labels),
+            owner_references: Some(vec![self.shared.owner.clone()]),
+            ..ObjectMeta::default()
+        }
+    }
+}
+
+/// Adds labels under the keys that `meta` does not have yet.
+pub(crate) fn labelled(mut meta: ObjectMeta, mut labels: BTreeMap<String, String>) -> ObjectMeta {
+    labels.append(meta.labels.get_or_insert_default());
+    ObjectMeta { labels: Some(labels), ..meta }
+}
+
+pub(crate) fn string_map<'a>(
+    pairs: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> BTreeMap<String, String> {
+    pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
+}
+
+pub(crate) fn strings(items: &[&str]) -> Vec<String> {
+    items.iter().map(|&item| item.into()).collect()
+}
+
+/// The API server drops an empty list, so none is written.
+pub(crate) fn non_empty<T>(items: Vec<T>) -> Option<Vec<T>> {
+    (!items.is_empty()).then_some(items)
+}
