@@ -1,6 +1,6 @@
 apiVersion: v2
 name: gpu-driver-operator
-description: Installs and upgrades NVIDIA GPU drivers across a Kubernetes cluster
+description: Installs and upgrades NVIDIA GPU drivers, and the components that offer the GPUs to pods
 type: application
 version: 0.1.0
 appVersion: "0.1.0"

@@ -2,13 +2,13 @@
 # The notes printed after an install list the values that this chart does not read.
 
 operator:
-  # No image is published: build one, push it and name it here. It holds the driver manager too.
+  # No image is published: build one, push it and name it here. It holds the driver manager and the validator too.
   repository: ""
   image: gpu-driver-operator
   # A tag or a sha256: digest. Empty is the chart's appVersion.
   version: ""
   imagePullPolicy: IfNotPresent
-  # Names of Secrets. Driver pods get them too, for the driver manager.
+  # Names of Secrets. Driver and component pods get them too, since they also run this image.
   imagePullSecrets: []
   # More than one adds standbys and a PodDisruptionBudget.
   replicas: 1
@@ -43,6 +43,8 @@ operator:
     timeEncoding: epoch
     # Plain text at debug level, in place of the two settings above.
     develMode: false
+  # The RuntimeClass through which the components get the GPUs.
+  runtimeClass: nvidia
   # On OpenShift, build the ClusterPolicy's own driver with the Driver Toolkit.
   use_ocp_driver_toolkit: false
   # Apply the CRDs before each install and upgrade, since `helm upgrade` never does. Where other versions of
@@ -50,7 +52,7 @@ operator:
   upgradeCRD: true
   # Delete the CRDs on uninstall, and so every resource of their kinds and every driver pod.
   cleanupCRD: false
-  # On uninstall, leave the node labels that NVIDIA's operator uses too.
+  # On uninstall, leave the node labels that NVIDIA's operator and the components use. keepResources does too.
   keepSharedLabels: false
   metrics:
     # This and prometheusRule need the Prometheus Operator's CRDs.
@@ -69,12 +71,16 @@ operator:
       labels:
         grafana_dashboard: "1"
 
-# The operator acts once a ClusterPolicy or a GPUCluster exists. They may coexist.
+# The operator acts once one of these exists. A ClusterPolicy offers GPUs through the device plugin, a GPUCluster
+# through DRA. With both, the nodes of NVIDIADrivers get DRA, and those of the ClusterPolicy's own driver the plugin.
 clusterPolicy:
   deployCR: true
 gpuCluster:
   deployCR: false
-# Leave the ClusterPolicy, GPUCluster and NVIDIADriver, and so the drivers, in place on uninstall.
+# Unset, a new ClusterPolicy or GPUCluster gets its components, and one that the first release managed gets none.
+# true deploys them in either case. false creates, changes and removes none.
+# deployComponents: true
+# Leave the ClusterPolicy, GPUCluster and NVIDIADriver, and so the drivers and components, in place on uninstall.
 keepResources: false
 
 driver:
@@ -172,7 +178,7 @@ driver:
     # topology: {key: topology.kubernetes.io/zone, maxUnavailable: 1}
     # drainOnRestart: false
 
-# Metadata and scheduling of the driver pods.
+# Metadata and scheduling of the driver and component pods.
 daemonsets:
   labels: {}
   annotations: {}
@@ -182,6 +188,10 @@ daemonsets:
       operator: Exists
       effect: NoSchedule
   podSecurityContext: {}
+  # How components are replaced: RollingUpdate or OnDelete. Drivers follow driver.upgradePolicy.
+  updateStrategy: RollingUpdate
+  rollingUpdate:
+    maxUnavailable: "1"
 
 gds:
   enabled: false
@@ -202,6 +212,182 @@ gdrcopy:
   imagePullSecrets: []
   args: []
   env: []
+
+# The components of a ClusterPolicy, and dcgm and dcgmExporter also of a GPUCluster. Each section takes every field
+# that docs/api.md lists for it. A value of the wrong type gives way to the default, and the notes list it.
+cdi:
+  enabled: true
+  # Hand GPUs to the components through NRI, with no RuntimeClass and no change to the runtime's configuration.
+  nriPluginEnabled: false
+
+mig:
+  # none, single or mixed.
+  strategy: single
+
+toolkit:
+  enabled: true
+  repository: nvcr.io/nvidia/k8s
+  image: container-toolkit
+  version: v1.20.0
+  imagePullPolicy: IfNotPresent
+  imagePullSecrets: []
+  args: []
+  # The paths of containerd, CRI-O, k3s, RKE2 and k0s are known. Others go here, as in CONTAINERD_SOCKET.
+  env: []
+  resources: {}
+  hostNetwork: false
+  installDir: /usr/local/nvidia
+
+devicePlugin:
+  enabled: true
+  repository: nvcr.io/nvidia
+  image: k8s-device-plugin
+  version: v0.20.0
+  imagePullPolicy: IfNotPresent
+  imagePullSecrets: []
+  args: []
+  env: []
+  resources: {}
+  hostNetwork: false
+  # A ConfigMap of plugin configurations, for time-slicing or MPS.
+  config:
+    name: ""
+    # The key for nodes without the label nvidia.com/device-plugin.config.
+    default: ""
+    # Make the ConfigMap from data, which maps each key to its text.
+    create: false
+    data: {}
+  mps:
+    root: /run/nvidia/mps
+
+# GPU Feature Discovery.
+gfd:
+  enabled: true
+  repository: nvcr.io/nvidia
+  image: k8s-device-plugin
+  version: v0.20.0
+  imagePullPolicy: IfNotPresent
+  imagePullSecrets: []
+  args: []
+  env: []
+  resources: {}
+  hostNetwork: false
+
+# Without it, the exporter runs DCGM in its own process.
+dcgm:
+  enabled: false
+  repository: nvcr.io/nvidia/cloud-native
+  image: dcgm
+  version: 4.6.0-1-ubuntu24.04
+  imagePullPolicy: IfNotPresent
+  imagePullSecrets: []
+  args: []
+  env: []
+  resources: {}
+  hostNetwork: false
+
+dcgmExporter:
+  enabled: true
+  repository: nvcr.io/nvidia/k8s
+  image: dcgm-exporter
+  version: 4.6.0-4.8.3-distroless
+  imagePullPolicy: IfNotPresent
+  imagePullSecrets: []
+  args: []
+  env: []
+  resources: {}
+  hostNetwork: false
+  hostPID: false
+  annotations: {}
+  enablePodLabels: false
+  enablePodUID: false
+  podLabelAllowlistRegex: []
+  # hpcJobMapping: {enabled: true, directory: /var/lib/dcgm-exporter/job-mapping}
+  # A ConfigMap whose key dcgm-metrics.csv lists the metrics.
+  config:
+    name: ""
+    # Make the ConfigMap from data, which is the text of that key.
+    create: false
+    data: ""
+  service:
+    # type: NodePort
+    internalTrafficPolicy: Cluster
+  # Made only where the Prometheus Operator's CRD exists.
+  serviceMonitor:
+    enabled: true
+    interval: 15s
+    scrapeTimeout: 10s
+    honorLabels: false
+    additionalLabels: {}
+    relabelings: []
+
+migManager:
+  enabled: true
+  repository: nvcr.io/nvidia/cloud-native
+  image: k8s-mig-manager
+  version: v0.15.0
+  imagePullPolicy: IfNotPresent
+  imagePullSecrets: []
+  args: []
+  env: []
+  resources: {}
+  hostNetwork: false
+  # A ConfigMap whose key config.yaml lists the MIG profiles. Without one, they are derived from the GPUs.
+  config:
+    name: ""
+    # The profile of a node without the label nvidia.com/mig.config. "" leaves its GPUs as they are.
+    default: all-disabled
+    # Make the ConfigMap from data, which maps each key to its text.
+    create: false
+    data: {}
+  gpuClientsConfig:
+    name: ""
+
+# This and the validator run the operator's image.
+nodeStatusExporter:
+  enabled: false
+  imagePullPolicy: IfNotPresent
+  imagePullSecrets: []
+  args: []
+  env: []
+  resources: {}
+  hostNetwork: false
+
+validator:
+  imagePullPolicy: IfNotPresent
+  imagePullSecrets: []
+  args: []
+  env: []
+  resources: {}
+  hostNetwork: false
+  driver:
+    env: []
+  toolkit:
+    env: []
+  cuda:
+    env: []
+  plugin:
+    env: []
+
+# The GPUCluster's DRA driver.
+draDriver:
+  # With this, dcgm and dcgmExporter all off, a GPUCluster only turns NVIDIADrivers on.
+  enabled: true
+  repository: nvcr.io/nvidia
+  image: dra-driver-nvidia-gpu
+  version: v0.5.0
+  imagePullPolicy: IfNotPresent
+  imagePullSecrets: []
+  featureGates: {}
+  gpus:
+    # Takes env, resources and healthcheck: {enabled: true, port: 51516}.
+    kubeletPlugin: {}
+  computeDomains:
+    enabled: true
+    # Takes env and resources.
+    controller: {}
+    # As for gpus; its port is 51515.
+    kubeletPlugin: {}
 
 # The rest goes to the ClusterPolicy; hostPaths also to the GPUCluster.
 sandboxWorkloads:
@@ -229,6 +415,9 @@ vgpuManager:
 
 hostPaths:
   rootFS: /
+  # Where the components look for the driver.
+  driverInstallDir: /run/nvidia/driver
+  # kubeletRootDir: /var/lib/kubelet
 
 # Label the namespace so that Pod Security Admission allows the privileged driver pods. Needs a ClusterPolicy.
 psa:

@@ -1,14 +1,21 @@
 {{/* Parts of the ClusterPolicy, GPUCluster and NVIDIADriver. Those that give a map print JSON. */}}
 
-{{- define "resource.annotations" -}}
+{{/* The annotation of a resource that is to outlive the release. */}}
+{{- define "resource.keep" -}}
 {{- if and .Values.keepResources .Values.operator.cleanupCRD -}}
 {{- fail "keepResources and operator.cleanupCRD contradict each other: deleting a CRD deletes its resources" -}}
 {{- end -}}
 {{- /* Once the hook has deleted the CRDs, Helm would fail to find these kinds. */ -}}
-{{- if or .Values.keepResources .Values.operator.cleanupCRD -}}
-annotations:
-  helm.sh/resource-policy: keep
+{{- if or .Values.keepResources .Values.operator.cleanupCRD }}{"helm.sh/resource-policy": "keep"}{{ else }}{}{{ end -}}
 {{- end -}}
+
+{{/* The annotations of a ClusterPolicy or GPUCluster. */}}
+{{- define "resource.annotations" -}}
+{{- $annotations := include "resource.keep" . | fromJson -}}
+{{- if kindIs "bool" .Values.deployComponents -}}
+{{- $_ := set $annotations "nvidia.com/gpu-driver.deploy-components" (toString .Values.deployComponents) -}}
+{{- end -}}
+{{- toJson $annotations -}}
 {{- end -}}
 
 {{/* The fields that the driver, its sidecars and the vGPU manager have in common. */}}
@@ -74,4 +81,12 @@ annotations:
 {{- $_ := set $spec "labels" (include "value.textMap" .labels | fromJson) -}}
 {{- $_ = set $spec "annotations" (include "value.textMap" .annotations | fromJson) -}}
 {{- include "value.compact" $spec -}}
+{{- end -}}
+
+{{/* The section daemonsets of a ClusterPolicy or GPUCluster. It has no chart version among its labels. */}}
+{{- define "resource.daemonsets" -}}
+{{- $spec := include "resource.pods" . | fromJson -}}
+{{- with .updateStrategy }}{{ $_ := set $spec "updateStrategy" . }}{{ end -}}
+{{- with .rollingUpdate }}{{ $_ := set $spec "rollingUpdate" (include "value.textMap" . | fromJson) }}{{ end -}}
+{{- toJson $spec -}}
 {{- end -}}

@@ -3,11 +3,12 @@
 {{- $container := "enabled repository image version imagePullPolicy imagePullSecrets args env" -}}
 "": >-
   operator clusterPolicy gpuCluster keepResources driver daemonsets gds gdrcopy sandboxWorkloads vgpuManager
-  hostPaths psa platform resourceQuota extraObjects nameOverride global
+  hostPaths psa platform resourceQuota extraObjects nameOverride global deployComponents
+  {{ .Files.Get "component-defaults.yaml" | fromYaml | keys | join " " }}
 operator: >-
   repository image version imagePullPolicy imagePullSecrets replicas env labels annotations priorityClassName
   nodeSelector tolerations affinity resources logging use_ocp_driver_toolkit upgradeCRD cleanupCRD
-  keepSharedLabels metrics
+  keepSharedLabels metrics runtimeClass
 operator.logging: level timeEncoding develMode
 operator.metrics: serviceMonitor prometheusRule dashboard
 operator.metrics.serviceMonitor: enabled interval scrapeTimeout honorLabels additionalLabels relabelings
@@ -25,14 +26,13 @@ gdrcopy: {{ $container }}
 sandboxWorkloads: enabled defaultWorkload mode
 vgpuManager: {{ $container }} resources hostNetwork kernelModuleConfig driverManager
 vgpuManager.driverManager: imagePullPolicy imagePullSecrets env
-hostPaths: rootFS
 psa: enabled
 platform: openshift
 {{- end -}}
 
 {{/* The paths of the given values that the chart does not act on, as a JSON list. */}}
 {{- define "unused.paths" -}}
-{{- $unused := (include "unused.split" . | fromJson).dropped -}}
+{{- $unused := concat (include "unused.split" . | fromJson).dropped (include "components.split" . | fromJson).dropped -}}
 {{- range $path, $known := include "unused.known" . | fromYaml -}}
 {{- $steps := splitList "." $path | compact -}}
 {{- $section := $.Values -}}

@@ -1,25 +1,24 @@
 {{- $values := (include "unused.split" . | fromJson).kept }}
 {{- if $values.clusterPolicy.deployCR }}
 {{- $driver := $values.driver }}
+{{- $components := (include "components.split" . | fromJson).kept }}
 apiVersion: nvidia.com/v1
 kind: ClusterPolicy
 metadata:
   name: cluster-policy
   labels: {{- include "operator.labels" . | nindent 4 }}
-  {{- include "resource.annotations" . | nindent 2 }}
+  {{- with include "resource.annotations" . | fromJson }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 spec:
   operator:
+    runtimeClass: {{ $components.operator.runtimeClass | default "nvidia" | quote }}
     use_ocp_driver_toolkit: {{ $values.operator.use_ocp_driver_toolkit | default false }}
-  hostPaths:
-    rootFS: {{ $values.hostPaths.rootFS | default "/" | quote }}
+  hostPaths: {{- merge ($components.hostPaths | default dict) (dict "rootFS" "/") | toYaml | nindent 4 }}
   psa:
     enabled: {{ $values.psa.enabled | default false }}
   sandboxWorkloads: {{- pick $values.sandboxWorkloads "enabled" "defaultWorkload" "mode" | toYaml | nindent 4 }}
-  {{- /* No chart version among the labels: upgrading the chart must not touch the driver pods. */}}
-  {{- $pods := include "resource.pods" $values.daemonsets | fromJson }}
-  {{- with $values.daemonsets.updateStrategy }}{{ $_ := set $pods "updateStrategy" . }}{{ end }}
-  {{- with $values.daemonsets.rollingUpdate }}{{ $_ := set $pods "rollingUpdate" (include "value.textMap" . | fromJson) }}{{ end }}
-  daemonsets: {{- toYaml $pods | nindent 4 }}
+  daemonsets: {{- include "resource.daemonsets" $values.daemonsets | fromJson | toYaml | nindent 4 }}
   driver:
     enabled: {{ $driver.enabled | default false }}
     useNvidiaDriverCRD: {{ $driver.nvidiaDriverCRD.enabled | default false }}
@@ -55,8 +54,19 @@ spec:
       name: {{ quote . }}
     {{- end }}
   {{- end }}
-  {{- /* Not deployed by this operator. NVIDIA's CRD requires some of the keys, and absent often means on. */}}
-  {{- range list "toolkit" "devicePlugin" "dcgm" "dcgmExporter" "gfd" "nodeStatusExporter" "cdi" "migManager" "vfioManager" "vgpuDeviceManager" "sandboxDevicePlugin" "kataSandboxDevicePlugin" "kataManager" "ccManager" }}
+  {{- $sections := pick $components "cdi" "toolkit" "devicePlugin" "gfd" "dcgm" "dcgmExporter" "migManager" "nodeStatusExporter" }}
+  {{- /* Not deployed by this operator, and absent often means on. */}}
+  {{- $off := list "vfioManager" "vgpuDeviceManager" "sandboxDevicePlugin" "kataSandboxDevicePlugin" "kataManager" "ccManager" }}
+  {{- if include "components.policyHasNodes" . }}
+  {{- if eq (include "components.managed" .) "Absent" }}
+  {{- /* Until it stops, it would put this profile on the nodes, for someone else's MIG manager to apply. */}}
+  {{- $_ := set $sections.migManager.config "default" "" }}
+  {{- end }}
+  {{- merge $sections (pick $components "mig" "validator") | toYaml | nindent 2 }}
+  {{- else }}
+  {{- $off = concat (keys $sections | sortAlpha) $off }}
+  {{- end }}
+  {{- range $off }}
   {{ . }}:
     enabled: false
   {{- end }}

@@ -53,9 +53,16 @@ spec:
             {{- /* Server-side apply refuses a name that appears twice. */}}
             {{- $own := dict
               "DRIVER_MANAGER_IMAGE" (include "operator.managerImage" .)
-              "DRIVER_MANAGER_PULL_SECRETS" (join "," $operator.imagePullSecrets) }}
-            {{- /* For a ClusterPolicy that names no images. */}}
-            {{- range $name, $part := dict "DRIVER" .Values.driver "GDS" .Values.gds "GDRCOPY" .Values.gdrcopy "VGPU_MANAGER" .Values.vgpuManager }}
+              "DRIVER_MANAGER_PULL_SECRETS" (join "," $operator.imagePullSecrets)
+              "VALIDATOR_IMAGE" (include "operator.image" .)
+              "VALIDATOR_PULL_SECRETS" (join "," $operator.imagePullSecrets) }}
+            {{- /* For a ClusterPolicy or GPUCluster that names no images. */}}
+            {{- $components := (include "components.split" . | fromJson).kept }}
+            {{- range $name, $part := dict
+              "DRIVER" .Values.driver "GDS" .Values.gds "GDRCOPY" .Values.gdrcopy "VGPU_MANAGER" .Values.vgpuManager
+              "CONTAINER_TOOLKIT" $components.toolkit "DEVICE_PLUGIN" $components.devicePlugin "GFD" $components.gfd
+              "DCGM" $components.dcgm "DCGM_EXPORTER" $components.dcgmExporter "MIG_MANAGER" $components.migManager
+              "DRA_DRIVER" $components.draDriver }}
             {{- if and ($part).image (or ($part).version (regexMatch "[:@][^/]*$" (toString ($part).image))) }}
             {{- $_ := set $own (printf "DEFAULT_%s_IMAGE" $name) (include "value.imagePath" $part) }}
             {{- end }}

@@ -4,6 +4,11 @@
   resources: [customresourcedefinitions]
   resourceNames: {{ include "operator.crdNames" . }}
   verbs: [get, list, watch, create, patch]
+# The DRA driver's. They are made only where they are absent.
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [computedomains.resource.nvidia.com, computedomaincliques.resource.nvidia.com]
+  verbs: [get, list, watch, create, patch]
 {{- end -}}
 
 {{- if .Values.operator.upgradeCRD }}

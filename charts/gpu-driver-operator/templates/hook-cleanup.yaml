@@ -38,7 +38,8 @@
 {{- end -}}
 
 {{- $args := list "cleanup" "--stop-deployment=gpu-driver-operator" }}
-{{- if .Values.operator.keepSharedLabels }}{{ $args = append $args "--keep-shared-labels" }}{{ end }}
+{{- /* Components that stay would lose their pods without the labels. */}}
+{{- if or .Values.operator.keepSharedLabels .Values.keepResources }}{{ $args = append $args "--keep-shared-labels" }}{{ end }}
 {{- if .Values.operator.cleanupCRD }}{{ $args = append $args "--delete-crds" }}{{ end }}
 {{- include "hook.job" (dict
   "root" .

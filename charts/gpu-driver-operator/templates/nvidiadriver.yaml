@@ -6,7 +6,9 @@ apiVersion: nvidia.com/v1alpha1
 kind: NVIDIADriver
 metadata:
   name: default
-  {{- include "resource.annotations" . | nindent 2 }}
+  {{- with include "resource.keep" . | fromJson }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
 spec:
   {{- /* A default instance may not have a selector. */}}
   default: {{ empty $options.nodeSelector }}

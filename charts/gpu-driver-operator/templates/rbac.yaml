@@ -35,6 +35,10 @@
   resources: [customresourcedefinitions]
   resourceNames: {{ include "operator.crdNames" . }}
   verbs: [get, list, watch]
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames: [servicemonitors.monitoring.coreos.com]
+  verbs: [list, watch]
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [clusterroles, clusterrolebindings]
   verbs: [list, watch, create, patch, delete]
@@ -47,12 +51,51 @@
 - apiGroups: [security.openshift.io]
   resources: [securitycontextconstraints]
   verbs: [list, watch, create, patch, delete, use]
+# The components' objects. Server-side apply names the object that it creates, so even create can be limited by name.
+- apiGroups: [node.k8s.io]
+  resources: [runtimeclasses]
+  verbs: [list, watch, create, patch, delete]
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses]
+  verbs: [list, watch]
+- apiGroups: [resource.k8s.io]
+  resources: [deviceclasses]
+  resourceNames:
+    - gpu.nvidia.com
+    - mig.nvidia.com
+    - vfio.gpu.nvidia.com
+    - compute-domain-daemon.nvidia.com
+    - compute-domain-default-channel.nvidia.com
+  verbs: [create, patch, delete]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+  verbs: [list, watch]
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+  resourceNames: [resourceslices-policy-nvidia-dra-driver]
+  verbs: [create, patch, delete]
+# The operator reads ResourceSlices. It holds the rest only to grant it to the DRA driver.
+- apiGroups: [resource.k8s.io]
+  resources: [resourceslices, resourceclaimtemplates]
+  verbs: [get, list, watch, create, update, delete]
+- apiGroups: [resource.nvidia.com]
+  resources: [computedomains, computedomains/status]
+  verbs: [get, list, watch, update, patch]
+- apiGroups: [resource.nvidia.com]
+  resources: [computedomaincliques]
+  verbs: [get, list, watch, create, update, patch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [patch]
 {{- end -}}
 
 {{- define "operator.namespaceRules" -}}
 - apiGroups: [apps]
   resources: [daemonsets]
-  verbs: [create, update, delete]
+  verbs: [create, update, patch, delete]
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [get, list, watch, create, update, patch, delete]
 - apiGroups: [apps]
   resources: [controllerrevisions]
   verbs: [list, watch]
@@ -61,11 +104,18 @@
   verbs: [create, delete]
 - apiGroups: [""]
   resources: [configmaps]
-  verbs: [list, watch, create, patch]
-# Changing an object's owners takes the right to delete it.
+  verbs: [get, list, watch, create, update, patch]
+# Changing an object's owners, too, takes the right to delete it.
 - apiGroups: [""]
   resources: [configmaps]
-  resourceNames: [nvidia-driver-startup-probe, gpu-operator-trusted-ca]
+  resourceNames:
+    - nvidia-driver-startup-probe
+    - gpu-operator-trusted-ca
+    - default-gpu-clients
+    - default-mig-parted-config
+    - nvidia-container-toolkit-entrypoint
+    - nvidia-device-plugin-entrypoint
+    - nvidia-mig-manager-entrypoint
   verbs: [delete]
 - apiGroups: [""]
   resources: [secrets]
@@ -76,13 +126,26 @@
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [roles, rolebindings]
   verbs: [list, watch, create, patch, delete]
+# Its own lease, and that of the compute domains' controller.
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
-  verbs: [create]
-- apiGroups: [coordination.k8s.io]
-  resources: [leases]
-  resourceNames: [53822513.nvidia.com]
-  verbs: [get, update]
+  verbs: [get, create, update]
+{{- range $resource, $group := dict "services" "" "servicemonitors" "monitoring.coreos.com" }}
+- apiGroups: [{{ quote $group }}]
+  resources: [{{ $resource }}]
+  verbs: [list, watch]
+- apiGroups: [{{ quote $group }}]
+  resources: [{{ $resource }}]
+  resourceNames: [nvidia-dcgm, nvidia-dcgm-dra, nvidia-dcgm-exporter, nvidia-dcgm-exporter-dra, nvidia-node-status-exporter]
+  verbs: [create, patch, delete]
+{{- end }}
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaimtemplates]
+  verbs: [patch]
+# Only to grant it to GPU Feature Discovery.
+- apiGroups: [nfd.k8s-sigs.io]
+  resources: [nodefeatures]
+  verbs: [get, list, watch, create, update]
 {{- end -}}
 
 {{- include "rbac.account" (dict

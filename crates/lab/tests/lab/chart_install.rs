@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use gpu_driver_lab::{Lab, OPERATOR, chart_folder, reference_folder};
 use serde_json::{Value, json};
 
+use crate::chart_components::{for_both_kinds, junk};
 use crate::chart_values::policy_additions;
 
 async fn generations(lab: &Lab) -> Result<Vec<Value>> {
@@ -51,7 +52,7 @@ async fn it_installs_on_an_empty_cluster_shows_no_drift_and_uninstalls() -> Resu
 }
 
 #[tokio::test]
-async fn the_cluster_policys_own_driver_is_admitted_with_every_option() -> Result<()> {
+async fn the_cluster_policy_is_admitted_with_every_driver_option_and_with_unfit_components() -> Result<()> {
     let lab = Lab::start().await?;
     let driver = json!({
         "nvidiaDriverCRD": {"enabled": false}, "osTag": "rhel9", "startupTaint": "example.com/no-driver",
@@ -63,6 +64,19 @@ async fn the_cluster_policys_own_driver_is_admitted_with_every_option() -> Resul
     let stored = lab.get("ClusterPolicy", "cluster-policy").await?;
     assert_eq!(stored["spec"]["driver"]["upgradePolicy"]["canary"], policy_additions()["canary"]);
     assert_eq!(stored["spec"]["driver"]["certConfig"]["name"], "certs");
+
+    // Neither unfit values nor a ConfigMap that someone else made may stop an upgrade.
+    lab.kubectl(&["create", "configmap", "theirs", "--from-literal=a=kept"]).await?;
+    let mut values = for_both_kinds(junk());
+    values["operator"]["upgradeCRD"] = false.into();
+    values["migManager"] = json!({"config": {"create": true, "name": "theirs", "data": {"a": "lost"}}});
+    values["dcgmExporter"]["config"] = json!({"create": true, "name": "ours", "data": "first"});
+    let notes = lab.upgrade_chart(values.clone()).await?;
+    assert!(notes.contains("The ConfigMap theirs exists"), "{notes}");
+    assert_eq!(lab.get("ConfigMap", "theirs").await?["data"]["a"], "kept");
+    values["dcgmExporter"]["config"]["data"] = "second".into();
+    lab.upgrade_chart(values).await?;
+    assert_eq!(lab.get("ConfigMap", "ours").await?["data"]["dcgm-metrics.csv"], "second");
     Ok(())
 }
 
@@ -114,9 +128,10 @@ async fn nvidias_values_file_installs_unchanged() -> Result<()> {
     let (chart, values) = (chart_folder(), reference.join("samples/values.yaml"));
     let output =
         lab.helm(&["install", "gpu", &chart.to_string_lossy(), "-f", &values.to_string_lossy()]).await?;
-    for unused in ["toolkit", "devicePlugin", "node-feature-discovery", "operator.runtimeClass"] {
+    for unused in ["vfioManager", "validator.image", "node-feature-discovery"] {
         assert!(output.contains(&format!("  - {unused}\n")), "{output}");
     }
+    assert!(!output.contains("  - toolkit") && !output.contains("  - devicePlugin"), "{output}");
     let driver = lab.get("ClusterPolicy", "cluster-policy").await?["spec"]["driver"].take();
     assert_eq!((&driver["useNvidiaDriverCRD"], &driver["version"]), (&json!(false), &json!("595.91.07")));
     Ok(())

@@ -18,27 +18,32 @@ fn helm(args: &[&str], values: &Value) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
-fn notes(values: Value) -> Result<String> {
+pub(crate) fn notes(values: Value) -> Result<String> {
     let output = helm(&["install", "--dry-run=client"], &values)?;
     Ok(output.split_once("\nNOTES:").context("there are no notes")?.1.into())
 }
 
-struct Manifests(Vec<Value>);
+pub(crate) struct Manifests(Vec<Value>);
 
 impl Manifests {
-    fn render(values: Value) -> Result<Self> {
+    pub(crate) fn render(values: Value) -> Result<Self> {
         parse_yaml(&helm(&["template"], &values)?).map(Self)
     }
 
-    fn first(&self, kind: &str) -> &Value {
+    pub(crate) fn first(&self, kind: &str) -> &Value {
         self.0.iter().find(|object| object["kind"] == kind).unwrap_or(&Value::Null)
     }
 
-    fn operator(&self) -> &Value {
+    pub(crate) fn named(&self, kind: &str, name: &Value) -> &Value {
+        let is_it = |object: &&Value| object["kind"] == kind && object["metadata"]["name"] == *name;
+        self.0.iter().find(is_it).unwrap_or(&Value::Null)
+    }
+
+    pub(crate) fn operator(&self) -> &Value {
         &self.first("Deployment")["spec"]["template"]["spec"]["containers"][0]
     }
 
-    fn variable(&self, name: &str) -> Vec<&Value> {
+    pub(crate) fn variable(&self, name: &str) -> Vec<&Value> {
         let env = self.operator()["env"].as_array().into_iter().flatten();
         env.filter(|variable| variable["name"] == name).map(|variable| &variable["value"]).collect()
     }
@@ -69,7 +74,6 @@ fn the_defaults_delegate_to_one_default_driver_and_ignore_nothing() -> Result<()
     let manifests = Manifests::render(json!({}))?;
     let policy = &manifests.first("ClusterPolicy")["spec"];
     assert_eq!(policy["driver"]["useNvidiaDriverCRD"], true);
-    assert_eq!(policy["toolkit"]["enabled"], false);
     assert_eq!(policy["operator"]["use_ocp_driver_toolkit"], false);
     assert_eq!(manifests.first("NVIDIADriver")["spec"]["default"], true);
     assert_eq!(manifests.variable("DRIVER_MANAGER_IMAGE"), [&manifests.operator()["image"]]);
@@ -186,16 +190,16 @@ fn images_take_digests_and_the_managers_stays_out_of_the_resources() -> Result<(
 }
 
 #[test]
-fn nvidias_operator_image_and_components_are_set_aside_with_a_note() -> Result<()> {
+fn nvidias_operator_image_and_sandbox_components_are_set_aside_with_a_note() -> Result<()> {
     let values = json!({
         "operator": {"repository": "nvcr.io/nvidia", "image": "gpu-operator", "version": "v26.7.0"},
-        "toolkit": {"enabled": true}, "driver": {"useOpenKernelModules": true},
+        "vfioManager": {"enabled": true}, "driver": {"useOpenKernelModules": true},
     });
     let image = Manifests::render(values.clone())?.operator()["image"].clone();
     assert_eq!(image, concat!("gpu-driver-operator:", env!("CARGO_PKG_VERSION")));
     let notes = notes(values)?;
     assert!(notes.contains("name NVIDIA's operator"), "{notes}");
-    assert!(notes.contains("not acted on:\n  - driver.useOpenKernelModules\n  - toolkit"), "{notes}");
+    assert!(notes.contains("not acted on:\n  - driver.useOpenKernelModules\n  - vfioManager"), "{notes}");
     Ok(())
 }
 
@@ -253,8 +257,9 @@ fn uninstall_options_reach_the_hook_and_the_resources() -> Result<()> {
         anyhow::Ok((args.as_array().context("the hook has no arguments")?[2..].to_vec(), kept))
     };
     assert_eq!(render(json!({}))?, (vec![], [false; 2]));
-    let keep = json!({"keepResources": true, "operator": {"keepSharedLabels": true}});
-    assert_eq!(render(keep)?, (vec![json!("--keep-shared-labels")], [true; 2]));
+    let keep_labels = vec![json!("--keep-shared-labels")];
+    assert_eq!(render(json!({"operator": {"keepSharedLabels": true}}))?, (keep_labels.clone(), [false; 2]));
+    assert_eq!(render(json!({"keepResources": true}))?, (keep_labels, [true; 2]));
     assert_eq!(render(json!({"operator": {"cleanupCRD": true}}))?, (vec![json!("--delete-crds")], [true; 2]));
     Ok(())
 }

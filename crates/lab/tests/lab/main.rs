@@ -2,6 +2,7 @@
 
 mod admission;
 mod chart_anywhere;
+mod chart_components;
 mod chart_install;
 mod chart_values;
 mod driver;
