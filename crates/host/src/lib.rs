@@ -15,6 +15,7 @@
 //! # Ok::<(), gpu_driver_host::Error>(())
 //! ```
 
+mod chroot;
 mod error;
 mod holder;
 mod linux;
@@ -24,6 +25,7 @@ mod pci;
 
 use async_trait::async_trait;
 
+pub use crate::chroot::chrooted;
 pub use crate::error::Error;
 pub use crate::holder::Holder;
 pub use crate::linux::LinuxHost;
@@ -80,12 +82,12 @@ pub trait Host: Send + Sync {
     /// Whether a driver container has left its digest, its PID file or its mount since the node booted.
     fn has_run_driver_container(&self) -> bool;
 
-    /// Whether NVIDIA's validator has passed a driver since the node booted, and has not stopped since.
+    /// Whether a validator has passed a driver since the node booted, and its ready file is still there.
     fn has_validated_driver(&self) -> bool {
         false
     }
 
-    /// Removes the files by which a driver container tells operands that it is ready.
+    /// Removes the files by which the driver container and the validator tell operands that the driver is ready.
     fn remove_ready_markers(&self) -> Result<(), Error>;
 
     /// Unloads one module. One that is not loaded is a success.

@@ -48,6 +48,11 @@ impl PciDevice {
         self.vendor == MELLANOX
     }
 
+    /// Whether it is a physical NVIDIA GPU, and not a bridge, an NVSwitch or an audio function.
+    pub fn is_gpu(&self) -> bool {
+        self.vendor == NVIDIA && matches!(self.class, VGA | CONTROLLER_3D) && !self.virtual_function
+    }
+
     /// Those of `devices` that another driver has or has reserved, each GPU before its companion function.
     pub fn to_release(devices: &[Self], with_nvswitches: bool) -> Vec<&Self> {
         let is_wanted = |device: &&Self| {

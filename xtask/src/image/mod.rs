@@ -11,7 +11,10 @@ use serde_json::Value;
 
 use self::oci::Layer;
 
-const BINARIES: [&str; 2] = ["gpu-driver-operator", "driver-manager"];
+const BINARIES: [&str; 3] = ["gpu-driver-operator", "driver-manager", "nvidia-validator"];
+
+/// The parts of glibc that NVIDIA's libraries and `nvidia-smi` need. The runtime injects only the driver's files.
+const FOR_THE_DRIVER: [&str; 4] = ["libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"];
 
 /// Every GPU node pulls the image before its driver can start.
 const SIZE_LIMIT: usize = 25_000_000;
@@ -44,8 +47,15 @@ pub(crate) fn build(name: &str) -> Result<Vec<u8>> {
         layer.copy(&binary, &Path::new("usr/bin").join(binary.file_name().unwrap_or_default()))?;
         for library in shared_libraries(&binary)? {
             layer.copy(&library, &library)?;
+            if library.ends_with("libc.so.6") {
+                for part in FOR_THE_DRIVER.map(|name| library.with_file_name(name)) {
+                    layer.copy(&part, &part)?;
+                }
+            }
         }
     }
+    // The toolkit's hook refreshes the loader's cache only in an image that has one.
+    layer.add_empty(Path::new("etc/ld.so.cache"));
     let archive = oci::archive(name, &layer, "/usr/bin/gpu-driver-operator")?;
     ensure!(archive.len() <= SIZE_LIMIT, "the image has {} bytes; the limit is {SIZE_LIMIT}", archive.len());
     Ok(archive)

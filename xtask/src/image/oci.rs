@@ -53,6 +53,10 @@ impl Layer {
         Ok(())
     }
 
+    pub(crate) fn add_empty(&mut self, path: &Path) {
+        self.insert(path, Entry::File { content: Vec::new(), mode: 0o644 });
+    }
+
     fn insert(&mut self, path: &Path, entry: Entry) {
         let parents = path.ancestors().skip(1).filter(|parent| !parent.as_os_str().is_empty());
         self.0.extend(parents.map(|parent| (parent.to_owned(), Entry::Directory)));

@@ -21,9 +21,16 @@ const STATE_FILE: &str = "run/nvidia/nvidia-driver.state";
 const VALIDATED: &str = "run/nvidia/validations/driver-ready";
 const MOFED_READY: &str = "run/mellanox/drivers/.driver-ready";
 const PCI_DEVICES: &str = "sys/bus/pci/devices";
-/// The driver pod's `preStop` hook removes these, but it does not run when the container crashes.
-const READY_MARKERS: [&str; 2] =
-    ["run/nvidia/validations/.driver-ctr-ready", "run/nvidia/validations/.driver-daemons-status"];
+/// The driver pod's `preStop` hook removes the first two, but it does not run when the container crashes.
+/// The validator leaves its own when it stops, and other people's pods wait on them.
+const READY_MARKERS: [&str; 6] = [
+    "run/nvidia/validations/.driver-ctr-ready",
+    "run/nvidia/validations/.driver-daemons-status",
+    VALIDATED,
+    "run/nvidia/validations/toolkit-ready",
+    "run/nvidia/validations/cuda-ready",
+    "run/nvidia/validations/plugin-ready",
+];
 
 /// vfio-pci blocks an unbind for as long as a virtual machine has the device.
 const UNBIND_TIMEOUT: Duration = Duration::from_secs(120);

@@ -1,15 +1,11 @@
 //! Asking the node's own `nvidia-smi` for its driver version.
 
-use std::ffi::CString;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::process::{Output, Stdio};
+use std::process::Output;
 use std::time::Duration;
 
-use tokio::process::Command;
-
-use crate::HostDriver;
+use crate::{HostDriver, chrooted};
 
 const DIRECTORIES: [&str; 6] = ["usr/local/sbin", "usr/local/bin", "usr/sbin", "usr/bin", "sbin", "bin"];
 
@@ -31,22 +27,7 @@ pub(super) async fn query(host_root: &Path) -> HostDriver {
 }
 
 async fn run(host_root: &Path, program: &Path) -> io::Result<Output> {
-    let root = CString::new(host_root.as_os_str().as_bytes())?;
-    let mut command = Command::new(program);
-    command
-        .args(["--query-gpu=driver_version", "--format=csv,noheader"])
-        .stdin(Stdio::null())
-        .kill_on_drop(true);
-    let enter_root = move || {
-        rustix::process::chroot(root.as_c_str())?;
-        Ok(rustix::process::chdir(c"/")?)
-    };
-    // SAFETY: between fork and exec the closure makes two system calls, and neither allocates nor locks.
-    #[expect(unsafe_code, reason = "the standard library has no stable way to start a program in a chroot")]
-    unsafe {
-        command.pre_exec(enter_root)
-    };
-    command.output().await
+    chrooted(host_root, program)?.args(["--query-gpu=driver_version", "--format=csv,noheader"]).output().await
 }
 
 fn interpret(output: &Output) -> HostDriver {

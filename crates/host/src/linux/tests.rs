@@ -58,7 +58,7 @@ async fn a_freshly_booted_node_has_nothing_to_remove() {
 #[test]
 fn markers_and_the_pid_file_go_and_the_digest_stays() {
     let tree = Tree::new();
-    let removed = [READY_MARKERS[0], READY_MARKERS[1], PID_FILE];
+    let removed = [READY_MARKERS.as_slice(), &[PID_FILE]].concat();
     removed.iter().for_each(|path| tree.write(path, ""));
     tree.write(STATE_FILE, " 123\n");
 

@@ -1,0 +1,109 @@
+//! Checks a GPU node, and starts NVIDIA's components on it.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use clap::Parser;
+use gpu_driver_client::Source;
+use gpu_driver_validator::{Component, Operand, Probe, Settings, launch, probe, write_termination_message};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Checks a GPU node
+#[derive(Parser)]
+#[command(name = "nvidia-validator", version, args_override_self = true)]
+#[command(
+    after_help = "Inside other containers: nvidia-validator launch --help, nvidia-validator probe --help"
+)]
+struct Check {
+    #[command(flatten)]
+    settings: Settings,
+    /// A kubeconfig file to use in place of the pod's ServiceAccount
+    #[arg(long, env = "KUBECONFIG")]
+    kubeconfig: Option<OsString>,
+}
+
+/// These run among the variables of NVIDIA's containers, so they read none of the settings.
+#[derive(Parser)]
+#[command(name = "nvidia-validator")]
+enum Guest {
+    /// Wait for the driver, and then become one of NVIDIA's programs
+    Launch {
+        operand: Operand,
+        /// More arguments for that program
+        #[arg(last = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Answer one of the kubelet's probes
+    Probe { question: Probe },
+}
+
+fn main() -> ExitCode {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    let is_guest = std::env::args_os().nth(1).is_some_and(|word| word == "launch" || word == "probe");
+    let outcome =
+        if is_guest { Guest::try_parse().map(run_guest) } else { Check::try_parse().map(run_check) };
+    outcome.unwrap_or_else(|error| {
+        error.print().ok();
+        if !error.use_stderr() {
+            return ExitCode::SUCCESS;
+        }
+        write_termination_message(&error.to_string());
+        ExitCode::FAILURE
+    })
+}
+
+fn run_check(Check { settings, kubeconfig }: Check) -> ExitCode {
+    let source = kubeconfig.filter(|list| !list.is_empty()).map_or(Source::Pod, Source::List);
+    let connect = || gpu_driver_client::connect(&source, None).map_err(|error| error.to_string());
+    let runs_for_ever = matches!(settings.component, Component::Watch | Component::Metrics);
+    report(until_signal(gpu_driver_validator::run(&settings, &connect), runs_for_ever))
+}
+
+fn run_guest(guest: Guest) -> ExitCode {
+    match guest {
+        Guest::Launch { operand, arguments } => report(until_signal(launch(operand, &arguments), false)),
+        // The kubelet puts the output into an event. The termination message is the container's, not ours.
+        Guest::Probe { question } => probe(question).map_or_else(
+            |error| {
+                eprintln!("{error}");
+                ExitCode::FAILURE
+            },
+            |()| ExitCode::SUCCESS,
+        ),
+    }
+}
+
+/// As process 1 of a container, a program gets only the signals that it asks for.
+#[tokio::main(flavor = "current_thread")]
+async fn until_signal<T>(
+    work: impl Future<Output = Result<T, gpu_driver_validator::Error>>,
+    runs_for_ever: bool,
+) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    tokio::select! {
+        result = work => return Ok(result.map(drop)?),
+        _ = terminate.recv() => (),
+        _ = interrupt.recv() => (),
+    }
+    if runs_for_ever { Ok(()) } else { bail!(Stopped) }
+}
+
+/// The termination message already says what was being waited for.
+#[derive(Debug)]
+struct Stopped;
+
+impl std::fmt::Display for Stopped {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("stopped by a signal")
+    }
+}
+
+fn report(result: Result<()>) -> ExitCode {
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    tracing::error!("{error}");
+    if !error.is::<Stopped>() {
+        write_termination_message(&error.to_string());
+    }
+    ExitCode::FAILURE
+}

@@ -1,0 +1,13 @@
+/* Stands in for any of NVIDIA's programs. It prints how it was started, and fails if /broken exists. */
+#include <stdio.h>
+#include <unistd.h>
+
+int main(int count, char **arguments, char **variables) {
+    if (access("/broken", F_OK) == 0) {
+        puts("Driver/library version mismatch");
+        return 18;
+    }
+    for (int i = 0; i < count; i++) printf("%s%c", arguments[i], i + 1 < count ? ' ' : '\n');
+    for (; *variables; variables++) puts(*variables);
+    return 0;
+}

@@ -1,0 +1,107 @@
+//! The little that is asked of the API server: this node, and the deletion of this pod.
+
+use std::collections::BTreeMap;
+
+use futures::{Stream, StreamExt};
+use gpu_driver_model::Named;
+use gpu_driver_node::{Change, send, watch};
+use k8s_openapi::api::core::v1::Node;
+use kube::Client;
+use kube::api::{ApiResource, DeleteParams};
+use kube::core::Request;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::settings::required;
+use crate::{Error, Settings};
+
+/// Makes a client, or says why not. Most components never call it, and so run without a cluster.
+pub type Connect<'a> = &'a (dyn Fn() -> Result<Client, String> + Sync);
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct ThisNode {
+    metadata: Metadata,
+    status: Status,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    name: String,
+    resource_version: String,
+    labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    capacity: BTreeMap<String, String>,
+    allocatable: BTreeMap<String, String>,
+}
+
+impl Named for ThisNode {
+    fn key(&self) -> (&str, &str) {
+        ("", &self.metadata.name)
+    }
+
+    fn resource_version(&self) -> &str {
+        &self.metadata.resource_version
+    }
+}
+
+impl ThisNode {
+    pub(crate) fn label(&self, key: &str) -> Option<&str> {
+        self.metadata.labels.get(key).map(String::as_str)
+    }
+
+    pub(crate) fn capacity(&self) -> i64 {
+        devices(&self.status.capacity)
+    }
+
+    /// The capacity outlasts a device plugin that has stopped. This does not.
+    pub(crate) fn allocatable(&self) -> i64 {
+        devices(&self.status.allocatable)
+    }
+}
+
+fn devices(resources: &BTreeMap<String, String>) -> i64 {
+    let is_gpu = |name: &str| name.starts_with("nvidia.com/gpu") || name.starts_with("nvidia.com/mig-");
+    // The API server shortens a round count of time-sliced GPUs.
+    let count = |quantity: &str| quantity.replace('k', "000").parse::<i64>().ok();
+    resources
+        .iter()
+        .filter(|(name, _)| is_gpu(name))
+        .filter_map(|(_, quantity)| count(quantity))
+        .fold(0, i64::saturating_add)
+}
+
+/// This node, at first and at every change. The watch outlasts its errors.
+pub(crate) fn follow_node(
+    settings: &Settings,
+    connect: Connect<'_>,
+) -> Result<impl Stream<Item = Result<ThisNode, Error>> + Unpin + Send + use<>, Error> {
+    let name = required(&settings.node_name, "NODE_NAME")?.to_owned();
+    let client = connect().map_err(Error::Cluster)?;
+    let escaped = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+    let changes =
+        watch(&client, &ApiResource::erase::<Node>(&()), None, "", &format!("metadata.name={escaped}"));
+    Ok(Box::pin(changes.map(move |change| {
+        let node = match change {
+            Change::Listed(nodes) => nodes.into_iter().next(),
+            Change::Applied(node) => Some(node),
+            Change::Deleted(_) => None,
+            Change::Failed(error) => return Err(Error::Cluster(error.to_string())),
+        };
+        node.ok_or_else(|| Error::Cluster(format!("there is no node {name:?}; check NODE_NAME")))
+    })))
+}
+
+pub(crate) async fn delete_this_pod(settings: &Settings, connect: Connect<'_>) -> Result<(), Error> {
+    let namespace = required(&settings.namespace, "OPERATOR_NAMESPACE")?;
+    let name = required(&settings.pod_name, "POD_NAME")?;
+    let request =
+        Request::new(format!("/api/v1/namespaces/{namespace}/pods")).delete(name, &DeleteParams::default());
+    let client = connect().map_err(Error::Cluster)?;
+    send::<IgnoredAny>(&client, request).await.map(drop).map_err(|error| Error::Cluster(error.to_string()))
+}

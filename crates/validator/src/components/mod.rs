@@ -1,0 +1,124 @@
+//! What each container of ours does.
+
+mod driver;
+mod metrics;
+mod watch;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use futures::StreamExt;
+use tracing::info;
+
+use crate::launch::variable;
+use crate::ready::{Record, Step, Validations};
+use crate::settings::VALIDATIONS;
+use crate::wake::Waiter;
+use crate::{Component, Connect, Error, Settings, cluster, gpu, install, toolkit};
+
+/// Runs one component to its end. `watch` and `metrics` end only with an error.
+pub async fn run(settings: &Settings, connect: Connect<'_>) -> Result<(), Error> {
+    let validations = Validations(&settings.output_dir);
+    let against_bus = settings.component != Component::Claim && !settings.disable_gpu_count_check;
+    let check_gpus = gpu::check(against_bus, settings.with_workload);
+    if settings.component != Component::Gpu {
+        prepare(settings)?;
+    }
+    match settings.component {
+        Component::Gpu => check_gpus.await.map(drop),
+        Component::Driver => driver::validate(settings, connect).await,
+        Component::NvidiaFs => driver::validate_module(settings, driver::NVIDIA_FS).await,
+        Component::Gdrcopy => driver::validate_module(settings, driver::GDRCOPY).await,
+        Component::NvidiaPeermem => driver::validate_module(settings, driver::PEERMEM).await,
+        Component::Toolkit => {
+            conclude(validations, Step::Toolkit, async { gpu::reach_driver().await.map(|()| true) }).await
+        }
+        Component::Cuda | Component::Claim => {
+            watch::forget_reported_cause(validations)?;
+            conclude(validations, Step::Cuda, check_gpus).await
+        }
+        Component::Plugin => conclude(validations, Step::Plugin, await_devices(settings, connect)).await,
+        Component::Wait => {
+            Waiter::on(validations.0).until(async || validations.check(Step::Toolkit)).await;
+            info!("toolkit-ready holds");
+            Ok(())
+        }
+        Component::Watch => watch::keep_checking(settings, connect).await,
+        Component::Metrics => metrics::serve(settings, connect).await,
+    }
+}
+
+fn prepare(settings: &Settings) -> Result<(), Error> {
+    let directory = &settings.output_dir;
+    if let Some(launcher) = &settings.launcher_dir {
+        install::copy_to(launcher)?;
+    }
+    fs::create_dir_all(directory).map_err(|cause| Error::file("create", directory, cause))?;
+    if settings.cleanup_all {
+        Step::ALL.into_iter().try_for_each(|step| Validations(directory).withdraw(step))?;
+    }
+    Ok(())
+}
+
+/// Writes or withdraws a step's file. The check says whether the node has devices to offer.
+async fn conclude(
+    validations: Validations<'_>,
+    step: Step,
+    check: impl Future<Output = Result<bool, Error>>,
+) -> Result<(), Error> {
+    // Taken first, so that a driver that is loaded during the check is not vouched for.
+    let driver = validations.driver_now();
+    match check.await {
+        Ok(has_devices) => {
+            validations.publish(step, &Record { nothing_to_offer: !has_devices, ..Record::of(driver) })
+        }
+        Err(error) => validations.withdraw(step).and(Err(error)),
+    }
+}
+
+async fn await_devices(settings: &Settings, connect: Connect<'_>) -> Result<bool, Error> {
+    if Validations(&settings.output_dir).record(Step::Cuda).is_some_and(|record| record.nothing_to_offer) {
+        info!("every GPU is in MIG mode without an instance, so the device plugin has nothing to offer");
+        return Ok(false);
+    }
+    let (mut nodes, mut waiter) =
+        (cluster::follow_node(settings, connect)?, Waiter::on(&settings.output_dir));
+    while let Some(node) = nodes.next().await {
+        match node.map(|node| node.allocatable()) {
+            Ok(..=0) => waiter.explain(&"the node has no allocatable GPU; look at its device plugin"),
+            Ok(count) => {
+                waiter.done();
+                info!("the node has {count} allocatable device(s)");
+                return Ok(true);
+            }
+            Err(error) => waiter.explain(&error),
+        }
+    }
+    Err(Error::Cluster("the watch of the node ended".into()))
+}
+
+/// A question of the kubelet's.
+#[derive(Clone, Copy, Debug, Eq, PartialEq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Probe {
+    /// Is the validated driver still there?
+    Validator,
+    /// Has the toolkit set the runtime up?
+    Toolkit,
+    /// Can the toolkit go on without a restart?
+    ToolkitAlive,
+}
+
+/// Answers a probe, from the variables and mounts of the container that it runs in.
+pub fn probe(probe: Probe) -> Result<(), Error> {
+    let usual = Validations(Path::new(VALIDATIONS));
+    match probe {
+        Probe::Toolkit => toolkit::check_set_up(usual),
+        Probe::ToolkitAlive => toolkit::check_alive(usual),
+        Probe::Validator => {
+            let path = |name, default: &str| PathBuf::from(variable(name).unwrap_or_else(|| default.into()));
+            let driver_mount = path("DRIVER_INSTALL_DIR_CTR_PATH", crate::settings::DRIVER_INSTALL_DIR);
+            watch::health(Validations(&path("OUTPUT_DIR", VALIDATIONS)), &driver_mount).map_err(Error::driver)
+        }
+    }
+}

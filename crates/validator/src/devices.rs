@@ -1,0 +1,100 @@
+//! Making the driver's device nodes and their links. What fails here is a warning: most nodes work without.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+use std::{fs, io};
+
+use gpu_driver_host::{Host, LinuxHost, chrooted};
+use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
+use tracing::warn;
+
+use crate::DriverRoots;
+use crate::files::{self, HOST};
+use crate::installation::{execute, find};
+use crate::rules::links::{Device, Majors, gpu_minor, is_essential};
+
+/// The node's `/dev/char`.
+const LINKS: &str = "/host-dev-char";
+
+/// The directory with the driver's `dev` in it, given where the driver container's root is mounted.
+pub(crate) fn dev_root<'a>(roots: &DriverRoots, driver_mount: &'a Path) -> &'a Path {
+    if roots.is_container() { driver_mount } else { Path::new(HOST) }
+}
+
+pub(crate) fn essential(dev_root: &Path) -> Vec<String> {
+    let names = files::list(dev_root.join("dev")).map(|path| files::name(&path).to_owned());
+    names.filter(|name| is_essential(name)).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+pub(crate) async fn prepare(roots: &DriverRoots, dev_root: &Path) {
+    if roots.is_host_driver() || roots.is_container() {
+        for module in ["nvidia", "nvidia_uvm", "nvidia_modeset"] {
+            if let Err(why) = load(dev_root, module).await {
+                warn!("cannot load module {module}: {why}");
+            }
+        }
+    }
+    let majors = Majors::parse(&files::text("/proc/devices").unwrap_or_default());
+    if majors.gpu.is_none() || majors.uvm.is_none() {
+        warn!("/proc/devices lacks nvidia or nvidia-uvm, so some device nodes and links are left out");
+    }
+    for device in majors.control_devices() {
+        if let Err(error) = make_node(&dev_root.join("dev").join(&device.name), &device) {
+            warn!("cannot make /dev/{}: {error}", device.name);
+        }
+    }
+
+    let on_bus =
+        LinuxHost::new().pci_devices().unwrap_or_default().into_iter().filter(|device| device.is_gpu());
+    let mut gpus: BTreeSet<u32> = (0..).zip(on_bus).map(|(minor, _)| minor).collect();
+    gpus.extend(essential(dev_root).iter().filter_map(|name| gpu_minor(name)));
+    let mig_minors = files::text("/proc/driver/nvidia-caps/mig-minors").unwrap_or_default();
+    if let Err(error) = link(&majors.linked_devices(&gpus, &mig_minors), Path::new(roots.dev_root())) {
+        warn!(
+            "cannot make the links in /dev/char, so a reload of systemd may take GPUs from containers: {error}"
+        );
+    }
+}
+
+async fn load(root: &Path, module: &str) -> Result<(), String> {
+    if files::is_loaded(module) {
+        return Ok(());
+    }
+    let program = find(root, &["sbin", "usr/sbin", "usr/bin", "bin"], "modprobe").ok_or("no modprobe")?;
+    let mut command = chrooted(root, &Path::new("/").join(program)).map_err(|error| error.to_string())?;
+    execute(command.arg(module)).await
+}
+
+fn make_node(path: &Path, device: &Device) -> io::Result<()> {
+    if path.symlink_metadata().is_ok() {
+        return Ok(());
+    }
+    mknodat(CWD, path, FileType::CharacterDevice, Mode::empty(), makedev(device.major, device.minor))?;
+    fs::set_permissions(path, fs::Permissions::from_mode(0o666))
+}
+
+/// Also corrects links to an earlier driver's root, and removes those under an earlier major number.
+fn link(devices: &[Device], dev_root: &Path) -> io::Result<()> {
+    let mut missing: BTreeMap<_, _> = devices.iter().map(|device| (device.link_name(), device)).collect();
+    let names: BTreeSet<_> = devices.iter().map(|device| files::name(Path::new(&device.name))).collect();
+    let target = |device: &Device| dev_root.join("dev").join(&device.name);
+    for link in files::list(LINKS) {
+        let Ok(found) = link.read_link() else { continue };
+        let is_right = |device: &&Device| {
+            let is_udevs = found == Path::new("..").join(&device.name);
+            found == target(device) || is_udevs && Path::new(HOST).join("dev").join(&device.name).exists()
+        };
+        let wanted = missing.get(files::name(&link));
+        if wanted.is_some_and(is_right) {
+            missing.remove(files::name(&link));
+        } else if wanted.is_some() || names.contains(files::name(&found)) {
+            fs::remove_file(&link).ok();
+        }
+    }
+    missing.iter().try_for_each(|(name, device)| match symlink(target(device), Path::new(LINKS).join(name)) {
+        // The toolkit's pod and the validator's do this at the same time.
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        result => result,
+    })
+}

@@ -1,0 +1,163 @@
+//! A driver's files on the node, and whether its `nvidia-smi` works.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use gpu_driver_host::chrooted;
+use tokio::process::Command;
+
+use crate::Error;
+use crate::files::HOST;
+use crate::rules::tie::Instance;
+
+/// A root may also hold its files directly. The last ones are those of Talos, Flatcar and NixOS.
+const PROGRAMS: [&str; 9] = [
+    "",
+    "usr/bin",
+    "usr/sbin",
+    "bin",
+    "sbin",
+    "usr/local/bin",
+    "usr/local/sbin",
+    "opt/bin",
+    "run/current-system/sw/bin",
+];
+pub(crate) const LIBRARIES: [&str; 11] = [
+    "",
+    "usr/lib64",
+    "usr/lib/x86_64-linux-gnu",
+    "usr/lib/aarch64-linux-gnu",
+    "lib64",
+    "lib/x86_64-linux-gnu",
+    "lib/aarch64-linux-gnu",
+    "usr/lib",
+    "lib",
+    "usr/local/lib",
+    "usr/local/glibc/usr/lib",
+];
+const WSL_PROGRAM: &str = "usr/lib/wsl/lib/nvidia-smi";
+
+/// Without persistence mode nvidia-smi initialises every GPU first, which takes seconds for each.
+const TIMEOUT: Duration = Duration::from_secs(120);
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+
+/// A root directory with an `nvidia-smi` in it.
+#[derive(Clone, Debug, Eq, PartialEq)]
+pub(crate) struct Installation {
+    root: PathBuf,
+    /// Relative to the root, as is the library.
+    program: PathBuf,
+    /// Set for a bare directory of driver files, which has no loader to run under.
+    library: Option<PathBuf>,
+}
+
+impl Installation {
+    pub(crate) fn on_host() -> Result<Self, String> {
+        let program = find(Path::new(HOST), &PROGRAMS, "nvidia-smi").ok_or("no nvidia-smi")?;
+        Ok(Self { root: HOST.into(), program, library: None })
+    }
+
+    pub(crate) fn in_directory(root: &Path) -> Result<Self, String> {
+        let library = find(root, &LIBRARIES, "libnvidia-ml.so.1").ok_or("no libnvidia-ml.so.1")?;
+        let program = find(root, &PROGRAMS, "nvidia-smi").ok_or("no nvidia-smi")?;
+        Ok(Self { root: root.into(), program, library: (!root.join("dev").is_dir()).then_some(library) })
+    }
+
+    pub(crate) fn is_whole_system(&self) -> bool {
+        self.library.is_none()
+    }
+
+    /// Runs `nvidia-smi`. An error holds what it said.
+    pub(crate) async fn try_out(&self, skip_gpus: bool) -> Result<(), String> {
+        let mut command = match &self.library {
+            None => chrooted(&self.root, &Path::new("/").join(&self.program))
+                .map_err(|error| error.to_string())?,
+            Some(library) => {
+                let mut command = Command::new(self.root.join(&self.program));
+                command.env("LD_PRELOAD", self.root.join(library)).stdin(Stdio::null()).kill_on_drop(true);
+                command
+            }
+        };
+        execute(command.args(skip_gpus.then_some("--version")))
+            .await
+            .map_err(|why| format!("nvidia-smi fails: {why}"))
+    }
+}
+
+/// WSL has the driver on its Windows side, and no module.
+pub(crate) fn is_wsl() -> bool {
+    Path::new(HOST).join(WSL_PROGRAM).metadata().is_ok_and(|program| program.len() > 0)
+}
+
+/// An absolute link resolves only inside its root, so links are not followed. An empty file is what is left
+/// where a runtime once mounted the real one.
+pub(crate) fn find(root: &Path, directories: &[&str], name: &str) -> Option<PathBuf> {
+    let mut candidates = directories.iter().map(|directory| Path::new(directory).join(name));
+    candidates
+        .find(|path| root.join(path).symlink_metadata().is_ok_and(|file| !file.is_dir() && file.len() > 0))
+}
+
+pub(crate) async fn execute(command: &mut Command) -> Result<(), String> {
+    let output = tokio::time::timeout(TIMEOUT, command.output()).await;
+    let output = output.map_err(|_| format!("no answer within {} s", TIMEOUT.as_secs()))?;
+    let output = output.map_err(|error| error.to_string())?;
+    if output.status.success() {
+        return Ok(());
+    }
+    let said = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
+    let line = said.trim().lines().next().unwrap_or("no output");
+    Err(format!("{} ({})", line.replace(char::is_control, " "), output.status))
+}
+
+/// Runs a failing `nvidia-smi` again at once when the driver changes, and otherwise ever more rarely.
+pub(crate) struct Trials {
+    longest_pause: Duration,
+    failures: Vec<Failure>,
+}
+
+struct Failure {
+    of: (Installation, Instance),
+    why: String,
+    pause: Duration,
+    at: Instant,
+}
+
+impl Trials {
+    pub(crate) fn new(longest_pause: Duration) -> Self {
+        Self { longest_pause, failures: Vec::new() }
+    }
+
+    pub(crate) async fn try_out(
+        &mut self,
+        installation: &Installation,
+        driver: &Instance,
+        skip_gpus: bool,
+    ) -> Result<(), String> {
+        let of = (installation.clone(), driver.clone());
+        self.failures.retain(|failure| failure.of.1 == *driver);
+        let pause = match self.failures.iter().find(|failure| failure.of == of) {
+            Some(last) if last.at.elapsed() < last.pause => return Err(last.why.clone()),
+            Some(last) => (last.pause * 2).min(self.longest_pause).max(FIRST_PAUSE),
+            None => FIRST_PAUSE,
+        };
+        self.failures.retain(|failure| failure.of != of);
+        let result = installation.try_out(skip_gpus).await;
+        if let Err(why) = &result {
+            self.failures.push(Failure { of, why: why.clone(), pause, at: Instant::now() });
+        }
+        result
+    }
+}
+
+/// Checks the driver again where an earlier validation found it, through the mounts of NVIDIA's images.
+pub(crate) async fn confirm(
+    trials: &mut Trials,
+    on_host: bool,
+    driver: &Instance,
+    skip_gpus: bool,
+) -> Result<(), Error> {
+    let mount = Path::new(crate::rules::roots::DRIVER_MOUNT);
+    let found = if on_host { Installation::on_host() } else { Installation::in_directory(mount) };
+    trials.try_out(&found.map_err(Error::Driver)?, driver, skip_gpus).await.map_err(Error::Driver)
+}

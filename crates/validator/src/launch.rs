@@ -1,0 +1,81 @@
+//! Starting one of NVIDIA's programs once the driver is there.
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fs};
+
+use tracing::info;
+
+use crate::installation::{self, Trials};
+use crate::ready::{Step, Validations};
+use crate::rules::operand::masked_parameters;
+use crate::rules::tie::Stale;
+use crate::settings::VALIDATIONS;
+use crate::wake::Waiter;
+use crate::{DriverRoots, Error, Operand, files, toolkit};
+
+const PARAMETERS: &str = "/proc/driver/nvidia/params";
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+/// Waits until `driver-ready` holds, and then replaces this process with the operand's program.
+pub async fn launch(operand: Operand, arguments: &[OsString]) -> Result<Infallible, Error> {
+    let validations = Validations(Path::new(VALIDATIONS));
+    let mut trials = Trials::new(LONGEST_PAUSE);
+    let look = async || match validations.roots() {
+        Err(stale) if operand.precedes_validator() => confirm(validations, operand, &mut trials, stale).await,
+        result => result,
+    };
+    let roots = Waiter::on(validations.0).until(look).await;
+
+    if operand == Operand::Toolkit {
+        toolkit::announce_launch(validations).await?;
+    }
+    if operand.is_dra_plugin() && variable("MASK_NVIDIA_DRIVER_PARAMS").as_deref() == Some("true") {
+        mask_parameters()?;
+    }
+    info!("starting {}", operand.program());
+    let cause = Command::new(operand.program())
+        .args(operand.arguments(variable))
+        .args(arguments)
+        .envs(operand.environment(&roots, variable, files::is_loaded))
+        .exec();
+    Err(Error::file("run", operand.program(), cause))
+}
+
+pub(crate) fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// A container that restarts does not run its init container again, so it checks a new driver itself.
+async fn confirm(
+    validations: Validations<'_>,
+    operand: Operand,
+    trials: &mut Trials,
+    stale: Error,
+) -> Result<DriverRoots, Error> {
+    let Some((earlier, roots)) =
+        validations.record(Step::Driver).and_then(|record| Some((record.driver, record.roots?)))
+    else {
+        return Err(stale);
+    };
+    let driver = validations.driver_now();
+    if earlier.is_still(&driver) != Err(Stale::Replaced) {
+        return Err(stale);
+    }
+    installation::confirm(trials, roots.is_host_driver(), &driver, operand.is_dra_plugin()).await?;
+    Ok(roots)
+}
+
+/// The mount is this container's alone.
+fn mask_parameters() -> Result<(), Error> {
+    let parameters =
+        fs::read_to_string(PARAMETERS).map_err(|cause| Error::file("read", PARAMETERS, cause))?;
+    // Every container has its own /dev, writable even where the image is not.
+    let copy = Path::new("/dev/.nvidia-params");
+    fs::write(copy, masked_parameters(&parameters)).map_err(|cause| Error::file("write", copy, cause))?;
+    rustix::mount::mount_bind(copy, PARAMETERS).map_err(|cause| Error::file("mount over", PARAMETERS, cause))
+}

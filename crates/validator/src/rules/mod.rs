@@ -1,0 +1,8 @@
+//! Every decision, as functions of what was observed. Nothing here does I/O.
+
+pub(crate) mod gpus;
+pub(crate) mod links;
+pub(crate) mod operand;
+pub(crate) mod roots;
+pub(crate) mod runtime;
+pub(crate) mod tie;
