@@ -1657,6 +1657,9 @@ spec:
                 description: Up to 20 of the nodes that hold things up, the most pressing first.
                 items:
                   properties:
+                    component:
+                      description: The component that is held up on it. Absent for the driver.
+                      type: string
                     message:
                       default: ""
                       description: The details.
@@ -1675,8 +1678,47 @@ spec:
                       type: string
                   type: object
                 type: array
+              components:
+                description: >-
+                  The components of a ClusterPolicy or a GPUCluster, in the order in which they
+                  start on a node.
+                items:
+                  properties:
+                    desired:
+                      default: 0
+                      description: Nodes that should run it.
+                      format: int32
+                      type: integer
+                    message:
+                      description: What is wrong with it, and which of its objects are left to someone else.
+                      type: string
+                    name:
+                      default: ""
+                      description: Its name, which for most is its key in the spec.
+                      type: string
+                    ready:
+                      default: 0
+                      description: Those of them with a ready pod.
+                      format: int32
+                      type: integer
+                    state:
+                      default: notReady
+                      description: "`ready` or `notReady`."
+                      enum:
+                      - ignored
+                      - ready
+                      - notReady
+                      - disabled
+                      type: string
+                    updated:
+                      default: 0
+                      description: Those of them whose pod has the settings of the spec.
+                      format: int32
+                      type: integer
+                  type: object
+                type: array
               conditions:
-                description: "`Ready`, `Error` and `Progressing`."
+                description: "`Ready`, `Error`, `Progressing` and `ComponentsManaged`."
                 items:
                   properties:
                     lastTransitionTime:

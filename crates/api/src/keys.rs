@@ -8,6 +8,9 @@ pub const OWNER: &str = "nvidia.com/gpu-operator.driver.owner";
 pub const POOL: &str = "nvidia.com/gpu-driver.pool";
 /// The value of [`POOL`] that matches no DaemonSet, and so keeps every driver pod off the node.
 pub const NO_POOL: &str = "none";
+/// The node's container runtime, which decides the toolkit DaemonSet that it is in. On such a DaemonSet, an
+/// annotation with the same value.
+pub const RUNTIME: &str = "nvidia.com/gpu-driver.runtime";
 /// Node label: the workload of a node when sandbox workloads are on.
 pub const WORKLOAD: &str = "nvidia.com/gpu.workload.config";
 /// Node label: the [`UpgradeState`](crate::UpgradeState).
@@ -24,6 +27,8 @@ pub const MIG_CONFIG: &str = "nvidia.com/mig.config";
 pub const VGPU_HOST_DRIVER: &str = "nvidia.com/vgpu.host-driver-version";
 /// Node label: the kubelet's host name.
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
+/// On the operator's namespace: lets the DRA validator and DCGM claim GPUs that are in use.
+pub const ADMIN_ACCESS: &str = "resource.kubernetes.io/admin-access";
 
 /// Node annotation: `true` while the operator, not driver-manager, cordons and evicts.
 pub const UPGRADE_ENABLED: &str = "nvidia.com/gpu-driver-upgrade-enabled";
@@ -109,6 +114,8 @@ pub const DAEMON_SET_RECORD: &str = "nvidia.com/gpu-driver.record";
 pub const DAEMON_SET_RESOURCE: &str = "nvidia.com/gpu-driver.resource";
 /// DaemonSet annotation, as JSON: a copy of its resource's rollout, and the drivers of its latest templates.
 pub const DAEMON_SET_MEMORY: &str = "nvidia.com/gpu-driver.memory";
+/// On a component's DaemonSet that was taken over: the fingerprint that its pods without one count as having.
+pub const DAEMON_SET_ADOPTED: &str = "nvidia.com/gpu-driver.adopted";
 /// Label on the ClusterRole that is the second owner of a driver resource's objects: the resource's UID.
 pub const ANCHOR: &str = "nvidia.com/gpu-driver.anchor";
 /// Label on the ClusterRole whose fate shows how a driver resource was deleted: the resource's UID.
@@ -120,8 +127,12 @@ pub const PROMOTE: &str = "nvidia.com/gpu-driver-upgrade.promote";
 pub const RETRY: &str = "nvidia.com/gpu-driver-upgrade.retry";
 /// Annotation on a driver resource: `true` upgrades nodes without first trying the new pod in a dry run.
 pub const SKIP_DRY_RUN: &str = "nvidia.com/gpu-driver-upgrade.skip-dry-run";
+/// On a ClusterPolicy or GPUCluster: `true` has its components deployed, and `false` leaves them as they are.
+pub const DEPLOY_COMPONENTS: &str = "nvidia.com/gpu-driver.deploy-components";
 /// Finalizer that keeps a driver resource until its nodes have been drained and released.
 pub const FINALIZER: &str = "nvidia.com/gpu-driver-drain";
+/// The finalizer that NVIDIA's operator puts on a GPUCluster. This operator does its job, and removes it.
+pub const REFERENCE_FINALIZER: &str = "gpucluster.nvidia.com/dra-resourceclaim";
 
 /// Container environment variable: identifies what a driver pod installs.
 pub const DIGEST_ENV: &str = "DRIVER_CONFIG_DIGEST";

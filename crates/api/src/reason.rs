@@ -55,7 +55,7 @@ reasons! {
         "A driver pod is missing or not ready.",
         "If it lasts, read the pod's events and logs.";
     OperandNotReady = "OperandNotReady",
-        "A ClusterPolicy waits for its own driver, or for the upgrade of an NVIDIADriver.",
+        "A ClusterPolicy or GPUCluster waits for a component, for its own driver, or for the upgrade of an NVIDIADriver.",
         "Read the blockers in its status, or in that of the NVIDIADriver.";
     UntoleratedTaint = "UntoleratedTaint",
         "A taint keeps the driver pod off the node.",
@@ -165,4 +165,19 @@ reasons! {
     StaleView = "StaleView",
         "The operator cannot be sure that what it sees of the cluster is current, so no node starts or fails.",
         "It lists everything again by itself. If this lasts, check its permissions and its connection to the API server.";
+    ComponentNotReady = "ComponentNotReady",
+        "The pod of a component, such as the toolkit or the device plugin, is missing or not ready.",
+        "If it lasts, run `kubectl gpu-driver explain NODE`, and read the log of the container that it names.";
+    ComponentOutdated = "ComponentOutdated",
+        "The pod of a component has earlier settings, and the update strategy is `OnDelete`.",
+        "Delete the pod, or set `daemonsets.updateStrategy: RollingUpdate`.";
+    UnknownRuntime = "UnknownRuntime",
+        "The node reports no container runtime that the toolkit can set up.",
+        "Set the runtime up yourself, and label the node `nvidia.com/gpu.deploy.container-toolkit=false`.";
+    ClaimsHeld = "ClaimsHeld",
+        "The DRA plugin is to go, and stays until the pods that hold GPU claims have ended.",
+        "Wait, or end the pod that the message names.";
+    ComponentsNotAskedFor = "ComponentsNotAskedFor",
+        "Components are left as they are: a release that deployed drivers only has managed the resource, or its annotation says so.",
+        "Annotate it `nvidia.com/gpu-driver.deploy-components=true`, or set the chart's `deployComponents`.";
 }

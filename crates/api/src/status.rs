@@ -10,7 +10,7 @@ names! {
     pub enum State {
         /// An older ClusterPolicy is in force.
         Ignored = "ignored",
-        /// Every node has the driver that the spec asks for.
+        /// Every node has the driver and the components that the spec asks for.
         Ready = "ready",
         /// Something is under way, or wrong. The conditions say what.
         #[default]
@@ -30,7 +30,7 @@ pub struct Status {
     /// The operator's namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
-    /// `Ready`, `Error` and `Progressing`.
+    /// `Ready`, `Error`, `Progressing` and `ComponentsManaged`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The generation of the spec that this status describes.
@@ -51,6 +51,29 @@ pub struct Status {
     /// What the spec asks for that this operator does not do.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_acted_on: Vec<String>,
+    /// The components of a ClusterPolicy or a GPUCluster, in the order in which they start on a node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub components: Vec<ComponentStatus>,
+}
+
+/// One component, such as the container toolkit or the device plugin.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ComponentStatus {
+    /// Its name, which for most is its key in the spec.
+    pub name: String,
+    /// `ready` or `notReady`.
+    pub state: State,
+    /// Nodes that should run it.
+    pub desired: i32,
+    /// Those of them with a ready pod.
+    pub ready: i32,
+    /// Those of them whose pod has the settings of the spec.
+    pub updated: i32,
+    /// What is wrong with it, and which of its objects are left to someone else.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
 }
 
 /// Counts of a driver's nodes.
@@ -92,6 +115,9 @@ pub struct PoolStatus {
 pub struct Blocker {
     /// Its name.
     pub node: String,
+    /// The component that is held up on it. Absent for the driver.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub component: Option<String>,
     /// What it waits for, in one word.
     pub reason: String,
     /// The details.

@@ -170,7 +170,8 @@ async fn remove_finalizers(client: &Client, kind: ResourceKind) -> Result<(), Re
     for object in list["items"].as_array().into_iter().flatten().cloned().map(Object::from) {
         let finalizers: Vec<String> =
             serde_json::from_value(object.json()["metadata"]["finalizers"].clone()).unwrap_or_default();
-        let others: Vec<_> = finalizers.iter().filter(|name| *name != keys::FINALIZER).cloned().collect();
+        let is_ours = |name: &str| [keys::FINALIZER, keys::REFERENCE_FINALIZER].contains(&name);
+        let others: Vec<_> = finalizers.iter().filter(|name| !is_ours(name)).cloned().collect();
         if others != finalizers {
             send::<IgnoredAny>(
                 client,

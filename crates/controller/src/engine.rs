@@ -10,6 +10,7 @@ use gpu_driver_decide::{
     Cluster, Dispatch, DryRun, Input, Ledger, Read, Site, Target, Uptime, Write, WriteError,
 };
 use gpu_driver_node::RequestError;
+use gpu_driver_watch::{COMPONENT_KINDS, Observation, watch_cluster};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use kube::Client;
@@ -20,7 +21,7 @@ use crate::health::Health;
 use crate::metrics::Metrics;
 use crate::reads::Found;
 use crate::writes::{Sent, write_error};
-use crate::{Observation, reads, watch_cluster, writes};
+use crate::{reads, writes};
 
 /// After a decision the loop rests this many times as long, so that a busy cluster's changes are taken
 /// in batches and deciding keeps to a small share of one core at any size.
@@ -68,7 +69,7 @@ impl<'a> Engine<'a> {
             site,
             health,
             metrics,
-            observations: watch_cluster(client, &site.namespace, &[]).boxed(),
+            observations: watch_cluster(client, &site.namespace, COMPONENT_KINDS).boxed(),
             is_synced: false,
             cluster: Cluster::new(site.clone()),
             ledger: Ledger::default(),
@@ -148,6 +149,13 @@ impl<'a> Engine<'a> {
                 self.is_synced = true;
                 true
             }
+            // Permissions that were written for drivers alone do no harm until a component is asked for.
+            Observation::Failed { kind, error }
+                if error.code() == Some(403) && COMPONENT_KINDS.contains(&&*kind) =>
+            {
+                tracing::warn!("cannot watch {kind}, which components need: {error}");
+                false
+            }
             Observation::Failed { kind, error } => {
                 let problem = format!("cannot watch {kind}: {error}");
                 tracing::warn!("{problem}");
@@ -215,7 +223,7 @@ impl<'a> Engine<'a> {
             let message = format!("listing everything again, because {cause}");
             tracing::warn!("{message}");
             self.report(self.namespace(), message);
-            self.observations = watch_cluster(client, namespace, &[]).boxed();
+            self.observations = watch_cluster(client, namespace, COMPONENT_KINDS).boxed();
             self.cluster = Cluster::new(self.site.clone());
             self.is_synced = false;
         }
@@ -260,6 +268,9 @@ impl<'a> Engine<'a> {
                 tracing::info!(node = name, %driver, state = %transition.state, detail = transition.detail, "upgrade state changed");
                 self.metrics.transition(driver, transition);
                 self.outbox.push(Event::of(name, transition), Instant::now());
+            }
+            (Write::DeletePod(..), None) if write.node().is_none() => {
+                tracing::info!("done: {write}, whose component has new settings")
             }
             (Write::Evict(_) | Write::PutDaemonSet(_) | Write::DeleteDaemonSet { .. }, None) => {
                 tracing::info!("done: {write}")

@@ -2,8 +2,9 @@
 
 use gpu_driver_api::Status;
 use gpu_driver_decide::{Input, ResourceKind, Write};
+use gpu_driver_model::Claim;
 use gpu_driver_node::{RequestError, evict, patch_node, send};
-use gpu_driver_render::CompanionKind;
+use gpu_driver_render::{Companion, CompanionKind};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
@@ -23,10 +24,10 @@ pub(crate) fn pods(namespace: &str) -> Request {
     Request::new(format!("/api/v1/namespaces/{namespace}/pods"))
 }
 
-fn companions(kind: CompanionKind, namespace: &str) -> Request {
+fn companions(kind: CompanionKind, version: &str, namespace: &str) -> Request {
     let (group, plural) = kind.resource();
     Request::new(DynamicObject::url_path(
-        &gpu_driver_watch::api_resource(group, "v1", plural),
+        &gpu_driver_watch::api_resource(group, version, plural),
         kind.is_namespaced().then_some(namespace),
     ))
 }
@@ -72,6 +73,41 @@ fn delete(
     let preconditions =
         Some(Preconditions { uid: uid.cloned(), resource_version: resource_version.cloned() });
     collection.delete(name, &DeleteParams { preconditions, ..DeleteParams::background() })
+}
+
+/// One with a resource version replaces the object, which unlike an apply also drops other writers' fields.
+fn write_companion(companion: &Companion, namespace: &str) -> Built {
+    let Companion { kind, name, body: object, .. } = companion;
+    let version = object["apiVersion"].as_str().and_then(|it| it.rsplit('/').next()).unwrap_or("v1");
+    let collection = companions(*kind, version, namespace);
+    if object["metadata"]["resourceVersion"].is_null() {
+        apply(&collection, name, object)
+    } else {
+        collection.replace(name, &PostParams::default(), body(object)?)
+    }
+}
+
+async fn delete_companion(
+    client: &Client,
+    kind: CompanionKind,
+    namespace: &str,
+    name: &str,
+    uid: &str,
+) -> Result<(), RequestError> {
+    // A propagation policy would override the finalizer `orphan`, which an anchor may have.
+    let preconditions = Some(Preconditions { uid: Some(uid.into()), resource_version: None });
+    let params = DeleteParams { preconditions, ..DeleteParams::default() };
+    // The write does not say which version of the DRA API the cluster serves.
+    let versions = if kind.resource().0 == "resource.k8s.io" { Claim::VERSIONS } else { &["v1"] };
+    let mut result = Ok(());
+    for version in versions {
+        let request = companions(kind, version, namespace).delete(name, &params);
+        result = send::<IgnoredAny>(client, request).await.map(drop);
+        if !result.as_ref().is_err_and(|error| error.code() == Some(404)) {
+            break;
+        }
+    }
+    result
 }
 
 /// A JSON patch, because a merge patch would keep the fields that the new status no longer has.
@@ -121,14 +157,9 @@ pub(crate) async fn perform(
         Write::DeleteDaemonSet { name, resource_version } => {
             delete(&daemon_sets(namespace), name, None, Some(resource_version))
         }
-        Write::ApplyCompanion(companion) => {
-            apply(&companions(companion.kind, namespace), &companion.name, &companion.body)
-        }
+        Write::ApplyCompanion(companion) => write_companion(companion, namespace),
         Write::DeleteCompanion(kind, name, uid) => {
-            // A propagation policy would override the finalizer `orphan`, which an anchor may have.
-            let preconditions = Some(Preconditions { uid: Some(uid.clone()), resource_version: None });
-            companions(*kind, namespace)
-                .delete(name, &DeleteParams { preconditions, ..DeleteParams::default() })
+            return delete_companion(client, *kind, namespace, name, uid).await.map(|()| None);
         }
         Write::SetFinalizers { resource, resource_version, finalizers } => {
             set_finalizers(resource.kind, &resource.name, resource_version, finalizers)

@@ -3,20 +3,31 @@
 
 use std::collections::BTreeSet;
 
-use crate::components;
+use crate::components::{self, NodeComponents, Stacks};
 use crate::config::Config;
 use crate::drivers::{AssessedNode, Assessment, Catalog, DriverIndex, Source, assess};
 use crate::store::{Change, NodeIndex, Store};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Cache {
-    catalog: Option<(Config, Catalog)>,
+    catalog: Option<(Config, Catalog, Stacks)>,
     /// The drivers in the catalog that have been edited since the last decision.
     edited: BTreeSet<DriverIndex>,
     /// By [`NodeIndex`].
-    assessments: Vec<Option<Assessment>>,
+    assessments: Vec<Option<(Assessment, NodeComponents)>>,
     /// No node was waiting at the last decision, so nothing that nodes wait for needs a new one.
     pub(crate) is_at_rest: bool,
+}
+
+/// All that a decision starts from.
+pub(crate) struct Derived<'a> {
+    pub(crate) store: &'a Store,
+    pub(crate) config: &'a Config,
+    pub(crate) catalog: &'a Catalog,
+    pub(crate) stacks: &'a Stacks,
+    pub(crate) nodes: Vec<AssessedNode<'a>>,
+    /// In the order of `nodes`.
+    pub(crate) components_of_nodes: Vec<&'a NodeComponents>,
 }
 
 /// What a change invalidates. Each, but the first, calls for a new decision.
@@ -35,7 +46,7 @@ enum Invalid {
 impl Cache {
     /// Drops what a change has made out of date. Returns whether the decision may have changed.
     pub(crate) fn invalidate(&mut self, change: Change) -> bool {
-        let Some((_, catalog)) = &self.catalog else { return change != Change::Nothing };
+        let Some((_, catalog, stacks)) = &self.catalog else { return change != Change::Nothing };
         let is_read = |source, name| catalog.drivers.iter().any(|driver| driver.reads(source, name));
         let only = |driver: Option<DriverIndex>| match driver {
             Some(driver) if !catalog.drivers[driver].kind.is_policy() => Invalid::Driver(driver),
@@ -52,7 +63,9 @@ impl Cache {
             Change::AllNodes => Invalid::AllNodes,
             Change::NvidiaDriver(name) => only(catalog.nvidia_driver(name)),
             Change::DaemonSet(name) => only(catalog.driver_of(catalog.daemon_set_named(name))),
-            Change::ConfigMap(name) if is_read(Source::ConfigMap, name) => Invalid::Everything,
+            Change::ConfigMap(name) if is_read(Source::ConfigMap, name) || stacks.reads_config_map(name) => {
+                Invalid::Everything
+            }
             Change::Secret(name) if is_read(Source::Secret, name) => Invalid::Everything,
             Change::ConfigMap(_) | Change::Secret(_) => Invalid::Nothing,
             Change::Configuration => Invalid::Everything,
@@ -63,8 +76,8 @@ impl Cache {
     /// Most pod events are of this kind, and on a fleet at rest nearly all can be ignored.
     fn after_other_pod(&self, node: NodeIndex) -> Invalid {
         match self.assessments.get(node.0) {
-            Some(Some(kept)) if kept.depends_on_other_pods => Invalid::Node(node),
-            Some(Some(kept)) if self.is_at_rest || kept.upgraded_by.is_none() => Invalid::Nothing,
+            Some(Some((kept, _))) if kept.depends_on_other_pods => Invalid::Node(node),
+            Some(Some((kept, _))) if self.is_at_rest || kept.upgraded_by.is_none() => Invalid::Nothing,
             _ => Invalid::Decision,
         }
     }
@@ -76,7 +89,7 @@ impl Cache {
             Invalid::Node(node) => _ = self.assessments.get_mut(node.0).map(Option::take),
             Invalid::NodesThatDependOnOtherPods => {
                 let all = self.assessments.iter_mut();
-                let dropped = all.filter_map(|kept| kept.take_if(|it| it.depends_on_other_pods)).count();
+                let dropped = all.filter_map(|kept| kept.take_if(|(it, _)| it.depends_on_other_pods)).count();
                 return dropped > 0 || !self.is_at_rest;
             }
             Invalid::AllNodes => self.assessments.clear(),
@@ -93,43 +106,47 @@ impl Cache {
     }
 
     /// Works out again whatever has been invalidated.
-    pub(crate) fn refresh<'a>(
-        &'a mut self,
-        store: &'a mut Store,
-    ) -> (&'a Store, &'a Config, &'a Catalog, Vec<AssessedNode<'a>>) {
+    pub(crate) fn refresh<'a>(&'a mut self, store: &'a mut Store) -> Derived<'a> {
         // The one thing that rendering takes from nodes. Checking it is cheaper than tracking its causes.
         if store.runs_cri_o() != store.site.cri_o {
             self.clear();
         }
         self.refresh_edited_drivers(store);
-        let (config, catalog) = &*self.catalog.get_or_insert_with(|| {
+        let (config, catalog, stacks) = &*self.catalog.get_or_insert_with(|| {
             store.site.cri_o = store.runs_cri_o();
             let config = Config::new(store);
-            let catalog = Catalog::new(&config, store, components::bundles(&config, store));
-            (config, catalog)
+            let catalog = Catalog::new(&config, store);
+            let stacks = Stacks::new(&config, store);
+            (config, catalog, stacks)
         });
         let store = &*store;
         self.assessments.resize(store.nodes.index_limit(), None);
 
         let mut unclaimed: Vec<_> = self.assessments.iter_mut().map(Some).collect();
         let mut nodes = Vec::with_capacity(unclaimed.len());
+        let mut components_of_nodes = Vec::with_capacity(unclaimed.len());
         for (node, entry) in store.nodes.iter() {
             let Some(kept) = unclaimed[entry.index.0].take() else { continue };
-            let assessment = kept.get_or_insert_with(|| assess(node, entry, config, catalog, store));
+            let (assessment, components) = &*kept.get_or_insert_with(|| {
+                let mut assessment = assess(node, entry, config, catalog, store);
+                let components = components::assess(node, entry, stacks, &mut assessment);
+                (assessment, components)
+            });
+            components_of_nodes.push(components);
             nodes.push(AssessedNode { node, entry, assessment });
         }
-        (store, config, catalog, nodes)
+        Derived { store, config, catalog, stacks, nodes, components_of_nodes }
     }
 
     fn refresh_edited_drivers(&mut self, store: &Store) {
         let edited = std::mem::take(&mut self.edited);
-        let Some((config, catalog)) = self.catalog.as_mut().filter(|_| !edited.is_empty()) else { return };
+        let Some((config, catalog, _)) = self.catalog.as_mut().filter(|_| !edited.is_empty()) else { return };
         let stays_local = edited.iter().all(|driver| catalog.refresh(*driver, config, store));
         if !stays_local {
             return self.clear();
         }
         for kept in &mut self.assessments {
-            kept.take_if(|it| it.drivers_read(catalog).any(|driver| edited.contains(&driver)));
+            kept.take_if(|(it, _)| it.drivers_read(catalog).any(|driver| edited.contains(&driver)));
         }
     }
 }

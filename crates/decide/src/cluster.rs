@@ -6,7 +6,8 @@ use gpu_driver_render::Site;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 
-use crate::cache::Cache;
+use crate::cache::{Cache, Derived};
+use crate::components::{self, StackOutcome};
 use crate::decision::{Decision, DryRun, Feedback};
 use crate::drivers::{self, AssessedNode, Facts, Outcome};
 use crate::report::NodeReport;
@@ -41,15 +42,17 @@ impl Cluster {
 
     /// Decides what to write. Asking again with nothing changed gives the same writes.
     pub fn decide(&mut self, now: Timestamp, feedback: &Feedback) -> Decision {
-        self.run(now, feedback, |facts, outcome, mut decision| {
-            status::write(facts, outcome, &mut decision);
+        self.run(now, feedback, |facts, outcome, stacks, mut decision| {
+            status::write(facts, outcome, stacks, &mut decision);
             decision
         })
     }
 
     /// Describes every node, as a decision made now would see it.
     pub fn explain(&mut self, now: Timestamp) -> Vec<NodeReport> {
-        self.run(now, &Feedback::default(), |facts, outcome, _| status::explain(facts, outcome))
+        self.run(now, &Feedback::default(), |facts, outcome, stacks, _| {
+            status::explain(facts, outcome, stacks)
+        })
     }
 
     /// The metadata and spec of the pod to create in a dry run that the last decision offered.
@@ -79,17 +82,20 @@ impl Cluster {
         &mut self,
         now: Timestamp,
         feedback: &Feedback,
-        conclude: impl FnOnce(Facts, &Outcome, Decision) -> T,
+        conclude: impl FnOnce(Facts, &Outcome, &StackOutcome, Decision) -> T,
     ) -> T {
-        let (store, config, catalog, nodes) = self.cache.refresh(&mut self.store);
+        let Derived { store, config, catalog, stacks, nodes, components_of_nodes } =
+            self.cache.refresh(&mut self.store);
         self.abandoned_since = abandoned_since(&nodes, &self.abandoned_since, now);
         let abandoned_since = &self.abandoned_since;
         let facts = Facts { store, config, catalog, nodes: &nodes, abandoned_since, feedback, now };
 
         let mut decision = Decision::default();
         let outcome = drivers::decide(facts, &mut decision);
-        let is_at_rest = outcome.upgrades.iter().all(|upgrade| upgrade.waits.is_empty());
-        let conclusion = conclude(facts, &outcome, decision);
+        let stacks = components::decide(facts, stacks, &components_of_nodes, &mut decision);
+        let is_at_rest = outcome.upgrades.iter().all(|upgrade| upgrade.waits.is_empty())
+            && stacks.claims.iter().all(Vec::is_empty);
+        let conclusion = conclude(facts, &outcome, &stacks, decision);
         self.cache.is_at_rest = is_at_rest;
         conclusion
     }

@@ -27,20 +27,20 @@ pub struct Decision {
     pub overview: Overview,
     /// The pods that the [`Ledger`](crate::Ledger) may want to try.
     pub(crate) dry_runs: Vec<DryRun>,
-    /// By the name of each node that a driver has writes for.
+    /// By the name of each node that a driver has writes for, and by the UID of each component pod to delete.
     pub(crate) origins: BTreeMap<String, Origin>,
 }
 
 /// What the ledger must know about the writes for one node.
 #[derive(Clone, Debug)]
 pub(crate) struct Origin {
-    /// The UID of its driver's resource.
+    /// The UID of its driver's resource, or the name of the component.
     pub(crate) driver: Arc<str>,
     /// The [`DryRun::template`] that must pass before it is disturbed.
     pub(crate) new_pod: Option<Arc<str>>,
 }
 
-/// A driver pod to create in a dry run, to learn whether admission would let the real one in.
+/// A pod of a driver or component to create in a dry run, to learn whether admission would let the real one in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DryRun {
     pub(crate) daemon_set: String,
@@ -48,6 +48,18 @@ pub struct DryRun {
     pub(crate) template: Arc<str>,
     /// Whether a node that should have its pod has none at all.
     pub(crate) pod_is_missing: bool,
+}
+
+impl DryRun {
+    /// The dry run for the present template of a DaemonSet.
+    pub(crate) fn of(live: &DaemonSet) -> Self {
+        let (uid, generation) = (live.metadata.uid.as_deref(), live.metadata.generation);
+        Self {
+            daemon_set: live.metadata.name.clone().unwrap_or_default(),
+            template: format!("{}/{}", uid.unwrap_or_default(), generation.unwrap_or(0)).into(),
+            pod_is_missing: false,
+        }
+    }
 }
 
 /// What admission has said to a [`DryRun`].
@@ -68,7 +80,7 @@ pub(crate) enum RefusalKind {
 
 impl Decision {
     pub(crate) fn origin(&self, write: &Write) -> Option<&Origin> {
-        self.origins.get(write.node()?)
+        self.origins.get(write.node().or(write.component_pod().map(|pod| pod.uid.as_str()))?)
     }
 
     /// Asks for another decision at `at`, unless an earlier one has been asked for.
@@ -136,6 +148,8 @@ pub struct PodRef {
     pub resource_version: String,
     /// Its node.
     pub node: String,
+    /// It is deleted for a component's own update. A refusal is then no failure of its node, and stops no driver.
+    pub(crate) is_component_update: bool,
 }
 
 impl From<&Pod> for PodRef {
@@ -146,6 +160,7 @@ impl From<&Pod> for PodRef {
             uid: pod.uid.clone(),
             resource_version: pod.resource_version.clone(),
             node: pod.node.clone(),
+            is_component_update: false,
         }
     }
 }
@@ -250,6 +265,7 @@ impl Write {
     pub fn target(&self) -> Target {
         match self {
             Self::PatchNode { name, .. } | Self::CreatePod(name, _) => Target::Node(name.clone()),
+            Self::DeletePod(pod, _) if pod.is_component_update => Target::Pod(pod.uid.clone()),
             Self::Fence(pod, _) | Self::DeletePod(pod, _) => Target::Node(pod.node.clone()),
             Self::Evict(pod) => Target::Pod(pod.uid.clone()),
             Self::PutDaemonSet(set) => Target::DaemonSet(set.metadata.name.clone().unwrap_or_default()),
@@ -271,9 +287,19 @@ impl Write {
                 && patch.changes_only(&[keys::UPGRADE_STATE, keys::PROGRESS]))
     }
 
-    /// The node that it is for, if any.
+    /// The pod that it deletes, if that is a component's and has earlier settings.
+    pub(crate) fn component_pod(&self) -> Option<&PodRef> {
+        if let Self::DeletePod(pod, _) = self {
+            Some(pod).filter(|pod| pod.is_component_update)
+        } else {
+            None
+        }
+    }
+
+    /// The node that it is for, if any. The update of a component's pod is for none.
     pub fn node(&self) -> Option<&str> {
         match self {
+            Self::DeletePod(pod, _) if pod.is_component_update => None,
             Self::PatchNode { name, .. } | Self::CreatePod(name, _) => Some(name),
             Self::Fence(pod, _) | Self::DeletePod(pod, _) | Self::Evict(pod) => Some(&pod.node),
             _ => None,

@@ -72,4 +72,20 @@ pub struct NodeReport {
     pub wait: Option<(Reason, String)>,
     /// Since when, if that is recorded.
     pub since: Option<Timestamp>,
+    /// What must work for it to offer GPUs, in the order of starting. Empty if no component is managed on it.
+    pub chain: Vec<Link>,
+}
+
+/// One step from a node's driver to its allocatable GPUs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Link {
+    /// `driver` first, then the name of each component, and `gpus` last.
+    pub name: String,
+    /// Whether it works, or is left to someone else.
+    pub is_ready: bool,
+    /// Whether its pod has earlier settings than the spec's.
+    pub is_outdated: bool,
+    /// What runs it, or what is wrong.
+    pub detail: String,
 }

@@ -52,6 +52,7 @@ pub fn unlabel(node: &Node, keep_shared: bool) -> NodePatch {
     }
 
     patch.label(node, keys::OWNER, None);
+    patch.label(node, keys::RUNTIME, None);
     patch.apply(&mut after);
     let mut switches = NodePatch::default();
     Components::NONE.label(&after, false, &mut switches);

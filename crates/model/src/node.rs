@@ -38,6 +38,10 @@ pub struct Node {
     pub boot_id: String,
     /// The container runtime, such as `containerd://2.1.0`.
     pub runtime: String,
+    /// The kubelet's version, whose suffix tells some distributions, as in `v1.34.1+k3s1`.
+    pub kubelet_version: String,
+    /// How many GPUs, shares of GPUs and MIG devices a device plugin has made allocatable.
+    pub allocatable_gpus: u32,
 }
 
 impl Node {
@@ -71,7 +75,7 @@ impl Named for Node {
 wire_objects! {
     Wire { metadata: Meta, spec: Spec, status: Status }
     Spec { unschedulable: bool, taints: Vec<RawTaint> }
-    Status { conditions: Vec<Condition>, node_info: Info }
+    Status { conditions: Vec<Condition>, node_info: Info, allocatable: Labels }
     Condition { r#type: String, status: String }
 }
 
@@ -83,6 +87,14 @@ struct Info {
     #[serde(rename = "bootID")]
     boot_id: String,
     container_runtime_version: String,
+    kubelet_version: String,
+}
+
+fn count_gpus(allocatable: &Labels) -> u32 {
+    let is_gpu = |name: &str| name.starts_with("nvidia.com/gpu") || name.starts_with("nvidia.com/mig-");
+    // Kubernetes writes 2000 as `2k`.
+    let count = |amount: &str| amount.replace('k', "000").parse().unwrap_or(0);
+    allocatable.iter().filter(|(name, _)| is_gpu(name)).map(|(_, it)| count(it)).fold(0, u32::saturating_add)
 }
 
 impl From<Wire> for Node {
@@ -105,6 +117,8 @@ impl From<Wire> for Node {
             kernel: status.node_info.kernel_version,
             boot_id: status.node_info.boot_id,
             runtime: status.node_info.container_runtime_version,
+            kubelet_version: status.node_info.kubelet_version,
+            allocatable_gpus: count_gpus(&status.allocatable),
         }
     }
 }

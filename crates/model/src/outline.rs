@@ -4,7 +4,7 @@ use serde::Deserialize;
 use crate::meta::Meta;
 use crate::{Labels, Named, Scheduling};
 
-/// The pod labels and placement of a DaemonSet, without its containers. It is small enough to keep for every
+/// The pod labels and placement of a DaemonSet, with only the images of its containers. It is small enough to keep for every
 /// DaemonSet in the cluster, which shows on which nodes a validator pod is to be expected.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire")]
@@ -20,6 +20,8 @@ pub struct DaemonSetOutline {
     pub pod_labels: Labels,
     /// Where its pods go.
     pub scheduling: Scheduling,
+    /// The images of its regular containers.
+    pub images: Vec<String>,
 }
 
 impl Named for DaemonSetOutline {
@@ -41,16 +43,19 @@ wire_objects! {
         affinity: Option<Affinity>,
         tolerations: Option<Vec<Toleration>>,
         host_network: Option<bool>,
+        containers: Vec<Container>,
     }
+    Container { image: String }
 }
 
 impl From<Wire> for DaemonSetOutline {
     fn from(Wire { metadata, spec: Spec { template } }: Wire) -> Self {
-        let Placement { node_selector, affinity, tolerations, host_network } = template.spec;
+        let Placement { node_selector, affinity, tolerations, host_network, containers } = template.spec;
         Self {
             name: metadata.name,
             namespace: metadata.namespace,
             resource_version: metadata.resource_version,
+            images: containers.into_iter().map(|container| container.image).collect(),
             pod_labels: template.metadata.labels,
             scheduling: Scheduling::from(&PodSpec {
                 node_selector,

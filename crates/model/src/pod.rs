@@ -60,6 +60,24 @@ pub struct Pod {
     pub selects_on: Box<[String]>,
     /// More about it, if it is labelled as a driver pod or a pre-pull pod.
     pub driver: Option<Box<DriverPod>>,
+    /// More about it, if it is no driver pod and a DaemonSet has placed it by a `nvidia.com/gpu.deploy.` label.
+    pub component: Option<Box<ComponentPod>>,
+}
+
+/// What decisions need of the pod of a component, besides [`Pod`]. Absent text is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct ComponentPod {
+    /// The UID of its DaemonSet.
+    pub owner_uid: Box<str>,
+    /// The fingerprint of its settings.
+    pub workload: Box<str>,
+    /// Why it is not scheduled, or which container keeps it from being ready, and why.
+    pub trouble: Box<str>,
+    /// Whether the trouble is an image that cannot be pulled.
+    pub pull_failed: bool,
+    /// Whether the trouble is a failure of any kind, and not only a wait.
+    pub is_failing: bool,
 }
 
 /// The phase of a pod.
@@ -151,9 +169,10 @@ impl Pod {
         self.driver.as_ref().is_some_and(|driver| driver.role != Role::PrePull)
     }
 
-    /// A sentence about a driver pod that is not ready, with the kubelet's or scheduler's cause.
+    /// A sentence about the pod of a driver or component that is not ready, with the kubelet's or scheduler's cause.
     pub fn why_not_ready(&self) -> String {
-        match self.driver.as_ref().map(|driver| driver.trouble.as_str()) {
+        let of_component = self.component.as_ref().map(|component| &*component.trouble);
+        match self.driver.as_ref().map(|driver| driver.trouble.as_str()).or(of_component) {
             _ if self.terminating => format!("pod {} is terminating", self.name),
             None | Some("") => format!("pod {} is not ready", self.name),
             Some(trouble) => format!("pod {}: {trouble}", self.name),

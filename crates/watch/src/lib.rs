@@ -22,6 +22,7 @@
 //! # }
 //! ```
 
+mod optional;
 mod watches;
 
-pub use watches::{Observation, api_resource, watch_cluster};
+pub use watches::{COMPONENT_KINDS, Observation, api_resource, watch_cluster};

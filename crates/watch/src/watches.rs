@@ -7,15 +7,32 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
 use gpu_driver_api::keys;
 use gpu_driver_decide::{Input, ResourceKind, Update};
-use gpu_driver_model::{Claim, Named};
+use gpu_driver_model::{Claim, GpuSlice, Named};
 use gpu_driver_node::{RequestError, send, watch};
 use gpu_driver_render::CompanionKind;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::Client;
 use kube::api::{ApiResource, GetParams};
 use kube::core::{GroupVersionKind, Request};
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 
+use crate::optional::while_installed;
+
+const DRA: &str = "resource.k8s.io";
 const DISCOVERY_RETRY: Duration = Duration::from_secs(2);
+
+/// The plurals of the kinds that only components need. Drivers can be managed without the right to list them.
+pub const COMPONENT_KINDS: &[&str] = &[
+    "services",
+    "servicemonitors",
+    "deployments",
+    "runtimeclasses",
+    "deviceclasses",
+    "resourceclaimtemplates",
+    "resourceslices",
+    "validatingadmissionpolicies",
+    "validatingadmissionpolicybindings",
+];
 
 /// What the watches report.
 #[derive(Debug)]
@@ -89,29 +106,38 @@ impl<'a> Scope<'a> {
 }
 
 /// What one watch reports.
-struct Report {
-    input: Input,
-    is_list: bool,
+pub(crate) struct Report {
+    pub(crate) input: Input,
+    pub(crate) is_list: bool,
+}
+
+impl Report {
+    pub(crate) fn new<T>(update: Update<T>, input: impl FnOnce(Update<T>) -> Input) -> Self {
+        Self { is_list: matches!(update, Update::Listed(_)), input: input(update) }
+    }
 }
 
 struct Watches<'a> {
     client: &'a Client,
+    /// What the cluster serves, to report before all else.
+    discovered: Vec<Input>,
     all: Vec<(ApiResource, BoxStream<'static, Result<Report, RequestError>>)>,
 }
 
 impl<'a> Watches<'a> {
     async fn open(client: &'a Client, namespace: &str) -> Result<Self, RequestError> {
-        let mut watches = Self { client, all: Vec::new() };
+        let mut watches = Self { client, discovered: Vec::new(), all: Vec::new() };
         watches.add_built_in_kinds(namespace);
         watches.add_custom_resources();
         for version in Claim::VERSIONS {
-            if is_served(client, "resource.k8s.io", version).await? {
-                let claims = api_resource("resource.k8s.io", version, "resourceclaims");
-                watches.add(claims, Scope::all(), Input::Claims);
+            if served_kinds(client, DRA, version).await?.is_some() {
+                watches.add_dra_kinds(version, namespace);
                 break;
             }
         }
-        let openshift = is_served(client, "config.openshift.io", "v1").await?;
+        let admission = served_kinds(client, "admissionregistration.k8s.io", "v1").await?;
+        watches.add_component_kinds(namespace, &admission.unwrap_or_default());
+        let openshift = served_kinds(client, "config.openshift.io", "v1").await?.is_some();
         if openshift {
             watches.add_openshift_kinds();
         }
@@ -158,19 +184,45 @@ impl<'a> Watches<'a> {
 
     /// The objects that the operator writes beside DaemonSets, such as ServiceAccounts and Roles.
     fn add_companions(&mut self, namespace: &str, openshift: bool) {
-        for &companion in CompanionKind::ALL {
-            if companion > CompanionKind::SecurityContextConstraints
-                || (companion == CompanionKind::SecurityContextConstraints && !openshift)
-            {
-                continue;
+        for &kind in CompanionKind::ALL.iter().filter(|kind| !COMPONENT_KINDS.contains(&kind.resource().1)) {
+            if kind != CompanionKind::SecurityContextConstraints || openshift {
+                self.add_companion(kind, "v1", namespace, keys::MANAGED.0);
             }
-            let (group, plural) = companion.resource();
-            let namespace = companion.is_namespaced().then_some(namespace);
-            let ours = Scope { namespace, labels: keys::MANAGED.0, ..Scope::all() };
-            self.add(api_resource(group, "v1", plural), ours, move |update| {
-                Input::Companions(companion, update)
-            });
         }
+    }
+
+    /// These are watched whoever has made them, so that someone else's object is seen before it is written over.
+    /// `admission_kinds` are those of `admissionregistration.k8s.io`, which has no policies before Kubernetes 1.30.
+    fn add_component_kinds(&mut self, namespace: &str, admission_kinds: &[String]) {
+        for kind in [CompanionKind::Service, CompanionKind::Deployment, CompanionKind::RuntimeClass] {
+            self.add_companion(kind, "v1", namespace, "");
+        }
+        for kind in
+            [CompanionKind::ValidatingAdmissionPolicy, CompanionKind::ValidatingAdmissionPolicyBinding]
+        {
+            if admission_kinds.iter().any(|plural| plural == kind.resource().1) {
+                self.add_companion(kind, "v1", namespace, "");
+            }
+        }
+        let (group, plural) = CompanionKind::ServiceMonitor.resource();
+        let monitors = while_installed(self.client, CompanionKind::ServiceMonitor, namespace);
+        self.all.push((api_resource(group, "v1", plural), monitors));
+    }
+
+    fn add_dra_kinds(&mut self, version: &'static str, namespace: &str) {
+        self.add(api_resource(DRA, version, "resourceclaims"), Scope::all(), Input::Claims);
+        let of_gpus = Scope { fields: GpuSlice::FIELDS.into(), ..Scope::all() };
+        self.add(api_resource(DRA, version, "resourceslices"), of_gpus, Input::Slices);
+        for kind in [CompanionKind::DeviceClass, CompanionKind::ResourceClaimTemplate] {
+            self.add_companion(kind, version, namespace, "");
+        }
+        self.discovered.push(Input::DraVersion(version));
+    }
+
+    fn add_companion(&mut self, kind: CompanionKind, version: &str, namespace: &str, labels: &str) {
+        let (group, plural) = kind.resource();
+        let scope = Scope { namespace: kind.is_namespaced().then_some(namespace), labels, ..Scope::all() };
+        self.add(api_resource(group, version, plural), scope, move |update| Input::Companions(kind, update));
     }
 
     fn add<T>(&mut self, kind: ApiResource, scope: Scope, input: impl Fn(Update<T>) -> Input + Send + 'static)
@@ -178,11 +230,7 @@ impl<'a> Watches<'a> {
         T: Named + DeserializeOwned + Clone + Send + 'static,
     {
         let changes = watch(self.client, &kind, scope.namespace, scope.labels, &scope.fields);
-        let reports = changes.map(move |change| {
-            let update = change.into_update()?;
-            let is_list = matches!(update, Update::Listed(_));
-            Ok(Report { input: input(update), is_list })
-        });
+        let reports = changes.map(move |change| Ok(Report::new(change.into_update()?, &input)));
         self.all.push((kind, reports.boxed()));
     }
 
@@ -212,15 +260,20 @@ impl<'a> Watches<'a> {
             let synced = counts_as_listed && unlisted.remove(&index) && unlisted.is_empty();
             stream::iter(observation.into_iter().chain(synced.then_some(Observation::Synced)))
         };
-        stream::select_all(numbered).flat_map(observe).boxed()
+        let discovered = stream::iter(self.discovered).map(Observation::Changed);
+        discovered.chain(stream::select_all(numbered).flat_map(observe)).boxed()
     }
 }
 
-/// Whether the cluster has this version of an API group.
-async fn is_served(client: &Client, group: &str, version: &str) -> Result<bool, RequestError> {
+/// The plurals of the kinds in this version of an API group. `None` if the cluster does not have it.
+async fn served_kinds(
+    client: &Client,
+    group: &str,
+    version: &str,
+) -> Result<Option<Vec<String>>, RequestError> {
     let request = Request::new(format!("/apis/{group}")).get(version, &GetParams::default());
-    match send::<IgnoredAny>(client, request).await {
-        Err(error) if error.code() == Some(404) => Ok(false),
-        answer => answer.map(|_| true),
+    match send::<APIResourceList>(client, request).await {
+        Err(error) if error.code() == Some(404) => Ok(None),
+        answer => Ok(Some(answer?.resources.into_iter().map(|kind| kind.name).collect())),
     }
 }

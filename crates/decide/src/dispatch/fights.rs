@@ -60,6 +60,7 @@ impl Fights {
         match input {
             Input::Drivers(update) => self.forget_if_edited(update),
             Input::Policies(update) => self.forget_if_edited(update),
+            Input::GpuClusters(update) => self.forget_if_edited(update),
             _ => {}
         }
     }
@@ -85,7 +86,7 @@ impl Fights {
 }
 
 /// Identifies what a write changes, without the versions and times that differ in each round of a fight.
-/// `None` for the removal of a pod, which cannot be undone.
+/// `None` for what may rightly be repeated: the removal of a pod, and the answer to a driver pod's request.
 fn change_of(write: &Write) -> Option<u64> {
     let change = match write {
         Write::PatchNode { patch, .. } => {
@@ -125,7 +126,7 @@ fn without_times(status: &Status) -> Value {
     let conditions: Vec<_> = status.conditions.iter().map(|it| (&it.reason, &it.message)).collect();
     let blockers: Vec<_> = status.blockers.iter().map(|it| (&it.node, &it.message)).collect();
     let rollout = status.rollout.as_ref().map(|it| (&it.revision, it.phase, &it.canaries));
-    json!((status.observed_generation, status.nodes, conditions, blockers, rollout))
+    json!((status.observed_generation, status.nodes, conditions, blockers, rollout, &status.components))
 }
 
 /// What a mutating webhook has made of a patch, going by the node that the API server answered with.

@@ -212,7 +212,9 @@ impl Ledger {
     /// Whether the checks have passed that must come before a node is disturbed or failed. Those that have
     /// not are set going.
     fn is_known_to_be_safe(&mut self, write: &Write, decision: &Decision, now: Uptime) -> bool {
-        let Some(node) = write.node() else { return true };
+        let Some(node) = write.node().or(write.component_pod().map(|pod| pod.node.as_str())) else {
+            return true;
+        };
         if self.freshness.is_blind(now) {
             return false;
         }

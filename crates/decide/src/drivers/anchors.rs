@@ -10,28 +10,27 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
-use super::catalog::Catalog;
-use super::driver::Driver;
 use super::facts::Facts;
 use super::ownership::owners;
 use crate::decision::{Decision, Target, Write};
 use crate::objects;
 use crate::store::{
-    ORPHAN_FINALIZER, Object, Store, anchor_name, has_finalizer, resource_behind, witness_name,
+    ORPHAN_FINALIZER, Object, ResourceId, ResourceKind, Store, anchor_name, has_finalizer, resource_behind,
+    witness_name,
 };
 
 /// Adds the writes for all anchors and witnesses to `decision`.
 pub(super) fn write(facts: Facts, decision: &mut Decision) {
     let (store, writes) = (facts.store, &mut decision.writes);
     let mut existing = BTreeSet::new();
-    for resource in store.driver_resources() {
+    for resource in store.resources() {
         let Some(uid) = resource.uid.as_deref() else { continue };
         let is_deleting = resource.deletion_timestamp.is_some();
         existing.insert(uid);
-        match driver_with_daemon_sets(facts.catalog, uid) {
+        match resource_to_anchor(facts, uid) {
             _ if is_deleting && store.leaves_orphans(uid) => writes.extend(let_go(store, uid)),
             None => writes.extend(store.anchor(uid).and_then(delete)),
-            Some(driver) if has_finalizer(resource) && !is_deleting => writes.extend(create(store, driver)),
+            Some(id) if has_finalizer(resource) && !is_deleting => writes.extend(create(store, id, uid)),
             Some(_) => {}
         }
     }
@@ -63,26 +62,34 @@ pub(crate) fn refusal(facts: Facts, uid: &str) -> Option<Hold> {
     targets.iter().find_map(|target| facts.feedback.refusal(target))
 }
 
-fn driver_with_daemon_sets<'a>(catalog: &'a Catalog, uid: &str) -> Option<&'a Driver> {
-    let mut drivers = catalog.drivers.iter().zip(&catalog.daemon_sets_by_driver);
-    drivers.find(|(driver, its_own)| driver.uid == uid && !its_own.is_empty()).map(|(driver, _)| driver)
+/// The resource with this UID, if it has DaemonSets that must outlast the start of its deletion: a driver's,
+/// or a GPUCluster's, whose plugin pods with claims need in order to end.
+fn resource_to_anchor(facts: Facts, uid: &str) -> Option<ResourceId> {
+    let mut drivers = facts.catalog.drivers.iter().zip(&facts.catalog.daemon_sets_by_driver);
+    if let Some((driver, _)) = drivers.find(|(driver, its_own)| driver.uid == uid && !its_own.is_empty()) {
+        return Some(driver.id.clone());
+    }
+    let (name, _) = facts.store.gpu_clusters.iter().find(|(_, it)| it.meta().uid.as_deref() == Some(uid))?;
+    held_by(facts.store, uid)
+        .next()
+        .map(|_| ResourceId { kind: ResourceKind::GpuCluster, name: name.clone() })
 }
 
 /// The DaemonSets that a resource or its anchor owns.
 fn held_by<'a>(store: &'a Store, uid: &'a str) -> impl Iterator<Item = &'a DaemonSet> {
-    store.daemon_sets().filter(move |live| owners(live).iter().any(|owner| resource_behind(owner) == uid))
+    let all = store.daemon_sets().chain(store.component_daemon_sets());
+    all.filter(move |live| owners(live).iter().any(|owner| resource_behind(owner) == uid))
 }
 
 /// The witness comes first: with an anchor alone, an orphaning deletion would look like a foreground one.
-fn create(store: &Store, driver: &Driver) -> Option<Write> {
-    let uid = &driver.uid;
+fn create(store: &Store, id: ResourceId, uid: &str) -> Option<Write> {
     if store.witness(uid).is_none() {
-        let api = driver.id.kind.api();
+        let api = id.kind.api();
         let resource = OwnerReference {
             api_version: api.api_version,
             kind: api.kind,
-            name: driver.id.name.clone(),
-            uid: uid.clone(),
+            name: id.name,
+            uid: uid.into(),
             ..OwnerReference::default()
         };
         let witness = metadata(witness_name(uid), keys::WITNESS, uid);

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use gpu_driver_api::{NvidiaDriver, keys};
 use gpu_driver_model::{Node, Pod};
 use gpu_driver_placement::{Claimant, Grip, Owners, Pool, Split};
-use gpu_driver_render::{Bundle, Companion, Kind, Site, companions};
+use gpu_driver_render::{Companion, Kind, Site, companions};
 
 use super::daemon_set::DriverDaemonSet;
 use super::driver::Driver;
@@ -25,7 +25,7 @@ pub(crate) struct Catalog {
     pub(super) unowned: Vec<DaemonSetIndex>,
     /// Chooses a node's driver.
     pub(super) owners: Owners,
-    /// For all companions, and for the DaemonSets of components.
+    /// For the companions of all drivers.
     pub(super) object_writes: Vec<Write>,
     /// Some DaemonSet would still put its pod on a node that has no pool label.
     pub(super) takes_unlabelled_nodes: bool,
@@ -48,8 +48,7 @@ fn read_nvidia_driver(resource: &Resource<NvidiaDriver>, config: &Config, store:
 }
 
 impl Catalog {
-    /// Drivers and `components` share companions, so all their bundles are reconciled together.
-    pub(crate) fn new(config: &Config, store: &Store, components: Vec<Bundle>) -> Self {
+    pub(crate) fn new(config: &Config, store: &Store) -> Self {
         let own = store.nvidia_drivers.values().map(|it| read_nvidia_driver(it, config, store));
         let policies = store.policies.values().map(|it| with_rollout(ResourceKind::ClusterPolicy, it, store));
         let of_policies = policies.flat_map(|it| Driver::of_policy(&it, config, store));
@@ -60,7 +59,6 @@ impl Catalog {
             .daemon_sets()
             .map(|live| DriverDaemonSet::new(live, &drivers, store, &mut reconciler))
             .collect();
-        let component_writes = reconciler.add_components(components);
         let owners = drivers.iter().map(|it| Owner { uid: &it.uid, is_rendered: it.description.is_some() });
         let companions = reconciler.finish(&owners.collect::<Vec<_>>());
 
@@ -87,7 +85,7 @@ impl Catalog {
             unowned: unowned.map(|(index, _)| index).collect(),
             owners: Owners::new(claimants.collect()),
             takes_unlabelled_nodes: daemon_sets.iter().any(DriverDaemonSet::takes_unlabelled_nodes),
-            object_writes: [companions.writes, component_writes].concat(),
+            object_writes: companions.writes,
             drivers,
             daemon_sets,
             daemon_sets_by_driver,

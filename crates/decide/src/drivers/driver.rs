@@ -150,7 +150,7 @@ impl Driver {
             return remembered;
         };
         let stored = config.policy_name().and_then(|name| store.policies.get(name));
-        let unreadable = stored.and_then(|stored| stored.unreadable.as_ref());
+        let unreadable = stored.and_then(|stored| stored.unreadable_for_driver());
         if let Some(error) = unreadable.filter(|error| error.field.starts_with("spec.driver.upgradePolicy")) {
             self.fail(Grip::Frozen, Hold::new(Reason::ReconcileFailed, format!("ClusterPolicy {error}")));
             return remembered.or_else(|| delegated_upgrade_policy(policy));
@@ -284,7 +284,7 @@ impl Driver {
         }
         let site = &store.site;
         let daemon_sets: Vec<_> = store.daemon_sets().filter(|set| was_written_for(set, &self.id)).collect();
-        let description = match &resource.unreadable {
+        let description = match resource.unreadable_for_driver() {
             Some(error) => Err(error.clone()),
             None => read(&resource.object, &daemon_sets),
         };

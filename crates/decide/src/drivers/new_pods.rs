@@ -93,14 +93,13 @@ impl NewPod {
         if daemon_set.replacement.is_some() || daemon_set.lacks_companion {
             return None;
         }
-        let generation = facts.store.daemon_set(&daemon_set.name)?.metadata.generation.unwrap_or(0);
-        let template: Arc<str> = format!("{}/{generation}", daemon_set.uid).into();
-        let refusal = facts.feedback.refused_pods.get(&template);
+        let dry_run = DryRun::of(facts.store.daemon_set(&daemon_set.name)?);
+        let refusal = facts.feedback.refused_pods.get(&dry_run.template);
         Some(Self {
             daemon_set: index,
             refusal: refusal.map(|refusal| Hold::new(Reason::PodRefused, &*refusal.message)),
             refusal_kind: refusal.map(|refusal| refusal.kind),
-            dry_run: DryRun { daemon_set: daemon_set.name.clone(), template, pod_is_missing: false },
+            dry_run,
         })
     }
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpu_driver_api::keys;
 use gpu_driver_model::pod_spec;
 use gpu_driver_render::{Companion, CompanionKind};
+use gpu_driver_stack::PART_LABEL;
 use serde_json::{Value, json};
 
 use super::subset::is_subset;
@@ -60,7 +61,7 @@ impl WantedCompanions {
         result
     }
 
-    /// ConfigMaps are shared, and go by garbage collection with their last owner.
+    /// ConfigMaps are shared, and go by garbage collection with their last owner. Components remove their own objects.
     fn removals(&self, managed: &[Owner], store: &Store) -> Vec<Write> {
         let is_wanted =
             |name: &String| [false, true].iter().any(|&is_map| self.0.contains_key(&(is_map, name.clone())));
@@ -74,9 +75,11 @@ impl WantedCompanions {
         let mut writes = Vec::new();
         for (kind, all) in store.companions.iter().filter(|(kind, _)| **kind != CompanionKind::ConfigMap) {
             for (name, live) in all.iter().filter(|(name, _)| !is_wanted(name)) {
-                let is_witness = !live.json()["metadata"]["labels"][keys::WITNESS].is_null();
+                let is_witness = live.label(keys::WITNESS).is_some();
                 let is_managed = |uid: &str| managed.iter().any(|owner| owner.uid == uid);
                 if !is_witness
+                    && live.label(PART_LABEL).is_none()
+                    && live.label(keys::MANAGED.0).is_some()
                     && live.owners().iter().map(resource_behind).any(is_managed)
                     && !is_in_use(name)
                 {

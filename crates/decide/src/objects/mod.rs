@@ -11,6 +11,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 
 use self::companions::WantedCompanions;
 pub(crate) use self::companions::{CompanionWrites, Owner, owner_uids};
+pub(crate) use self::subset::is_subset;
 use crate::decision::{Target, Write};
 use crate::store::Store;
 
@@ -29,20 +30,6 @@ impl<'a> Reconciler<'a> {
         self.add_companions(std::mem::take(&mut bundle.companions));
         let live = self.store.daemon_set(bundle.name());
         bundle.into_daemon_set_write(live).map(Box::new)
-    }
-
-    /// Takes in the bundles of all components. Returns the writes that create and repair their DaemonSets, and
-    /// delete those of components that are no longer wanted.
-    pub(crate) fn add_components(&mut self, bundles: Vec<Bundle>) -> Vec<Write> {
-        let is_wanted =
-            |live: &DaemonSet| bundles.iter().any(|it| live.metadata.name.as_deref() == Some(it.name()));
-        let unwanted = self.store.component_daemon_sets().filter(|live| !is_wanted(live));
-        let mut writes: Vec<_> = unwanted
-            .filter(|live| live.metadata.deletion_timestamp.is_none())
-            .map(delete_daemon_set)
-            .collect();
-        writes.extend(bundles.into_iter().filter_map(|bundle| self.add(bundle)).map(Write::PutDaemonSet));
-        writes
     }
 
     /// Takes in the companions of a DaemonSet that is to stay as it is.
@@ -112,7 +99,8 @@ mod tests {
     /// Makes the writes that `bundles` need, and returns them.
     fn reconcile(store: &mut Store, bundles: &[Bundle]) -> Vec<Write> {
         let mut reconciler = Reconciler::new(store);
-        let mut writes = reconciler.add_components(bundles.to_vec());
+        let daemon_sets = bundles.iter().filter_map(|bundle| reconciler.add(bundle.clone()));
+        let mut writes: Vec<_> = daemon_sets.map(Write::PutDaemonSet).collect();
         writes.extend(reconciler.finish(&[]).writes);
         for write in writes.clone() {
             match write {
@@ -132,8 +120,9 @@ mod tests {
     }
 
     #[test]
-    fn any_bundle_is_created_repaired_and_removed() {
-        let (mut store, both) = (Store::default(), [exporter("one", "b"), exporter("two", "a")]);
+    fn any_bundle_is_created_and_repaired() {
+        let (mut store, both) =
+            (Store::default(), [exporter("nvidia-one", "b"), exporter("nvidia-two", "a")]);
         let writes = reconcile(&mut store, &both);
         let [Write::PutDaemonSet(_), Write::PutDaemonSet(_), Write::ApplyCompanion(shared)] = &writes[..]
         else {
@@ -142,11 +131,11 @@ mod tests {
         assert_eq!(owner_uids(shared).collect::<Vec<_>>(), ["a", "b"]);
         assert_eq!(reconcile(&mut store, &both), []);
 
-        let by_hand = store.daemon_set("one").unwrap().clone();
+        let by_hand = store.daemon_set("nvidia-one").unwrap().clone();
         edit(&mut store, by_hand);
-        let writes = reconcile(&mut store, &both[..1]);
+        let writes = reconcile(&mut store, &both);
         assert!(
-            matches!(&writes[..], [Write::DeleteDaemonSet { name, .. }, Write::PutDaemonSet(_)] if name == "two")
+            matches!(&writes[..], [Write::PutDaemonSet(it)] if it.metadata.name == both[0].daemon_set.metadata.name)
         );
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 /// Whether `live` has everything that `wanted` sets. It may have more: defaults, and other people's fields.
-pub(super) fn is_subset(wanted: &Value, live: &Value) -> bool {
+pub(crate) fn is_subset(wanted: &Value, live: &Value) -> bool {
     field_is_subset("", wanted, live)
 }
 

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use crate::drivers::{Catalog, Outcome, PerDriver};
 
-const MOST_BLOCKERS: usize = 20;
+pub(super) const MOST_BLOCKERS: usize = 20;
 
 /// The most pressing comes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -81,7 +81,9 @@ pub(super) fn for_status(mut nodes: Vec<WaitingNode>, before: Option<&Status>, n
     let reported = before.map_or(&[][..], |status| &status.blockers);
     let blocker = |&WaitingNode { name, wait, .. }: &WaitingNode| {
         let recorded = wait.since.and_then(|since| Timestamp::from_second(since.as_second()).ok());
-        let earlier = reported.iter().find(|old| old.node == name && old.reason == wait.reason.as_str());
+        let earlier = reported
+            .iter()
+            .find(|old| old.node == name && old.component.is_none() && old.reason == wait.reason.as_str());
         let mut blocker = Blocker::default();
         blocker.node = name.into();
         blocker.reason = wait.reason.to_string();
@@ -91,4 +93,23 @@ pub(super) fn for_status(mut nodes: Vec<WaitingNode>, before: Option<&Status>, n
         blocker
     };
     nodes.iter().take(MOST_BLOCKERS).map(blocker).collect()
+}
+
+/// Adds those of components after the drivers', which keep at least half of the room.
+pub(super) fn add_components(
+    all: &mut Vec<Blocker>,
+    mut more: Vec<Blocker>,
+    before: Option<&Status>,
+    now: &Time,
+) {
+    all.truncate(MOST_BLOCKERS.saturating_sub(more.len()).max(MOST_BLOCKERS / 2));
+    more.truncate(MOST_BLOCKERS - all.len());
+    let reported = before.map_or(&[][..], |status| &status.blockers);
+    for mut new in more {
+        let is_same = |old: &&Blocker| {
+            (&old.node, &old.component, &old.reason) == (&new.node, &new.component, &new.reason)
+        };
+        new.since = reported.iter().find(is_same).and_then(|old| old.since.clone()).or(Some(now.clone()));
+        all.push(new);
+    }
 }

@@ -7,7 +7,7 @@ use super::resource::StoredResource;
 use super::summary::Summary;
 use super::verdict::Verdict;
 use crate::decision::Write;
-use crate::store::{Store, remove_field};
+use crate::store::{MANAGED_CONDITION, Store, remove_field};
 
 /// Waits that end without a person's help.
 const PASSING: [Reason; 7] = [
@@ -30,11 +30,11 @@ pub(super) fn status_write(
 ) -> Option<Write> {
     let missing_fields = store.fields_missing_from_crd(resource.id.kind);
     let progress = progress(&summary);
+    let management = summary.stack.as_ref().map(|stack| stack.management());
     let mut status = summary.status;
     status.state = verdict.state;
     status.namespace = Some(store.site.namespace.clone());
     status.observed_generation = resource.meta.generation;
-    status.not_acted_on.extend(resource.not_deployed.clone());
     status.not_acted_on.extend(outdated_crd_note(missing_fields));
 
     // The notes are in a condition too, because every version of the CRDs keeps conditions.
@@ -50,6 +50,9 @@ pub(super) fn status_write(
     };
     if let Some((is_moving, reason, message)) = progress {
         status.conditions.push(condition("Progressing", is_moving, reason.as_str(), message));
+    }
+    if let Some((is_managed, reason, message)) = management {
+        status.conditions.push(condition(MANAGED_CONDITION, is_managed, reason.as_str(), message));
     }
 
     let status = as_the_crd_keeps_it(status, missing_fields)?;
@@ -89,7 +92,8 @@ fn progress(summary: &Summary) -> Option<(bool, Reason, String)> {
     let message =
         of_rollout.unwrap_or_else(|| format!("{} of {} nodes are updated", nodes.updated, nodes.desired));
     let some_node_moves = PASSING.iter().any(|reason| summary.report.reasons.contains_key(reason));
-    let first_blocker = summary.status.blockers.first().and_then(|blocker| Reason::parse(&blocker.reason));
+    let first_blocker = summary.status.blockers.first().filter(|blocker| blocker.component.is_none());
+    let first_blocker = first_blocker.and_then(|blocker| Reason::parse(&blocker.reason));
 
     let (is_moving, reason) = match (summary.phase(), &summary.fault) {
         (Some(RolloutPhase::RolledBack), _) => (nodes.upgrading > 0, Reason::RolledBack),

@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 
 use gpu_driver_placement::Rank;
+use gpu_driver_upgrade::Need;
 
+use crate::components::{LinkState, StackOutcome, Trouble, describe, driver_is_missing};
 use crate::drivers::{AssessedNode, Assessment, Driver, DriverIndex, Facts, Outcome, Upgrade};
-use crate::report::NodeReport;
+use crate::report::{Link, NodeReport};
 
-pub(crate) fn explain(facts: Facts, outcome: &Outcome) -> Vec<NodeReport> {
+pub(crate) fn explain(facts: Facts, outcome: &Outcome, stacks: &StackOutcome) -> Vec<NodeReport> {
     let catalog = facts.catalog;
     let waiting = outcome.upgrades.iter().flat_map(Upgrade::waiting_nodes);
     let waits: BTreeMap<_, _> = waiting.map(|(assessed, wait)| (&assessed.node.name, wait)).collect();
     let id = |driver: DriverIndex| catalog.drivers[driver].id.clone();
-    let report = |assessed: &AssessedNode| {
+    let report = |(position, assessed): (usize, &AssessedNode)| {
         let (assessment, wait) = (assessed.assessment, waits.get(&assessed.node.name));
         let driver_pod = assessed.driver_pod();
         NodeReport {
@@ -27,9 +29,45 @@ pub(crate) fn explain(facts: Facts, outcome: &Outcome) -> Vec<NodeReport> {
             need: assessment.need(),
             wait: wait.map(|wait| (wait.reason, wait.detail.clone())),
             since: wait.and_then(|wait| wait.since),
+            chain: chain(facts, stacks, position),
         }
     };
-    facts.nodes.iter().map(report).collect()
+    facts.nodes.iter().enumerate().map(report).collect()
+}
+
+fn chain(facts: Facts, stacks: &StackOutcome, node: usize) -> Vec<Link> {
+    let (assessed, links) = (facts.nodes[node], &stacks.nodes[node].links);
+    if links.is_empty() {
+        return Vec::new();
+    }
+    let components = links.iter().map(|&link| Link {
+        name: stacks.stacks.components[link.component].name.into(),
+        is_ready: link.state == LinkState::Ready || !link.state.is_due(),
+        is_outdated: link.is_outdated,
+        detail: describe(facts, stacks, Trouble { node, link }).detail,
+    });
+    [driver_link(assessed)].into_iter().chain(components).chain([gpus_link(assessed)]).collect()
+}
+
+fn driver_link(assessed: AssessedNode) -> Link {
+    let is_ready = !driver_is_missing(assessed);
+    let detail = match assessed.driver_pod() {
+        Some(pod) if is_ready => format!("pod {}", pod.name),
+        Some(pod) => pod.why_not_ready(),
+        None if is_ready => "it is due no driver pod, so the host must have the driver".into(),
+        None => "it has no driver pod".into(),
+    };
+    Link { name: "driver".into(), is_ready, is_outdated: assessed.assessment.need() != Need::None, detail }
+}
+
+fn gpus_link(assessed: AssessedNode) -> Link {
+    let in_slices: usize = assessed.entry.slices.iter().map(|slice| slice.devices).sum();
+    let (is_ready, detail) = match (assessed.node.allocatable_gpus, in_slices) {
+        (0, 0) => (false, "none is allocatable".into()),
+        (0, devices) => (true, format!("{devices} in its ResourceSlices")),
+        (allocatable, _) => (true, format!("{allocatable} allocatable")),
+    };
+    Link { name: "gpus".into(), is_ready, is_outdated: false, detail }
 }
 
 fn why_this_owner(facts: Facts, assessment: &Assessment) -> String {

@@ -1,6 +1,7 @@
 //! From what a decision found to each resource's status and finalizer, the metrics, and `explain`.
 
 mod blockers;
+mod components;
 mod conditions;
 mod explain;
 mod overview;
@@ -12,14 +13,16 @@ use gpu_driver_api::{State, keys};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
+use self::components::StackSummary;
 pub(crate) use self::explain::explain;
 use self::resource::StoredResource;
 use self::summary::Summary;
+use crate::components::StackOutcome;
 use crate::decision::{Decision, Target, Write};
 use crate::drivers::{Facts, Outcome, anchors};
 
 /// Adds the writes for status and finalizers to `decision`, and fills in its overview.
-pub(crate) fn write(facts: Facts, outcome: &Outcome, decision: &mut Decision) {
+pub(crate) fn write(facts: Facts, outcome: &Outcome, stacks: &StackOutcome, decision: &mut Decision) {
     // Status keeps whole seconds, and must compare equal once it has been stored.
     let now = Time(Timestamp::from_second(facts.now.as_second()).unwrap_or(facts.now));
     decision.overview = overview::of_cluster(facts, &outcome.counts);
@@ -32,6 +35,9 @@ pub(crate) fn write(facts: Facts, outcome: &Outcome, decision: &mut Decision) {
         let mut summary = Summary::new(facts, outcome, &drivers);
         let its_nodes = drivers.iter().flat_map(|driver| std::mem::take(&mut waiting[*driver])).collect();
         summary.set_blockers(blockers::for_status(its_nodes, resource.status, &now));
+        if let Some(stack) = StackSummary::new(facts, &outcome.counts, stacks, &resource.id) {
+            summary.set_stack(stack, resource.status, &now);
+        }
         let refused_finalizer = facts.feedback.refusal(&Target::Finalizers(resource.id.clone()));
         let finalizer_is_refused = refused_finalizer.is_some();
         let uid = resource.meta.uid.as_deref().unwrap_or_default();
@@ -56,18 +62,26 @@ pub(crate) fn write(facts: Facts, outcome: &Outcome, decision: &mut Decision) {
     }
 }
 
-/// Adds or removes our finalizer. The API server lets none be added once a deletion has begun.
+/// Adds or removes our finalizer. The API server lets none be added once a deletion has begun, so that of
+/// NVIDIA's operator then serves in its place. Otherwise ours replaces it.
 fn finalizer_write(resource: &StoredResource, is_needed: bool) -> Option<Write> {
     let present = resource.meta.finalizers.as_deref().unwrap_or_default();
-    let has_ours = present.iter().any(|name| name == keys::FINALIZER);
-    if has_ours == is_needed || (is_needed && resource.is_deleting()) {
+    if is_needed && resource.is_deleting() {
         return None;
     }
-    let others = present.iter().filter(|name| *name != keys::FINALIZER).cloned();
-    Some(Write::SetFinalizers {
+    let stays = |name: &&String| match name.as_str() {
+        keys::FINALIZER => is_needed,
+        keys::REFERENCE_FINALIZER => !is_needed && !resource.is_deleting(),
+        _ => true,
+    };
+    let mut finalizers: Vec<_> = present.iter().filter(stays).cloned().collect();
+    if is_needed && !finalizers.iter().any(|name| name == keys::FINALIZER) {
+        finalizers.push(keys::FINALIZER.into());
+    }
+    (finalizers != present).then(|| Write::SetFinalizers {
         resource: resource.id.clone(),
         resource_version: resource.version(),
-        finalizers: others.chain(is_needed.then(|| keys::FINALIZER.into())).collect(),
+        finalizers,
     })
 }
 

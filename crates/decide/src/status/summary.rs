@@ -1,10 +1,13 @@
-//! The drivers of one resource, added up.
+//! The drivers and components of one resource, added up.
 
 use gpu_driver_api::{Blocker, NodeCounts, PoolStatus, Reason, Rollout, RolloutPhase, Status, UpgradeState};
 use gpu_driver_placement::{Census, Readiness};
 use gpu_driver_render::Kind;
 use gpu_driver_upgrade::{Hold, Need};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
+use super::blockers;
+use super::components::StackSummary;
 use crate::drivers::{Driver, DriverIndex, Facts, Outcome, Upgrade, spec_as_target};
 use crate::report::DriverReport;
 
@@ -27,6 +30,8 @@ pub(super) struct Summary<'a> {
     pub(super) unfinished_state: &'static str,
     /// All that is unfinished is a change that the DaemonSet controller has yet to acknowledge.
     pub(super) only_awaits_acknowledgement: bool,
+    /// Its components, if it is of a kind that has any.
+    pub(super) stack: Option<StackSummary<'a>>,
     /// The DaemonSet with such a change.
     unacknowledged: Option<&'a str>,
 }
@@ -140,6 +145,16 @@ impl<'a> Summary<'a> {
             }
         }
         unfinished
+    }
+
+    /// Call it after [`Self::set_blockers`].
+    pub(super) fn set_stack(&mut self, mut stack: StackSummary<'a>, before: Option<&Status>, now: &Time) {
+        blockers::add_components(&mut self.status.blockers, std::mem::take(&mut stack.blockers), before, now);
+        self.status.components = std::mem::take(&mut stack.lines);
+        self.status.not_acted_on.append(&mut stack.notes);
+        self.needs_finalizer |= stack.resource.needs_finalizer;
+        self.only_awaits_acknowledgement &= stack.unfinished.is_none();
+        self.stack = Some(stack);
     }
 
     /// Also names the first of them in what is unfinished, unless that names its taint already.

@@ -33,8 +33,12 @@ pub(super) fn judge(
         .or_else(|| has_fault(facts, resource, summary))
         .or_else(|| shares_a_node(facts, summary))
         .or_else(|| is_rolled_back(summary))
+        .or_else(|| has_faulty_component(summary))
+        // Every driver upgrade stops components, so that is the better reason.
+        .or_else(|| {
+            waits_for_delegated_drivers(facts, outcome, resource).filter(|_| summary.unfinished.is_none())
+        })
         .or_else(|| is_unfinished(resource, summary))
-        .or_else(|| waits_for_delegated_drivers(facts, outcome, resource))
         .unwrap_or_else(|| is_ready(outcome, resource, summary))
 }
 
@@ -72,16 +76,29 @@ fn is_rolled_back(summary: &Summary) -> Option<Verdict> {
     Some(not_ready(Reason::RolledBack, format!("rolled back to {image}, because {cause}")))
 }
 
+fn has_faulty_component(summary: &Summary) -> Option<Verdict> {
+    let (state, fault) = summary.stack.as_ref()?.fault.as_ref()?;
+    Some(not_ready(fault.reason, format!("Failed to reconcile {state}: {}", fault.detail)))
+}
+
 fn is_unfinished(resource: &StoredResource, summary: &Summary) -> Option<Verdict> {
-    let detail = summary.unfinished.as_ref()?;
+    let of_stack = summary.stack.as_ref().and_then(|stack| stack.unfinished.as_ref());
+    let detail = summary.unfinished.as_ref().or(of_stack)?;
+    let is_driver = summary.unfinished.is_some();
+    let reason = if is_driver { Reason::DriverNotReady } else { Reason::OperandNotReady };
     Some(if resource.is_deleting() {
-        not_ready(Reason::DriverNotReady, format!("being deleted once its nodes have left it: {detail}"))
+        not_ready(reason, format!("being deleted once its nodes have left it: {detail}"))
     } else if resource.is_policy() {
-        let state = summary.unfinished_state;
-        let message = format!("ClusterPolicy is not ready; states not ready: [{state}]; {detail}");
+        let components = summary.stack.iter().flat_map(|stack| stack.unready_states.iter().copied());
+        let states: Vec<_> =
+            is_driver.then_some(summary.unfinished_state).into_iter().chain(components).collect();
+        let message =
+            format!("ClusterPolicy is not ready; states not ready: [{}]; {detail}", states.join(" "));
         not_ready(Reason::OperandNotReady, message)
+    } else if is_driver {
+        not_ready(reason, format!("Waiting for driver pod to be ready: {detail}"))
     } else {
-        not_ready(Reason::DriverNotReady, format!("Waiting for driver pod to be ready: {detail}"))
+        not_ready(reason, format!("Waiting for operand pods to be ready: {detail}"))
     })
 }
 

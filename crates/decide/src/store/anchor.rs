@@ -34,9 +34,11 @@ pub(crate) fn anchored_resource(owner: &OwnerReference) -> Option<&str> {
 }
 
 impl Store {
-    /// The metadata of every NVIDIADriver and ClusterPolicy.
-    pub(crate) fn driver_resources(&self) -> impl Iterator<Item = &ObjectMeta> {
-        self.nvidia_drivers.values().map(Resource::meta).chain(self.policies.values().map(Resource::meta))
+    /// The metadata of every NVIDIADriver, ClusterPolicy and GPUCluster.
+    pub(crate) fn resources(&self) -> impl Iterator<Item = &ObjectMeta> {
+        let drivers = self.nvidia_drivers.values().map(Resource::meta);
+        let policies = self.policies.values().map(Resource::meta);
+        drivers.chain(policies).chain(self.gpu_clusters.values().map(Resource::meta))
     }
 
     pub(crate) fn anchor(&self, resource_uid: &str) -> Option<&Object> {
@@ -81,7 +83,7 @@ impl Store {
             meta.deletion_timestamp.is_some() && (has_finalizer || was_seen)
         };
         self.seen_orphaning =
-            self.driver_resources().filter(is_orphaning).filter_map(|meta| meta.uid.clone()).collect();
+            self.resources().filter(is_orphaning).filter_map(|meta| meta.uid.clone()).collect();
     }
 }
 

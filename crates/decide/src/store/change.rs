@@ -8,13 +8,13 @@ pub(crate) struct NodeIndex(pub(crate) usize);
 pub(crate) enum Change {
     /// The input was old news, or touched no field that is kept.
     Nothing,
-    /// A node was added, edited or deleted.
+    /// A node, or one of its ResourceSlices, was added, edited or deleted.
     Node(NodeIndex),
-    /// A driver pod, ours or someone else's, or a pre-pull pod on this node.
+    /// A driver pod, ours or someone else's, a component's pod or a pre-pull pod on this node.
     OwnPod(NodeIndex),
     /// Any other pod on this node.
     OtherPod(NodeIndex),
-    /// All nodes, or all pods, were listed again.
+    /// All pods, or all ResourceSlices, were listed again.
     AllNodes,
     /// The pod watch has caught up with a node's cordon.
     Fence,
@@ -33,6 +33,6 @@ pub(crate) enum Change {
     ConfigMap(String),
     Secret(String),
     /// A ClusterPolicy, a GPUCluster, OpenShift's settings, a companion or an inherited ControllerRevision;
-    /// or NVIDIADrivers, DaemonSets, ConfigMaps or Secrets were listed again.
+    /// the container runtimes in use, or other people's drivers and plugins; or nodes, NVIDIADrivers, DaemonSets, ConfigMaps or Secrets were listed again.
     Configuration,
 }

@@ -1,6 +1,6 @@
 //! The DaemonSets in the operator's namespace, and their earlier templates.
 
-use gpu_driver_api::keys;
+use gpu_driver_api::{components, keys};
 use gpu_driver_model::{Named, Scheduling};
 use gpu_driver_placement::{Revision, is_observed};
 use gpu_driver_render::Currency;
@@ -30,11 +30,11 @@ impl WatchedDaemonSet {
             || label(keys::APP) == Some(keys::POLICY_VGPU_MANAGER_APP)
     }
 
-    /// Whether the operator deployed it for something other than a driver.
+    /// Whether it is no driver's, and has a name that a component may want. It may be anyone's.
     pub(super) fn runs_component(&self) -> bool {
-        let (key, value) = keys::MANAGED;
-        let label = self.0.metadata.labels.as_ref().and_then(|labels| labels.get(key));
-        label.is_some_and(|label| label == value) && !self.runs_driver()
+        let name = self.key().1;
+        let is_in_table = components::ALL.iter().any(|component| component.daemon_set == Some(name));
+        (is_in_table || name.starts_with("nvidia-")) && !self.runs_driver()
     }
 
     /// Where its pods go.

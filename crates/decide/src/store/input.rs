@@ -1,7 +1,7 @@
 //! What the store is fed.
 
 use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver};
-use gpu_driver_model::{Claim, DaemonSetOutline, DisruptionBudget, Node, Pod, Update};
+use gpu_driver_model::{Claim, DaemonSetOutline, DisruptionBudget, GpuSlice, Node, Pod, Update};
 use gpu_driver_placement::Revision;
 use gpu_driver_render::{CompanionKind, Content};
 
@@ -58,7 +58,8 @@ pub enum Input {
     Secrets(Update<Content>),
     /// The operator's namespace itself.
     Namespace(Update<Object>),
-    /// The companions of one kind that the operator has written.
+    /// The companions of one kind that the operator has written. Of the kinds that only components have, other
+    /// people's objects too.
     Companions(CompanionKind, Update<Object>),
     /// OpenShift's ClusterVersion `version`.
     ClusterVersion(Update<Object>),
@@ -66,4 +67,10 @@ pub enum Input {
     Proxy(Update<Object>),
     /// OpenShift's ImageStream `driver-toolkit`.
     ImageStream(Update<Object>),
+    /// The ResourceSlices of NVIDIA's DRA driver.
+    Slices(Update<GpuSlice>),
+    /// The best version of `resource.k8s.io` that the cluster serves.
+    DraVersion(&'static str),
+    /// The cluster does not have this kind, or no longer. A list of [`Input::Companions`] says that it has.
+    NotServed(CompanionKind),
 }

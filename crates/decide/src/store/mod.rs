@@ -7,13 +7,13 @@ mod input;
 mod nodes;
 mod object;
 mod openshift;
-mod other_drivers;
+mod others;
 mod resource;
 mod schema;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver};
+use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver, keys};
 use gpu_driver_model::{Claims, DaemonSetOutline, DisruptionBudget, Mirror, Named, Update};
 use gpu_driver_placement::{Revision, has_gpu};
 use gpu_driver_render::{CompanionKind, Content, Site};
@@ -29,7 +29,8 @@ pub(crate) use self::nodes::{NodeEntry, Nodes};
 pub use self::object::Object;
 pub(crate) use self::object::remove_field;
 use self::openshift::OpenShiftObjects;
-pub(crate) use self::other_drivers::{is_others_driver, runs_others_driver};
+pub(crate) use self::others::{Plugin, is_others_driver, plugin_of, runs_others_driver};
+pub(crate) use self::resource::MANAGED_CONDITION;
 pub use self::resource::{Resource, ResourceId, ResourceKind};
 pub use self::schema::Schema;
 
@@ -43,6 +44,9 @@ pub(crate) struct Store {
     pub(crate) outlines: Vec<DaemonSetOutline>,
     /// The driver DaemonSets of other namespaces.
     pub(crate) others_drivers: Vec<DaemonSetOutline>,
+    /// The DaemonSets of all namespaces that run a plugin or have a component's name, ours among them.
+    pub(crate) component_outlines: Vec<DaemonSetOutline>,
+    pub(crate) dra_version: Option<&'static str>,
     pub(crate) nvidia_drivers: BTreeMap<String, Resource<NvidiaDriver>>,
     pub(crate) policies: BTreeMap<String, Resource<ClusterPolicy>>,
     pub(crate) gpu_clusters: BTreeMap<String, Resource<GpuCluster>>,
@@ -72,7 +76,7 @@ impl Store {
         self.daemon_sets.get(name).or_else(|| self.component_daemon_sets.get(name)).map(|watched| &*watched.0)
     }
 
-    /// The DaemonSets that the operator has deployed for components.
+    /// The other DaemonSets there that have names like those of components.
     pub(crate) fn component_daemon_sets(&self) -> impl Iterator<Item = &DaemonSet> {
         self.component_daemon_sets.values().map(|watched| &*watched.0)
     }
@@ -128,8 +132,9 @@ impl Store {
                 edit.unwrap_or(Change::Status)
             }
             Input::GpuClusters(update) => {
-                fold_edit(update, &mut self.gpu_clusters, Resource::same_intent, configuration)
-                    .unwrap_or(Change::Status)
+                let edit = fold_edit(update, &mut self.gpu_clusters, Resource::same_intent, configuration);
+                self.note_orphaning();
+                edit.unwrap_or(Change::Status)
             }
             Input::Sets(update) => self.update_daemon_sets(update),
             Input::SetReadBack(answer) if self.same_daemon_set(&answer).is_some() => {
@@ -155,9 +160,18 @@ impl Store {
                     .unwrap_or(Change::Nothing)
             }
             Input::Companions(kind, update) => {
+                let update = update.only(|object| may_be_companion(kind, object));
                 fold_edit(update, self.companions.entry(kind).or_default(), Object::eq, configuration)
                     .unwrap_or(Change::Nothing)
             }
+            Input::NotServed(kind) => {
+                self.companions.remove(&kind).map_or(Change::Nothing, |_| Change::Configuration)
+            }
+            Input::DraVersion(version) => {
+                self.dra_version = Some(version);
+                Change::Configuration
+            }
+            Input::Slices(update) => self.nodes.update_slices(update),
             Input::ClusterVersion(update) => self.update_openshift(update, |all| &mut all.cluster_version),
             Input::Proxy(update) => self.update_openshift(update, |all| &mut all.proxy),
             Input::ImageStream(update) => self.update_openshift(update, |all| &mut all.image_stream),
@@ -207,6 +221,13 @@ impl Store {
         let before = std::mem::replace(&mut self.site.openshift, self.openshift.settings());
         if before == self.site.openshift { Change::Nothing } else { Change::Configuration }
     }
+}
+
+/// Some kinds are watched without a label selector, since other people's objects may have the names of ours.
+fn may_be_companion(kind: CompanionKind, object: &Object) -> bool {
+    kind == CompanionKind::RuntimeClass
+        || object.key().1.contains("nvidia")
+        || object.label(keys::MANAGED.0).is_some()
 }
 
 fn same_contents(one: &Content, other: &Content) -> bool {

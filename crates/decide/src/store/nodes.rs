@@ -2,10 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpu_driver_model::{Named, Node, Phase, Pod, Update, is_newer};
+use gpu_driver_api::keys;
+use gpu_driver_model::{GpuSlice, Named, Node, Phase, Pod, Update, is_newer};
+use gpu_driver_placement::has_gpu;
+use gpu_driver_stack::Runtime;
 
 use super::change::{Change, NodeIndex};
-use super::other_drivers::is_others_driver;
+use super::others::is_others_driver;
 
 /// One node and its pods. Either may be seen before the other.
 #[derive(Clone, Debug)]
@@ -18,11 +21,14 @@ pub(crate) struct NodeEntry {
     pub(crate) pods: Vec<Pod>,
     /// The token of the last [`Input::Fenced`](super::Input::Fenced).
     pub(crate) passed_fence: Box<str>,
+    pub(crate) slices: Vec<GpuSlice>,
+    /// Its container runtime, if it has a GPU.
+    pub(crate) runtime: Option<Runtime>,
 }
 
 impl NodeEntry {
     fn is_empty(&self) -> bool {
-        self.node.is_none() && self.pods.is_empty() && self.own_pods.is_empty()
+        self.node.is_none() && self.pods.is_empty() && self.own_pods.is_empty() && self.slices.is_empty()
     }
 }
 
@@ -30,6 +36,8 @@ impl NodeEntry {
 pub(crate) struct Nodes {
     entries: BTreeMap<String, NodeEntry>,
     free_indexes: Vec<NodeIndex>,
+    /// How many GPU nodes have each container runtime.
+    runtimes: BTreeMap<Runtime, usize>,
 }
 
 impl Nodes {
@@ -40,6 +48,11 @@ impl Nodes {
 
     pub(crate) fn entry_of(&self, node: &str) -> Option<&NodeEntry> {
         self.entries.get(node)
+    }
+
+    /// The container runtimes of GPU nodes, each with how many have it.
+    pub(crate) fn runtimes(&self) -> &BTreeMap<Runtime, usize> {
+        &self.runtimes
     }
 
     /// Every [`NodeIndex`] is below this.
@@ -55,6 +68,8 @@ impl Nodes {
             own_pods: Vec::new(),
             pods: Vec::new(),
             passed_fence: Box::default(),
+            slices: Vec::new(),
+            runtime: None,
         })
     }
 
@@ -73,22 +88,24 @@ impl Nodes {
         match update {
             Update::Applied(node) => self.put_node(node),
             Update::Deleted(node) => {
-                let entry = self.entry(&node.name);
-                entry.node = None;
-                let change = Change::Node(entry.index);
+                self.entry(&node.name).node = None;
+                let change = self.count_runtime(&node.name);
                 self.drop_if_empty(&node.name);
                 change
             }
             Update::Listed(nodes) => {
                 let listed: BTreeSet<_> = nodes.iter().map(|node| node.name.as_str()).collect();
-                for (name, entry) in &mut self.entries {
-                    entry.node.take_if(|_| !listed.contains(name.as_str()));
+                let gone: Vec<_> =
+                    self.entries.keys().filter(|it| !listed.contains(it.as_str())).cloned().collect();
+                for name in gone {
+                    self.entry(&name).node = None;
+                    self.count_runtime(&name);
                 }
                 for node in nodes {
                     self.put_node(node);
                 }
                 self.drop_all_empty();
-                Change::AllNodes
+                Change::Configuration
             }
         }
     }
@@ -111,8 +128,48 @@ impl Nodes {
                 return Change::Nothing;
             }
         }
+        let name = node.name.clone();
         entry.node = Some(node);
-        Change::Node(entry.index)
+        self.count_runtime(&name)
+    }
+
+    /// Follows a change to a node. The first or the last node of a runtime changes the toolkit's DaemonSets.
+    fn count_runtime(&mut self, name: &str) -> Change {
+        let entry = self.entry(name);
+        let (index, now) = (entry.index, entry.node.as_ref().and_then(runtime_of));
+        let before = std::mem::replace(&mut entry.runtime, now);
+        if before == now {
+            return Change::Node(index);
+        }
+        let in_use = |nodes: &Self| nodes.runtimes.keys().copied().collect::<Vec<_>>();
+        let were_in_use = in_use(self);
+        if let Some(runtime) = now {
+            *self.runtimes.entry(runtime).or_default() += 1;
+        }
+        self.runtimes.retain(|runtime, nodes| {
+            *nodes -= usize::from(Some(*runtime) == before);
+            *nodes > 0
+        });
+        if in_use(self) == were_in_use { Change::Node(index) } else { Change::Configuration }
+    }
+
+    pub(super) fn update_slices(&mut self, update: Update<GpuSlice>) -> Change {
+        match update {
+            Update::Listed(all) => {
+                self.entries.values_mut().for_each(|entry| entry.slices.clear());
+                all.into_iter().for_each(|slice| _ = self.update_slices(Update::Applied(slice)));
+                self.drop_all_empty();
+                Change::AllNodes
+            }
+            Update::Applied(ref slice) | Update::Deleted(ref slice) => {
+                let node = slice.node.clone();
+                let entry = self.entry(&node);
+                update.fold_into(&mut entry.slices);
+                let change = Change::Node(entry.index);
+                self.drop_if_empty(&node);
+                change
+            }
+        }
     }
 
     pub(super) fn pass_fence(&mut self, node: &str, token: String) -> Change {
@@ -150,6 +207,7 @@ impl Nodes {
         }
         // Anyone can label a pod as a driver; only those in our namespace are.
         pod.driver.take_if(|_| pod.namespace != own_namespace);
+        pod.component.take_if(|_| pod.namespace != own_namespace);
         let node = pod.node.clone();
         let entry = self.entry(&node);
         let is_own = pod.driver.is_some();
@@ -157,7 +215,11 @@ impl Nodes {
         let was_others =
             entry.pods.iter().any(|known| known.uid == pod.uid && is_others_driver(known, own_namespace));
         let is_driver = is_own || was_own || was_others || is_others_driver(&pod, own_namespace);
-        let change = if is_driver { Change::OwnPod(entry.index) } else { Change::OtherPod(entry.index) };
+        let change = if is_driver || pod.component.is_some() {
+            Change::OwnPod(entry.index)
+        } else {
+            Change::OtherPod(entry.index)
+        };
 
         entry.pods.retain(|known| known.uid != pod.uid);
         entry.own_pods.retain(|known| known.uid != pod.uid);
@@ -169,6 +231,12 @@ impl Nodes {
         self.drop_if_empty(&node);
         change
     }
+}
+
+/// A kubelet that cannot reach its runtime reports no version. The node then keeps the runtime of its label.
+fn runtime_of(node: &Node) -> Option<Runtime> {
+    let reported = Runtime::of(&node.runtime, &node.kubelet_version, &node.labels);
+    reported.or_else(|| Runtime::parse(node.labels.get(keys::RUNTIME)?)).filter(|_| has_gpu(node))
 }
 
 /// A finished pod matters only if it shows that a pre-pull is done, may be a validator that has failed, or

@@ -28,6 +28,10 @@ impl Object {
         self.0.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
     }
 
+    pub(crate) fn label(&self, key: &str) -> Option<&str> {
+        self.0["metadata"]["labels"][key].as_str()
+    }
+
     pub(crate) fn owners(&self) -> Vec<OwnerReference> {
         Vec::deserialize(&self.0["metadata"]["ownerReferences"]).unwrap_or_default()
     }

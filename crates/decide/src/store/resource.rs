@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use gpu_driver_api::{FieldError, Status};
+use gpu_driver_api::{FieldError, Status, components};
 use gpu_driver_model::Named;
 use gpu_driver_model::json::bring_dates_into_range;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -12,6 +12,9 @@ use serde_json::{Value, json};
 use serde_path_to_error::Segment;
 
 use super::object::remove_field;
+
+/// The condition that says whether the operator manages a resource's components. It is read back.
+pub(crate) const MANAGED_CONDITION: &str = "ComponentsManaged";
 
 /// One of the three kinds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -83,6 +86,31 @@ pub struct Resource<T> {
     pub status: Option<Status>,
     /// The first field that could not be read.
     pub unreadable: Option<FieldError>,
+    /// Every field that could not be read.
+    pub(crate) all_unreadable: Vec<FieldError>,
+}
+
+impl<T> Resource<T> {
+    /// Whether its components are managed, going by its status. A release that deployed drivers only has left
+    /// conditions with a generation, which NVIDIA's operator does not set. After a downgrade to such a release,
+    /// the components that it `has_deployed` show that they were asked for.
+    pub(crate) fn manages_components(&self, has_deployed: bool) -> bool {
+        let conditions = self.status.as_ref().map_or(&[][..], |status| &status.conditions);
+        match conditions.iter().find(|condition| condition.type_ == MANAGED_CONDITION) {
+            Some(condition) => condition.status == "True",
+            None => has_deployed || conditions.iter().all(|it| it.observed_generation.is_none()),
+        }
+    }
+
+    /// The first unreadable field that bears on drivers. A component's settings do not.
+    pub(crate) fn unreadable_for_driver(&self) -> Option<&FieldError> {
+        let is_of_component = |section| {
+            ["cdi", "mig"].contains(&section) || components::ALL.iter().any(|it| it.spec_key == Some(section))
+        };
+        self.all_unreadable
+            .iter()
+            .find(|error| !error.field.split(['.', '[']).nth(1).is_some_and(is_of_component))
+    }
 }
 
 impl<T: kube::Resource> Resource<T> {
@@ -99,6 +127,7 @@ impl<T: kube::Resource> Resource<T> {
                 == (&two.uid, two.generation, &two.deletion_timestamp, &two.annotations)
             && (one.deletion_timestamp.is_none() || one.finalizers == two.finalizers)
             && rollout(self) == rollout(other)
+            && [true, false].iter().all(|it| self.manages_components(*it) == other.manages_components(*it))
     }
 }
 
@@ -120,16 +149,22 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Resource<T> {
         let status = members.remove("status").and_then(|status| serde_json::from_value(status).ok());
         members.entry("spec").or_insert(json!({}));
         members.get_mut("metadata").and_then(Value::as_object_mut).map(|meta| meta.remove("managedFields"));
-        let (mut value, mut unreadable) = (Value::Object(members), None);
+        let (mut value, mut all_unreadable) = (Value::Object(members), Vec::new());
         // Drops one unreadable field at a time, until the rest can be read.
         loop {
             let error = match serde_path_to_error::deserialize(&value) {
-                Ok(object) => return Ok(Self { object, status, unreadable }),
+                Ok(object) => {
+                    return Ok(Self {
+                        object,
+                        status,
+                        unreadable: all_unreadable.first().cloned(),
+                        all_unreadable,
+                    });
+                }
                 Err(error) => error,
             };
-            unreadable.get_or_insert_with(|| {
-                FieldError::new(error.path().to_string(), format!("{}; correct the value", error.inner()))
-            });
+            let problem = format!("{}; correct the value", error.inner());
+            all_unreadable.push(FieldError::new(error.path().to_string(), problem));
             let keys = error.path().iter().map_while(|segment| {
                 if let Segment::Map { key } = segment { Some(key.as_str()) } else { None }
             });

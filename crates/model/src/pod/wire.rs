@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::NodeAffinity;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{Controller, DriverPod, Phase, Role, sharing};
+use super::{ComponentPod, Controller, DriverPod, Phase, Role, sharing};
 use crate::meta::Meta;
 use crate::{Labels, Second, Selector, syntax};
 
@@ -106,6 +106,29 @@ impl ContainerStatus {
         let detail = last_words.filter(|_| cause.reason == "CrashLoopBackOff").unwrap_or(cause);
         Some(format!("container {}: {} {}", self.name, cause.reason, detail.message))
     }
+
+    /// What a container that runs, and is not ready, said when it last ended.
+    fn last_words(&self) -> Option<String> {
+        let end = self.last_state.terminated.as_ref().filter(|end| !end.message.is_empty())?;
+        Some(format!("container {}: {}", self.name, end.message))
+    }
+}
+
+impl Status {
+    fn unready_containers(&self) -> impl Iterator<Item = &ContainerStatus> {
+        self.init_container_statuses.iter().chain(&self.container_statuses).filter(|it| !it.ready)
+    }
+
+    /// What the kubelet or the scheduler says is wrong.
+    fn trouble(&self) -> Option<String> {
+        let unscheduled = self.conditions.iter().find(|condition| condition.reason == "Unschedulable");
+        let of_container = self.unready_containers().find_map(ContainerStatus::trouble);
+        of_container.or_else(|| Some(unscheduled?.message.clone()))
+    }
+
+    fn pull_failed(&self) -> bool {
+        self.unready_containers().any(|container| container.waits_for(PULL_FAILURES))
+    }
 }
 
 impl Pod {
@@ -133,14 +156,33 @@ impl Pod {
         super::Pod { driver, requests_gpu, resources, requests_nvidia_device: false, ..self.into() }
     }
 
+    fn controller_uid(&self) -> &str {
+        self.metadata.owner_references.iter().find(|owner| owner.controller).map_or("", |owner| &owner.uid)
+    }
+
+    fn component(&self) -> Option<ComponentPod> {
+        let Self { metadata, spec, status } = self;
+        spec.node_selector.iter().find(|(key, _)| key.starts_with(keys::deploy::PREFIX))?;
+        // Components wait for each other in their init containers, whose names so tell what for.
+        let waiting = || {
+            let mut all = status.init_container_statuses.iter();
+            let running = all.find(|container| container.state.running.is_some())?;
+            Some(format!("it waits in init container {}", running.name))
+        };
+        let last_words = || status.unready_containers().find_map(ContainerStatus::last_words);
+        let trouble = status.trouble().or_else(last_words).or_else(waiting);
+        Some(ComponentPod {
+            owner_uid: self.controller_uid().into(),
+            workload: metadata.annotations.get(keys::WORKLOAD_FINGERPRINT).unwrap_or_default().into(),
+            trouble: syntax::one_line(trouble.as_ref().unwrap_or(&status.message)).into(),
+            pull_failed: status.pull_failed(),
+            is_failing: status.trouble().is_some(),
+        })
+    }
+
     fn driver(&self, role: Role, fence_key: &str) -> DriverPod {
         let Self { metadata, spec, status } = self;
         let annotation = |key| metadata.annotations.get(key).unwrap_or_default().to_owned();
-        let all_statuses = || status.init_container_statuses.iter().chain(&status.container_statuses);
-        let troubled = || all_statuses().filter(|container| !container.ready);
-        let unscheduled = status.conditions.iter().find(|condition| condition.reason == "Unschedulable");
-        let trouble =
-            troubled().find_map(ContainerStatus::trouble).or(unscheduled.map(|why| why.message.clone()));
         let mut env = spec.all_containers().flat_map(|container| &container.env);
         let digest = env.find(|env| env.name == keys::DIGEST_ENV && !env.value.is_empty());
         let manager = spec.init_containers.iter().find(|container| container.name == keys::MANAGER_CONTAINER);
@@ -152,20 +194,15 @@ impl Pod {
         DriverPod {
             role,
             created: metadata.creation_timestamp.as_deref().and_then(|text| text.parse().ok()),
-            owner_uid: metadata
-                .owner_references
-                .iter()
-                .find(|owner| owner.controller)
-                .map(|owner| owner.uid.clone())
-                .unwrap_or_default(),
+            owner_uid: self.controller_uid().into(),
             digest: digest.map(|env| env.value.clone()).unwrap_or_default(),
             workload: annotation(keys::WORKLOAD_FINGERPRINT),
             fence: annotation(fence_key),
             image: spec.containers.first().map(|container| container.image.clone()).unwrap_or_default(),
             manager_image: manager.map(|container| container.image.clone()).unwrap_or_default(),
-            restarts: troubled().map(|container| container.restart_count).max().unwrap_or(0),
-            trouble: syntax::one_line(trouble.as_ref().unwrap_or(&status.message)),
-            pull_failed: troubled().any(|container| container.waits_for(PULL_FAILURES)),
+            restarts: status.unready_containers().map(|container| container.restart_count).max().unwrap_or(0),
+            trouble: syntax::one_line(status.trouble().as_ref().unwrap_or(&status.message)),
+            pull_failed: status.pull_failed(),
             pulled: status.container_statuses.iter().filter(has_image).count() == spec.containers.len(),
         }
     }
@@ -174,6 +211,7 @@ impl Pod {
 impl From<Pod> for super::Pod {
     fn from(pod: Pod) -> Self {
         let driver = pod.role().map(|role| Box::new(pod.driver(role, keys::FENCE)));
+        let component = if driver.is_none() { pod.component().map(Box::new) } else { None };
         let Pod { metadata, spec, status } = pod;
         let controller = match metadata.owner_references.iter().find(|owner| owner.controller) {
             _ if metadata.annotations.contains("kubernetes.io/config.mirror") => Controller::Kubelet,
@@ -221,6 +259,7 @@ impl From<Pod> for super::Pod {
             claims: claims.filter_map(|claim| claim.resource_claim_name.clone()).collect(),
             selects_on: if of_daemon_set { spec.selected_keys() } else { Box::default() },
             driver,
+            component: component.filter(|_| of_daemon_set),
             name: metadata.name,
             namespace: metadata.namespace,
             uid: metadata.uid,

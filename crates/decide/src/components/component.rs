@@ -1,0 +1,184 @@
+//! One component: its objects, and what must be written for them.
+
+use gpu_driver_api::{Reason, keys};
+use gpu_driver_model::DaemonSetOutline;
+use gpu_driver_render::{Companion, CompanionKind};
+use gpu_driver_stack::{Objects, PART_LABEL, Part};
+use gpu_driver_upgrade::Hold;
+
+use super::daemon_set::ComponentDaemonSet;
+use super::deployment;
+use super::ownership::{is_owned_by, label, may_adopt, metadata};
+use super::resource::ResourceStack;
+use crate::decision::{Target, Write};
+use crate::objects::Reconciler;
+use crate::store::{Plugin, Store, plugin_of};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Component {
+    pub(crate) name: &'static str,
+    /// What NVIDIA's operator calls it in messages.
+    pub(crate) state: &'static str,
+    /// Its position in [`Stacks::resources`](super::Stacks::resources).
+    pub(crate) resource: usize,
+    /// Why its objects cannot be made. Those that exist then stay as they are.
+    pub(crate) fault: Option<Hold>,
+    /// What of it is someone else's.
+    pub(crate) notes: Vec<String>,
+    /// What keeps its Deployment from being ready.
+    pub(crate) unready_deployment: Option<String>,
+    /// Someone else's DaemonSets that run the same plugin on nodes of their choice.
+    pub(crate) rivals: Vec<DaemonSetOutline>,
+    pub(super) deploy_label: Option<&'static str>,
+    pub(super) needs_toolkit: bool,
+    pub(super) holds_claim: bool,
+    /// Someone else runs it, in a way that leaves no node to ours.
+    pub(super) is_left_to_others: bool,
+    pub(super) daemon_sets: Vec<ComponentDaemonSet>,
+    pub(super) companions: Vec<Target>,
+    /// The companions that do not exist yet.
+    pub(super) missing: Vec<Target>,
+    pub(super) companion_writes: Vec<Write>,
+}
+
+impl Component {
+    pub(super) fn new(part: Part, position: usize, resource: &ResourceStack, store: &Store) -> Self {
+        let mut component = Self {
+            name: part.name,
+            state: part.state,
+            resource: position,
+            deploy_label: part.component.map(|row| row.deploy_label),
+            needs_toolkit: part.needs_toolkit,
+            holds_claim: part.holds_claim,
+            ..Self::default()
+        };
+        match part.objects {
+            Ok(objects) => component.add_objects(objects, resource, store),
+            Err(error) => {
+                component.fault = Some(Hold::new(Reason::ReconcileFailed, error.to_string()));
+                let its_own = store.component_daemon_sets().filter(|live| {
+                    label(&live.metadata, PART_LABEL) == Some(part.name)
+                        && is_owned_by(&live.metadata, &resource.uid)
+                });
+                component.daemon_sets = its_own.map(ComponentDaemonSet::as_it_is).collect();
+            }
+        }
+        component
+    }
+
+    pub(super) fn is(&self, deploy_label: &str) -> bool {
+        self.deploy_label == Some(deploy_label)
+    }
+
+    /// The plugin that it is, or is of no use without.
+    pub(super) fn plugin(&self) -> Option<Plugin> {
+        match self.name {
+            "devicePlugin" | "mps" => Some(Plugin::Device),
+            "draDriver" | "computeDomains" => Some(Plugin::Dra),
+            _ => None,
+        }
+    }
+
+    fn add_objects(&mut self, objects: Objects, resource: &ResourceStack, store: &Store) {
+        let Objects { daemon_sets, companions, .. } = objects;
+        let names: Vec<_> =
+            daemon_sets.iter().filter_map(|it| it.daemon_set.metadata.name.as_deref()).collect();
+        if let Some(other) = self.find_others(&names, &companions, resource, store) {
+            self.notes.push(format!("it is left to DaemonSet {other}, which someone else has installed"));
+            self.is_left_to_others = true;
+            return;
+        }
+        self.daemon_sets =
+            daemon_sets.into_iter().map(|it| ComponentDaemonSet::new(it, resource, store)).collect();
+        let companions =
+            companions.into_iter().filter_map(|it| self.take_companion(it, resource, store)).collect();
+        let mut reconciler = Reconciler::new(store);
+        reconciler.add_companions(companions);
+        self.companion_writes.extend(reconciler.finish(&[]).writes);
+    }
+
+    /// Notes the rivals. Returns a DaemonSet of someone else's that rules ours out on every node.
+    fn find_others(
+        &mut self,
+        names: &[&str],
+        companions: &[Companion],
+        resource: &ResourceStack,
+        store: &Store,
+    ) -> Option<String> {
+        let namespace = &store.site.namespace;
+        let live = || names.iter().filter_map(|name| Some((name, store.daemon_set(name)?)));
+        if let Some((name, _)) = live().find(|(_, live)| !may_adopt(&live.metadata, &resource.id)) {
+            return Some(format!("{namespace}/{name}"));
+        }
+        // By name, because the watch of outlines may show a DaemonSet of ours before the other watch does.
+        let is_ours = |it: &DaemonSetOutline| {
+            let in_table = gpu_driver_api::components::ALL.iter().any(|row| row.daemon_set == Some(&it.name));
+            it.namespace == *namespace && in_table
+        };
+        let others = || store.component_outlines.iter().filter(|it| !is_ours(it));
+        let (plugin, deploy_label) = (self.plugin(), self.deploy_label);
+        let is_same_plugin = |it: &DaemonSetOutline| plugin.is_some() && plugin_of(it) == plugin;
+        let rivals: Vec<_> = others().filter(|it| is_same_plugin(it)).cloned().collect();
+
+        // Nodes cannot be divided with a DaemonSet that follows our own label, and a controller serves all nodes.
+        let shares_label = |it: &DaemonSetOutline| it.scheduling.keys().any(|key| Some(key) == deploy_label);
+        let has_twin = |it: &&DaemonSetOutline| {
+            let is_same =
+                is_same_plugin(it) || (it.namespace != *namespace && names.contains(&it.name.as_str()));
+            is_same && (names.is_empty() || shares_label(it))
+        };
+        let twin = others().find(has_twin).map(|it| format!("{}/{}", it.namespace, it.name));
+        let is_running = live().next().is_some()
+            || companions.iter().any(|it| {
+                it.kind == CompanionKind::Deployment && store.companion(it.kind, &it.name).is_some()
+            });
+        if is_running {
+            self.notes.extend(
+                twin.as_ref().map(|twin| format!("DaemonSet {twin} doubles it; remove one of the two")),
+            );
+        }
+        self.rivals = rivals.into_iter().filter(|it| !shares_label(it)).collect();
+        twin.filter(|_| !is_running)
+    }
+
+    /// Returns the companion to reconcile as any other, unless it is someone else's or needs more care.
+    fn take_companion(
+        &mut self,
+        wanted: Companion,
+        resource: &ResourceStack,
+        store: &Store,
+    ) -> Option<Companion> {
+        let target = Target::Companion(wanted.kind, wanted.name.clone());
+        let live = store.companion(wanted.kind, &wanted.name);
+        match live {
+            Some(live) if !may_adopt(&metadata(live), &resource.id) => {
+                self.notes.push(format!(
+                    "{:?} {} is someone else's, and is used as it is",
+                    wanted.kind, wanted.name
+                ));
+                return None;
+            }
+            Some(_) => {}
+            None => self.missing.push(target.clone()),
+        }
+        self.companions.push(target);
+        match wanted.kind {
+            CompanionKind::Deployment => {
+                self.unready_deployment = deployment::why_not_ready(&wanted.name, live);
+                self.companion_writes.extend(deployment::write(wanted, live, &resource.uid, store));
+                None
+            }
+            // The API server refuses a claim for admin access until the namespace allows that.
+            CompanionKind::ResourceClaimTemplate if !allows_admin_access(store) => {
+                let labels = [(keys::ADMIN_ACCESS.into(), "true".into())].into();
+                self.companion_writes.push(Write::LabelNamespace(labels));
+                None
+            }
+            _ => Some(wanted),
+        }
+    }
+}
+
+fn allows_admin_access(store: &Store) -> bool {
+    store.namespace.as_ref().is_none_or(|namespace| namespace.label(keys::ADMIN_ACCESS) == Some("true"))
+}

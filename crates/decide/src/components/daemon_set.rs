@@ -1,0 +1,170 @@
+//! One DaemonSet of a component: what it should be, and what its pods count as.
+//!
+//! All are `OnDelete`, so writing a template restarts nothing. A pod is replaced when its fingerprint differs.
+
+use gpu_driver_api::keys;
+use gpu_driver_model::{ComponentPod, Phase, Pod, Scheduling, is_newer};
+use gpu_driver_placement::{is_observed, workload_fingerprint};
+use gpu_driver_render::Bundle;
+use gpu_driver_stack::{Runtime, Workload, has_same_settings};
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
+
+use super::ownership::annotation;
+use super::resource::ResourceStack;
+use crate::store::Store;
+
+const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
+const POD_TEMPLATE_GENERATION: &str = "pod-template-generation";
+
+#[derive(Clone, Debug)]
+pub(super) struct ComponentDaemonSet {
+    pub(super) name: String,
+    /// `None` until it exists.
+    pub(super) uid: Option<String>,
+    pub(super) scheduling: Scheduling,
+    /// What to create, or to replace the live one with.
+    pub(super) write: Option<Box<DaemonSet>>,
+    /// Whether a pod that is deleted now comes back with the settings of the spec.
+    pub(super) makes_current_pods: bool,
+    fingerprint: String,
+    /// The fingerprint that the pods of NVIDIA's operator, which have none, count as having.
+    adopted_as: Option<String>,
+    /// Counts the changes to its template. Kubernetes labels each pod with it.
+    template_generation: Option<String>,
+}
+
+impl ComponentDaemonSet {
+    pub(super) fn new(workload: Workload, resource: &ResourceStack, store: &Store) -> Self {
+        let Workload { daemon_set: mut wanted, runtime, .. } = workload;
+        let name = wanted.metadata.name.clone().unwrap_or_default();
+        let live = store.daemon_set(&name);
+        let fingerprint = fingerprint_of(&wanted).unwrap_or_default().to_owned();
+        let adopted_as = live.and_then(|live| adopted_as(live, &wanted, &fingerprint));
+
+        let annotations = wanted.metadata.annotations.get_or_insert_default();
+        annotations.extend(adopted_as.clone().map(|it| (keys::DAEMON_SET_ADOPTED.into(), it)));
+        annotations.extend(runtime.map(|it| (keys::RUNTIME.into(), it.as_str().into())));
+        wanted
+            .metadata
+            .owner_references
+            .get_or_insert_default()
+            .extend(store.anchor_reference(&resource.uid));
+        if let Some(live) = live {
+            keep_selector(&mut wanted, live);
+        }
+        if let Some((runtime, pod)) =
+            runtime.zip(wanted.spec.as_mut().and_then(|it| it.template.spec.as_mut()))
+        {
+            select_runtime(pod, runtime, adopted_as.is_some());
+        }
+
+        let scheduling = Scheduling::from(&wanted);
+        let is_deleting = live.is_some_and(|live| live.metadata.deletion_timestamp.is_some());
+        let write = write(wanted, live).filter(|_| !is_deleting);
+        Self {
+            uid: live.and_then(|live| live.metadata.uid.clone()),
+            makes_current_pods: write.is_none() && !is_deleting && live.is_some_and(is_observed),
+            name,
+            scheduling,
+            write,
+            fingerprint,
+            adopted_as,
+            template_generation: live
+                .and_then(|live| annotation(&live.metadata, TEMPLATE_GENERATION))
+                .map(Into::into),
+        }
+    }
+
+    /// One that is not to be changed, because its spec is faulty.
+    pub(super) fn as_it_is(live: &DaemonSet) -> Self {
+        Self {
+            name: live.metadata.name.clone().unwrap_or_default(),
+            uid: live.metadata.uid.clone(),
+            scheduling: Scheduling::from(live),
+            write: None,
+            makes_current_pods: false,
+            fingerprint: fingerprint_of(live).unwrap_or_default().into(),
+            adopted_as: annotation(&live.metadata, keys::DAEMON_SET_ADOPTED).map(Into::into),
+            template_generation: None,
+        }
+    }
+
+    pub(super) fn has_made(&self, pod: &ComponentPod) -> bool {
+        self.uid.as_deref() == Some(&pod.owner_uid)
+    }
+
+    /// A pod that fails before it has ever run is outdated by any change to the template. That is how a pull
+    /// secret or a mended validator, which are in no fingerprint, reach it.
+    pub(super) fn is_current(&self, pod: &Pod, details: &ComponentPod) -> bool {
+        let counts_as =
+            if details.workload.is_empty() { self.adopted_as.as_deref() } else { Some(&*details.workload) };
+        let generations = pod.labels.get(POD_TEMPLATE_GENERATION).zip(self.template_generation.as_deref());
+        let has_old_template = generations.is_some_and(|(of_pod, newest)| is_newer(newest, of_pod));
+        counts_as == Some(&self.fingerprint)
+            && !(pod.phase == Phase::Pending && details.is_failing && has_old_template)
+    }
+}
+
+/// The container runtime that a toolkit DaemonSet of ours is for.
+pub(super) fn runtime_served(live: &DaemonSet) -> Option<Runtime> {
+    Runtime::parse(annotation(&live.metadata, keys::RUNTIME)?)
+}
+
+fn fingerprint_of(daemon_set: &DaemonSet) -> Option<&str> {
+    workload_fingerprint(&daemon_set.spec.as_ref()?.template)
+}
+
+/// At a takeover, running pods are current if they have the settings of the spec, however they were rendered.
+fn adopted_as(live: &DaemonSet, wanted: &DaemonSet, fingerprint: &str) -> Option<String> {
+    if fingerprint_of(live).is_some() {
+        return annotation(&live.metadata, keys::DAEMON_SET_ADOPTED).map(Into::into);
+    }
+    let is_same = has_same_settings(&live.spec.as_ref()?.template, &wanted.spec.as_ref()?.template);
+    Some(if is_same { fingerprint } else { "outdated" }.into())
+}
+
+/// A selector cannot be changed, and an older release of NVIDIA's operator may have written another.
+fn keep_selector(wanted: &mut DaemonSet, live: &DaemonSet) {
+    let Some((wanted, live)) = wanted.spec.as_mut().zip(live.spec.as_ref()) else { return };
+    wanted.selector.clone_from(&live.selector);
+    let labels = wanted.template.metadata.get_or_insert_default().labels.get_or_insert_default();
+    labels.extend(live.selector.match_labels.clone().unwrap_or_default());
+}
+
+/// One that was taken over also keeps the nodes that have no runtime label yet, or their pods would be deleted.
+fn select_runtime(pod: &mut PodSpec, runtime: Runtime, was_taken_over: bool) {
+    if !was_taken_over {
+        pod.node_selector.get_or_insert_default().insert(keys::RUNTIME.into(), runtime.as_str().into());
+        return;
+    }
+    let term = |operator: &str, values| NodeSelectorTerm {
+        match_expressions: Some(vec![NodeSelectorRequirement {
+            key: keys::RUNTIME.into(),
+            operator: operator.into(),
+            values,
+        }]),
+        match_fields: None,
+    };
+    let affinity = pod.affinity.get_or_insert_default().node_affinity.get_or_insert_default();
+    affinity
+        .required_during_scheduling_ignored_during_execution
+        .get_or_insert_default()
+        .node_selector_terms =
+        vec![term("In", Some(vec![runtime.as_str().into()])), term("DoesNotExist", None)];
+}
+
+/// `None` if the live one is right.
+fn write(wanted: DaemonSet, live: Option<&DaemonSet>) -> Option<Box<DaemonSet>> {
+    let owners = wanted.metadata.owner_references.clone();
+    let has_owners = |live: &&DaemonSet| {
+        let present = live.metadata.owner_references.as_deref().unwrap_or_default();
+        owners.iter().flatten().all(|owner| present.iter().any(|it| it.uid == owner.uid))
+    };
+    let only_owners = || {
+        let mut copy = crate::objects::writable_copy(live.filter(|live| !has_owners(live))?);
+        copy.metadata.owner_references.clone_from(&owners);
+        Some(copy)
+    };
+    Bundle::new(wanted, Vec::new()).into_daemon_set_write(live).map(Box::new).or_else(only_owners)
+}

@@ -1,0 +1,227 @@
+//! One node: which components are due on it, which are kept off it, and how each is.
+
+use gpu_driver_api::keys::{self, deploy};
+use gpu_driver_model::{Labels, Node, NodePatch, Pod, Requirement};
+
+use super::Stacks;
+use super::component::Component;
+use super::daemon_set::ComponentDaemonSet;
+use super::resource::ResourceStack;
+use crate::drivers::Assessment;
+use crate::store::{NodeEntry, ResourceKind};
+
+/// The values with which driver-manager and the MIG manager stop a component for a while start so.
+const PAUSED: &str = "paused-for-";
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct NodeComponents {
+    /// In the order of [`Stacks::components`].
+    pub(crate) links: Box<[NodeLink]>,
+}
+
+/// One component on one node.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct NodeLink {
+    /// Its position in [`Stacks::components`].
+    pub(crate) component: usize,
+    pub(crate) state: LinkState,
+    /// Whether its pod has earlier settings, and is not on its way out.
+    pub(crate) is_outdated: bool,
+    /// The position among the component's rivals of one that selects the node.
+    pub(crate) rival: Option<usize>,
+    /// Whether a taint would keep a new pod off the node.
+    pub(super) is_tainted: bool,
+    pub(super) daemon_set: Option<usize>,
+    /// Its position in [`NodeEntry::pods`].
+    pod: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LinkState {
+    Ready,
+    /// Its pod is starting, failing or stopping.
+    NotReady,
+    NoPod,
+    /// driver-manager or the MIG manager has stopped it.
+    Paused,
+    /// Its deploy label is held back until the toolkit is ready, as its pod could get no sandbox before.
+    AwaitsToolkit,
+    UnknownRuntime,
+    /// Its spec is faulty, and it never had a DaemonSet.
+    NoDaemonSet,
+    /// Someone else's plugin runs in its place.
+    LeftToRival,
+    /// It needs a claim on a whole GPU, and the node has given all of its own to MIG or VFIO.
+    NoWholeGpu,
+}
+
+impl LinkState {
+    /// Whether the node should have the component's pod.
+    pub(crate) fn is_due(self) -> bool {
+        !matches!(self, Self::LeftToRival | Self::NoWholeGpu)
+    }
+}
+
+impl NodeLink {
+    pub(crate) fn pod<'a>(&self, entry: &'a NodeEntry) -> Option<&'a Pod> {
+        entry.pods.get(self.pod?)
+    }
+}
+
+/// Also changes the labels that the drivers' `assessment` has planned for the node.
+pub(crate) fn assess(
+    node: &Node,
+    entry: &NodeEntry,
+    stacks: &Stacks,
+    assessment: &mut Assessment,
+) -> NodeComponents {
+    assessment.depends_on_other_pods |= stacks.resources.iter().any(|it| it.leftovers.has_plugin_on(entry));
+    let is_held = |it: &ResourceStack| it.id.kind == ResourceKind::ClusterPolicy && !it.is_managed;
+    if stacks.resources.iter().any(is_held) {
+        leave_mig_alone(node, assessment);
+    }
+    if stacks.components.is_empty() || !assessment.has_gpu {
+        return NodeComponents::default();
+    }
+    let mut patch = assessment.patch.take().map_or_else(NodePatch::default, |patch| *patch);
+    let mut labels = labels_after(&patch, node);
+    let toolkit = stacks.toolkit().filter(|_| is_on(&labels, deploy::CONTAINER_TOOLKIT));
+    if toolkit.is_some() {
+        let runtime = entry.runtime.map(|runtime| runtime.as_str());
+        patch.label(node, keys::RUNTIME, runtime);
+        labels = labels.with(keys::RUNTIME, runtime);
+    }
+
+    let site = NodeSite { node, entry, labels: &labels };
+    let lacks_toolkit =
+        toolkit.is_some_and(|toolkit| site.link(0, toolkit).is_some_and(|it| it.state != LinkState::Ready));
+    let mut links = Vec::new();
+    for (position, component) in stacks.components.iter().enumerate() {
+        let Some((mut link, label)) = site.link(position, component).zip(component.deploy_label) else {
+            continue;
+        };
+        if let Some(state) = site.why_kept_off(component, &link, label, lacks_toolkit) {
+            patch.label(node, label, None);
+            link = NodeLink { state, is_outdated: false, ..link };
+        }
+        links.push(link);
+    }
+    assessment.patch = (!patch.is_empty()).then(|| Box::new(patch));
+    NodeComponents { links: links.into() }
+}
+
+/// Someone else's MIG manager would act on the default layout.
+fn leave_mig_alone(node: &Node, assessment: &mut Assessment) {
+    if let Some(patch) = &mut assessment.patch {
+        patch.label(node, keys::MIG_CONFIG, node.labels.get(keys::MIG_CONFIG));
+    }
+    assessment.patch.take_if(|patch| patch.is_empty());
+}
+
+fn labels_after(patch: &NodePatch, node: &Node) -> Labels {
+    if patch.is_empty() {
+        return node.labels.clone();
+    }
+    let mut after = node.clone();
+    patch.apply(&mut after);
+    after.labels
+}
+
+fn is_paused(labels: &Labels, key: &str) -> bool {
+    labels.get(key).is_some_and(|value| value.starts_with(PAUSED))
+}
+
+fn is_on(labels: &Labels, key: &str) -> bool {
+    labels.is_true(key) || is_paused(labels, key)
+}
+
+struct NodeSite<'a> {
+    node: &'a Node,
+    entry: &'a NodeEntry,
+    /// The labels that the node has once every deploy label that it is due has been set.
+    labels: &'a Labels,
+}
+
+impl NodeSite<'_> {
+    /// `None` if the component is not for this node.
+    fn link(&self, position: usize, component: &Component) -> Option<NodeLink> {
+        let label = component
+            .deploy_label
+            .filter(|label| is_on(self.labels, label) && !component.is_left_to_others)?;
+        let mut link = NodeLink {
+            component: position,
+            state: LinkState::NoPod,
+            is_outdated: false,
+            rival: component.rivals.iter().position(|it| {
+                it.scheduling.selects(&self.node.name, self.labels)
+                    && it.scheduling.untolerated(self.node).is_none()
+            }),
+            is_tainted: false,
+            daemon_set: component.daemon_sets.iter().position(|it| self.is_selected_by(it, label)),
+            pod: None,
+        };
+        match link.daemon_set {
+            Some(index) => self.look_at_pod(&mut link, &component.daemon_sets[index]),
+            None if component.fault.is_some() && component.daemon_sets.is_empty() => {
+                link.state = LinkState::NoDaemonSet
+            }
+            None if label == deploy::CONTAINER_TOOLKIT && self.entry.runtime.is_none() => {
+                link.state = LinkState::UnknownRuntime
+            }
+            None => return None,
+        }
+        if is_paused(self.labels, label) {
+            link = NodeLink { state: LinkState::Paused, is_outdated: false, ..link };
+        }
+        Some(link)
+    }
+
+    fn is_selected_by(&self, daemon_set: &ComponentDaemonSet, deploy_label: &str) -> bool {
+        let is_met = |it: &Requirement| it.key() == deploy_label || it.accepts(self.labels.get(it.key()));
+        daemon_set.scheduling.selects_by(&self.node.name, is_met)
+    }
+
+    fn look_at_pod(&self, link: &mut NodeLink, daemon_set: &ComponentDaemonSet) {
+        link.is_tainted = daemon_set.scheduling.untolerated(self.node).is_some();
+        let all = self.entry.pods.iter().enumerate();
+        let its_own = all.filter_map(|(at, pod)| {
+            Some((at, pod, pod.component.as_deref().filter(|it| daemon_set.has_made(it))?))
+        });
+        let Some((position, pod, details)) = its_own.min_by_key(|(_, pod, _)| pod.terminating) else {
+            return;
+        };
+        link.pod = Some(position);
+        link.is_outdated = !pod.terminating && !daemon_set.is_current(pod, details);
+        link.state = if pod.ready && !pod.terminating { LinkState::Ready } else { LinkState::NotReady };
+    }
+
+    /// A value that someone has paused is theirs to restore, so only `true` is ever taken off or held back.
+    fn why_kept_off(
+        &self,
+        component: &Component,
+        link: &NodeLink,
+        label: &str,
+        lacks_toolkit: bool,
+    ) -> Option<LinkState> {
+        let slices = &self.entry.slices;
+        let has_only_parts =
+            slices.iter().any(|it| it.devices > 0) && slices.iter().all(|it| it.whole_gpus == 0);
+        if link.state == LinkState::Paused {
+            None
+        } else if link.rival.is_some() && !self.runs_own_plugin(label) {
+            Some(LinkState::LeftToRival)
+        } else if component.holds_claim && has_only_parts {
+            Some(LinkState::NoWholeGpu)
+        } else {
+            let is_joining = !self.node.labels.is_true(label);
+            (component.needs_toolkit && lacks_toolkit && is_joining).then_some(LinkState::AwaitsToolkit)
+        }
+    }
+
+    /// A plugin of ours that was there first may serve jobs, so it stays.
+    fn runs_own_plugin(&self, deploy_label: &str) -> bool {
+        let mut pods = self.entry.pods.iter().filter(|pod| pod.component.is_some() && !pod.terminating);
+        self.node.labels.is_true(deploy_label)
+            && pods.any(|pod| pod.selects_on.iter().any(|key| key == deploy_label))
+    }
+}

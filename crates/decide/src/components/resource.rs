@@ -1,0 +1,192 @@
+//! Whether a resource's components are managed, and which it asks for.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use gpu_driver_api::components::{self, NodeRole};
+use gpu_driver_api::{ClusterPolicy, FieldError, GpuCluster, keys};
+use gpu_driver_model::pod_spec;
+use gpu_driver_render::CompanionKind;
+use gpu_driver_stack::{PART_LABEL, Platform, Runtime, Stack};
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+
+use super::Stacks;
+use super::component::Component;
+use super::daemon_set::runtime_served;
+use super::ownership::{annotation, is_owned_by, label};
+use super::removal::Leftovers;
+use crate::store::{Resource, ResourceId, ResourceKind, Store};
+
+const TOOLKIT_DAEMON_SET: &str = "nvidia-container-toolkit-daemonset";
+
+/// What is known of one ClusterPolicy or GPUCluster, apart from its components.
+#[derive(Clone, Debug)]
+pub(crate) struct ResourceStack {
+    pub(crate) id: ResourceId,
+    pub(super) uid: String,
+    /// False while its owner has not asked for components. Nothing of them is then written.
+    pub(crate) is_managed: bool,
+    pub(super) is_deleting: bool,
+    pub(crate) not_acted_on: Vec<String>,
+    /// Whether it has DaemonSets that must go in order, before it does.
+    pub(crate) needs_finalizer: bool,
+    pub(super) max_unavailable: Result<IntOrString, FieldError>,
+    /// False under the update strategy `OnDelete`.
+    pub(super) replaces_pods: bool,
+    pub(super) skips_dry_run: bool,
+    pub(super) config_maps: BTreeSet<String>,
+    pub(super) leftovers: Leftovers,
+}
+
+pub(super) fn add_policy(
+    stacks: &mut Stacks,
+    policy: &Resource<ClusterPolicy>,
+    is_in_force: bool,
+    store: &Store,
+) {
+    let mut resource = ResourceStack::new(ResourceKind::ClusterPolicy, policy, store);
+    if !is_in_force {
+        return stacks.resources.push(resource);
+    }
+    let is_for_sandbox =
+        |it: &&components::Component| !it.runs_on(NodeRole::Container) && !it.runs_on(NodeRole::MigCapable);
+    let sandbox = components::enabled_by_policy(&policy.object).filter(is_for_sandbox);
+    let sandbox: Vec<_> = sandbox.filter_map(|component| component.spec_key).collect();
+    if !sandbox.is_empty() {
+        resource
+            .not_acted_on
+            .push(format!("these sandbox components are not deployed: {}", sandbox.join(", ")));
+    }
+    let stack = gpu_driver_stack::of_policy(&policy.object, &store.site, &platform(store));
+    add(stacks, resource, stack, &policy.all_unreadable, store);
+}
+
+pub(super) fn add_gpu_cluster(stacks: &mut Stacks, cluster: &Resource<GpuCluster>, store: &Store) {
+    let mut resource = ResourceStack::new(ResourceKind::GpuCluster, cluster, store);
+    let owned = || store.component_daemon_sets().filter(|live| is_owned_by(&live.metadata, &resource.uid));
+    if resource.is_deleting {
+        let leaves_orphans = store.leaves_orphans(&resource.uid);
+        resource.needs_finalizer = !leaves_orphans && owned().next().is_some();
+        if !leaves_orphans {
+            resource.leftovers = Leftovers::on_deletion(&resource.uid, store);
+        }
+        return stacks.resources.push(resource);
+    }
+    resource.needs_finalizer = owned().any(|live| label(&live.metadata, PART_LABEL).is_some());
+    let stack = gpu_driver_stack::of_gpu_cluster(&cluster.object, &store.site, &platform(store));
+    add(stacks, resource, stack, &cluster.all_unreadable, store);
+}
+
+fn add(
+    stacks: &mut Stacks,
+    mut resource: ResourceStack,
+    mut stack: Stack,
+    unreadable: &[FieldError],
+    store: &Store,
+) {
+    if !resource.is_managed {
+        let names: Vec<_> = stack.parts.iter().map(|part| part.name).collect();
+        resource.not_acted_on.extend((!names.is_empty()).then(|| how_to_ask(&resource.id, &names)));
+        return stacks.resources.push(resource);
+    }
+    for error in unreadable {
+        stack.refuse(error);
+    }
+    let first = stacks.components.len();
+    for part in stack.parts {
+        stacks.components.push(Component::new(part, stacks.resources.len(), &resource, store));
+    }
+    // A component whose `enabled` could not be read may only seem to be switched off.
+    if unreadable.is_empty() {
+        resource.leftovers = Leftovers::new(&resource.uid, &stacks.components[first..], store);
+    }
+    resource.not_acted_on.extend(stack.not_acted_on);
+    resource.not_acted_on.extend(resource.leftovers.note());
+    resource.max_unavailable = stack.max_unavailable;
+    resource.replaces_pods = stack.replaces_pods;
+    resource.config_maps = stack.config_maps;
+    stacks.resources.push(resource);
+}
+
+impl ResourceStack {
+    fn new<T: kube::Resource>(kind: ResourceKind, resource: &Resource<T>, store: &Store) -> Self {
+        let meta = resource.meta();
+        let uid = meta.uid.clone().unwrap_or_default();
+        let is_deployed = |live: &DaemonSet| {
+            label(&live.metadata, PART_LABEL).is_some() && is_owned_by(&live.metadata, &uid)
+        };
+        let mut not_acted_on = Vec::new();
+        let is_managed = match annotation(meta, keys::DEPLOY_COMPONENTS) {
+            None => resource.manages_components(store.component_daemon_sets().any(is_deployed)),
+            Some(value) => value.parse().unwrap_or_else(|_| {
+                let key = keys::DEPLOY_COMPONENTS;
+                not_acted_on.push(format!("annotation {key} counts as false; write true or false"));
+                false
+            }),
+        };
+        Self {
+            id: ResourceId { kind, name: meta.name.clone().unwrap_or_default() },
+            uid,
+            is_managed,
+            is_deleting: meta.deletion_timestamp.is_some(),
+            not_acted_on,
+            needs_finalizer: false,
+            max_unavailable: Ok(IntOrString::Int(1)),
+            replaces_pods: true,
+            skips_dry_run: annotation(meta, keys::SKIP_DRY_RUN) == Some("true"),
+            config_maps: BTreeSet::new(),
+            leftovers: Leftovers::default(),
+        }
+    }
+}
+
+fn how_to_ask(id: &ResourceId, components: &[&str]) -> String {
+    format!(
+        "these components are not deployed or changed until you ask: {}; run `kubectl annotate --overwrite {id} {}=true`, \
+         or set the chart's value deployComponents=true",
+        components.join(", "),
+        keys::DEPLOY_COMPONENTS
+    )
+}
+
+fn platform(store: &Store) -> Platform {
+    let mut platform = Platform::default();
+    platform.runtimes = toolkit_runtimes(store);
+    platform.dra_version = store.dra_version.map(Into::into);
+    platform.has_service_monitors = store.companions.contains_key(&CompanionKind::ServiceMonitor);
+    platform.has_admission_policies =
+        store.companions.contains_key(&CompanionKind::ValidatingAdmissionPolicy);
+    platform
+}
+
+/// The runtimes to make a toolkit for. The first has the DaemonSet with NVIDIA's name. No runtime ever moves to
+/// another DaemonSet, since that would restart it on every node.
+fn toolkit_runtimes(store: &Store) -> Vec<Runtime> {
+    let in_use = store.nodes.runtimes();
+    let plain = store.daemon_set(TOOLKIT_DAEMON_SET);
+    let has_daemon_set =
+        |runtime: Runtime| store.component_daemon_sets().any(|it| runtime_served(it) == Some(runtime));
+    let first = plain.and_then(runtime_served).or_else(|| {
+        let without = in_use.iter().filter(|(runtime, _)| !has_daemon_set(**runtime));
+        let best = without.min_by_key(|(runtime, nodes)| {
+            (!plain.is_some_and(|it| sets_up(it, **runtime)), Reverse(**nodes))
+        });
+        let unused =
+            || [Runtime::Containerd, Runtime::CriO].into_iter().find(|runtime| !has_daemon_set(*runtime));
+        best.map(|(runtime, _)| *runtime).or_else(unused)
+    });
+    first.into_iter().chain(in_use.keys().copied().filter(|runtime| Some(*runtime) != first)).collect()
+}
+
+/// Whether the one toolkit of NVIDIA's operator was made for nodes like these.
+fn sets_up(toolkit: &DaemonSet, runtime: Runtime) -> bool {
+    let family = match runtime {
+        Runtime::CriO => "crio",
+        Runtime::Docker => "docker",
+        _ => "containerd",
+    };
+    let containers = pod_spec(toolkit).into_iter().flat_map(|pod| &pod.containers);
+    let mut variables = containers.flat_map(|container| container.env.iter().flatten());
+    variables.any(|variable| variable.name == "RUNTIME" && variable.value.as_deref() == Some(family))
+}

@@ -1,0 +1,266 @@
+//! Decisions about components on views that are awkward to set up in a real cluster.
+#![cfg(test)]
+
+use gpu_driver_api::{Status, keys};
+use gpu_driver_decide::{Cluster, Failure, Feedback, Input, Site, Target, Update, Write};
+use k8s_openapi::api::apps::v1::DaemonSet;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, from_value, json};
+
+const TOOLKIT: &str = "nvidia-container-toolkit-daemonset";
+const PLUGIN: &str = "nvidia-device-plugin-daemonset";
+
+fn applied<T: DeserializeOwned>(object: Value) -> Update<T> {
+    Update::Applied(from_value(object).unwrap())
+}
+
+/// A cluster whose writes take effect at once.
+struct World {
+    cluster: Cluster,
+    nodes: Vec<gpu_driver_model::Node>,
+    daemon_sets: Vec<DaemonSet>,
+    status: Status,
+    feedback: Feedback,
+}
+
+impl World {
+    fn new(runtimes: &[&str]) -> Self {
+        let image = |name: &str| match name {
+            "DRIVER_MANAGER_IMAGE" | "CONTAINER_TOOLKIT_IMAGE" | "DEVICE_PLUGIN_IMAGE" => {
+                "registry.example/it:1".into()
+            }
+            _ => String::new(),
+        };
+        let cluster = Cluster::new(Site::from_environment("gpu-operator", image));
+        let (status, feedback) = Default::default();
+        let mut world = Self { cluster, nodes: Vec::new(), daemon_sets: Vec::new(), status, feedback };
+        runtimes.iter().for_each(|runtime| world.add_node(runtime));
+        world
+    }
+
+    fn add_node(&mut self, runtime: &str) {
+        let labels = json!({keys::GPU_PRESENT: "true", keys::MIG_CAPABLE: "true"});
+        let metadata = json!({"name": format!("gpu-{}", self.nodes.len()), "labels": labels});
+        let node =
+            json!({"metadata": metadata, "status": {"nodeInfo": {"containerRuntimeVersion": runtime}}});
+        self.nodes.push(from_value(node.clone()).unwrap());
+        self.cluster.apply(Input::Nodes(applied(node)));
+    }
+
+    fn set_policy(&mut self, annotations: Value, mut spec: Value, status: Value) {
+        spec["driver"]["useNvidiaDriverCRD"] = true.into();
+        let metadata = json!({"name": "policy", "uid": "policy", "annotations": annotations});
+        self.cluster
+            .apply(Input::Policies(applied(json!({"metadata": metadata, "spec": spec, "status": status}))));
+    }
+
+    fn writes(&mut self) -> Vec<Write> {
+        self.cluster.decide("2026-01-01T00:00:00Z".parse().unwrap(), &self.feedback).writes
+    }
+
+    /// Carries out all writes but those to pods and resources, and returns the names of the DaemonSets.
+    fn settle(&mut self) -> Vec<String> {
+        for _ in 0..8 {
+            for write in self.writes() {
+                let input = match write {
+                    Write::ApplyCompanion(it) => Input::Companions(it.kind, Update::Applied(it.body.into())),
+                    Write::PatchNode { name, patch, .. } => {
+                        let node = self.nodes.iter_mut().find(|node| node.name == name).unwrap();
+                        patch.apply(node);
+                        Input::Nodes(Update::Applied(node.clone()))
+                    }
+                    Write::PutDaemonSet(mut it) => {
+                        let generation = it.metadata.generation.unwrap_or(0) + 1;
+                        (it.metadata.uid, it.metadata.generation) =
+                            (it.metadata.name.clone(), Some(generation));
+                        it.status = from_value(json!({"observedGeneration": generation})).unwrap();
+                        self.daemon_sets.retain(|old| old.metadata.name != it.metadata.name);
+                        self.daemon_sets.push((*it).clone());
+                        Input::Sets(Update::Applied((*it).into()))
+                    }
+                    Write::SetStatus { status, resource, .. } if resource.name == "policy" => {
+                        self.status = *status;
+                        continue;
+                    }
+                    _ => continue,
+                };
+                self.cluster.apply(input);
+            }
+        }
+        let mut names: Vec<_> = self.daemon_sets.iter().filter_map(|it| it.metadata.name.clone()).collect();
+        names.sort();
+        names
+    }
+
+    fn template(&self, daemon_set: &str) -> Value {
+        let found = self.daemon_sets.iter().find(|it| it.metadata.name.as_deref() == Some(daemon_set));
+        json!(found.unwrap().spec.as_ref().unwrap().template)
+    }
+
+    /// Gives a node a pod of a DaemonSet's present template.
+    fn run_pod(&mut self, daemon_set: &str, node: usize, is_ready: bool) {
+        let mut pod = self.template(daemon_set);
+        let name = format!("{daemon_set}-{node}");
+        (pod["metadata"]["name"], pod["metadata"]["uid"]) = (json!(name), json!(name));
+        pod["metadata"]["namespace"] = "gpu-operator".into();
+        pod["metadata"]["ownerReferences"] =
+            json!([{"kind": "DaemonSet", "uid": daemon_set, "controller": true}]);
+        pod["spec"]["nodeName"] = json!(self.nodes[node].name);
+        pod["status"] = json!({"phase": "Running", "containerStatuses": [{"ready": is_ready}]});
+        self.cluster.apply(Input::Pods(applied(pod)));
+    }
+
+    fn replaced_on(&mut self) -> Vec<String> {
+        let node = |write| if let Write::DeletePod(pod, _) = write { Some(pod.node) } else { None };
+        self.writes().into_iter().filter_map(node).collect()
+    }
+}
+
+fn conditions(generation: Option<i64>) -> Value {
+    let ready = json!({
+        "type": "Ready", "status": "True", "reason": "Reconciled", "message": "",
+        "lastTransitionTime": "2025-01-01T00:00:00Z", "observedGeneration": generation,
+    });
+    json!({"state": "ready", "conditions": [ready]})
+}
+
+#[test]
+fn a_resource_of_the_first_release_gets_nothing_until_its_owner_asks() {
+    let spec = json!({"migManager": {"config": {"default": "all-disabled"}}});
+    let mut world = World::new(&["containerd://2.1.0"]);
+    world.set_policy(json!({}), spec.clone(), conditions(Some(1)));
+    for _ in ["with the release's status", "with its own"] {
+        assert_eq!(world.settle(), [""; 0]);
+        assert!(world.status.not_acted_on[0].contains("kubectl annotate --overwrite clusterpolicy/policy"));
+        world.set_policy(json!({}), spec.clone(), json!(world.status));
+    }
+    let labels = &world.nodes[0].labels;
+    assert!(labels.is_true(keys::deploy::DEVICE_PLUGIN) && !labels.contains(keys::MIG_CONFIG), "{labels:?}");
+
+    world.set_policy(json!({keys::DEPLOY_COMPONENTS: "true"}), spec, json!(world.status));
+    assert!(world.settle().contains(&TOOLKIT.into()));
+}
+
+#[test]
+fn a_resource_of_nvidias_operator_is_managed_and_stays_so() {
+    let mut world = World::new(&["containerd://2.1.0"]);
+    world.set_policy(json!({}), json!({}), conditions(None));
+    world.settle();
+    world.set_policy(json!({}), json!({}), json!(world.status));
+    world.settle();
+    assert_eq!(world.status.components[1].name, "toolkit");
+}
+
+#[test]
+fn an_unreadable_field_of_a_component_stops_only_that_one() {
+    let mut world = World::new(&["containerd://2.1.0"]);
+    world.set_policy(json!({}), json!({"devicePlugin": {"env": "none"}}), Value::Null);
+    let names = world.settle();
+    assert!(names.contains(&TOOLKIT.into()) && !names.contains(&PLUGIN.into()), "{names:?}");
+    let error = &world.status.conditions[1].message;
+    assert!(error.starts_with("Failed to reconcile state-device-plugin: spec.devicePlugin.env"), "{error}");
+}
+
+#[test]
+fn a_runtime_keeps_its_daemon_set_when_another_becomes_the_most_common() {
+    let mut world = World::new(&["cri-o://1.34.0"]);
+    world.set_policy(json!({}), json!({}), Value::Null);
+    world.settle();
+    let before = world.template(TOOLKIT);
+    for runtime in ["containerd://2.1.0", "containerd://2.1.0", "other://1"] {
+        world.add_node(runtime);
+    }
+    assert!(world.settle().contains(&format!("{TOOLKIT}-containerd")));
+    assert_eq!(world.template(TOOLKIT), before);
+    assert!(world.status.blockers.iter().any(|it| it.node == "gpu-3" && it.reason == "UnknownRuntime"));
+}
+
+/// Ten nodes with a ready toolkit, whose settings have since changed.
+fn outdated(daemonsets: Value) -> World {
+    let mut world = World::new(&["containerd://2.1.0"; 10]);
+    world.set_policy(json!({}), json!({}), Value::Null);
+    world.settle();
+    (0..10).for_each(|node| world.run_pod(TOOLKIT, node, true));
+    world.set_policy(json!({}), json!({"toolkit": {"version": "2"}, "daemonsets": daemonsets}), Value::Null);
+    world.settle();
+    world
+}
+
+#[test]
+fn pods_are_replaced_within_the_budget_and_one_that_does_not_come_up_counts() {
+    let mut world = outdated(json!({"rollingUpdate": {"maxUnavailable": "15%"}}));
+    assert_eq!(world.replaced_on(), ["gpu-0", "gpu-1"]);
+    world.run_pod(TOOLKIT, 0, false);
+    world.run_pod(TOOLKIT, 1, true);
+    assert_eq!(world.replaced_on(), ["gpu-2"]);
+    world.run_pod(TOOLKIT, 2, false);
+    assert_eq!(world.replaced_on(), [""; 0]);
+}
+
+#[test]
+fn under_on_delete_no_pod_is_replaced_and_status_lists_them() {
+    let mut world = outdated(json!({"updateStrategy": "OnDelete"}));
+    assert_eq!(world.replaced_on(), [""; 0]);
+    assert!(world.status.blockers.iter().any(|it| it.node == "gpu-9" && it.reason == "ComponentOutdated"));
+}
+
+#[test]
+fn a_refused_deletion_is_the_components_trouble_and_not_its_nodes() {
+    let mut world = outdated(json!({}));
+    let deletion = world.writes().into_iter().find(|write| matches!(write, Write::DeletePod(..))).unwrap();
+    assert!(deletion.node().is_none() && matches!(deletion.target(), Target::Pod(_)));
+    world.feedback.objects.insert(deletion.target(), Failure::new("denied by a webhook".into(), true));
+    world.settle();
+    assert!(world.status.components[1].message.starts_with("denied by a webhook"), "{:?}", world.status);
+}
+
+#[test]
+fn only_a_plugin_for_nvidias_gpus_keeps_ours_away() {
+    for (name, image, is_rival) in [
+        ("plugin", "nvcr.io/nvidia/k8s-device-plugin:v0.17.0", true),
+        ("nvidia-gpu-device-plugin-large-cos", "gke.example/plugin:1", true),
+        ("amdgpu-device-plugin", "rocm/k8s-device-plugin:1", false),
+        ("nvidia-device-plugin-node-feature-discovery-worker", "example/nfd:1", false),
+        ("nvidia-device-plugin-mps-control-daemon", "nvcr.io/nvidia/k8s-device-plugin:v0.17.0", false),
+    ] {
+        let mut world = World::new(&["containerd://2.1.0"]);
+        let template = json!({"spec": {"containers": [{"image": image}]}});
+        let theirs =
+            json!({"metadata": {"name": name, "namespace": "kube-system"}, "spec": {"template": template}});
+        world.cluster.apply(Input::Outlines(applied(theirs)));
+        world.set_policy(json!({}), json!({}), Value::Null);
+        assert_eq!(world.settle().contains(&PLUGIN.into()), !is_rival, "{name}");
+    }
+}
+
+#[test]
+fn nvidias_finalizer_is_removed_once_the_daemon_sets_of_a_deleted_gpu_cluster_are_gone() {
+    let mut world = World::new(&[]);
+    let metadata = json!({
+        "name": "gpu-cluster", "uid": "cluster", "finalizers": [keys::REFERENCE_FINALIZER, "example.com/other"],
+        "deletionTimestamp": "2025-01-01T00:00:00Z",
+    });
+    world.cluster.apply(Input::GpuClusters(applied(json!({"metadata": metadata}))));
+    let owners = json!([{"apiVersion": "nvidia.com/v1alpha1", "kind": "GPUCluster", "name": "gpu-cluster", "uid": "cluster"}]);
+    for name in ["nvidia-dra-driver-kubelet-plugin", "nvidia-dra-validator"] {
+        world
+            .cluster
+            .apply(Input::Sets(applied(json!({"metadata": {"name": name, "ownerReferences": owners}}))));
+    }
+    for name in ["nvidia-dra-validator", "nvidia-dra-driver-kubelet-plugin"] {
+        let targets: Vec<_> = world
+            .writes()
+            .iter()
+            .map(Write::target)
+            .filter(|it| !matches!(it, Target::Resource(_)))
+            .collect();
+        assert_eq!(targets, [Target::DaemonSet(name.into())]);
+        world
+            .cluster
+            .apply(Input::Sets(Update::Deleted(from_value(json!({"metadata": {"name": name}})).unwrap())));
+    }
+    let writes = world.writes();
+    assert!(
+        matches!(&writes[..], [Write::SetFinalizers { finalizers, .. }] if finalizers == &["example.com/other"])
+    );
+}

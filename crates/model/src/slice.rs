@@ -1,0 +1,61 @@
+use serde::Deserialize;
+
+use crate::Named;
+use crate::meta::Meta;
+
+/// What decisions need of a ResourceSlice of NVIDIA's DRA driver.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(from = "Wire")]
+#[non_exhaustive]
+pub struct GpuSlice {
+    /// Its name.
+    pub name: String,
+    /// The version of this copy.
+    pub resource_version: String,
+    /// The node whose devices it lists. Empty if they belong to none.
+    pub node: String,
+    /// How many devices it lists, MIG and VFIO devices included.
+    pub devices: usize,
+    /// How many of those are whole GPUs for containers.
+    pub whole_gpus: usize,
+}
+
+impl GpuSlice {
+    /// The field selector for the ResourceSlices that it can be read from.
+    pub const FIELDS: &str = "spec.driver=gpu.nvidia.com";
+}
+
+impl Named for GpuSlice {
+    fn key(&self) -> (&str, &str) {
+        ("", &self.name)
+    }
+
+    fn resource_version(&self) -> &str {
+        &self.resource_version
+    }
+}
+
+wire_objects! {
+    Wire { metadata: Meta, spec: Spec }
+    Spec { node_name: String, devices: Option<Vec<Device>> }
+    Device { attributes: Attributes, basic: Basic }
+    Basic { attributes: Attributes }
+    Attributes { r#type: Attribute }
+    Attribute { string: String }
+}
+
+impl From<Wire> for GpuSlice {
+    fn from(Wire { metadata, spec }: Wire) -> Self {
+        let devices = spec.devices.unwrap_or_default();
+        // The API's first version has the attributes one level deeper.
+        let is_whole =
+            |it: &&Device| [&it.attributes, &it.basic.attributes].iter().any(|it| it.r#type.string == "gpu");
+        Self {
+            name: metadata.name,
+            resource_version: metadata.resource_version,
+            node: spec.node_name,
+            devices: devices.len(),
+            whole_gpus: devices.iter().filter(is_whole).count(),
+        }
+    }
+}
