@@ -20,10 +20,9 @@ use crate::{NAMESPACE, audit, locked};
 
 const START_TIMEOUT: Duration = Duration::from_secs(180);
 const UNUSED_ADMISSION: &str = "TaintNodesByCondition,LimitRanger,DefaultStorageClass,\
-    StorageObjectInUseProtection,PersistentVolumeClaimResize,RuntimeClass,CertificateApproval,\
+    StorageObjectInUseProtection,PersistentVolumeClaimResize,CertificateApproval,\
     CertificateSigning,CertificateSubjectRestriction,DefaultIngressClass";
-const UNUSED_GROUPS: &str = "autoscaling/v1=false,autoscaling/v2=false,certificates.k8s.io/v1=false,\
-    node.k8s.io/v1=false";
+const UNUSED_GROUPS: &str = "autoscaling/v1=false,autoscaling/v2=false,certificates.k8s.io/v1=false";
 /// Without the node lifecycle controller, nodes need no heartbeat.
 const CONTROLLERS: &str = "daemonset,garbagecollector,serviceaccount,disruption,replicaset,deployment,podgc";
 pub(crate) const CERTIFICATE: &str = "apiserver.crt";

@@ -6,11 +6,14 @@ use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Map, Value, json};
 
-use crate::{CONTROL_PLANE_NODE, Lab, now};
+use crate::kubelet::components::Service;
+use crate::kubelet::devices;
+use crate::{CONTROL_PLANE_NODE, Lab, locked, now};
 
 const NFD: &str = "feature.node.kubernetes.io";
 
-/// A node to add to the lab. By default it has 8 GPUs, Ubuntu 24.04 and Node Feature Discovery's labels.
+/// A node to add to the lab. By default it has 8 GPUs, Ubuntu 24.04 and Node Feature Discovery's labels, and
+/// offers its GPUs whether or not a plugin runs on it.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct NodeSpec {
@@ -19,13 +22,27 @@ pub struct NodeSpec {
     os_version: String,
     kernel: String,
     runtime: String,
+    kubelet: String,
     gpus: u32,
+    is_mig_only: bool,
+    pub(crate) needs_plugin: bool,
+    host_driver: Option<String>,
+    has_host_toolkit: bool,
     discovered: bool,
     cordoned: bool,
     realistic: bool,
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
     taints: Vec<Value>,
+}
+
+/// What a node's plugins find on it.
+pub(crate) struct Devices {
+    /// The device plugin's name for them.
+    pub(crate) resource: &'static str,
+    /// The DRA plugin's attribute `type`.
+    pub(crate) kind: &'static str,
+    pub(crate) count: u32,
 }
 
 impl NodeSpec {
@@ -37,7 +54,12 @@ impl NodeSpec {
             os_version: "24.04".into(),
             kernel: "6.8.0-60-generic".into(),
             runtime: "containerd://2.0.5".into(),
+            kubelet: "v1.34.3".into(),
             gpus: 8,
+            is_mig_only: false,
+            needs_plugin: false,
+            host_driver: None,
+            has_host_toolkit: false,
             discovered: true,
             cordoned: false,
             realistic: false,
@@ -73,6 +95,32 @@ impl NodeSpec {
     /// Its `containerRuntimeVersion`, such as `cri-o://1.33.0`.
     pub fn runtime(self, version: &str) -> Self {
         Self { runtime: version.into(), ..self }
+    }
+
+    /// Its `kubeletVersion`, such as `v1.34.3+k3s1`.
+    pub fn kubelet(self, version: &str) -> Self {
+        Self { kubelet: version.into(), ..self }
+    }
+
+    /// As a real node: its GPUs are allocatable only while a device plugin pod is ready on it, and pods with
+    /// claims start and end only while a DRA plugin pod is.
+    pub fn needs_plugin(self) -> Self {
+        Self { needs_plugin: true, ..self }
+    }
+
+    /// With every GPU split into seven MIG devices: `nvidia.com/mig-1g.10gb`, or the type `mig` under DRA.
+    pub fn mig_only(self) -> Self {
+        Self { is_mig_only: true, ..self }
+    }
+
+    /// With a driver of this version installed on the host.
+    pub fn host_driver(self, version: &str) -> Self {
+        Self { host_driver: Some(version.into()), ..self }
+    }
+
+    /// With a container toolkit installed on the host, so that no pod waits for a toolkit pod.
+    pub fn host_toolkit(self) -> Self {
+        Self { has_host_toolkit: true, ..self }
     }
 
     /// How many GPUs it has; with none it also lacks the PCI label.
@@ -123,6 +171,14 @@ impl NodeSpec {
         &self.name
     }
 
+    pub(crate) fn devices(&self) -> Devices {
+        if self.is_mig_only {
+            Devices { resource: "nvidia.com/mig-1g.10gb", kind: "mig", count: 7 * self.gpus }
+        } else {
+            Devices { resource: "nvidia.com/gpu", kind: "gpu", count: self.gpus }
+        }
+    }
+
     fn discovery_labels(&self) -> BTreeMap<String, String> {
         if !self.discovered {
             return BTreeMap::new();
@@ -151,7 +207,7 @@ impl NodeSpec {
             other => format!("{other} {version}"),
         };
         json!({
-            "architecture": "amd64", "operatingSystem": "linux", "kubeletVersion": "v1.34.3",
+            "architecture": "amd64", "operatingSystem": "linux", "kubeletVersion": self.kubelet,
             "bootID": format!("{:032x}", fastrand::u128(..)), "osImage": os_image,
             "kernelVersion": self.kernel, "containerRuntimeVersion": self.runtime,
         })
@@ -172,8 +228,11 @@ impl NodeSpec {
             let name = format!("registry.example/team/application-{index}");
             json!({"names": [format!("{name}@sha256:{index:064x}"), format!("{name}:v1")], "sizeBytes": index << 24})
         };
-        let resources =
-            json!({"cpu": "128", "memory": "1Ti", "pods": "250", "nvidia.com/gpu": self.gpus.to_string()});
+        let mut resources = json!({"cpu": "128", "memory": "1Ti", "pods": "250"});
+        if !self.needs_plugin {
+            let devices = self.devices();
+            resources[devices.resource] = devices.count.to_string().into();
+        }
         json!({
             "apiVersion": "v1", "kind": "Node",
             "metadata": {"name": self.name, "labels": labels, "annotations": self.annotations},
@@ -194,8 +253,23 @@ fn ready_condition(ready: bool) -> Value {
 impl Lab {
     /// Adds a ready node.
     pub async fn add_node(&self, node: NodeSpec) -> Result<()> {
-        self.kubelet.set_ready(&node.name, true);
+        self.start_kubelet(&node);
         self.create(node.to_node()).await.map(drop)
+    }
+
+    /// Starts the simulated kubelet of a node whose Node object the caller creates.
+    pub fn start_kubelet(&self, node: &NodeSpec) {
+        let kubelet = &self.kubelet;
+        kubelet.set_ready(&node.name, true);
+        kubelet.services.change(&node.name, |services| {
+            services.asks_dra_plugin = node.needs_plugin;
+            services.on_host.extend(node.has_host_toolkit.then_some(Service::Toolkit));
+        });
+        if let Some(version) = &node.host_driver {
+            self.install_host_driver(&node.name, version);
+        }
+        let services = kubelet.services.watch(&node.name);
+        locked(&self.tasks).spawn(devices::offer(kubelet.clone(), node.clone(), services));
     }
 
     /// Adds many nodes at once, and returns their names in the order given.

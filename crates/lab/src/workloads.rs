@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
+use crate::claims::CLAIM_TEMPLATE;
 use crate::{Lab, WORKLOAD_NAMESPACE, condition};
 
 pub(crate) const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
@@ -33,6 +34,22 @@ impl GpuJob {
         let spec =
             json!({"nodeName": node, "restartPolicy": "OnFailure", "containers": [container("train", true)]});
         Self { name: format!("job-{node}"), node: node.into(), bare: false, labels: BTreeMap::new(), spec }
+    }
+
+    /// A pod that the scheduler places. `node` still names it, and is the only one that it may get.
+    pub fn scheduled_on(node: &str) -> Self {
+        let selector = json!({"kubernetes.io/hostname": node});
+        Self::on(node).spec_field("nodeName", Value::Null).spec_field("nodeSelector", selector)
+    }
+
+    /// It gets its GPU by a claim from the template of [`Lab::add_claim_template`].
+    pub fn by_claim(mut self) -> Self {
+        self = self.without_gpu().label(OPENS_GPU, "job");
+        self.spec["containers"][0]["resources"]["claims"] = json!([{"name": "gpu"}]);
+        self.spec_field(
+            "resourceClaims",
+            json!([{"name": "gpu", "resourceClaimTemplateName": CLAIM_TEMPLATE}]),
+        )
     }
 
     /// With another name.
@@ -148,6 +165,12 @@ impl Lab {
         self.apply(json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": metadata, "spec": spec}))
             .await
             .map(drop)
+    }
+
+    /// How many `nvidia.com/gpu` a node has allocatable.
+    pub async fn allocatable_gpus(&self, node: &str) -> Result<u32> {
+        let node = self.get("Node", node).await?;
+        Ok(node["status"]["allocatable"]["nvidia.com/gpu"].as_str().unwrap_or("0").parse()?)
     }
 
     /// Every driver pod, bound or not.

@@ -38,7 +38,7 @@ fn plan_with(count: usize, policy: Value, more: Vec<Input>) -> Plan {
     let driver = object("NVIDIADriver", "all", json!({"version": "595.91.07", "upgradePolicy": policy}));
     let mut options = PlanOptions::default();
     options.wave_time = SignedDuration::from_mins(30);
-    let objects = [object("GPUCluster", "gpu-cluster", json!({})), driver];
+    let objects = [object("GPUCluster", "gpu-cluster", json!({"draDriver": {"enabled": false}})), driver];
     snapshot.forecast(&objects, NOW.parse().unwrap(), options).unwrap()
 }
 

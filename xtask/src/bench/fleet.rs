@@ -75,7 +75,7 @@ impl Fleet {
     /// Returns the node and its pods.
     async fn install_on_first_node(&mut self) -> Result<Vec<Value>> {
         let (lab, first) = (&self.lab, &self.nodes[0]);
-        lab.install_chart(json!({"driver": {"version": self.version()}})).await?;
+        lab.install_chart(json!({"deployComponents": false, "driver": {"version": self.version()}})).await?;
         lab.add_validator().await?;
         let operator = self.start_operator().await?;
         let job = lab.run_job(GpuJob::on(first)).await?;

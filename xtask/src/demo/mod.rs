@@ -107,7 +107,10 @@ async fn set_up(lab: &Lab) -> Result<usize> {
 
     println!("Installing the chart with driver {OLD_VERSION}, and starting the operator.");
     let policy = json!({"maxParallelUpgrades": MAX_UNAVAILABLE - 1, "maxUnavailable": MAX_UNAVAILABLE});
-    lab.install_chart(json!({"driver": {"version": OLD_VERSION, "upgradePolicy": policy}})).await?;
+    lab.install_chart(
+        json!({"deployComponents": false, "driver": {"version": OLD_VERSION, "upgradePolicy": policy}}),
+    )
+    .await?;
     lab.start_operator(workspace_binary(OPERATOR)?, OperatorOptions::default()).await?;
     lab.add_validator().await?;
     lab.eventually("every node has its driver", || async {

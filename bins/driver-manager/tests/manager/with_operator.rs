@@ -14,7 +14,10 @@ const NODES: [&str; 2] = ["gpu-0", "gpu-1"];
 async fn manager_and_operator_cooperate() -> Result<()> {
     let lab = Lab::start().await?;
     lab.add_nodes(NODES.map(NodeSpec::new)).await?;
-    lab.install_chart(json!({"operator": {"upgradeCRD": false}, "driver": {"version": "1.0"}})).await?;
+    lab.install_chart(
+        json!({"deployComponents": false, "operator": {"upgradeCRD": false}, "driver": {"version": "1.0"}}),
+    )
+    .await?;
     let _operator = lab.start_operator(workspace_binary(OPERATOR)?, OperatorOptions::default()).await?;
     settles(&lab, NODES[0], "1.0").await?;
     settles(&lab, NODES[1], "1.0").await?;

@@ -141,8 +141,11 @@ async fn openshift_gets_its_constraints_toolkit_and_proxy() -> Result<()> {
     let tags = ["latest", "9.6.1"]
         .map(|name| json!({"name": name, "from": {"name": format!("registry.example/toolkit:{name}")}}));
     lab.create(json!({"apiVersion": "image.openshift.io/v1", "kind": "ImageStream", "metadata": {"name": "driver-toolkit", "namespace": "openshift"}, "spec": {"tags": tags}})).await?;
-    let cluster =
-        Cluster::on(lab, json!({"platform": {"openshift": true}, "driver": {"hostNetwork": true}})).await?;
+    let cluster = Cluster::on(
+        lab,
+        drivers_only(json!({"platform": {"openshift": true}, "driver": {"hostNetwork": true}})),
+    )
+    .await?;
     let node = |name, build| {
         NodeSpec::new(name).os("rhcos", "4.19").runtime("cri-o://1.32.0").label(nfd::OSTREE, build)
     };

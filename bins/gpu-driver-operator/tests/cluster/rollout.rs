@@ -11,7 +11,7 @@ use crate::support::*;
 async fn a_rollout_keeps_to_its_budget_and_leaves_other_peoples_cordons() -> Result<()> {
     let values =
         json!({"driver": {"version": OLD, "upgradePolicy": {"maxParallelUpgrades": 2, "maxUnavailable": 4}}});
-    let cluster = Cluster::on(Lab::start().await?, values).await?;
+    let cluster = Cluster::on(Lab::start().await?, drivers_only(values)).await?;
     let specs = [NodeSpec::new("a").times(5), NodeSpec::new("b").os("rhel", "9.6").times(3)].concat();
     let fleet = Group::of(&cluster, "NVIDIADriver", "default", &cluster.add_nodes(specs).await?);
     cluster.add_validator().await?;

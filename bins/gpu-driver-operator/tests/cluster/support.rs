@@ -28,7 +28,7 @@ impl Deref for Cluster {
 }
 
 impl Cluster {
-    /// With a delegating ClusterPolicy and no driver.
+    /// With a delegating ClusterPolicy and no driver or component.
     pub(crate) async fn start() -> Result<Self> {
         Self::on(Lab::start().await?, no_default_driver()).await
     }
@@ -40,8 +40,13 @@ impl Cluster {
     }
 }
 
+/// Chart values under which the operator deploys no component.
+pub(crate) fn drivers_only(values: Value) -> Value {
+    merged(json!({"deployComponents": false}), values)
+}
+
 pub(crate) fn no_default_driver() -> Value {
-    json!({"driver": {"nvidiaDriverCRD": {"deployDefaultCR": false}}})
+    drivers_only(json!({"driver": {"nvidiaDriverCRD": {"deployDefaultCR": false}}}))
 }
 
 pub(crate) fn no_resources() -> Value {
@@ -77,12 +82,26 @@ pub(crate) fn driver(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "nvidia.com/v1alpha1", "kind": "NVIDIADriver", "metadata": {"name": name}, "spec": spec})
 }
 
-pub(crate) fn cluster_policy(spec: Value) -> Value {
-    json!({"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", "metadata": {"name": "cluster-policy"}, "spec": spec})
+/// The resource, annotated so that none of its components is deployed.
+pub(crate) fn without_components(resource: Value) -> Value {
+    merged(
+        resource,
+        json!({"metadata": {"annotations": {"nvidia.com/gpu-driver.deploy-components": "false"}}}),
+    )
 }
 
+/// A ClusterPolicy for drivers only.
+pub(crate) fn cluster_policy(spec: Value) -> Value {
+    without_components(
+        json!({"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", "metadata": {"name": "cluster-policy"}, "spec": spec}),
+    )
+}
+
+/// A GPUCluster for drivers only.
 pub(crate) fn gpu_cluster(spec: Value) -> Value {
-    json!({"apiVersion": "nvidia.com/v1alpha1", "kind": "GPUCluster", "metadata": {"name": "gpu-cluster"}, "spec": spec})
+    without_components(
+        json!({"apiVersion": "nvidia.com/v1alpha1", "kind": "GPUCluster", "metadata": {"name": "gpu-cluster"}, "spec": spec}),
+    )
 }
 
 /// What only an upgrade puts on a node.

@@ -192,7 +192,8 @@ async fn restore<'a>(lab: &'a Lab, file: &Path) -> Result<(Group<'a>, Vec<Value>
     }
     let mut resource = Value::Null;
     for given in items(&case["resources"]) {
-        resource = lab.apply(merged(given.clone(), json!({"metadata": {"uid": null}}))).await?;
+        resource =
+            lab.apply(without_components(merged(given.clone(), json!({"metadata": {"uid": null}})))).await?;
     }
     let mut served = Vec::new();
     for node in items(&case["nodes"]) {

@@ -32,7 +32,8 @@ async fn uninstalling_in_mid_rollout_evicts_nothing_and_leaves_nothing() -> Resu
     lab.create(driver("mine", json!({"nodeSelector": {"group": "mine"}}))).await?;
     let policy =
         json!({"maxParallelUpgrades": 2, "maxUnavailable": 2, "waitForCompletion": {"podSelector": "long"}});
-    let cluster = Cluster::on(lab, json!({"driver": {"version": OLD, "upgradePolicy": policy}})).await?;
+    let cluster =
+        Cluster::on(lab, drivers_only(json!({"driver": {"version": OLD, "upgradePolicy": policy}}))).await?;
     let (charts, mine) = (
         Group::of(&cluster, "NVIDIADriver", "default", &nodes[..3]),
         Group::of(&cluster, "NVIDIADriver", "mine", &nodes[3..]),

@@ -25,7 +25,7 @@ const EXPIRED_TOKEN: &str = "e30.eyJleHAiOjF9.x";
 #[tokio::test]
 async fn every_program_connects_as_kubectl_would() -> Result<()> {
     let lab = Lab::start().await?;
-    lab.install_chart(json!({"operator": {"upgradeCRD": false}})).await?;
+    lab.install_chart(json!({"deployComponents": false, "operator": {"upgradeCRD": false}})).await?;
     let desk = Desk::new(&lab)?;
     through_each_kind_of_proxy(&desk).await?;
     every_program_uses_the_proxy(&desk).await?;

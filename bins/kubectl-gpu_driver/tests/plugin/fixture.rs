@@ -78,8 +78,12 @@ impl Fixture {
         Ok(lab)
     }
 
+    /// No component is deployed unless `values` sets `deployComponents`.
     pub(crate) async fn without_operator(mut values: Value) -> Result<Self> {
         let lab = Lab::start().await?;
+        if values.get("deployComponents").is_none() {
+            values["deployComponents"] = false.into();
+        }
         values["operator"] = json!({"upgradeCRD": false});
         lab.install_chart(values).await?;
         Ok(Self(lab))

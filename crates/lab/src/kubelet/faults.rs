@@ -6,6 +6,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
+use super::components::{DEVICE_PLUGIN_APP, DRA_PLUGIN_APP, TOOLKIT_APP, VALIDATOR_APP};
 use crate::Lab;
 use crate::workloads::COMPONENT_LABEL;
 
@@ -30,9 +31,29 @@ impl Pods {
         Self::all().label(COMPONENT_LABEL, "nvidia-driver")
     }
 
-    /// The pods of [`Lab::add_validator`].
+    /// Validators, the operator's or those of [`Lab::add_validator`].
     pub fn validators() -> Self {
-        Self::all().label("app", "nvidia-operator-validator")
+        Self::app(VALIDATOR_APP)
+    }
+
+    /// The container toolkit's pods, for any runtime.
+    pub fn toolkits() -> Self {
+        Self::app(TOOLKIT_APP)
+    }
+
+    /// The device plugin's pods.
+    pub fn device_plugins() -> Self {
+        Self::app(DEVICE_PLUGIN_APP)
+    }
+
+    /// The DRA kubelet plugin's pods.
+    pub fn dra_plugins() -> Self {
+        Self::app(DRA_PLUGIN_APP)
+    }
+
+    /// The pods with this `app` label.
+    pub fn app(name: &str) -> Self {
+        Self::all().label("app", name)
     }
 
     /// Only those on this node.

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use anyhow::{Result, ensure};
-use gpu_driver_host::{Holder, MemoryHost};
+use gpu_driver_host::{Holder, HostDriver, MemoryHost};
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::ResourceExt;
 
+use super::components::{self, Service};
 use super::driver;
 use crate::{Lab, OPENS_GPU, locked};
 
@@ -51,6 +52,7 @@ impl Hosts {
         let (device, container) = match pod.labels().get(OPENS_GPU).map(String::as_str) {
             Some("component") => ("/dev/nvidiactl", spec.containers.first()),
             Some(_) => ("/dev/nvidia-uvm", spec.containers.first()),
+            None if components::holds_driver(pod, spec) => ("/dev/nvidiactl", spec.containers.first()),
             None => ("/dev/nvidia-uvm", spec.containers.iter().find(|container| asks_for_gpu(container))),
         };
         if let (Some(container), Some(uid)) = (container, &pod.metadata.uid) {
@@ -88,6 +90,12 @@ impl Lab {
     /// a driver pod that stops, or else driver-manager, unloads them.
     pub fn host(&self, node: &str) -> MemoryHost {
         self.kubelet.hosts.of(node)
+    }
+
+    /// Installs a driver on the node itself. driver-manager finds it, and components start on it.
+    pub fn install_host_driver(&self, node: &str, version: &str) {
+        self.host(node).set_host_driver(HostDriver::Working(version.into()));
+        self.kubelet.services.change(node, |services| services.on_host.push(Service::Driver));
     }
 
     /// Leaves the pods of this node to a real kubelet.

@@ -1,5 +1,7 @@
 //! The simulated kubelets: one watch on pods, and one task for each bound pod.
 
+pub(crate) mod components;
+pub(crate) mod devices;
 mod driver;
 mod faults;
 mod hosts;
@@ -39,6 +41,7 @@ pub(crate) struct Kubelet {
     requests: Semaphore,
     must_list: Notify,
     hosts: hosts::Hosts,
+    pub(crate) services: components::Nodes,
     managers: manager::Managers,
 }
 
@@ -75,6 +78,7 @@ impl Kubelet {
             requests: Semaphore::new(32),
             must_list: Notify::new(),
             hosts: hosts::Hosts::default(),
+            services: components::Nodes::default(),
             managers: manager::Managers::new(runs_manager),
         }
     }
@@ -94,6 +98,7 @@ impl Kubelet {
 
     pub(crate) fn reboot(&self, node: &str) {
         self.hosts.reboot(node);
+        self.services.reboot(node);
         self.change_machine(node, |machine| {
             *machine = Machine { power: Power::Up, boots: machine.boots + 1 }
         });
@@ -101,6 +106,7 @@ impl Kubelet {
 
     pub(crate) fn remove_node(&self, node: &str) {
         self.hosts.forget(node);
+        self.services.forget(node);
         self.change_machine(node, |machine| machine.power = Power::Removed);
     }
 

@@ -33,9 +33,28 @@ pub(super) enum Startup {
 enum State {
     NotStarted,
     Unpullable,
-    Crashing { restarts: u32, message: String },
-    Running { restarts: u32, ready: bool },
+    /// An init container that runs until the node has what it waits for.
+    Waiting,
+    Crashing {
+        restarts: u32,
+        message: String,
+    },
+    Running {
+        restarts: u32,
+        ready: bool,
+    },
     Completed,
+}
+
+/// How the rest of the node keeps a pod back.
+#[derive(Default)]
+pub(super) struct Obstacles {
+    /// Its claims cannot be prepared, so no container starts.
+    pub(super) lacks_claims: bool,
+    /// The index of an init container that does not end yet.
+    pub(super) waits_in: Option<usize>,
+    /// Its probe finds no driver.
+    pub(super) fails_probe: bool,
 }
 
 /// Everything that a status is made from; an equal report need not be sent again.
@@ -47,9 +66,16 @@ pub(super) struct Report {
 }
 
 impl Report {
-    pub(super) fn new(pod: &Pod, spec: &PodSpec, progress: &Progress, faults: &Faults, reboots: u32) -> Self {
+    pub(super) fn new(
+        pod: &Pod,
+        spec: &PodSpec,
+        progress: &Progress,
+        obstacles: &Obstacles,
+        faults: &Faults,
+        reboots: u32,
+    ) -> Self {
         let runs_once = spec.restart_policy.as_deref() == Some("Never");
-        let held = faults.holds_unready(pod);
+        let held = faults.holds_unready(pod) || obstacles.fails_probe;
         let fault = |container: &Container| {
             let image = container.image.as_deref().unwrap_or_default();
             if faults.cannot_pull(image) {
@@ -59,9 +85,9 @@ impl Report {
             Some(State::Crashing { restarts, message: "simulated crash".into() })
         };
 
-        let mut blocked = *progress == Progress::Creating;
+        let mut blocked = *progress == Progress::Creating || obstacles.lacks_claims;
         let mut init = Vec::new();
-        for container in spec.init_containers.iter().flatten() {
+        for (index, container) in spec.init_containers.iter().flatten().enumerate() {
             let state = match (fault(container), container.name == manager::CONTAINER, progress) {
                 _ if blocked => State::NotStarted,
                 (Some(state), ..) => state,
@@ -71,6 +97,7 @@ impl Report {
                 (None, true, Progress::ManagerFailed { failures, message }) => {
                     State::Crashing { restarts: *failures, message: message.clone() }
                 }
+                (None, ..) if obstacles.waits_in == Some(index) => State::Waiting,
                 (None, ..) => State::Completed,
             };
             blocked |= state != State::Completed;
@@ -110,9 +137,18 @@ impl Report {
         matches!(self.main.first(), Some(State::Running { .. }))
     }
 
+    pub(super) fn is_ready(&self) -> bool {
+        self.main.iter().all(|state| matches!(state, State::Running { ready: true, .. }))
+    }
+
+    /// How many init containers have ended.
+    pub(super) fn completed(&self) -> usize {
+        self.init.iter().take_while(|state| **state == State::Completed).count()
+    }
+
     pub(super) fn to_status(&self, pod: &Pod, spec: &PodSpec) -> Value {
         let initialized = self.init.iter().all(|state| *state == State::Completed);
-        let ready = self.main.iter().all(|state| matches!(state, State::Running { ready: true, .. }));
+        let ready = self.is_ready();
         let phase = if self.main.iter().all(|state| *state == State::Completed) {
             "Succeeded"
         } else if self.main.iter().any(|state| matches!(state, State::NotStarted | State::Unpullable)) {
@@ -172,6 +208,10 @@ impl Report {
                 status["restartCount"] = (self.reboots + restarts).into();
                 status["state"] = json!({"waiting": {"reason": "CrashLoopBackOff", "message": back_off}});
                 status["lastState"] = ended(1, "Error", message);
+            }
+            State::Waiting => {
+                status["started"] = true.into();
+                status["state"] = json!({"running": {"startedAt": now()}});
             }
             State::Running { restarts, ready } => {
                 status["restartCount"] = (self.reboots + restarts).into();

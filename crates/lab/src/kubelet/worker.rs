@@ -13,7 +13,8 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::status::{Progress, Report, Startup};
+use super::components::{self, Service, Services};
+use super::status::{Obstacles, Progress, Report, Startup};
 use super::{Kubelet, Power, driver, manager};
 use crate::RETRY_PAUSE;
 use crate::cluster::{JSON, status_code};
@@ -38,6 +39,10 @@ struct Run {
     boots: u32,
     progress: Progress,
     manager_started: bool,
+    /// Whether its claims, if it has any, are prepared.
+    is_prepared: bool,
+    /// How many init containers have ended. They do not run again.
+    completed: usize,
     startup: Startup,
     /// How often the driver container has exited because of what it found on the node.
     driver_failures: u32,
@@ -54,6 +59,8 @@ impl Run {
             boots,
             progress: Progress::Creating,
             manager_started: false,
+            is_prepared: false,
+            completed: 0,
             startup: Startup::Unfinished,
             driver_failures: 0,
             is_running: false,
@@ -94,6 +101,17 @@ impl Run {
         }
     }
 
+    /// Goes as far as the node's other pods allow, and says what is in the way.
+    fn meet(&mut self, services: &Services, pod: &Pod, spec: &PodSpec) -> Obstacles {
+        self.is_prepared |= spec.resource_claims.is_none() || services.can_handle_claims();
+        let mut remaining = spec.init_containers.iter().flatten().enumerate().skip(self.completed);
+        Obstacles {
+            lacks_claims: !self.is_prepared,
+            waits_in: remaining.find(|(_, container)| !services.lets_pass(container)).map(|(index, _)| index),
+            fails_probe: components::keeps_checking(pod, spec) && !services.has(Service::Driver),
+        }
+    }
+
     /// Lets the first regular container do to the node's kernel what it does when it starts.
     async fn start_on_host(&mut self, kubelet: &Kubelet, pod: &Pod, spec: &PodSpec) {
         if manager::container(spec).is_none() {
@@ -123,15 +141,22 @@ struct Worker {
     run: Option<Run>,
     reboots: u32,
     reported: Option<Report>,
+    /// What works on the node, if that matters to this pod.
+    services: Option<watch::Receiver<Services>>,
+    /// Whether the DRA plugin has claims to unprepare before the pod can end.
+    has_prepared_claims: bool,
 }
 
 pub(super) async fn run(kubelet: Arc<Kubelet>, mut updates: watch::Receiver<Arc<Pod>>) {
     let mut world = kubelet.world.subscribe();
-    let mut worker = Worker { kubelet, run: None, reboots: 0, reported: None };
+    let mut worker =
+        Worker { kubelet, run: None, reboots: 0, reported: None, services: None, has_prepared_claims: false };
     loop {
         let pod = updates.borrow_and_update().clone();
         let Some(spec) = &pod.spec else { return };
         world.mark_unchanged();
+        let node = spec.node_name.as_deref().filter(|_| components::depends_on_node(spec));
+        worker.services = node.map(|node| worker.kubelet.services.watch(node));
         let failed = match worker.sync(&pod, spec).await {
             // The pod is gone, or another has its name: the watch is about to say so.
             Err(error) if matches!(status_code(&error), Some(404 | 409)) => false,
@@ -142,11 +167,13 @@ pub(super) async fn run(kubelet: Arc<Kubelet>, mut updates: watch::Receiver<Arc<
             Ok(()) => false,
         };
         let outcome = async { worker.run.as_mut()?.pending.join_next().await };
+        let node_changed = async { worker.services.as_mut()?.changed().await.ok() };
         tokio::select! {
             update = updates.changed() => if update.is_err() {
                 return worker.stop(&pod, spec, Duration::ZERO).await;
             },
             _ = world.changed() => {}
+            Some(()) = node_changed => {}
             () = sleep(RETRY_PAUSE), if failed => {}
             Some(outcome) = outcome => if let (Some(run), Ok(outcome)) = (&mut worker.run, outcome) {
                 run.advance(spec, outcome);
@@ -169,10 +196,14 @@ impl Worker {
         let terminating = pod.metadata.deletion_timestamp.is_some();
         match machine.power {
             Power::Down => return Ok(()),
-            Power::Removed => return self.remove(pod, spec, Duration::ZERO).await,
+            Power::Removed => {
+                self.has_prepared_claims = false;
+                return self.remove(pod, spec, Duration::ZERO).await;
+            }
             Power::Up if terminating && !held => return self.remove(pod, spec, grace_period(pod)).await,
             Power::Up if has_ended(pod) => {
                 self.run = None;
+                self.kubelet.services.set_ready(pod, spec, false);
                 self.kubelet.hosts.stop(pod);
                 return Ok(());
             }
@@ -184,7 +215,18 @@ impl Worker {
             self.reboots += 1;
         }
         let run = self.run.get_or_insert_with(|| Run::start(spec, machine.boots, delay, self.reboots > 0));
-        let report = Report::new(pod, spec, &run.progress, &self.kubelet.world.borrow().faults, self.reboots);
+        let obstacles = self.services.as_ref().map(|services| run.meet(&services.borrow(), pod, spec));
+        let obstacles = obstacles.unwrap_or_default();
+        self.has_prepared_claims |= spec.resource_claims.is_some() && run.is_prepared;
+        let report = Report::new(
+            pod,
+            spec,
+            &run.progress,
+            &obstacles,
+            &self.kubelet.world.borrow().faults,
+            self.reboots,
+        );
+        run.completed = run.completed.max(report.completed());
         if report.is_running() && run.startup == Startup::Unfinished {
             run.start_on_host(&self.kubelet, pod, spec).await;
         }
@@ -199,15 +241,19 @@ impl Worker {
                 return Ok(());
             }
         }
+        let is_ready = report.is_ready();
         if self.reported.as_ref() != Some(&report) {
             self.patch_status(pod, report.to_status(pod, spec)).await?;
             self.reported = Some(report);
         }
+        // Only now, so that no pod is seen ready before the one that it has waited for.
+        self.kubelet.services.set_ready(pod, spec, is_ready);
         Ok(())
     }
 
     /// Stops the pod's containers. The simulated ones take their time, up to `patience`.
     async fn stop(&mut self, pod: &Pod, spec: &PodSpec, patience: Duration) {
+        self.kubelet.services.set_ready(pod, spec, false);
         self.kubelet.managers.terminate(pod).await;
         let mut delay = Duration::ZERO;
         if self.run.take().is_some_and(|run| run.is_running) {
@@ -230,6 +276,12 @@ impl Worker {
         if self.kubelet.world.borrow().paused {
             return Ok(());
         }
+        let lacks_plugin =
+            self.services.as_ref().is_some_and(|services| !services.borrow().can_handle_claims());
+        if self.has_prepared_claims && lacks_plugin && !has_ended(pod) {
+            return Ok(());
+        }
+        self.has_prepared_claims = false;
         // The claim controller releases a claim when it sees that its pod has ended.
         if spec.resource_claims.is_some() && !has_ended(pod) {
             self.patch_status(pod, json!({"phase": "Failed"})).await?;

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 
+use crate::kubelet::components::has_admin_claim;
 use crate::workloads::{COMPONENT_LABEL, DRIVER_COMPONENTS, OPENS_GPU};
 
 const STATE_LABEL: &str = "nvidia.com/gpu-driver-upgrade-state";
@@ -101,7 +102,7 @@ impl Sighting {
             // The API server refuses a request for a GPU without an equal limit.
             let limits = containers().filter_map(|container| container.resources.as_ref()?.limits.as_ref());
             let mut resources = limits.flat_map(BTreeMap::keys);
-            let holds_gpu = spec.resource_claims.is_some()
+            let holds_gpu = (spec.resource_claims.is_some() && !has_admin_claim(pod, spec))
                 || pod.labels().get(OPENS_GPU).is_some_and(|role| role == "job")
                 || resources
                     .any(|name| name.starts_with("nvidia.com/gpu") || name.starts_with("nvidia.com/mig-"));

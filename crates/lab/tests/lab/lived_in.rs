@@ -58,18 +58,11 @@ async fn watches_go_silent_and_resume(lab: &Lab) -> Result<()> {
 }
 
 async fn claims_are_made_allocated_and_released(lab: &Lab) -> Result<()> {
-    let requests = json!([{"name": "gpu", "exactly": {"deviceClassName": "gpu.nvidia.com"}}]);
-    lab.create(json!({
-        "apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate",
-        "metadata": {"name": "gpu", "namespace": "default"}, "spec": {"spec": {"devices": {"requests": requests}}},
-    }))
-    .await?;
+    lab.add_claim_template().await?;
     lab.publish_gpus("gpu", 1).await?;
     // The second gets the only GPU once the first has given it back.
     for name in ["first", "second"] {
-        let job = GpuJob::on("gpu").named(name).without_gpu().spec_field("nodeName", Value::Null);
-        let claims = json!([{"name": "gpu", "resourceClaimTemplateName": "gpu"}]);
-        let job = lab.run_job(job.spec_field("resourceClaims", claims)).await?;
+        let job = lab.run_job(GpuJob::scheduled_on("gpu").named(name).by_claim()).await?;
         lab.delete("Pod", &job).await?;
     }
     Ok(())

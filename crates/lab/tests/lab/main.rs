@@ -5,6 +5,7 @@ mod chart_anywhere;
 mod chart_components;
 mod chart_install;
 mod chart_values;
+mod components;
 mod driver;
 mod kubelet;
 mod lifetime;
