@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use tracing::info;
@@ -22,6 +23,10 @@ pub(crate) enum Step {
 
 impl Step {
     pub(crate) const ALL: [Self; 4] = [Self::Driver, Self::Toolkit, Self::Cuda, Self::Plugin];
+
+    pub(crate) fn previous(self) -> Option<Self> {
+        Self::ALL.into_iter().take_while(|step| *step != self).last()
+    }
 
     pub(crate) fn name(self) -> &'static str {
         match self {
@@ -78,7 +83,7 @@ impl Validations<'_> {
             boot: line(Path::new("/proc/sys/kernel/random/boot_id")).unwrap_or_default(),
             module: Path::new(MODULE).metadata().ok().map(|module| module.ino()),
             version: line(&Path::new(MODULE).join("version")),
-            container: files::modified(self.container_marker()),
+            container: self.container_marker().exists(),
         }
     }
 
@@ -138,7 +143,8 @@ impl Validations<'_> {
         let (recorded, record) = (files::modified(self.record_file(step)), self.record(step));
         let roots = self.roots_in_file().or_else(|| self.record(Step::Driver)?.roots);
         let record = record.as_ref().map(|record| &record.driver).zip(recorded);
-        let evidence = Evidence { record, file, roots: roots.as_ref() };
+        let marker = files::modified(self.container_marker());
+        let evidence = Evidence { record, file, marker, roots: roots.as_ref(), time: SystemTime::now() };
         (evidence.judge(&self.driver_now()), evidence.is_our_file())
     }
 

@@ -9,5 +9,7 @@ int main(int count, char **arguments, char **variables) {
     }
     for (int i = 0; i < count; i++) printf("%s%c", arguments[i], i + 1 < count ? ' ' : '\n');
     for (; *variables; variables++) puts(*variables);
+    FILE *parameters = fopen("/proc/driver/nvidia/params", "r");
+    for (int byte; parameters && (byte = getc(parameters)) != EOF;) putchar(byte);
     return 0;
 }

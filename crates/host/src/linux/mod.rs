@@ -23,13 +23,18 @@ const MOFED_READY: &str = "run/mellanox/drivers/.driver-ready";
 const PCI_DEVICES: &str = "sys/bus/pci/devices";
 /// The driver pod's `preStop` hook removes the first two, but it does not run when the container crashes.
 /// The validator leaves its own when it stops, and other people's pods wait on them.
-const READY_MARKERS: [&str; 6] = [
+const READY_MARKERS: [&str; 10] = [
     "run/nvidia/validations/.driver-ctr-ready",
     "run/nvidia/validations/.driver-daemons-status",
     VALIDATED,
     "run/nvidia/validations/toolkit-ready",
     "run/nvidia/validations/cuda-ready",
     "run/nvidia/validations/plugin-ready",
+    // Its records would still hold if the modules stay, though the toolkit has yet to see the new container.
+    "run/nvidia/validations/.driver.json",
+    "run/nvidia/validations/.toolkit.json",
+    "run/nvidia/validations/.cuda.json",
+    "run/nvidia/validations/.plugin.json",
 ];
 
 /// vfio-pci blocks an unbind for as long as a virtual machine has the device.

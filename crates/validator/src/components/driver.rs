@@ -109,9 +109,7 @@ async fn choose(settings: &Settings, trials: &mut Trials, driver: &Instance) -> 
     let skip_gpus = settings.driver_validation_skip_gpu_init;
     let installed = Installation::in_directory(mount);
     let is_operators = installed.is_ok()
-        && (driver.container.is_some()
-            || mount.join(OPERATORS_PROBE).exists()
-            || Path::new(OPERATORS_STATE).exists());
+        && (driver.container || mount.join(OPERATORS_PROBE).exists() || Path::new(OPERATORS_STATE).exists());
 
     let on_host = match Installation::on_host() {
         _ if is_wsl() => Ok(()),
@@ -122,7 +120,7 @@ async fn choose(settings: &Settings, trials: &mut Trials, driver: &Instance) -> 
     let Err(on_host) = on_host else { return Ok(DriverRoots::host(&settings.host_root)) };
 
     let in_directory = match installed {
-        Ok(_) if is_operators && driver.container.is_none() => Stale::ContainerNotReady.to_string(),
+        Ok(_) if is_operators && !driver.container => Stale::ContainerNotReady.to_string(),
         Ok(found) => match trials.try_out(&found, driver, skip_gpus).await {
             Ok(()) if found.is_whole_system() => return Ok(DriverRoots::container(directory)),
             Ok(()) => return Ok(DriverRoots::beside_host(directory, &settings.host_root)),

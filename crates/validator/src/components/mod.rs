@@ -37,7 +37,11 @@ pub async fn run(settings: &Settings, connect: Connect<'_>) -> Result<(), Error>
             watch::forget_reported_cause(validations)?;
             conclude(validations, Step::Cuda, check_gpus).await
         }
-        Component::Plugin => conclude(validations, Step::Plugin, await_devices(settings, connect)).await,
+        Component::Plugin => tokio::select! {
+            result = conclude(validations, Step::Plugin, await_devices(settings, connect)) => result,
+            // The plugin waits for a new validation then, which the main container brings about.
+            () = watch::until_replaced(validations) => Ok(()),
+        },
         Component::Wait => {
             Waiter::on(validations.0).until(async || validations.check(Step::Toolkit)).await;
             info!("toolkit-ready holds");
@@ -66,8 +70,9 @@ async fn conclude(
     step: Step,
     check: impl Future<Output = Result<bool, Error>>,
 ) -> Result<(), Error> {
-    // Taken first, so that a driver that is loaded during the check is not vouched for.
-    let driver = validations.driver_now();
+    // All steps vouch for one driver. If another was loaded between two, the main container finds that out.
+    let previous = step.previous().and_then(|previous| validations.record(previous));
+    let driver = previous.map_or_else(|| validations.driver_now(), |record| record.driver);
     match check.await {
         Ok(has_devices) => {
             validations.publish(step, &Record { nothing_to_offer: !has_devices, ..Record::of(driver) })

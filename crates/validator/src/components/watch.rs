@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
-use crate::ready::{Step, Validations};
+use crate::ready::{Record, Step, Validations};
 use crate::rules::tie::Stale;
 use crate::wake::Waiter;
 use crate::{Connect, Error, Settings, cluster, devices, files};
@@ -42,6 +42,15 @@ pub(super) fn check_devices(validations: Validations<'_>, driver_mount: &Path) -
         .into_iter()
         .find(|name| !directory.join(name).exists())
         .map_or(Ok(()), |name| Err(Fault::Device(name)))
+}
+
+pub(super) async fn until_replaced(validations: Validations<'_>) {
+    let is_replaced =
+        |record: Record| record.driver.is_still(&validations.driver_now()) == Err(Stale::Replaced);
+    while !validations.record(Step::Cuda).is_some_and(is_replaced) {
+        tokio::time::sleep(LOOK_AGAIN).await;
+    }
+    info!("{}", Stale::Replaced);
 }
 
 pub(super) fn forget_reported_cause(validations: Validations<'_>) -> Result<(), Error> {

@@ -99,10 +99,12 @@ fn load() -> Result<(), String> {
 
 /// Another process has the GPU to itself, or has all of its memory.
 fn is_busy(error: DriverError) -> bool {
-    const DEVICE_UNAVAILABLE: u32 = 46;
-    use CUresult::{CUDA_ERROR_CONTEXT_ALREADY_IN_USE, CUDA_ERROR_OUT_OF_MEMORY};
-    matches!(error.0, CUDA_ERROR_OUT_OF_MEMORY | CUDA_ERROR_CONTEXT_ALREADY_IN_USE)
-        || error.0 as u32 == DEVICE_UNAVAILABLE
+    matches!(
+        error.0,
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY
+            | CUresult::CUDA_ERROR_CONTEXT_ALREADY_IN_USE
+            | CUresult::CUDA_ERROR_DEVICE_UNAVAILABLE
+    )
 }
 
 fn describe(error: DriverError) -> String {

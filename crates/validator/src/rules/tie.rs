@@ -1,10 +1,14 @@
 //! Whether a ready file speaks of the driver that is loaded now.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
 use crate::DriverRoots;
+
+/// A restart of the kubelet renews the driver container's marker too. After a real change of driver, a
+/// validator has removed or rewritten its files within this time.
+const SETTLED_AFTER: Duration = Duration::from_secs(300);
 
 /// One loaded driver. Loading the same version again gives another.
 #[derive(Clone, Debug, Deserialize, Eq, PartialEq, Serialize)]
@@ -14,9 +18,8 @@ pub(crate) struct Instance {
     /// The inode of `/sys/module/nvidia`. The kernel does not use one again.
     pub(crate) module: Option<u64>,
     pub(crate) version: Option<String>,
-    /// When the driver container said that it is ready. A new container brings new files, even over the
-    /// same modules.
-    pub(crate) container: Option<SystemTime>,
+    /// Whether a driver container says that it is ready.
+    pub(crate) container: bool,
 }
 
 /// Why a ready file starts nothing.
@@ -30,23 +33,21 @@ pub(crate) enum Stale {
     ContainerNotReady,
     #[error("the driver was replaced after it was validated")]
     Replaced,
-    #[error(
-        "it is older than the driver container; delete this node's validator pod if that does not change"
-    )]
+    #[error("it is older than the driver container")]
     OlderThanContainer,
 }
 
 impl Instance {
     /// Whether this driver, which was validated, is still the one on the node.
     pub(crate) fn is_still(&self, now: &Self) -> Result<(), Stale> {
-        if self == now {
-            Ok(())
-        } else if now.module.is_none() {
+        if self.module.is_some() && now.module.is_none() {
             Err(Stale::Unloaded)
-        } else if self.container.is_some() && now.container.is_none() {
+        } else if self.container && !now.container {
             Err(Stale::ContainerNotReady)
-        } else {
+        } else if (&self.boot, self.module, &self.version) != (&now.boot, now.module, &now.version) {
             Err(Stale::Replaced)
+        } else {
+            Ok(())
         }
     }
 }
@@ -57,7 +58,10 @@ pub(crate) struct Evidence<'a> {
     pub(crate) record: Option<(&'a Instance, SystemTime)>,
     /// When the file was written.
     pub(crate) file: Option<SystemTime>,
+    /// When the driver container last said that it is ready.
+    pub(crate) marker: Option<SystemTime>,
     pub(crate) roots: Option<&'a DriverRoots>,
+    pub(crate) time: SystemTime,
 }
 
 /// Who vouches for the driver.
@@ -85,9 +89,11 @@ impl Evidence<'_> {
 
     /// Such a file names no driver, so its age has to tell.
     fn judge_foreign(&self, written: SystemTime, now: &Instance) -> Result<Source, Stale> {
-        match now.container {
+        match self.marker {
             _ if now.module.is_none() => Err(Stale::Unloaded),
-            Some(ready) if written < ready => Err(Stale::OlderThanContainer),
+            Some(ready) if written < ready && self.time < ready + SETTLED_AFTER => {
+                Err(Stale::OlderThanContainer)
+            }
             None if self.roots.is_none_or(DriverRoots::is_container) => Err(Stale::ContainerNotReady),
             _ => Ok(Source::File),
         }

@@ -1,0 +1,109 @@
+//! What needs the API server, under the permissions that the validator's pod has.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use anyhow::Result;
+use gpu_driver_lab::Lab;
+use serde_json::json;
+
+use crate::node::Node;
+
+const POD: &str = "KUBECONFIG=/kubeconfig NODE_NAME=gpu-0";
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_node_is_followed_and_the_pod_replaced() -> Result<()> {
+    let lab = Lab::builder().without_crds().without_manager().start().await?;
+    let account = lab
+        .create(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "validator"}}))
+        .await?;
+    let namespace = account["metadata"]["namespace"].as_str().unwrap();
+    let rbac = "rbac.authorization.k8s.io";
+    for (kind, resource, verbs) in
+        [("ClusterRole", "nodes", json!(["get", "list", "watch"])), ("Role", "pods", json!(["delete"]))]
+    {
+        let (version, metadata) = (format!("{rbac}/v1"), json!({"name": "validator"}));
+        let rules = json!([{"apiGroups": [""], "resources": [resource], "verbs": verbs}]);
+        lab.create(json!({"apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules}))
+            .await?;
+        lab.create(json!({
+            "apiVersion": version, "kind": format!("{kind}Binding"), "metadata": metadata,
+            "roleRef": {"apiGroup": rbac, "kind": kind, "name": "validator"},
+            "subjects": [{"kind": "ServiceAccount", "name": "validator", "namespace": namespace}],
+        }))
+        .await?;
+    }
+    let node = Node::with_driver();
+    node.add_pci_device("0000:01:00.0", "0x030200", Some("nvidia"));
+    let authority = lab.folder().join("apiserver.crt");
+    std::fs::copy(&authority, node.place(authority.strip_prefix("/")?.to_str().unwrap()))?;
+    node.write("kubeconfig", &std::fs::read_to_string(lab.kubeconfig_for("validator").await?)?);
+
+    let toolkit = "nvidia.com/gpu.deploy.container-toolkit";
+    lab.create(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "gpu-0", "labels": {toolkit: "true"}}})).await?;
+    let mut driver = node.start(&format!("{POD} COMPONENT=driver WAIT_FOR_TOOLKIT=true"));
+    driver.says("the toolkit has not started");
+    lab.label_node("gpu-0", json!({toolkit: "false"})).await?;
+    assert!(driver.ends_with(0).contains("this node gets no toolkit"));
+    node.validate();
+
+    let offer = async |allocatable: &str| {
+        let status = json!({"capacity": {"nvidia.com/mig-1g.10gb": "1000"}, "allocatable": {"nvidia.com/mig-1g.10gb": allocatable}});
+        lab.patch_status("Node", "gpu-0", status).await
+    };
+    offer("0").await?;
+    let mut plugin = node.start(&format!("{POD} COMPONENT=plugin"));
+    plugin.says("the node has no allocatable GPU");
+    offer("1000").await?;
+    assert!(plugin.ends_with(0).contains("1000 allocatable"));
+
+    let mut exporter =
+        node.start(&format!("{POD} COMPONENT=metrics METRICS_ADDRESS=127.0.0.1 METRICS_PORT=0"));
+    let address = exporter.says("serving metrics on").rsplit(' ').next().unwrap().to_owned();
+    let shows = async |values: &[(&str, i32)]| {
+        lab.eventually("the metrics", || async {
+            let (mut connection, mut page) = (TcpStream::connect(&address)?, String::new());
+            connection.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
+            connection.read_to_string(&mut page)?;
+            let has = |(name, value): &(&str, i32)| {
+                page.contains(&format!("\ngpu_operator_{name}{{node=\"gpu-0\"}} {value}\n"))
+            };
+            anyhow::ensure!(values.iter().all(has), "{page}");
+            Ok(())
+        })
+        .await
+    };
+    let ready = [
+        "node_driver_ready",
+        "node_toolkit_ready",
+        "node_cuda_ready",
+        "node_plugin_ready",
+        "node_driver_validation",
+    ];
+    shows(&ready.map(|name| (name, 1))).await?;
+    shows(&[("node_device_plugin_devices_total", 1000), ("nvidia_pci_devices_total", 1)]).await?;
+
+    offer("0").await?;
+    let mut plugin = node.start(&format!("{POD} COMPONENT=plugin"));
+    plugin.says("the node has no allocatable GPU");
+    node.unload();
+    node.load("590.1");
+    assert!(plugin.ends_with(0).contains("the driver was replaced"));
+    // A step that comes after the change does not vouch for the new driver.
+    node.passes("COMPONENT=cuda");
+    shows(&ready.map(|name| (name, 0))).await?;
+    exporter.terminated().ends_with(0);
+
+    let spec =
+        json!({"serviceAccountName": "validator", "containers": [{"name": "main", "image": "validator"}]});
+    lab.create(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "validator"}, "spec": spec}))
+        .await?;
+    node.fails(&format!("{POD} COMPONENT=watch POD_NAME=validator OPERATOR_NAMESPACE=other"), "forbidden");
+    assert_eq!(node.termination_message(), "the driver was replaced after it was validated");
+    let mut watch =
+        node.start(&format!("{POD} COMPONENT=watch POD_NAME=validator OPERATOR_NAMESPACE={namespace}"));
+    watch.says("deleted this pod");
+    assert_eq!(lab.find("Pod", "validator").await?, None);
+    watch.terminated().ends_with(0);
+    Ok(())
+}

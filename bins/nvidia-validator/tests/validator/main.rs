@@ -1,0 +1,13 @@
+//! The real program, confined to a temporary directory that is laid out like a container on a GPU node.
+//!
+//! Stand-ins in C take the place of NVIDIA's libraries and programs. `cargo xtask node-test` has a real kernel.
+
+#![expect(clippy::panic, clippy::unwrap_used, reason = "a helper that fails should fail its test")]
+
+mod cluster;
+mod driver;
+mod gpus;
+mod launcher;
+mod node;
+mod toolkit;
+mod watch;
