@@ -64,6 +64,7 @@
     - gpu.nvidia.com
     - mig.nvidia.com
     - vfio.gpu.nvidia.com
+    - validation.gpu.nvidia.com
     - compute-domain-daemon.nvidia.com
     - compute-domain-default-channel.nvidia.com
   verbs: [create, patch, delete]

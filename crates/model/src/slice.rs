@@ -18,6 +18,8 @@ pub struct GpuSlice {
     pub devices: usize,
     /// How many of those are whole GPUs for containers.
     pub whole_gpus: usize,
+    /// How many are MIG devices.
+    pub mig_devices: usize,
 }
 
 impl GpuSlice {
@@ -48,14 +50,15 @@ impl From<Wire> for GpuSlice {
     fn from(Wire { metadata, spec }: Wire) -> Self {
         let devices = spec.devices.unwrap_or_default();
         // The API's first version has the attributes one level deeper.
-        let is_whole =
-            |it: &&Device| [&it.attributes, &it.basic.attributes].iter().any(|it| it.r#type.string == "gpu");
+        let types = || devices.iter().flat_map(|it| [&it.attributes.r#type, &it.basic.attributes.r#type]);
+        let count = |wanted: &str| types().filter(|it| it.string == wanted).count();
         Self {
             name: metadata.name,
             resource_version: metadata.resource_version,
             node: spec.node_name,
             devices: devices.len(),
-            whole_gpus: devices.iter().filter(is_whole).count(),
+            whole_gpus: count("gpu"),
+            mig_devices: count("mig"),
         }
     }
 }

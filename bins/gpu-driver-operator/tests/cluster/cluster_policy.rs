@@ -38,12 +38,9 @@ async fn both_kinds_upgrade_side_by_side_each_under_its_own_policy() -> Result<(
     let policy = Group::of(&cluster, "ClusterPolicy", "cluster-policy", &nodes);
     let resource = policy.runs("/policy:580").await?;
     assert!(image(&cluster.driver_pod("rocky").await?).ends_with("-rocky9"));
-    assert_eq!(
-        resource["status"]["notActedOn"],
-        json!(["this operator deploys drivers only, and not these enabled components: toolkit"])
-    );
+    assert!(text(&resource["status"]["notActedOn"][0]).contains("until you ask: runtimeClasses, toolkit,"));
     let resource = Group::of(&cluster, "GPUCluster", "gpu-cluster", &[]).ready().await?;
-    assert!(text(&condition(&resource, "Ready")["message"]).ends_with("enabled components: draDriver"));
+    assert!(text(&condition(&resource, "Ready")["message"]).contains("until you ask: draDriver"));
     assert_eq!(
         cluster.get("Namespace", "gpu-operator").await?["metadata"]["labels"]["pod-security.kubernetes.io/enforce"],
         "privileged"

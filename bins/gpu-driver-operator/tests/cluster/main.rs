@@ -15,6 +15,9 @@ macro_rules! verify {
 mod admission;
 mod blocked;
 mod cluster_policy;
+mod components;
+mod components_dra;
+mod components_takeover;
 mod configuration;
 mod disturbed;
 mod driver_image;

@@ -51,14 +51,14 @@ pub(crate) enum LinkState {
     NoDaemonSet,
     /// Someone else's plugin runs in its place.
     LeftToRival,
-    /// It needs a claim on a whole GPU, and the node has given all of its own to MIG or VFIO.
-    NoWholeGpu,
+    /// Its claim could never be met, since the node has given all its GPUs to MIG or VFIO.
+    NothingToClaim,
 }
 
 impl LinkState {
     /// Whether the node should have the component's pod.
     pub(crate) fn is_due(self) -> bool {
-        !matches!(self, Self::LeftToRival | Self::NoWholeGpu)
+        !matches!(self, Self::LeftToRival | Self::NothingToClaim)
     }
 }
 
@@ -84,11 +84,16 @@ pub(crate) fn assess(
         return NodeComponents::default();
     }
     let mut patch = assessment.patch.take().map_or_else(NodePatch::default, |patch| *patch);
-    let mut labels = labels_after(&patch, node);
+    let mut planned = patch.clone();
+    assessment.awaited_components.iter().for_each(|components| components.label(node, false, &mut planned));
+    let mut labels = labels_after(&planned, node);
     let toolkit = stacks.toolkit().filter(|_| is_on(&labels, deploy::CONTAINER_TOOLKIT));
     if toolkit.is_some() {
         let runtime = entry.runtime.map(|runtime| runtime.as_str());
-        patch.label(node, keys::RUNTIME, runtime);
+        // With the deploy labels, in one patch.
+        if assessment.awaited_components.is_none() {
+            patch.label(node, keys::RUNTIME, runtime);
+        }
         labels = labels.with(keys::RUNTIME, runtime);
     }
 
@@ -203,19 +208,24 @@ impl NodeSite<'_> {
         label: &str,
         lacks_toolkit: bool,
     ) -> Option<LinkState> {
-        let slices = &self.entry.slices;
-        let has_only_parts =
-            slices.iter().any(|it| it.devices > 0) && slices.iter().all(|it| it.whole_gpus == 0);
         if link.state == LinkState::Paused {
             None
         } else if link.rival.is_some() && !self.runs_own_plugin(label) {
             Some(LinkState::LeftToRival)
-        } else if component.holds_claim && has_only_parts {
-            Some(LinkState::NoWholeGpu)
+        } else if component.holds_claim && self.has_nothing_to_claim(label) {
+            Some(LinkState::NothingToClaim)
         } else {
             let is_joining = !self.node.labels.is_true(label);
             (component.needs_toolkit && lacks_toolkit && is_joining).then_some(LinkState::AwaitsToolkit)
         }
+    }
+
+    /// The validator makes do with a MIG device, and DCGM does not.
+    fn has_nothing_to_claim(&self, deploy_label: &str) -> bool {
+        let takes_mig = deploy_label == deploy::DRA_VALIDATOR;
+        let slices = || self.entry.slices.iter();
+        slices().any(|it| it.devices > 0)
+            && !slices().any(|it| it.whole_gpus > 0 || (takes_mig && it.mig_devices > 0))
     }
 
     /// A plugin of ours that was there first may serve jobs, so it stays.

@@ -72,8 +72,8 @@ pub(crate) fn describe(facts: Facts, outcome: &StackOutcome, at: Trouble) -> Hol
             let name = rival.map(|it| format!("{}/{}", it.namespace, it.name)).unwrap_or_default();
             Hold::new(Reason::Reconciled, format!("left to DaemonSet {name}"))
         }
-        (LinkState::NoWholeGpu, _) => {
-            Hold::new(Reason::Reconciled, "not needed: the node has no whole GPU to claim")
+        (LinkState::NothingToClaim, _) => {
+            Hold::new(Reason::Reconciled, "left out: the node has no GPU that it could claim")
         }
         (LinkState::Ready, Some(pod)) if !link.is_outdated => {
             Hold::new(Reason::Reconciled, format!("pod {}", pod.name))

@@ -92,7 +92,7 @@ impl<'a> StackSummary<'a> {
         let rivals = progress.rivalled.and_then(|(nodes, first)| {
             let rival = &component.rivals[first.link.rival?];
             let (namespace, name) = (&rival.namespace, &rival.name);
-            Some(format!("on {nodes} nodes, DaemonSet {namespace}/{name} runs someone else's plugin, and ours is not added"))
+            Some(format!("ours is not added where DaemonSet {namespace}/{name} runs someone else's plugin (nodes: {nodes})"))
         });
         let notes: Vec<_> = component.notes.iter().cloned().chain(rivals).collect();
         self.notes.extend(notes.iter().map(|note| format!("{}: {note}", component.name)));

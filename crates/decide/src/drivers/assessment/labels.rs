@@ -48,6 +48,8 @@ impl Assessor<'_> {
         if let Some(components) = components.filter(|_| has_arrived) {
             self.set_deploy_labels(components);
         }
+        self.found.awaited_components =
+            components.filter(|_| self.found.situation == Situation::WaitingToJoin);
         self.mark_who_empties_it(has_arrived);
         self.name_driver_users();
         self.remove_startup_taint();

@@ -1,7 +1,7 @@
 //! What is found out about one node.
 
 use gpu_driver_model::{Node, NodePatch, Pod};
-use gpu_driver_placement::Pool;
+use gpu_driver_placement::{Components, Pool};
 use gpu_driver_upgrade::{Hold, Need, Standing};
 
 use crate::drivers::catalog::Catalog;
@@ -72,6 +72,8 @@ pub(crate) struct Assessment {
     pub(crate) hold: Option<Box<Hold>>,
     /// The labels and annotations that it needs, whatever the state machine does.
     pub(crate) patch: Option<Box<NodePatch>>,
+    /// The components whose deploy labels it gets once it has joined its pool, if it has yet to.
+    pub(crate) awaited_components: Option<Components>,
     /// It has paused labels or driver-manager's cordon, and no driver-manager seems to be at work.
     pub(crate) is_abandoned: bool,
     /// A DaemonSet that none of our resources owns runs a driver on it. The hold names that.
