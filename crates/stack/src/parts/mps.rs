@@ -48,6 +48,10 @@ pub(crate) fn objects(context: &Context, policy: &Policy) -> Result<Objects, Fie
     pod.depends_on("root", root.custom());
     policy.give_gpus(context, &mut pod, &[CONTAINER])?;
     pod.init_containers.push(policy.toolkit_wait(context)?);
+    let [directory, _] = mounts(&root);
+    let shared_memory = Container::new("mps-control-daemon-mounts", &image.reference, &program);
+    pod.init_containers
+        .push(shared_memory.command(&[PROCESS, "mount-shm"]).mount(directory.shared_with_host()));
 
     let main = Container::new(CONTAINER, &image.reference, &program)
         .command(&[PROCESS])
@@ -57,10 +61,5 @@ pub(crate) fn objects(context: &Context, policy: &Policy) -> Result<Objects, Fie
         .mounts(mounts(&root));
     let main = policy.offering_mig(&mut pod, main)?;
     plugin_config::add_with_config(context, policy.spec, &mut pod, main, &program, PROCESS)?;
-
-    let [directory, _] = mounts(&root);
-    let shared_memory = Container::new("mps-control-daemon-mounts", &image.reference, &program);
-    pod.init_containers
-        .push(shared_memory.command(&[PROCESS, "mount-shm"]).mount(directory.shared_with_host()));
     Ok(Objects::new(pod.into_daemon_set()?, Vec::new()))
 }

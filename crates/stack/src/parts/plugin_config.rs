@@ -41,6 +41,7 @@ pub(crate) fn add_with_config(
         &plugin.image_pull_policy,
         &plugin.image_pull_secrets,
     )?;
+    pod.depends_on("configPullPolicy", &settings.pull_policy);
     let mounts = || {
         [
             Mount::config_map("available-configs", name, "/available-configs"),
