@@ -160,8 +160,8 @@ impl Plugin {
                 Mount::driver_root(&paths.driver),
             ]);
         if let Some(port) = self.health_port {
-            let mut liveness = GRPCAction::default();
-            (liveness.port, liveness.service) = (port, Some("liveness".into()));
+            #[allow(clippy::needless_update, reason = "later versions of Kubernetes have more fields")]
+            let liveness = GRPCAction { port, service: Some("liveness".into()), ..GRPCAction::default() };
             let probe = Probe { grpc: Some(liveness), ..Probe::default() };
             container.spec.startup_probe = Timing { period: 1, timeout: 10, failures: 600 }.of(&probe);
             container.spec.liveness_probe =

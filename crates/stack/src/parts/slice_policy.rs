@@ -48,7 +48,7 @@ pub(super) fn objects(context: &Context, account: &str) -> Vec<Companion> {
         variables: Some(vec![
             variable(
                 "node",
-                "request.userInfo.extra[?'authentication.kubernetes.io/node-name'][0].orValue('')",
+                "request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][0].orValue('')",
             ),
             variable("slice", "(request.operation == 'DELETE' ? oldObject : object).spec"),
         ]),
@@ -67,11 +67,12 @@ pub(super) fn objects(context: &Context, account: &str) -> Vec<Companion> {
     let policy =
         ValidatingAdmissionPolicy { metadata: context.cluster_meta(NAME), spec: Some(spec), status: None };
     let spec = ValidatingAdmissionPolicyBindingSpec {
-        policy_name: Some(NAME.into()),
-        validation_actions: Some(strings(&["Deny"])),
+        policy_name: NAME.to_owned().into(),
+        validation_actions: strings(&["Deny"]).into(),
         ..ValidatingAdmissionPolicyBindingSpec::default()
     };
-    let binding = ValidatingAdmissionPolicyBinding { metadata: context.cluster_meta(NAME), spec: Some(spec) };
+    let binding =
+        ValidatingAdmissionPolicyBinding { metadata: context.cluster_meta(NAME), spec: spec.into() };
     vec![
         Companion::new(CompanionKind::ValidatingAdmissionPolicy, NAME, &policy),
         Companion::new(CompanionKind::ValidatingAdmissionPolicyBinding, NAME, &binding),

@@ -118,13 +118,14 @@ impl<'a> Pod<'a> {
         let update_strategy =
             Some(DaemonSetUpdateStrategy { type_: Some("OnDelete".into()), rolling_update: None });
         let spec = DaemonSetSpec { selector, template, update_strategy, ..DaemonSetSpec::default() };
-        Ok(DaemonSet { metadata, spec: Some(spec), status: None })
+        // Whether `spec` is optional depends on the version of Kubernetes.
+        Ok(DaemonSet { metadata, spec: spec.into(), status: None })
     }
 
     pub(crate) fn into_deployment(self) -> Result<Deployment, FieldError> {
         let (metadata, selector, template) = self.finish()?;
         let spec = DeploymentSpec { selector, template, replicas: Some(1), ..DeploymentSpec::default() };
-        Ok(Deployment { metadata, spec: Some(spec), status: None })
+        Ok(Deployment { metadata, spec: spec.into(), status: None })
     }
 
     fn finish(mut self) -> Result<(ObjectMeta, LabelSelector, PodTemplateSpec), FieldError> {

@@ -75,7 +75,7 @@ impl Mount {
 
     /// Only this key of the ConfigMap, under the name `file`.
     pub(crate) fn only(mut self, key: &str, file: &str) -> Self {
-        let item = KeyToPath { key: key.into(), path: file.into(), mode: None };
+        let item = KeyToPath { key: key.into(), path: file.into(), ..KeyToPath::default() };
         self.volume.config_map.iter_mut().for_each(|source| source.items = Some(vec![item.clone()]));
         self
     }

@@ -96,7 +96,8 @@ async fn every_object_is_stored_as_written_and_a_plugin_keeps_to_its_node() -> R
         Ok(())
     })
     .await?;
-    assert!(refusal(None, json!({"nodeName": "a"})).await.contains("names no node"));
+    let unbound = refusal(None, json!({"nodeName": "a"})).await;
+    assert!(unbound.contains("names no node"), "{unbound}");
     write_slice(Some("a"), json!({"nodeName": "a"})).await?;
     write_slice(Some("a"), json!({"allNodes": true})).await.map(drop)
 }
