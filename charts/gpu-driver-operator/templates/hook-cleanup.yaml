@@ -12,6 +12,10 @@
 - apiGroups: [apps]
   resources: [daemonsets]
   verbs: [list]
+# To see whether a pod still needs the DRA plugin.
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
 # For the drivers' anchors, whose names are not known beforehand.
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [clusterroles]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::{Stream, StreamExt, stream};
 use gpu_driver_api::keys;
 use gpu_driver_decide::{Object, ResourceKind, WatchedDaemonSet, unlabel_beside};
-use gpu_driver_model::{DaemonSetOutline, Named, Node, Pod, Scheduling};
+use gpu_driver_model::{DaemonSetOutline, Named, Node, NodePatch, Pod, Scheduling};
 use gpu_driver_node::{Change, NodeEditor, RequestError, send, watch};
 use gpu_driver_placement::is_observed;
 use gpu_driver_render::{Record, disown};
@@ -17,7 +17,7 @@ use kube::core::Request;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::{Error, crds, requests};
+use crate::{Error, claim_holders, crds, requests};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const NODES_AT_ONCE: usize = 16;
@@ -39,6 +39,11 @@ pub struct Cleanup {
 /// Removes the operator's finalizers, anchors, labels, annotations and cordons. Driver pods keep running
 /// for as long as their resources exist. It can be run again after any failure.
 pub async fn cleanup(client: &Client, options: &Cleanup) -> Result<(), Error> {
+    let dra_nodes = if options.keep_shared_labels {
+        Vec::new()
+    } else {
+        claim_holders::nodes_of_idle_plugin(client, &options.namespace).await?
+    };
     if let Some(name) = &options.stop_deployment {
         stop(client, &options.namespace, name).await?;
     }
@@ -68,21 +73,21 @@ pub async fn cleanup(client: &Client, options: &Cleanup) -> Result<(), Error> {
         wait_until("the DaemonSets of all namespaces are listed", all_daemon_sets, |_| true).await?;
     let unlabel =
         |node: &Node| unlabel_beside(node, options.keep_shared_labels, &daemon_sets, &options.namespace);
-    let clean = async |node: &Node| {
-        let edit = async {
-            NodeEditor::open(client, &node.name, PATIENCE)
-                .await?
-                .edit(|node, patch| *patch = unlabel(node))
-                .await
+    let marked: Vec<_> = nodes.filter(|node| !unlabel(node).is_empty()).collect();
+    if !dra_nodes.is_empty() {
+        let keep_plugin = |node: &Node| {
+            let mut patch = unlabel(node);
+            patch.label(node, keys::deploy::DRA_DRIVER, node.labels.get(keys::deploy::DRA_DRIVER));
+            patch
         };
-        edit.await
-            .or_else(absent_is_fine)
-            .map_err(Error::while_trying_to(format!("clean up node {}", node.name)))
-    };
-    let marked = nodes.filter(|node| !unlabel(node).is_empty());
-    let results: Vec<_> = stream::iter(marked).map(clean).buffer_unordered(NODES_AT_ONCE).collect().await;
-    tracing::info!("cleaned up {} nodes", results.iter().flatten().count());
-    results.into_iter().try_for_each(|result| result.map(drop))?;
+        patch_nodes(client, &marked, keep_plugin).await?;
+        // Nodes that keep their labels keep their components.
+        let emptied: Vec<_> =
+            dra_nodes.into_iter().filter(|name| marked.iter().any(|it| it.name == *name)).collect();
+        claim_holders::wait_for_components(client, &options.namespace, &emptied).await?;
+    }
+    patch_nodes(client, &marked, unlabel).await?;
+    tracing::info!("cleaned up {} nodes", marked.len());
 
     for kind in ResourceKind::ALL.iter().filter(|_| options.delete_crds) {
         let deleted =
@@ -93,6 +98,27 @@ pub async fn cleanup(client: &Client, options: &Cleanup) -> Result<(), Error> {
             .map_err(Error::while_trying_to(format!("delete CRD {}", kind.crd_name())))?;
     }
     Ok(())
+}
+
+/// Goes on past a node that fails, and then gives the first error.
+async fn patch_nodes(
+    client: &Client,
+    nodes: &[&Node],
+    patch: impl Fn(&Node) -> NodePatch,
+) -> Result<(), Error> {
+    let clean = async |node: &&Node| {
+        let edit = async {
+            NodeEditor::open(client, &node.name, PATIENCE)
+                .await?
+                .edit(|node, changes| *changes = patch(node))
+                .await
+        };
+        edit.await
+            .or_else(absent_is_fine)
+            .map_err(Error::while_trying_to(format!("clean up node {}", node.name)))
+    };
+    let results: Vec<_> = stream::iter(nodes).map(clean).buffer_unordered(NODES_AT_ONCE).collect().await;
+    results.into_iter().try_for_each(|result| result.map(drop))
 }
 
 fn absent_is_fine<T: Default>(error: RequestError) -> Result<T, RequestError> {

@@ -14,6 +14,7 @@
 //!
 //! Turn the client's `default_retry` off: writes have their own back-off.
 
+mod claim_holders;
 mod cleanup;
 mod crds;
 mod engine;
@@ -57,6 +58,12 @@ pub enum Error {
     /// Something did not happen in time.
     #[error("gave up waiting until {0}; it is safe to run this again")]
     TimedOut(String),
+    /// Cleaning up would take the DRA plugin from under this pod. Nothing has been changed.
+    #[error(
+        "pod {0} holds a ResourceClaim, and could not end without the DRA plugin; end it or delete the GPUCluster \
+         first, or keep the plugin with --keep-shared-labels"
+    )]
+    ClaimHeld(String),
 }
 
 impl Error {

@@ -18,8 +18,8 @@ async fn a_gpu_clusters_components_are_deployed_changed_and_go_after_the_claims(
     }
     let node = |name| NodeSpec::new(name).needs_plugin();
     let nodes = lab.add_nodes([node("a"), node("b"), node("mig").mig_only()]).await?;
-    lab.install_chart(json!({"clusterPolicy": {"deployCR": false}, "gpuCluster": {"deployCR": true}}))
-        .await?;
+    let values = json!({"clusterPolicy": {"deployCR": false}, "gpuCluster": {"deployCR": true}});
+    lab.install_chart(values).await?;
     let _operator = lab.start_operator(BINARY, OperatorOptions::default()).await?;
     let cluster = Group::of(&lab, "GPUCluster", "gpu-cluster", &nodes);
 
@@ -38,7 +38,14 @@ async fn a_gpu_clusters_components_are_deployed_changed_and_go_after_the_claims(
     is_gone(&lab, "Deployment", CONTROLLER).await?;
     is_gone(&lab, "DeviceClass", "compute-domain-daemon.nvidia.com").await?;
     cluster.ready().await?;
-    claims_go_before_the_plugin(&cluster).await
+    claims_go_before_the_plugin(&cluster).await?;
+
+    // The lab's pods with claims cannot end once the plugin has gone.
+    lab.create(json!({"apiVersion": "nvidia.com/v1alpha1", "kind": "GPUCluster", "metadata": {"name": "gpu-cluster"}, "spec": {}})).await?;
+    cluster.ready().await?;
+    lab.uninstall_chart().await?;
+    let all_gone = || async { verify!(lab.list("Pod", "app=nvidia-operator-validator").await?.is_empty()) };
+    lab.eventually("no validator is stuck", all_gone).await
 }
 
 async fn a_bad_plugin_reaches_one_node(cluster: &Group<'_>) -> Result<()> {
@@ -64,6 +71,9 @@ async fn claims_go_before_the_plugin(cluster: &Group<'_>) -> Result<()> {
     lab.add_claim_template().await?;
     let job = lab.run_job(GpuJob::scheduled_on("a").by_claim()).await?;
     let notebook = lab.run_job(GpuJob::scheduled_on("b").by_claim().named("notebook").bare()).await?;
+    let cleanup = ["cleanup", "--namespace=gpu-operator"];
+    let refusal = lab.run_program(BINARY, &cleanup).await.err().map(|error| format!("{error:#}"));
+    ensure!(refusal.as_ref().is_some_and(|it| it.contains("holds a ResourceClaim")), "{refusal:?}");
     let slow_job = lab.hold_terminating(Pods::all().named("job-a"));
     lab.kubectl(&["delete", "gpucluster", "gpu-cluster", "--cascade=foreground", "--wait=false"]).await?;
 
