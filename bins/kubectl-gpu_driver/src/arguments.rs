@@ -39,20 +39,20 @@ pub(crate) struct Which {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Show each driver's progress, the nodes in flight and what blocks them.
+    /// Show the progress of each driver and component, the nodes in flight and what blocks them.
     Status {
-        /// An NVIDIADriver's name, or clusterpolicy/NAME. By default, all drivers.
+        /// An NVIDIADriver's name, clusterpolicy/NAME or gpucluster/NAME. By default, all.
         driver: Option<String>,
         /// Follow the rollout. Exit with 0 when it is done, and with 3 when it has halted.
         #[arg(short, long)]
         watch: bool,
     },
-    /// Show a node's driver, its state, what it waits for and what to do.
+    /// Show a node's driver and components, its state, what it waits for and what to do.
     Explain {
         /// The node's name.
         node: String,
     },
-    /// Show what applying a manifest would do to each node. Writes nothing.
+    /// Show what applying a manifest would do to each node and component. Writes nothing.
     Plan {
         /// A YAML or JSON file, or - for standard input. May be repeated.
         #[arg(short, long, required = true, value_name = "FILE")]

@@ -87,7 +87,7 @@ async fn status(client: &Client, driver: Option<&str>, follows: bool, mut screen
     screen.update(&overview)?;
     while !watch.has_ended(&overview) {
         let before = std::mem::replace(&mut overview, watch.next().await?);
-        if screen.redraws || before.drivers != overview.drivers {
+        if screen.redraws || before.drivers != overview.drivers || before.stacks != overview.stacks {
             screen.update(&overview)?;
         }
     }

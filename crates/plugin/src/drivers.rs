@@ -1,6 +1,8 @@
 //! The resources that run a driver, and choosing one by name.
 
-use gpu_driver_api::{ClusterPolicy, NvidiaDriver, Reason, Rollout, State, Status, UpgradePolicy, keys};
+use gpu_driver_api::{
+    ClusterPolicy, DriverType, NvidiaDriver, Reason, Rollout, State, Status, UpgradePolicy, keys,
+};
 use gpu_driver_decide::{Resource, ResourceId, ResourceKind};
 use gpu_driver_node::send;
 use gpu_driver_placement::{active_policy, delegated_upgrade_policy};
@@ -28,6 +30,8 @@ pub(crate) struct Driver {
     pub(crate) secrets: Vec<String>,
     /// False for a ClusterPolicy that leaves drivers to others.
     pub(crate) runs_driver: bool,
+    /// Whether it is for vGPU hosts, which get no components.
+    pub(crate) is_for_hosts: bool,
 }
 
 fn named(names: [Option<&String>; 2]) -> Vec<String> {
@@ -51,6 +55,7 @@ impl Driver {
             status: resource.status.clone(),
             secrets: named([spec.secret_env.as_ref(), licence]),
             runs_driver: true,
+            is_for_hosts: spec.driver_type == Some(DriverType::VgpuHostManager),
         }
     }
 }
@@ -69,6 +74,7 @@ impl From<&Resource<ClusterPolicy>> for Driver {
             policy: driver.upgrade_policy.unwrap_or_default(),
             has_delegated_policy: false,
             status: status.cloned(),
+            is_for_hosts: false,
             runs_driver: status.is_some_and(|status| status.nodes.is_some())
                 || (own && status.is_none_or(|status| status.state != State::Ignored)),
         }
@@ -107,19 +113,29 @@ impl Driver {
     pub(crate) fn fault(&self) -> Option<(Reason, &str)> {
         use Reason::*;
         let error = self.condition("Error").filter(|error| error.status == "True")?;
+        if self.status.as_ref().and_then(component_fault).is_some() {
+            return None;
+        }
         let reason = if self.is_disabled() { NoConfiguration } else { Reason::parse(&error.reason)? };
         matches!(reason, NoConfiguration | ReconcileFailed | MissingReference | ConflictingNodeSelector)
             .then_some((reason, &error.message))
     }
+}
 
-    /// Whether a person means this one by `name`: its own, or that with its kind in front.
-    fn answers_to(&self, name: &str) -> bool {
-        let Some((kind, name)) = name.split_once('/') else { return self.id.name == name };
-        let (api, kind) = (self.id.kind.api(), kind.split('.').next().unwrap_or(kind).to_lowercase());
-        let short =
-            self.id.kind == ResourceKind::NvidiaDriver && ["nvd", "nvdriver", "nvdrivers"].contains(&&*kind);
-        self.id.name == name && (short || kind == api.plural || kind == api.kind.to_lowercase())
-    }
+/// Whether a person means this resource by `name`: its own, or that with its kind in front.
+pub(crate) fn answers_to(id: &ResourceId, name: &str) -> bool {
+    let Some((kind, name)) = name.split_once('/') else { return id.name == name };
+    let (api, kind) = (id.kind.api(), kind.split('.').next().unwrap_or(kind).to_lowercase());
+    let short = id.kind == ResourceKind::NvidiaDriver && ["nvd", "nvdriver", "nvdrivers"].contains(&&*kind);
+    id.name == name && (short || kind == api.plural || kind == api.kind.to_lowercase())
+}
+
+/// The reason of a resource's error, if that is a component's. Such an error holds no driver up.
+pub(crate) fn component_fault(status: &Status) -> Option<Reason> {
+    let error = status.conditions.iter().find(|it| it.type_ == "Error" && it.status == "True")?;
+    let state = error.message.strip_prefix("Failed to reconcile ")?;
+    let is_of_driver = ["state-driver:", "state-vgpu-manager:"].iter().any(|it| state.starts_with(it));
+    Reason::parse(&error.reason).filter(|_| !is_of_driver && !status.components.is_empty())
 }
 
 #[derive(Deserialize)]
@@ -164,7 +180,7 @@ fn names<'a>(drivers: impl Iterator<Item = &'a Driver>) -> String {
 pub(crate) fn choose<'a>(all: &'a [Driver], name: Option<&str>) -> Result<&'a Driver, Error> {
     let running = || all.iter().filter(|driver| driver.runs_driver);
     let problem = match name {
-        Some(name) => match all.iter().find(|driver| driver.answers_to(name)) {
+        Some(name) => match all.iter().find(|driver| answers_to(&driver.id, name)) {
             Some(driver) if driver.runs_driver => return Ok(driver),
             Some(policy) => format!("{} runs no driver of its own", policy.id),
             None => format!("there is no driver {name:?}"),

@@ -1,7 +1,7 @@
 //! `explain`: one node, as the operator's own decision code sees it.
 
 use gpu_driver_api::{Reason, UpgradeState, keys};
-use gpu_driver_decide::{Feedback, Input, NodeReport, Update, Write};
+use gpu_driver_decide::{Feedback, Input, Link, NodeReport, Update, Write};
 use gpu_driver_model::Node;
 use gpu_driver_model::cordon::Holder;
 use gpu_driver_upgrade::Need;
@@ -10,6 +10,7 @@ use kube::Client;
 use serde::Serialize;
 use serde_json::json;
 
+use crate::chain::{ESSENTIAL, GPUS};
 use crate::drivers::Driver;
 use crate::output::{self, Page, Tone, age};
 use crate::{Error, Format, Report, Snapshot};
@@ -49,10 +50,28 @@ pub struct Explanation {
     pub next_window: Option<Timestamp>,
     /// What is wrong with its driver as a whole.
     pub driver_problem: Option<Wait>,
+    /// Its driver, its components and its GPUs, in the order of starting. Empty if it has no component.
+    pub chain: Vec<ChainLink>,
+    /// The first link that GPU pods need and that does not work.
+    pub breaks_at: Option<String>,
     /// What the answer could not take into account.
     pub notes: Vec<String>,
     #[serde(skip)]
     now: Timestamp,
+}
+
+/// One step from a node's driver to its allocatable GPUs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ChainLink {
+    /// `driver`, a component's name or `gpus`.
+    pub name: String,
+    /// Whether it works, or is left to someone else.
+    pub ready: bool,
+    /// Whether its pod has earlier settings than the spec's.
+    pub outdated: bool,
+    /// What runs it, or what is wrong.
+    pub detail: String,
 }
 
 /// Something that holds a node or a driver up.
@@ -115,7 +134,14 @@ impl Snapshot {
             }
         }
         self.stand_in_for_secrets();
-        self.pass_fences(now);
+        let state = self.nodes.get(name).and_then(|node| node.labels.get(keys::UPGRADE_STATE));
+        // Each pass decides for the whole cluster, and only a node that has a slot has a fence.
+        if state
+            .and_then(UpgradeState::parse)
+            .is_some_and(|it| it.in_progress() || it == UpgradeState::Failed)
+        {
+            self.pass_fences(now);
+        }
         let report = self.cluster.explain(now).into_iter().find(|report| report.name == name);
         let (report, node) = report.zip(self.nodes.get(name)).ok_or_else(|| Error::no_node(name))?;
         let driver = report.upgraded_by.as_ref().or(report.owner.as_ref()).and_then(|id| self.driver(id));
@@ -123,7 +149,7 @@ impl Snapshot {
 
         let mut notes = self.notes.clone();
         let lacks_secrets =
-            self.secrets_hidden && driver.as_ref().is_some_and(|driver| !driver.secrets.is_empty());
+            self.hides("secrets") && driver.as_ref().is_some_and(|driver| !driver.secrets.is_empty());
         if lacks_secrets {
             notes.push(
                 "its driver reads a Secret and you may not list Secrets, so the wait is the one in status"
@@ -136,7 +162,15 @@ impl Snapshot {
                 driver.id
             ));
         }
+        let mut chain: Vec<_> = report.chain.iter().map(|link| self.chain_link(name, link)).collect();
+        if self.hides("resourceslices") && chain.iter().any(|link| link.name == "draDriver") {
+            chain.retain(|link| link.name != GPUS);
+            notes.push("you may not list ResourceSlices, so the node's GPUs are not shown".into());
+        }
+        let broken = chain.iter().find(|link| !link.ready && ESSENTIAL.contains(&link.name.as_str()));
         Ok(Explanation {
+            breaks_at: broken.map(|link| link.name.clone()),
+            chain,
             waits_for: wait(&report, driver.as_ref(), lacks_secrets),
             owner: report.owner.map(|id| id.to_string()),
             because: report.because,
@@ -162,9 +196,24 @@ impl Snapshot {
         })
     }
 
+    /// Only the running operator knows that a write or a pod has been refused.
+    fn chain_link(&self, node: &str, link: &Link) -> ChainLink {
+        let refusals = [Reason::WriteFailed, Reason::PodRefused].map(Reason::as_str);
+        let refusal = self.stacks().flat_map(|(_, status)| &status.blockers).find(|blocker| {
+            (blocker.node.as_str(), blocker.component.as_ref()) == (node, Some(&link.name))
+                && refusals.contains(&blocker.reason.as_str())
+        });
+        ChainLink {
+            name: link.name.clone(),
+            ready: link.is_ready,
+            outdated: link.is_outdated,
+            detail: refusal.filter(|_| !link.is_ready).map_or(&link.detail, |it| &it.message).clone(),
+        }
+    }
+
     /// Adds stand-ins for the Secrets that the user may not list, so that drivers do not seem to lack them.
     fn stand_in_for_secrets(&mut self) {
-        let names = self.drivers().flat_map(|driver| driver.secrets).filter(|_| self.secrets_hidden);
+        let names = self.drivers().flat_map(|driver| driver.secrets).filter(|_| self.hides("secrets"));
         let data = json!({"gridd.conf": "", "client_configuration_token.tok": ""});
         let stand_in = |name| serde_json::from_value(json!({"metadata": {"name": name}, "data": data})).ok();
         for secret in names.filter_map(stand_in).collect::<Vec<_>>() {
@@ -178,7 +227,7 @@ impl Snapshot {
 fn wait(report: &NodeReport, driver: Option<&Driver>, lacks_secrets: bool) -> Option<Wait> {
     let mut blockers = driver.iter().flat_map(|driver| &driver.status).flat_map(|status| &status.blockers);
     let reported = blockers
-        .find(|blocker| blocker.node == report.name)
+        .find(|blocker| blocker.node == report.name && blocker.component.is_none())
         .and_then(|blocker| Some(Wait::new(Reason::parse(&blocker.reason)?, &blocker.message)));
     let decided = report.wait.as_ref().map(|(reason, detail)| Wait::new(*reason, detail));
     let trusted =
@@ -228,7 +277,7 @@ impl Explanation {
         let own_tone = if self.state == Some(UpgradeState::Failed) { Tone::Bad } else { Tone::Busy };
         let problem =
             self.driver_problem.as_ref().filter(|problem| Some(*problem) != self.waits_for.as_ref());
-        if self.waits_for.is_none() {
+        if self.waits_for.is_none() && self.chain.iter().all(|link| link.ready) {
             field(Tone::Good, "Waits for:", Some("nothing".into()));
         }
         for (tone, label, wait) in
@@ -240,6 +289,22 @@ impl Explanation {
             field(Tone::Plain, "What to do:", Some(wait.advice.into()));
         }
         field(Tone::Plain, "Next window:", self.next_window.map(|opening| opening.to_string()));
+        let broken = self.chain.iter().find(|link| Some(&link.name) == self.breaks_at.as_ref());
+        field(Tone::Bad, "Breaks at:", broken.map(|link| format!("{}: {}", link.name, link.detail)));
         self.notes.iter().for_each(|note| field(Tone::Plain, "Note:", Some(note.clone())));
+
+        let rows = self.chain.iter().map(|link| {
+            let (tone, state) = match (link.ready, link.outdated) {
+                (false, _) if Some(link) == broken => (Tone::Bad, "not ready"),
+                (false, _) => (Tone::Busy, "not ready"),
+                (true, true) => (Tone::Busy, "outdated"),
+                (true, false) => (Tone::Plain, "ready"),
+            };
+            (tone, [link.name.clone(), state.into(), link.detail.clone()])
+        });
+        if !self.chain.is_empty() {
+            page.gap();
+            page.table(["CHAIN", "STATE", "DETAIL"], rows.collect());
+        }
     }
 }

@@ -25,6 +25,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod chain;
 mod control;
 mod drivers;
 mod error;
@@ -38,9 +39,13 @@ mod status;
 
 pub use control::{Done, hold, pause, promote, resume, retry, retry_node};
 pub use error::Error;
-pub use explain::{Explanation, Wait, explain};
+pub use explain::{ChainLink, Explanation, Wait, explain};
 pub use manifest::Manifest;
 pub use output::{Format, Report, harmless};
-pub use plan::{Applied, Effect, Ending, NodePlan, Plan, PlanOptions, Wave, plan};
+pub use plan::{
+    Applied, ComponentEffect, ComponentPlan, Effect, Ending, NodePlan, Plan, PlanOptions, Wave, plan,
+};
 pub use snapshot::Snapshot;
-pub use status::{DriverStatus, Outcome, Overview, StatusWatch, WaitingNode};
+pub use status::{
+    ChainStep, ComponentBlocker, DriverStatus, Outcome, Overview, StackStatus, StatusWatch, WaitingNode,
+};

@@ -1,17 +1,19 @@
 //! Reading the cluster as the operator does, with a person's rights.
 
 use std::pin::pin;
+use std::sync::LazyLock;
 
 use futures::StreamExt;
 use gpu_driver_api::keys;
 use gpu_driver_decide::Site;
+use gpu_driver_model::pod_spec;
 use gpu_driver_node::{RequestError, send};
-use gpu_driver_watch::{Observation, watch_cluster};
+use gpu_driver_stack::PART_LABEL;
+use gpu_driver_watch::{COMPONENT_KINDS, Observation, watch_cluster};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
-use k8s_openapi::api::core::v1::Container;
-use kube::Client;
 use kube::api::ListParams;
 use kube::core::Request;
+use kube::{Client, ResourceExt};
 use serde::de::DeserializeOwned;
 
 use crate::drivers::{self, List};
@@ -21,8 +23,8 @@ const OPERATOR_SELECTOR: &str = "app.kubernetes.io/component=gpu-driver-operator
 /// A placeholder for driver-manager's image when the cluster does not show it. No decision about a node
 /// depends on it.
 const SOME_MANAGER: &str = "gpu-driver-operator";
-/// Kinds that people with view-only rights often cannot list. Only Secrets and ResourceClaims affect what
-/// happens to a node, and reports say when those were hidden.
+/// Kinds that people with view-only rights often cannot list, besides [`COMPONENT_KINDS`]. Only Secrets,
+/// ResourceClaims and ResourceSlices affect what happens to a node, and reports say when those were hidden.
 const DISPENSABLE: &[&str] = &[
     "secrets",
     "resourceclaims",
@@ -35,6 +37,8 @@ const DISPENSABLE: &[&str] = &[
     "clusterrolebindings",
     "securitycontextconstraints",
 ];
+
+static ALL_DISPENSABLE: LazyLock<Vec<&str>> = LazyLock::new(|| [DISPENSABLE, COMPONENT_KINDS].concat());
 
 impl Snapshot {
     /// Lists everything that the operator watches. Without `namespace`, the operator's is looked up.
@@ -52,7 +56,7 @@ impl Snapshot {
         });
         snapshot.site_guessed = site_guessed;
 
-        let mut observations = pin!(watch_cluster(client, &namespace, DISPENSABLE));
+        let mut observations = pin!(watch_cluster(client, &namespace, &ALL_DISPENSABLE));
         loop {
             match observations.next().await {
                 Some(Observation::Changed(input)) => snapshot.apply(input),
@@ -71,12 +75,12 @@ impl Snapshot {
     }
 
     fn do_without(&mut self, kind: &str, error: RequestError) -> Result<(), Error> {
-        if error.code() != Some(403) || !DISPENSABLE.contains(&kind) {
+        if error.code() != Some(403) || !ALL_DISPENSABLE.contains(&kind) {
             return Err(Error::during(format!("list and watch {kind}"))(error));
         }
-        self.secrets_hidden |= kind == "secrets";
+        let is_new = self.hidden.insert(kind.into());
         let note = "you may not list ResourceClaims, so every pod with a claim counts as a GPU pod";
-        if kind == "resourceclaims" && !self.notes.iter().any(|known| known == note) {
+        if kind == "resourceclaims" && is_new {
             self.notes.push(note.into());
         }
         Ok(())
@@ -123,8 +127,22 @@ fn site_of(deployment: &Deployment, namespace: &str) -> Option<Site> {
 /// The settings of an operator that runs some other way, or whose Deployment may not be read.
 async fn guess_site(client: &Client, namespace: &str) -> Result<Site, Error> {
     let sets = list::<DaemonSet>(client, Some(namespace), "daemonsets", "").await?;
-    let mut init_containers =
-        sets.into_iter().filter_map(|set| set.spec?.template.spec?.init_containers).flatten();
-    let manager = init_containers.find(|container: &Container| container.name == keys::MANAGER_CONTAINER);
-    Ok(Site::new(namespace, manager.and_then(|manager| manager.image).as_deref().unwrap_or(SOME_MANAGER)))
+    let mut init_containers = sets.iter().filter_map(|set| pod_spec(set)?.init_containers.as_ref()).flatten();
+    let manager = init_containers.find(|container| container.name == keys::MANAGER_CONTAINER);
+    let mut site = Site::new(namespace, manager.and_then(|it| it.image.as_deref()).unwrap_or(SOME_MANAGER));
+
+    // A component whose spec names no image runs the operator's default.
+    let image_of = |component: &str| {
+        let set = sets.iter().find(|set| set.labels().get(PART_LABEL).is_some_and(|it| it == component));
+        set.and_then(|set| pod_spec(set)?.containers.first()?.image.clone()).unwrap_or_default()
+    };
+    let images = &mut site.default_images;
+    images.toolkit = image_of("toolkit");
+    images.device_plugin = image_of("devicePlugin");
+    images.gfd = image_of("gfd");
+    images.dcgm = image_of("dcgm");
+    images.dcgm_exporter = image_of("dcgmExporter");
+    images.mig_manager = image_of("migManager");
+    images.dra_driver = image_of("draDriver");
+    Ok(site)
 }

@@ -1,5 +1,7 @@
 //! `plan`: what applying a manifest would do, found by playing the operator's decisions forward.
 
+mod component_pods;
+mod components;
 mod dry_run;
 mod forecast;
 mod report;
@@ -8,6 +10,7 @@ mod world;
 use jiff::{SignedDuration, Timestamp};
 use kube::Client;
 
+pub use self::components::{ComponentEffect, ComponentPlan};
 pub use self::report::{Applied, Effect, Ending, NodePlan, Plan, Wave};
 use crate::output::some_of;
 use crate::{Error, Manifest, Snapshot};
@@ -54,7 +57,8 @@ pub async fn plan(
         plan.notes.push(format!("you may not write {names}, so the API server has not checked the change"));
     }
     if !others.is_empty() {
-        plan.notes.push(format!("left out, as no driver is made from them: {}", some_of(&others)));
+        plan.notes
+            .push(format!("left out, as no driver or component is made from them: {}", some_of(&others)));
     }
     Ok(plan)
 }

@@ -1,14 +1,19 @@
 //! A copy of the cluster that the operator's decision code can be asked about.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver, Status};
-use gpu_driver_decide::{Cluster, Input, Resource, ResourceId, ResourceKind, Site, Update, WatchedDaemonSet};
-use gpu_driver_model::{DisruptionBudget, Mirror, Node, Pod};
+use gpu_driver_decide::{
+    Cluster, Input, Object, Resource, ResourceId, ResourceKind, Site, Update, WatchedDaemonSet,
+};
+use gpu_driver_model::{DaemonSetOutline, DisruptionBudget, Mirror, Node, Pod};
+use gpu_driver_render::CompanionKind;
 use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::drivers::Driver;
+
+const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 
 /// The cluster at one moment. Changing it changes nothing outside.
 #[derive(Clone, Debug)]
@@ -20,11 +25,15 @@ pub struct Snapshot {
     pub(crate) pods: PodsByNode,
     pub(crate) sets: BTreeMap<String, WatchedDaemonSet>,
     pub(crate) budgets: Vec<DisruptionBudget>,
+    pub(crate) outlines: Vec<DaemonSetOutline>,
+    pub(crate) companions: BTreeMap<CompanionKind, BTreeMap<String, Object>>,
+    /// The operator's namespace itself, if it could be read.
+    pub(crate) namespaces: Vec<Object>,
     drivers: BTreeMap<String, Resource<NvidiaDriver>>,
     policies: BTreeMap<String, Resource<ClusterPolicy>>,
     gpu_clusters: BTreeMap<String, Resource<GpuCluster>>,
-    /// The user may not list Secrets.
-    pub(crate) secrets_hidden: bool,
+    /// The plurals of the kinds that the user may not list.
+    pub(crate) hidden: BTreeSet<String>,
     /// The operator's settings could not be read, and were taken from its DaemonSets.
     pub(crate) site_guessed: bool,
     /// What else could not be read, and what follows from that.
@@ -92,10 +101,13 @@ impl Snapshot {
             pods: PodsByNode::default(),
             sets: BTreeMap::new(),
             budgets: Vec::new(),
+            outlines: Vec::new(),
+            companions: BTreeMap::new(),
+            namespaces: Vec::new(),
             drivers: BTreeMap::new(),
             policies: BTreeMap::new(),
             gpu_clusters: BTreeMap::new(),
-            secrets_hidden: false,
+            hidden: BTreeSet::new(),
             site_guessed: false,
             notes: Vec::new(),
         }
@@ -111,9 +123,39 @@ impl Snapshot {
             Input::Policies(update) => update.clone().fold_into(&mut self.policies),
             Input::GpuClusters(update) => update.clone().fold_into(&mut self.gpu_clusters),
             Input::Pods(update) => update.clone().fold_into(&mut self.pods),
+            Input::Outlines(update) => update.clone().fold_into(&mut self.outlines),
+            Input::Companions(kind, update) => {
+                update.clone().fold_into(self.companions.entry(*kind).or_default())
+            }
+            Input::Namespace(update) => update.clone().fold_into(&mut self.namespaces),
             _ => {}
         }
         self.cluster.apply(input);
+    }
+
+    pub(crate) fn hides(&self, plural: &str) -> bool {
+        self.hidden.contains(plural)
+    }
+
+    /// The status of each resource that can have components.
+    pub(crate) fn stacks(&self) -> impl Iterator<Item = (ResourceId, &Status)> {
+        let policies = self.policies.iter().map(|(name, it)| (ResourceKind::ClusterPolicy, name, &it.status));
+        let clusters =
+            self.gpu_clusters.iter().map(|(name, it)| (ResourceKind::GpuCluster, name, &it.status));
+        let all = policies.chain(clusters);
+        all.filter_map(|(kind, name, status)| {
+            Some((ResourceId { kind, name: name.clone() }, status.as_ref()?))
+        })
+    }
+
+    /// The metadata and status of a resource of any kind.
+    pub(crate) fn resource(&self, id: &ResourceId) -> Option<(ObjectMeta, Option<Status>)> {
+        match id.kind {
+            ResourceKind::GpuCluster => {
+                self.gpu_clusters.get(&id.name).map(|it| (it.object.metadata.clone(), it.status.clone()))
+            }
+            _ => self.driver(id).map(|driver| (driver.meta, driver.status)),
+        }
     }
 
     pub(crate) fn pods_on(&self, node: &str) -> impl Iterator<Item = &Pod> {
@@ -153,6 +195,11 @@ impl Snapshot {
         let name = set.metadata.name.clone().unwrap_or_default();
         let changes_spec = self.sets.get(&name).is_none_or(|before| before.0.spec != set.spec);
         let before = self.sets.get(&name).map(|set| &set.0.metadata);
+        // The operator replaces a pod that fails before it has run once this has gone up.
+        let templates = before.and_then(|meta| meta.annotations.as_ref()?.get(TEMPLATE_GENERATION));
+        if let Some(count) = templates.filter(|_| changes_spec).map(|count| version_after(count)) {
+            set.metadata.annotations.get_or_insert_default().insert(TEMPLATE_GENERATION.into(), count);
+        }
         let generation = before.and_then(|meta| meta.generation).unwrap_or(0);
         let generation = Some(generation.saturating_add(changes_spec.into()));
         set.metadata.uid = before.and_then(|meta| meta.uid.clone()).or(Some(format!("planned-{name}")));

@@ -1,22 +1,27 @@
 //! `status`: what the operator has reported, once or as it changes.
 
+mod offers;
 mod overview;
+mod stack;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::StreamExt;
-use futures::stream::{self, BoxStream};
-use gpu_driver_api::{ClusterPolicy, NvidiaDriver, UpgradeState, keys};
-use gpu_driver_decide::{Resource, ResourceKind};
-use gpu_driver_model::{Named, Node};
+use futures::stream::{self, BoxStream, SelectAll};
+use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver, Status, UpgradeState, keys};
+use gpu_driver_decide::{Resource, ResourceId, ResourceKind};
+use gpu_driver_model::{GpuSlice, Named, Node};
 use gpu_driver_node::{Change, RequestError, watch};
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Client;
 use kube::api::ApiResource;
 use tokio::time::{Instant, timeout_at};
 
+use self::offers::Offer;
 pub use self::overview::{DriverStatus, Outcome, Overview, WaitingNode};
+pub use self::stack::{ChainStep, ComponentBlocker, StackStatus};
 use crate::Error;
 use crate::drivers::{self, Driver};
 
@@ -33,19 +38,28 @@ const OUTAGE_GAP: Duration = Duration::from_secs(45);
 enum Event {
     Drivers(Change<Resource<NvidiaDriver>>),
     Policies(Change<Resource<ClusterPolicy>>),
+    GpuClusters(Change<Resource<GpuCluster>>),
     Nodes(Change<Node>),
+    GpuNodes(Change<Node>),
+    Slices(Change<GpuSlice>),
 }
 
 /// The objects of one watch; `None` until it has listed.
 type Store<T> = Option<BTreeMap<String, T>>;
 
-/// Follows the status of one driver, or of all.
+/// Follows the status of one resource, or of all.
 pub struct StatusWatch {
+    client: Client,
     name: Option<String>,
-    events: BoxStream<'static, Event>,
+    events: SelectAll<BoxStream<'static, Event>>,
     drivers: Store<Resource<NvidiaDriver>>,
     policies: Store<Resource<ClusterPolicy>>,
+    gpu_clusters: Store<Resource<GpuCluster>>,
     in_flight: Store<Node>,
+    /// The kinds of resource whose GPUs have been looked for. That is put off until one has components.
+    asked_for_gpus: BTreeSet<ResourceKind>,
+    gpu_nodes: Store<Node>,
+    slices: Store<GpuSlice>,
     halted_since: Option<Instant>,
     /// The first and the latest failure of the present outage.
     outage: Option<(Instant, Instant)>,
@@ -62,20 +76,31 @@ impl StatusWatch {
         let events = stream::select_all([
             watch(client, &ResourceKind::NvidiaDriver.api(), None, "", "").map(Event::Drivers).boxed(),
             watch(client, &ResourceKind::ClusterPolicy.api(), None, "", "").map(Event::Policies).boxed(),
+            watch(client, &ResourceKind::GpuCluster.api(), None, "", "").map(Event::GpuClusters).boxed(),
             watch(client, &nodes, None, &in_flight, "").map(Event::Nodes).boxed(),
         ]);
         let mut status = Self {
             name: driver.map(Into::into),
-            events: events.boxed(),
+            client: client.clone(),
+            events,
             drivers: None,
             policies: None,
+            gpu_clusters: None,
             in_flight: None,
+            asked_for_gpus: BTreeSet::new(),
+            gpu_nodes: None,
+            slices: None,
             halted_since: None,
             outage: None,
         };
-        while status.drivers.is_none() || status.policies.is_none() || status.in_flight.is_none() {
+        while status.drivers.is_none()
+            || status.policies.is_none()
+            || status.gpu_clusters.is_none()
+            || status.in_flight.is_none()
+        {
             status.receive().await?;
         }
+        status.watch_gpus().await?;
         let overview = status.overview()?;
         Ok((status, overview))
     }
@@ -93,13 +118,81 @@ impl StatusWatch {
             received?;
             deadline = deadline.min(Instant::now() + BURST);
         }
+        self.watch_gpus().await?;
         self.overview()
+    }
+
+    /// Starts to watch what the plugins offer, where that is of interest and allowed, and waits for the first list.
+    async fn watch_gpus(&mut self) -> Result<(), Error> {
+        let has_components = |status: Option<&Status>| status.is_some_and(|it| !it.components.is_empty());
+        let in_use = self.stack_resources().filter(|(_, _, status)| has_components(*status));
+        for resource in in_use.map(|(id, ..)| id.kind).collect::<Vec<_>>() {
+            if !self.asked_for_gpus.insert(resource) {
+                continue;
+            }
+            let Some(kind) = offers::readable_kind(&self.client, resource).await else { continue };
+            let is_dra = resource == ResourceKind::GpuCluster;
+            self.events.push(if is_dra {
+                watch(&self.client, &kind, None, "", GpuSlice::FIELDS).map(Event::Slices).boxed()
+            } else {
+                watch(&self.client, &kind, None, keys::GPU_PRESENT, "").map(Event::GpuNodes).boxed()
+            });
+            while self.offer(resource).is_none() {
+                self.receive().await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn offer(&self, resource: ResourceKind) -> Option<Offer> {
+        match resource {
+            ResourceKind::GpuCluster => self.slices.as_ref().map(Offer::of_dra_plugins),
+            _ => self.gpu_nodes.as_ref().map(Offer::of_device_plugins),
+        }
+    }
+
+    /// The ClusterPolicies and GPUClusters that were asked about.
+    fn stack_resources(&self) -> impl Iterator<Item = (ResourceId, &ObjectMeta, Option<&Status>)> {
+        let policies = self.policies.iter().flatten();
+        let policies =
+            policies.map(|(name, it)| (ResourceKind::ClusterPolicy, name, &it.object.metadata, &it.status));
+        let clusters = self.gpu_clusters.iter().flatten();
+        let clusters =
+            clusters.map(|(name, it)| (ResourceKind::GpuCluster, name, &it.object.metadata, &it.status));
+        policies
+            .chain(clusters)
+            .map(|(kind, name, meta, status)| {
+                (ResourceId { kind, name: name.clone() }, meta, status.as_ref())
+            })
+            .filter(|(id, ..)| self.name.as_ref().is_none_or(|name| drivers::answers_to(id, name)))
+    }
+
+    fn stacks(&self, drivers: &[Driver]) -> Vec<StackStatus> {
+        // The nodes of NVIDIADrivers get the components of the GPUCluster, if there is one.
+        let has_gpu_cluster = self.gpu_clusters.iter().flatten().next().is_some();
+        let delegator = if has_gpu_cluster { ResourceKind::GpuCluster } else { ResourceKind::ClusterPolicy };
+        let stack = |(id, meta, status): (ResourceId, _, _)| {
+            let serves = |driver: &&Driver| match driver.id.kind {
+                ResourceKind::NvidiaDriver => id.kind == delegator && !driver.is_for_hosts,
+                _ => driver.id == id,
+            };
+            let counts: Vec<_> =
+                drivers.iter().filter(serves).filter_map(|it| it.status.as_ref()?.nodes).collect();
+            StackStatus::new(&id, meta, status, &counts, self.offer(id.kind))
+        };
+        self.stack_resources().map(stack).collect()
     }
 
     async fn receive(&mut self) -> Result<(), Error> {
         let (what, stored) = match self.events.next().await {
             Some(Event::Drivers(change)) => ("NVIDIADrivers", store(&mut self.drivers, change, &[404])),
             Some(Event::Policies(change)) => ("ClusterPolicies", store(&mut self.policies, change, &[404])),
+            // A user who only looks after drivers may have no right to these.
+            Some(Event::GpuClusters(change)) => {
+                ("GPUClusters", store(&mut self.gpu_clusters, change, &[403, 404]))
+            }
+            Some(Event::GpuNodes(change)) => ("nodes", store(&mut self.gpu_nodes, change, &[])),
+            Some(Event::Slices(change)) => ("ResourceSlices", store(&mut self.slices, change, &[])),
             // Nodes only add detail to the resources' status, so a user who may not list them does without.
             Some(Event::Nodes(change)) => ("nodes", store(&mut self.in_flight, change, &[403])),
             None => return std::future::pending().await,
@@ -120,13 +213,17 @@ impl StatusWatch {
             self.drivers.iter().flat_map(BTreeMap::values).map(|it| Driver::of_nvidia_driver(it, policies()));
         let all: Vec<_> = drivers.chain(policies().map(Driver::from)).collect();
         let mut shown: Vec<_> = all.iter().filter(|driver| driver.runs_driver).collect();
+        let stacks = self.stacks(&all);
         if self.name.is_some() || shown.is_empty() {
-            shown = vec![drivers::choose(&all, self.name.as_deref())?];
+            shown = match drivers::choose(&all, self.name.as_deref()) {
+                Err(_) if stacks.iter().any(|stack| !stack.components.is_empty()) => Vec::new(),
+                chosen => vec![chosen?],
+            };
         }
         let state_of = |node: &str| {
             UpgradeState::parse(self.in_flight.as_ref()?.get(node)?.labels.get(keys::UPGRADE_STATE)?)
         };
-        let overview = Overview::new(&shown, state_of, Timestamp::now());
+        let overview = Overview::new(&shown, stacks, state_of, Timestamp::now());
         self.halted_since =
             self.halted_since.or(Some(Instant::now())).filter(|_| overview.outcome == Outcome::Halted);
         Ok(overview)

@@ -6,6 +6,7 @@
 mod anywhere;
 mod cluster_policy;
 mod command_line;
+mod components;
 mod examples;
 mod failures;
 mod fixture;

@@ -1,5 +1,6 @@
 //! Finding out what the API server would store for each object of a manifest.
 
+use gpu_driver_api::keys;
 use gpu_driver_decide::ResourceKind;
 use gpu_driver_node::{RequestError, send};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
@@ -13,7 +14,7 @@ use crate::{Error, Manifest};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// An object that drivers are made from.
+/// An object that drivers or components are made from.
 pub(super) struct Subject {
     /// Such as `NVIDIADriver/training`.
     title: String,
@@ -29,7 +30,7 @@ pub(super) struct Outcome {
     pub(super) checked: bool,
 }
 
-/// The objects that bear on drivers, and the titles of the others.
+/// The objects that bear on drivers or components, and the titles of the others.
 pub(super) fn sort(
     manifest: &Manifest,
     operator_namespace: &str,
@@ -92,7 +93,11 @@ impl Subject {
         let last_applied =
             live.as_ref().and_then(|live| live["metadata"]["annotations"][LAST_APPLIED].as_str());
         if let Some(mut last) = last_applied.and_then(|text| serde_json::from_str::<Value>(text).ok()) {
+            let asked_before = !deploys_components(&last).is_null();
             last.as_object_mut().map(|members| members.remove("metadata"));
+            if asked_before && deploys_components(&object).is_null() {
+                drop_annotation(&mut changes);
+            }
             remove_dropped(&mut changes, &last);
         }
 
@@ -125,10 +130,24 @@ impl Subject {
         };
         let change = match live {
             None => "created",
+            Some(live) if deploys_components(&live) != deploys_components(&object) => "changed",
             Some(live) if ["spec", "data"].iter().all(|part| live[part] == object[part]) => "unchanged",
             Some(_) => "changed",
         };
         Ok(Outcome { object, applied: Applied { object: title, change }, checked })
+    }
+}
+
+/// The one annotation that decides as much as the spec does.
+fn deploys_components(object: &Value) -> &Value {
+    &object["metadata"]["annotations"][keys::DEPLOY_COMPONENTS]
+}
+
+/// Makes a merge patch remove that annotation, and no other.
+fn drop_annotation(changes: &mut Value) {
+    let annotations = &mut changes["metadata"]["annotations"];
+    if annotations.is_null() || annotations.is_object() {
+        annotations[keys::DEPLOY_COMPONENTS] = Value::Null;
     }
 }
 

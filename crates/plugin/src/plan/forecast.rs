@@ -9,6 +9,7 @@ use gpu_driver_upgrade::Need;
 use jiff::Timestamp;
 use serde_json::{Value, from_value, json};
 
+use super::components;
 use super::world::World;
 use super::{Effect, Ending, NodePlan, Plan, PlanOptions, Wave};
 use crate::output::count;
@@ -23,6 +24,9 @@ const DECISIONS_PER_NODE: usize = 50;
 const SPARE_DECISIONS: usize = 10_000;
 /// The waits that hold back a whole wave: the nodes that are upgraded together.
 const GATES: [Reason; 3] = [Reason::OutsideWindow, Reason::WaitingForCanary, Reason::AwaitingPromotion];
+
+const SITE_GUESSED: &str = "the operator's Deployment could not be read, so components may wrongly seem to be \
+    updated, and new ones to lack an image";
 
 /// What has been done to one node.
 #[derive(Default)]
@@ -50,7 +54,7 @@ struct Forecast {
 }
 
 impl Snapshot {
-    /// What would follow if `objects` were stored as they are. Those that no driver is made from are ignored.
+    /// What would follow if `objects` were stored as they are. Those of other kinds are ignored.
     pub fn forecast(
         mut self,
         objects: &[Value],
@@ -61,7 +65,7 @@ impl Snapshot {
         let before = self.cluster.explain(now);
         let mut notes = self.notes.clone();
         let named = objects.iter().map(|object| self.store(object, now)).collect::<Result<Vec<_>, _>>()?;
-        let unseen = self.drivers().filter(|driver| self.secrets_hidden && !driver.secrets.is_empty());
+        let unseen = self.drivers().filter(|driver| self.hides("secrets") && !driver.secrets.is_empty());
         let unseen: Vec<_> = unseen.map(|driver| driver.id).collect();
         for id in &unseen {
             let problem = format!("{id} reads a Secret and you may not list Secrets in {}", self.namespace);
@@ -78,6 +82,7 @@ impl Snapshot {
             }
         }
 
+        let (at_first, site_guessed) = (self.clone(), self.site_guessed);
         let mut forecast = Forecast::new(self, &before, now);
         let installed = digests(&forecast.world.snapshot);
         forecast.run(&options)?;
@@ -106,7 +111,11 @@ impl Snapshot {
             problem: Wait::of_driver(driver),
         };
         let (nodes, drivers) = (nodes.collect(), drivers.iter().map(ending).collect());
-        Ok(Plan { applied: Vec::new(), waves: forecast.waves, nodes, drivers, notes })
+        let components = components::compare(&at_first, &forecast.world.snapshot);
+        if site_guessed && !components.is_empty() {
+            notes.push(SITE_GUESSED.into());
+        }
+        Ok(Plan { applied: Vec::new(), waves: forecast.waves, nodes, drivers, components, notes })
     }
 
     /// Stores an object, and names it if it is a driver's resource.
@@ -118,12 +127,12 @@ impl Snapshot {
             api.kind == kind && object["apiVersion"] == api.api_version
         });
         let id = resource.map(|kind| ResourceId { kind: *kind, name: name.into() });
-        let known = id.as_ref().and_then(|id| self.driver(id));
+        let (known, status) = id.as_ref().and_then(|id| self.resource(id)).unwrap_or_default();
         let mut object = object.clone();
         // Only the spec comes from the manifest. Status and identity come from the snapshot, so that they
         // agree with its nodes.
-        object["status"] = json!(known.as_ref().map(|known| &known.status));
-        let (meta, known) = (&mut object["metadata"], known.map(|known| known.meta).unwrap_or_default());
+        object["status"] = json!(status);
+        let meta = &mut object["metadata"];
         if id.is_some() {
             meta["uid"] = json!(
                 known

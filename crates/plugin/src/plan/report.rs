@@ -6,6 +6,7 @@ use gpu_driver_api::{Reason, State};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::components::{self, ComponentPlan};
 use crate::output::{self, Page, Tone, count, some_of};
 use crate::{Error, Format, Report, Wait};
 
@@ -13,7 +14,7 @@ use crate::{Error, Format, Report, Wait};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Plan {
-    /// The objects of the manifest that bear on drivers.
+    /// The objects of the manifest that bear on drivers or components.
     pub applied: Vec<Applied>,
     /// The groups of nodes that are out of service together, in order.
     pub waves: Vec<Wave>,
@@ -21,6 +22,8 @@ pub struct Plan {
     pub nodes: Vec<NodePlan>,
     /// How each driver ends up.
     pub drivers: Vec<Ending>,
+    /// Every component that there is, before or after.
+    pub components: Vec<ComponentPlan>,
     /// What the forecast could not take into account.
     pub notes: Vec<String>,
 }
@@ -131,6 +134,7 @@ impl Report for Plan {
             }
             self.write_waves(page);
             self.write_blockers(page);
+            components::write(&self.components, page);
             self.write_summary(page);
         })
     }
@@ -140,7 +144,9 @@ impl Plan {
     /// Whether everything that the manifest asks for would come about.
     pub fn completes(&self) -> bool {
         let failing = |driver: &Ending| driver.problem.is_some() && driver.state != State::Disabled;
-        self.nodes.iter().all(|node| node.blocked_by.is_none()) && !self.drivers.iter().any(failing)
+        self.nodes.iter().all(|node| node.blocked_by.is_none())
+            && !self.drivers.iter().any(failing)
+            && self.components.iter().all(|component| component.problem.is_none())
     }
 
     fn write_waves(&self, page: &mut Page) {
@@ -218,7 +224,9 @@ impl Plan {
         let parts: Vec<_> =
             effects.chain([format!("{evicted} evicted"), count(self.waves.len(), "wave")]).collect();
         page.gap();
-        page.line(if self.completes() { Tone::Good } else { Tone::Bad }, format!("{}.", parts.join(", ")));
+        let tone = if self.completes() { Tone::Good } else { Tone::Bad };
+        page.line(tone, format!("{}.", parts.join(", ")));
+        components::summary(&self.components).into_iter().for_each(|summary| page.line(tone, summary));
         self.notes.iter().for_each(|note| page.line(Tone::Plain, format!("Note: {note}.")));
     }
 }

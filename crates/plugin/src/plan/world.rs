@@ -6,7 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_driver_decide::{Input, PodRef, Update, WatchedDaemonSet, Write};
-use gpu_driver_model::{Controller, Phase, Pod, Scheduling, eviction};
+use gpu_driver_model::{Controller, Labels, Phase, Pod, Scheduling, eviction};
+use gpu_driver_render::{Companion, CompanionKind};
+use gpu_driver_stack::PART_LABEL;
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::Snapshot;
@@ -14,8 +17,8 @@ use crate::snapshot::version_after;
 
 pub(super) struct World {
     pub(super) snapshot: Snapshot,
-    /// For each driver DaemonSet, where its pods go and what they look like.
-    templates: BTreeMap<String, (Scheduling, Pod)>,
+    /// For the DaemonSet of each driver and component, where its pods go and what they look like.
+    pub(super) templates: BTreeMap<String, (Scheduling, Pod)>,
     /// The nodes that the DaemonSet controller has yet to look at.
     changed: BTreeSet<String>,
     /// The nodes with a pod that is starting or ending.
@@ -43,15 +46,19 @@ fn is_starting(pod: &Pod) -> bool {
 
 impl World {
     pub(super) fn new(mut snapshot: Snapshot) -> Self {
-        // The forecast assumes that the new driver passes validation. With no other DaemonSets known, no
-        // validator pod is waited for.
-        snapshot.apply(Input::Outlines(Update::Listed(Vec::new())));
-        let pods = snapshot.pods.iter();
-        let unsettled =
-            pods.filter(|pod| pod.terminating || is_starting(pod)).map(|pod| pod.node.clone()).collect();
-        let sets: Vec<_> = snapshot.sets.values().filter(|set| set.runs_driver()).cloned().collect();
-        let mut world =
-            Self { snapshot, templates: BTreeMap::new(), changed: BTreeSet::new(), unsettled, serial: 0 };
+        // The forecast assumes that the new driver passes validation. With no labels known of the pods of other
+        // DaemonSets, no validator pod is waited for. Other people's plugins are still told by name and image.
+        let mut outlines = std::mem::take(&mut snapshot.outlines);
+        outlines.retain(|outline| !outline.pod_labels.contains("resource.nvidia.com/computeDomain"));
+        outlines.iter_mut().for_each(|outline| outline.pod_labels = Labels::default());
+        snapshot.apply(Input::Outlines(Update::Listed(outlines)));
+        let is_ours = |set: &&WatchedDaemonSet| set.runs_driver() || set.0.labels().contains_key(PART_LABEL);
+        let sets: Vec<_> = snapshot.sets.values().filter(is_ours).cloned().collect();
+        let (changed, unsettled) = Default::default();
+        let mut world = Self { snapshot, templates: BTreeMap::new(), changed, unsettled, serial: 0 };
+        world.settle_component_pods();
+        let passing = world.snapshot.pods.iter().filter(|pod| pod.terminating || is_starting(pod));
+        world.unsettled = passing.map(|pod| pod.node.clone()).collect();
         sets.into_iter().for_each(|set| _ = world.write(Write::PutDaemonSet(set.0)));
         world
     }
@@ -96,11 +103,26 @@ impl World {
             Write::DeleteDaemonSet { name, .. } => {
                 self.templates.remove(&name);
                 let Some(set) = self.snapshot.sets.get(&name).cloned() else { return false };
+                self.remove_component_pods(&set.0.uid().unwrap_or_default());
                 self.snapshot.apply(Input::Sets(Update::Deleted(set)));
             }
-            Write::ApplyCompanion(companion) => {
-                self.snapshot
-                    .apply(Input::Companions(companion.kind, Update::Applied(companion.body.into())));
+            Write::ApplyCompanion(companion) => self.put_companion(companion),
+            Write::DeleteCompanion(kind, name, _) => {
+                let known = self.snapshot.companions.get(&kind).and_then(|all| all.get(&name));
+                let Some(object) = known.filter(|it| it.json()["metadata"]["labels"][PART_LABEL].is_string())
+                else {
+                    return false;
+                };
+                self.snapshot.apply(Input::Companions(kind, Update::Deleted(object.clone())));
+            }
+            Write::LabelNamespace(labels) => {
+                let Some(mut namespace) = self.snapshot.namespaces.first().map(|it| it.json().clone()) else {
+                    return false;
+                };
+                for (key, value) in labels {
+                    namespace["metadata"]["labels"][key] = value.into();
+                }
+                self.snapshot.apply(Input::Namespace(Update::Applied(namespace.into())));
             }
             Write::SetFinalizers { resource, finalizers, .. } => {
                 self.snapshot.edit(&resource, |meta, _| meta.finalizers = Some(finalizers));
@@ -109,21 +131,34 @@ impl World {
                 self.snapshot.edit(&resource, |_, stored| *stored = Some(*status));
                 return urgent;
             }
-            Write::DeleteCompanion(..) | Write::LabelNamespace(_) => return false,
         }
         true
     }
 
-    /// Gives nodes the driver pods that they lack, and ends those that no longer belong. Returns whether
+    /// A Deployment rolls out at once.
+    fn put_companion(&mut self, Companion { kind, mut body, .. }: Companion) {
+        if kind == CompanionKind::Deployment {
+            body["metadata"]["generation"] = json!(1);
+            body["status"] =
+                json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1});
+        }
+        self.snapshot.apply(Input::Companions(kind, Update::Applied(body.into())));
+    }
+
+    /// Gives nodes the pods that they lack, and ends those that no longer belong. Returns whether
     /// there was any.
     pub(super) fn run_daemon_sets(&mut self) -> bool {
         let (mut missing, mut misplaced) = (Vec::new(), Vec::new());
-        for node in std::mem::take(&mut self.changed).iter().filter_map(|name| self.snapshot.nodes.get(name))
-        {
+        let changed = std::mem::take(&mut self.changed);
+        let mut any = false;
+        for node in &changed {
+            any |= self.place_component_pods(node);
+        }
+        for node in changed.iter().filter_map(|name| self.snapshot.nodes.get(name)) {
             let ours = |pod: &&Pod| pod.is_driver() && pod.namespace == self.snapshot.namespace;
             let present: Vec<_> = self.snapshot.pods_on(&node.name).filter(ours).collect();
             let mut vacant = present.iter().all(|pod| pod.phase == Phase::Finished);
-            for (scheduling, template) in self.templates.values() {
+            for (scheduling, template) in self.templates.values().filter(|(_, pod)| pod.is_driver()) {
                 let own = present.iter().filter(|pod| owner(pod) == owner(template) && !pod.terminating);
                 if !scheduling.selects(&node.name, &node.labels) {
                     misplaced.extend(own.map(|pod| (*pod).clone()));
@@ -133,9 +168,9 @@ impl World {
                 }
             }
         }
-        let any = !missing.is_empty() || !misplaced.is_empty();
+        any |= !missing.is_empty() || !misplaced.is_empty();
         misplaced.into_iter().for_each(|pod| self.end(pod));
-        for (mut pod, node) in missing {
+        for (template, node) in missing {
             // Pods on the node that were waiting for a driver, such as the validator, now become ready.
             let waiting =
                 self.snapshot.pods_on(&node).filter(|pod| !pod.ready && pod.phase != Phase::Finished);
@@ -143,8 +178,7 @@ impl World {
                 pod.ready = true;
                 self.put(pod);
             }
-            pod.name = format!("{}-{}", pod.name, self.serial);
-            self.create(pod, &node);
+            self.create_from(template, &node);
         }
         any
     }
@@ -202,9 +236,14 @@ impl World {
             .cloned()
     }
 
-    fn put(&mut self, mut pod: Pod) {
+    pub(super) fn put(&mut self, mut pod: Pod) {
         pod.resource_version = version_after(&pod.resource_version);
         self.snapshot.apply(Input::Pods(Update::Applied(pod)));
+    }
+
+    pub(super) fn create_from(&mut self, mut template: Pod, node: &str) {
+        template.name = format!("{}-{}", template.name, self.serial);
+        self.create(template, node);
     }
 
     fn create(&mut self, mut pod: Pod, node: &str) {

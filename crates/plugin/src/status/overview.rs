@@ -1,21 +1,24 @@
-//! The status of the drivers at one moment.
+//! The status of the drivers and components at one moment.
 
 use gpu_driver_api::{NodeCounts, Reason, RolloutPhase, State, UpgradeState};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::StackStatus;
 use crate::drivers::Driver;
 use crate::output::{self, Page, Tone, age, count, some_of};
 use crate::{Error, Format, Report};
 
 const BAR_WIDTH: i64 = 30;
+pub(super) const UNOBSERVED: &str =
+    "  The operator has not seen the latest change. If this lasts, check that it runs.";
 
 /// Where a rollout stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum Outcome {
-    /// Every node has the driver that the spec asks for.
+    /// Every node has the driver, or the components, that the spec asks for.
     Done,
     /// It moves, or waits for something that was asked for, such as a window or a promotion.
     UnderWay,
@@ -23,14 +26,26 @@ pub enum Outcome {
     Halted,
 }
 
+impl Outcome {
+    pub(super) fn tone(self) -> Tone {
+        match self {
+            Self::Done => Tone::Good,
+            Self::UnderWay => Tone::Busy,
+            Self::Halted => Tone::Bad,
+        }
+    }
+}
+
 /// The answer of `status`.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Overview {
-    /// The worst outcome of any driver that is in use.
+    /// The worst outcome of any driver that is in use, and of the components.
     pub outcome: Outcome,
     /// The drivers.
     pub drivers: Vec<DriverStatus>,
+    /// The components, by the resource that asks for them.
+    pub stacks: Vec<StackStatus>,
     #[serde(skip)]
     now: Timestamp,
 }
@@ -89,19 +104,27 @@ pub struct WaitingNode {
 impl Overview {
     pub(super) fn new(
         drivers: &[&Driver],
+        mut stacks: Vec<StackStatus>,
         state_of: impl Fn(&str) -> Option<UpgradeState>,
         now: Timestamp,
     ) -> Self {
         let drivers: Vec<_> = drivers.iter().map(|driver| DriverStatus::new(driver, &state_of)).collect();
         let in_use = drivers.iter().filter(|driver| driver.state != State::Disabled || !driver.observed);
-        Self { outcome: in_use.map(|driver| driver.outcome).max().unwrap_or(Outcome::Halted), drivers, now }
+        let of_stacks = stacks.iter().filter(|stack| stack.is_in_use()).map(|stack| stack.outcome);
+        let outcome = in_use.map(|driver| driver.outcome).chain(of_stacks).max().unwrap_or(Outcome::Halted);
+        for stack in stacks.iter_mut().filter(|stack| drivers.iter().any(|it| it.name == stack.name)) {
+            stack.not_acted_on.clear();
+        }
+        stacks.retain(|stack| stack.is_in_use() || !stack.not_acted_on.is_empty());
+        Self { outcome, drivers, stacks, now }
     }
 }
 
 impl Report for Overview {
     fn print(&self, format: Format) -> Result<String, Error> {
         output::print(self, format, |page| {
-            self.drivers.iter().for_each(|driver| driver.write(page, self.now))
+            self.drivers.iter().for_each(|driver| driver.write(page, self.now));
+            self.stacks.iter().for_each(|stack| stack.write(page, self.now));
         })
     }
 }
@@ -129,18 +152,23 @@ impl DriverStatus {
             None if rollout.phase == Some(RolloutPhase::RolledBack) => {
                 (progress, driver.condition("Error").map(|error| error.message.clone()))
             }
-            None => (progress.filter(|_| status.state != State::Ready), rollout.message),
+            // A ClusterPolicy whose driver is done may still wait for a component.
+            None => (
+                progress.filter(|it| status.state != State::Ready && *it != Reason::Reconciled),
+                rollout.message,
+            ),
         };
         let mut images: Vec<_> = status.pools.into_iter().map(|pool| pool.image).collect();
         images.sort();
         images.dedup();
-        let blockers = status.blockers.into_iter().map(|blocker| WaitingNode {
-            state: state_of(&blocker.node),
-            node: blocker.node,
-            reason: blocker.reason,
-            message: blocker.message,
-            since: blocker.since.map(|since| since.0),
-        });
+        let blockers =
+            status.blockers.into_iter().filter(|it| it.component.is_none()).map(|blocker| WaitingNode {
+                state: state_of(&blocker.node),
+                node: blocker.node,
+                reason: blocker.reason,
+                message: blocker.message,
+                since: blocker.since.map(|since| since.0),
+            });
         Self {
             name: driver.id.to_string(),
             outcome,
@@ -182,21 +210,14 @@ impl DriverStatus {
             Tone::Heading,
             format!("{}: {}{phase}{}", self.name, self.state, if self.paused { ", paused" } else { "" }),
         );
-        let tone = match self.outcome {
-            Outcome::Done => Tone::Good,
-            Outcome::UnderWay => Tone::Busy,
-            Outcome::Halted => Tone::Bad,
-        };
+        let tone = self.outcome.tone();
         let counts = format!("{ready} ready, {upgrading} upgrading, {waiting} waiting, {failed} failed");
         page.line(tone, format!("  {} {updated}/{desired} updated, {counts}", self.bar()));
         if !self.images.is_empty() {
             page.line(Tone::Plain, format!("  Image: {}", some_of(&self.images)));
         }
         if !self.observed {
-            page.line(
-                Tone::Busy,
-                "  The operator has not seen the latest change. If this lasts, check that it runs.",
-            );
+            page.line(Tone::Busy, UNOBSERVED);
         }
         if let Some(reason) = self.reason.filter(|reason| *reason != Reason::Upgrading) {
             page.line(tone, format!("  {reason}: {}", self.message.as_deref().unwrap_or(reason.meaning())));
