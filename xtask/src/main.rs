@@ -18,7 +18,7 @@ use gpu_driver_lab::{ToolSearch, Tools};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Upgrade the driver on a simulated fleet, on a real control plane.
+    /// Install the chart, run a GPU pod and upgrade the driver, on a real control plane with simulated nodes.
     Demo(demo::Options),
     /// Measure speed, requests and memory against their targets.
     Bench(bench::Options),

@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 use crate::{Lab, WORKLOAD_NAMESPACE};
 
 pub(crate) const DRIVER: &str = "gpu.nvidia.com";
-pub(crate) const CLAIM_TEMPLATE: &str = "one-gpu";
+/// The name of the ResourceClaimTemplate of [`Lab::add_claim_template`].
+pub const CLAIM_TEMPLATE: &str = "one-gpu";
 
 impl Lab {
     /// Whether the cluster serves `resource.k8s.io/v1` and runs the claim controller, as from Kubernetes 1.34.

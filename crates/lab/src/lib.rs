@@ -55,6 +55,7 @@ use std::time::Duration;
 
 pub use admission::{Admission, Answer, Requests, Review, Webhook};
 pub use audit::Request;
+pub use claims::CLAIM_TEMPLATE;
 pub use cluster::status_code;
 pub use kubelet::{Fault, Pods};
 pub use lab::{Lab, LabBuilder};

@@ -257,8 +257,7 @@ impl Lab {
         self.create(node.to_node()).await.map(drop)
     }
 
-    /// Starts the simulated kubelet of a node whose Node object the caller creates.
-    pub fn start_kubelet(&self, node: &NodeSpec) {
+    fn start_kubelet(&self, node: &NodeSpec) {
         let kubelet = &self.kubelet;
         kubelet.set_ready(&node.name, true);
         kubelet.services.change(&node.name, |services| {

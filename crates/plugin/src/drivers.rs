@@ -133,9 +133,8 @@ pub(crate) fn answers_to(id: &ResourceId, name: &str) -> bool {
 /// The reason of a resource's error, if that is a component's. Such an error holds no driver up.
 pub(crate) fn component_fault(status: &Status) -> Option<Reason> {
     let error = status.conditions.iter().find(|it| it.type_ == "Error" && it.status == "True")?;
-    let state = error.message.strip_prefix("Failed to reconcile ")?;
-    let is_of_driver = ["state-driver:", "state-vgpu-manager:"].iter().any(|it| state.starts_with(it));
-    Reason::parse(&error.reason).filter(|_| !is_of_driver && !status.components.is_empty())
+    let is_of_component = error.message.starts_with("Failed to reconcile ") && !status.components.is_empty();
+    Reason::parse(&error.reason).filter(|_| is_of_component)
 }
 
 #[derive(Deserialize)]

@@ -1,4 +1,4 @@
-//! A settled cluster to measure on. Each node has a driver pod, a validator and a GPU job.
+//! A settled cluster to measure on. Each node has a driver pod, a validator and a GPU job, and may have components.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -15,6 +15,9 @@ use super::observer::{Observer, Sight};
 
 /// The NVIDIADriver that the chart creates.
 pub(super) const DRIVER: &str = "default";
+/// The ClusterPolicy that the chart creates.
+pub(super) const POLICY: &str = "cluster-policy";
+/// With [`Contents::Drivers`].
 pub(super) const PODS_PER_NODE: usize = 3;
 /// A wait fails when no node has moved for this long. NVIDIA's operator has a timer of two minutes.
 pub(super) const STALL: Duration = Duration::from_secs(300);
@@ -22,11 +25,21 @@ pub(super) const STALL: Duration = Duration::from_secs(300);
 const QUIET: Duration = Duration::from_millis(2500);
 const SET_UP_WRITERS: usize = 32;
 
+/// What the operator deploys.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Contents {
+    /// The validator is a stand-in of the lab's.
+    Drivers,
+    /// The chart's default components.
+    Stack,
+}
+
 pub(super) struct Fleet {
     /// Dropped before the lab, so that it does not report the API server's end.
     pub(super) observer: Observer,
     pub(super) lab: Lab,
     pub(super) nodes: Vec<String>,
+    pub(super) contents: Contents,
     binary: PathBuf,
     job: Value,
     upgrades: usize,
@@ -42,7 +55,7 @@ pub(super) struct Running {
 impl Fleet {
     /// The operator and the DaemonSet controller set up one node, and the others are copies of it: that
     /// is several times faster than an installation. No operator runs afterwards.
-    pub(super) async fn start(size: usize, binary: PathBuf) -> Result<Self> {
+    pub(super) async fn start(size: usize, binary: PathBuf, contents: Contents) -> Result<Self> {
         let started = Instant::now();
         // Kubernetes' default limits, so that too many requests at once are answered with 429.
         let builder = Lab::builder().without_manager().api_server_arg("--max-requests-inflight=400");
@@ -52,7 +65,7 @@ impl Fleet {
         let specs = NodeSpec::new("gpu-node").realistic().times(size);
         let nodes: Vec<_> = specs.iter().map(|spec| spec.name().to_owned()).collect();
         let observer = Observer::start(&lab.client(), &nodes);
-        let mut fleet = Self { lab, nodes, observer, binary, job: Value::Null, upgrades: 0 };
+        let mut fleet = Self { lab, nodes, observer, contents, binary, job: Value::Null, upgrades: 0 };
 
         fleet.lab.add_nodes(specs.into_iter().take(1)).await?;
         let originals = fleet.install_on_first_node().await?;
@@ -60,7 +73,7 @@ impl Fleet {
         for original in &originals {
             fleet.create(fleet.nodes[1..].iter().map(|node| fleet.copy(original, node))).await?;
         }
-        fleet.until_all("run their pods", |sight| sight.ready_pods() == PODS_PER_NODE).await?;
+        fleet.until_all("run their pods", |sight| sight.ready_pods() == originals.len() - 1).await?;
         fleet.lab.start_controllers()?;
         fleet.until_daemon_sets_agree().await?;
 
@@ -72,20 +85,32 @@ impl Fleet {
         Ok(fleet)
     }
 
-    /// Returns the node and its pods.
+    /// Returns the node and its pods, in an order in which no copy has to wait for a later one.
     async fn install_on_first_node(&mut self) -> Result<Vec<Value>> {
         let (lab, first) = (&self.lab, &self.nodes[0]);
-        lab.install_chart(json!({"deployComponents": false, "driver": {"version": self.version()}})).await?;
-        lab.add_validator().await?;
+        let has_stack = self.contents == Contents::Stack;
+        lab.install_chart(json!({"deployComponents": has_stack, "driver": {"version": self.version()}}))
+            .await?;
+        if !has_stack {
+            lab.add_validator().await?;
+        }
         let operator = self.start_operator().await?;
         let job = lab.run_job(GpuJob::on(first)).await?;
         let originals = lab.eventually("the first node has its driver", || async {
             let node = lab.get("Node", first).await?;
             let state = &node["metadata"]["labels"][keys::UPGRADE_STATE];
             ensure!(state == UpgradeState::Done.as_str(), "its state is {state}");
+            let policy = lab.get("ClusterPolicy", POLICY).await?["status"].take();
+            ensure!(!has_stack || policy["state"] == State::Ready.as_str(), "the components are at {policy}");
+            let components = policy["components"].as_array().into_iter().flatten();
+            let components = components.filter(|it| it["desired"] == 1 && it["name"] != "validator").count();
             let mut pods = lab.list("Pod", "").await?;
             pods.retain(|pod| pod["spec"]["nodeName"] == **first && gpu_driver_lab::is_ready(pod));
-            ensure!(pods.len() == PODS_PER_NODE, "{} pods are ready", pods.len());
+            ensure!(pods.len() == PODS_PER_NODE + components, "{} pods are ready", pods.len());
+            pods.sort_by_key(|pod| {
+                let name = pod["metadata"]["name"].as_str().unwrap_or_default();
+                ["gpu-driver", "toolkit", "device-plugin"].map(|needed| !name.contains(needed))
+            });
             Ok([vec![node], pods].concat())
         });
         let originals = originals.await?;
@@ -205,7 +230,12 @@ impl Fleet {
         let agree = || async {
             for set in self.lab.list("DaemonSet", "").await? {
                 let (name, status) = (&set["metadata"]["name"], &set["status"]);
-                ensure!(status["numberReady"] == self.nodes.len(), "{name} has the status {status}");
+                // MPS and the MIG manager are for no node here.
+                let is_idle = self.contents == Contents::Stack && status["desiredNumberScheduled"] == 0;
+                ensure!(
+                    is_idle || status["numberReady"] == self.nodes.len(),
+                    "{name} has the status {status}"
+                );
             }
             Ok(())
         };

@@ -10,6 +10,7 @@ mod report;
 mod rest;
 mod scenario;
 mod simulation;
+mod stack;
 mod statistics;
 mod upgrade;
 mod usage;
@@ -22,7 +23,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use gpu_driver_lab::{OPERATOR, workspace_binary};
 
-use fleet::Fleet;
+use fleet::{Contents, Fleet};
 use report::Report;
 use scenario::{Experiment, Scenario, Trial};
 
@@ -94,7 +95,7 @@ fn run_optimized() -> Result<()> {
     Err(error).with_context(|| format!("starting {}", optimized.display()))
 }
 
-/// Runs trials of one size. Those that need a cluster share one.
+/// Runs trials of one size. Those that need a cluster without components share one.
 async fn measure(trials: &[Trial], options: &Options, report: &mut Report) -> Result<()> {
     let mut shared = None;
     for trial in trials {
@@ -103,11 +104,14 @@ async fn measure(trials: &[Trial], options: &Options, report: &mut Report) -> Re
             decision::measure(trial.nodes, report)?;
             continue;
         }
+        let contents =
+            if trial.experiment == Experiment::Stack { Contents::Stack } else { Contents::Drivers };
+        shared.take_if(|fleet: &mut Fleet| fleet.contents != contents);
         let fleet = match &mut shared {
             Some(fleet) => fleet,
             None => {
                 let operator = options.operator.clone().map_or_else(|| workspace_binary(OPERATOR), Ok)?;
-                shared.insert(Fleet::start(trial.nodes, operator).await?)
+                shared.insert(Fleet::start(trial.nodes, operator, contents).await?)
             }
         };
         match trial.experiment {
@@ -125,6 +129,7 @@ async fn measure(trials: &[Trial], options: &Options, report: &mut Report) -> Re
             Experiment::Reaction => upgrade::reaction(fleet, report).await?,
             Experiment::Unlimited => upgrade::unlimited(fleet, report).await?,
             Experiment::UnrelatedPods => rest::unrelated_pods(fleet, report).await?,
+            Experiment::Stack => stack::measure(fleet, report).await?,
         }
     }
     Ok(())

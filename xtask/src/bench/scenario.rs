@@ -26,6 +26,8 @@ pub(super) enum Scenario {
     UnrelatedPods,
     /// Requests while 1,000 nodes only send status updates.
     Settled,
+    /// Requests at rest and peak RSS with the components on, at 100 and 1,000 nodes.
+    Stack,
     /// From a ready driver pod to the uncordon, for 100 nodes one at a time.
     Reaction,
     /// A restart on 5,000 settled nodes.
@@ -53,7 +55,7 @@ impl Pace {
     }
 }
 
-/// In the order in which they run on one cluster: unrelated pods stay, so they come last.
+/// In the order in which they run on one cluster: unrelated pods stay, so they come last. `Stack` has its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Experiment {
     Decision,
@@ -64,6 +66,7 @@ pub(super) enum Experiment {
     Reaction,
     Unlimited,
     UnrelatedPods,
+    Stack,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -120,6 +123,7 @@ impl Scenario {
             Self::Memory => vec![upgrade(100, false), upgrade(1000, false), trial(5000, Experiment::Restart)],
             Self::UnrelatedPods => vec![trial(1000, Experiment::UnrelatedPods)],
             Self::Settled => vec![trial(1000, Experiment::Settled)],
+            Self::Stack => vec![trial(100, Experiment::Stack), trial(1000, Experiment::Stack)],
             Self::Reaction => vec![trial(100, Experiment::Reaction)],
             Self::Restart => vec![trial(5000, Experiment::Restart)],
             Self::Decision => vec![trial(5000, Experiment::Decision)],
@@ -147,6 +151,7 @@ impl fmt::Display for Trial {
             Experiment::Reaction => write!(f, "one at a time"),
             Experiment::Unlimited => write!(f, "all at once"),
             Experiment::UnrelatedPods => write!(f, "unrelated pods"),
+            Experiment::Stack => write!(f, "with components"),
         }
     }
 }

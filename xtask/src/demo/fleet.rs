@@ -5,11 +5,15 @@ use gpu_driver_api::{RolloutPhase, State, UpgradeState, keys};
 use gpu_driver_lab::{Lab, is_ready};
 use serde_json::Value;
 
-use super::DRIVER;
+use super::{DRIVER, workload};
 
 pub(super) struct Fleet {
     pub(super) driver: Value,
+    /// The status of the ClusterPolicy or the GPUCluster.
+    stack: Value,
     pub(super) nodes: Vec<Node>,
+    /// The node on which the user's application runs.
+    pub(super) serving_on: Option<String>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -18,6 +22,8 @@ pub(super) struct Node {
     pub(super) state: Option<UpgradeState>,
     pub(super) cordoned: bool,
     pub(super) has_job: bool,
+    /// How many it offers, as allocatable or in ResourceSlices.
+    pub(super) gpus: usize,
     /// The tag of the driver's image, such as `595.91.07-rhel9`; empty without a driver pod.
     pub(super) tag: String,
     /// The driver pod in a word, as kubectl would put it.
@@ -37,9 +43,13 @@ impl Node {
 }
 
 impl Fleet {
-    pub(super) async fn read(lab: &Lab) -> Result<Self> {
+    pub(super) async fn read(lab: &Lab, dra: bool) -> Result<Self> {
         // The status first, so that the nodes are at least as new as what it claims about them.
         let driver = lab.get("NVIDIADriver", DRIVER).await?;
+        let (kind, name) =
+            if dra { ("GPUCluster", "gpu-cluster") } else { ("ClusterPolicy", "cluster-policy") };
+        let stack = lab.get(kind, name).await?["status"].take();
+        let slices = if dra { lab.list("ResourceSlice", "").await? } else { Vec::new() };
         let (nodes, pods) = tokio::try_join!(lab.worker_nodes(), lab.list("Pod", ""))?;
         let node = |node: &Value| {
             let name = text(&node["metadata"]["name"]);
@@ -47,7 +57,10 @@ impl Fleet {
             let is_driver =
                 |pod: &&Value| pod["metadata"]["labels"][keys::COMPONENT] == keys::DRIVER_COMPONENT;
             let pod = here.clone().find(is_driver).unwrap_or(&Value::Null);
+            let own_slices = slices.iter().filter(|slice| slice["spec"]["nodeName"] == name);
+            let published: usize = own_slices.map(|slice| items(&slice["spec"]["devices"]).len()).sum();
             Node {
+                gpus: published + text(&node["status"]["allocatable"]["nvidia.com/gpu"]).parse().unwrap_or(0),
                 name: name.into(),
                 state: UpgradeState::parse(text(&node["metadata"]["labels"][keys::UPGRADE_STATE])),
                 cordoned: node["spec"]["unschedulable"] == true,
@@ -60,7 +73,24 @@ impl Fleet {
                 pod: describe(pod).into(),
             }
         };
-        Ok(Self { driver, nodes: nodes.iter().map(node).collect() })
+        let serving =
+            pods.iter().find(|pod| pod["metadata"]["labels"]["app"] == workload::NAME && is_ready(pod));
+        let serving_on = serving.map(|pod| text(&pod["spec"]["nodeName"]).into());
+        Ok(Self { driver, stack, nodes: nodes.iter().map(node).collect(), serving_on })
+    }
+
+    /// The components that run on nodes, each with whether it is ready on all of them.
+    pub(super) fn components(&self) -> impl Iterator<Item = (&str, bool)> {
+        let on_nodes = items(&self.stack["components"]).iter().filter(|it| it["desired"] != 0);
+        on_nodes.map(|it| (text(&it["name"]), it["ready"] == self.nodes.len()))
+    }
+
+    /// Whether the components are ready, every node offers GPUs, and the application has one.
+    pub(super) fn serves_gpus(&self) -> bool {
+        self.components().count() > 0
+            && self.components().all(|(_, is_ready)| is_ready)
+            && self.nodes.iter().all(|node| node.gpus > 0)
+            && self.serving_on.is_some()
     }
 
     pub(super) fn is_ready_on(&self, version: &str) -> bool {
@@ -74,6 +104,7 @@ impl Fleet {
     fn has_settled_on(&self, version: &str) -> bool {
         self.driver["status"]["observedGeneration"] == self.driver["metadata"]["generation"]
             && self.nodes.iter().all(|node| node.runs(version) && !node.is_in_progress())
+            && self.serves_gpus()
     }
 
     pub(super) fn phase(&self) -> &str {
@@ -97,6 +128,10 @@ fn describe(pod: &Value) -> &str {
         Some(reason) => reason,
         None => "Starting",
     }
+}
+
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 fn text(value: &Value) -> &str {

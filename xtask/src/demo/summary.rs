@@ -6,6 +6,7 @@ use std::fmt;
 use gpu_driver_lab::History;
 
 use super::fleet::Fleet;
+use super::workload;
 use super::{CORDONED_BY_ADMINISTRATOR, MAX_UNAVAILABLE, NEW_VERSION, OLD_VERSION, POOLS};
 
 pub(super) struct Finding {
@@ -55,6 +56,23 @@ pub(super) fn of_rollback(fleet: &Fleet, history: &History) -> Vec<Finding> {
                 Vec::from_iter(disturbed).join(", ")
             ),
         ),
+    ]
+}
+
+pub(super) fn of_gpus(fleet: &Fleet) -> Vec<Finding> {
+    let names = |wanted| fleet.components().filter(move |(_, it)| *it == wanted).map(|(name, _)| name);
+    let ready = Vec::from_iter(names(true));
+    let offering = fleet.nodes.iter().filter(|node| node.gpus > 0).count();
+    let gpus: usize = fleet.nodes.iter().map(|node| node.gpus).sum();
+    let host = fleet.nodes.iter().find(|node| Some(&node.name) == fleet.serving_on.as_ref());
+    let place = host.map_or("no node".into(), |node| format!("{}, with driver {}", node.name, node.tag));
+    vec![
+        finding(
+            !ready.is_empty() && names(false).count() == 0,
+            format!("components ready on every node: {}", ready.join(", ")),
+        ),
+        finding(offering == fleet.nodes.len(), format!("{offering} nodes offer {gpus} GPUs")),
+        finding(host.is_some(), format!("the pod of {} has a GPU on {place}", workload::NAME)),
     ]
 }
 

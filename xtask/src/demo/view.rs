@@ -37,7 +37,7 @@ impl View {
 
     fn table(&self, fleet: &Fleet, time: &str) -> String {
         let mut lines = vec![format!("{time}  {}", fleet.headline())];
-        lines.push(columns(["NODE", "DRIVER", "POD", "UPGRADE", "CORDON", "JOB"]));
+        lines.push(columns(["NODE", "DRIVER", "POD", "GPUS", "UPGRADE", "CORDON", "JOB"]));
         lines.extend(fleet.nodes.iter().map(|node| match colour(node).filter(|_| self.coloured) {
             Some(code) => format!("\x1b[{code}m{}\x1b[0m", row(node)),
             None => row(node),
@@ -53,11 +53,19 @@ impl View {
 fn row(node: &Node) -> String {
     let state = node.state.map_or("-", UpgradeState::as_str);
     let cordon = if node.cordoned { "cordoned" } else { "-" };
-    columns([&node.name, &node.tag, &node.pod, state, cordon, if node.has_job { "running" } else { "-" }])
+    columns([
+        &node.name,
+        &node.tag,
+        &node.pod,
+        &node.gpus.to_string(),
+        state,
+        cordon,
+        if node.has_job { "running" } else { "-" },
+    ])
 }
 
-fn columns([node, driver, pod, state, cordon, job]: [&str; 6]) -> String {
-    format!("{node:9} {driver:23} {pod:17} {state:22} {cordon:9} {job}")
+fn columns([node, driver, pod, gpus, state, cordon, job]: [&str; 7]) -> String {
+    format!("{node:9} {driver:23} {pod:17} {gpus:4} {state:22} {cordon:9} {job}")
 }
 
 fn colour(node: &Node) -> Option<u8> {
