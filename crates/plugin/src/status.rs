@@ -216,7 +216,7 @@ impl StatusWatch {
         let stacks = self.stacks(&all);
         if self.name.is_some() || shown.is_empty() {
             shown = match drivers::choose(&all, self.name.as_deref()) {
-                Err(_) if stacks.iter().any(|stack| !stack.components.is_empty()) => Vec::new(),
+                Err(_) if stacks.iter().any(StackStatus::is_in_use) => Vec::new(),
                 chosen => vec![chosen?],
             };
         }

@@ -72,10 +72,6 @@ impl Stack<'_> {
     }
 
     async fn ask_for_components(&self) -> Result<(Value, Run)> {
-        self.lab
-            .plugin(&["status", "--watch"])
-            .await?
-            .says(0, &["components are not managed", "annotate"])?;
         self.change(json!({"metadata": {"annotations": {keys::DEPLOY_COMPONENTS: "true"}}})).await
     }
 
@@ -96,6 +92,7 @@ async fn components_are_shown_explained_and_planned() -> Result<()> {
     .await?;
     let policy = Stack { lab: &lab, kind: "ClusterPolicy", name: "cluster-policy" };
 
+    lab.plugin(&["status", "--watch"]).await?.says(0, &["components are not managed", "annotate"])?;
     let (effects, plan) = policy.ask_for_components().await?;
     assert_eq!([&effects["toolkit"], &effects["devicePlugin"], &effects["runtimeClasses"]], ["create"; 3]);
     plan.says(0, &["starts on 2 nodes: gpu-0, gpu-1", "2 nodes left alone"])?;
