@@ -56,6 +56,12 @@ impl Checkout {
         Ok(self.output.join("debug"))
     }
 
+    /// Builds one program, and returns its path.
+    pub(super) fn build_program(&self, name: &str) -> Result<PathBuf> {
+        output_of(self.cargo().args(["build", "--locked", "--workspace", "--bin", name]))?;
+        Ok(self.output.join("debug").join(name))
+    }
+
     /// The published libraries, named as in Rust code.
     pub(super) fn libraries(&self) -> Result<Vec<String>> {
         let metadata = output_of(self.cargo().args(["metadata", "--no-deps", "--format-version=1"]))?;

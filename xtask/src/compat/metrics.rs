@@ -19,11 +19,7 @@ pub(super) fn of_operator(binary: &Path) -> Result<Vec<String>> {
 async fn scrape_during_a_rollout(binary: &Path) -> Result<String> {
     let lab = Lab::start().await?;
     lab.add_nodes(NodeSpec::new("gpu").times(2)).await?;
-    lab.install_chart(json!({"operator": {"upgradeCRD": false}})).await?;
-    // The release's operator annotates driver pods, which today's chart has no need to allow.
-    let account = format!("--serviceaccount={}:{}", gpu_driver_lab::NAMESPACE, gpu_driver_lab::OPERATOR);
-    lab.kubectl(&["create", "role", "annotate", "--verb=patch", "--resource=pods"]).await?;
-    lab.kubectl(&["create", "rolebinding", "annotate", "--role=annotate", &account]).await?;
+    lab.install_chart(json!({"operator": {"upgradeCRD": false}, "deployComponents": false})).await?;
     let operator = lab.start_operator(binary, OperatorOptions::default()).await?;
     lab.eventually("the driver is ready on both nodes", || async {
         let driver = lab.get("NVIDIADriver", "default").await?;

@@ -8,6 +8,7 @@ mod metrics;
 mod rustdoc;
 mod schema;
 mod surface;
+mod upgrade;
 
 use std::fs;
 
@@ -22,15 +23,21 @@ const LISTING: &str = "xtask/src/compat/released.txt";
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// Leave out the libraries, and trust the committed listing of the release.
+    /// Leave out the libraries and the upgrades, and trust the committed listing of the release.
     #[arg(long)]
     quick: bool,
     /// Only write that listing anew, from the released commit.
     #[arg(long, conflicts_with = "quick")]
     write_listing: bool,
+    /// Only upgrade from the release's operator and chart: in every way, or in those with this in their name.
+    #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "", conflicts_with_all = ["quick", "write_listing"])]
+    upgrades: Option<String>,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
+    if let Some(filter) = &options.upgrades {
+        return upgrade::check(&Checkout::export(RELEASE)?, filter);
+    }
     let listing = gpu_driver_lab::workspace_root().join(LISTING);
     if options.write_listing {
         let released = Surface::of(&Checkout::export(RELEASE)?)?;
@@ -53,5 +60,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     println!("{LISTING} describes the released commit.");
     libraries::check(&release, &current)?;
     println!("The libraries are compatible with the release.");
+    upgrade::check(&release, "")?;
+    println!("Upgrading from the release starts and restarts no pod.");
     Ok(())
 }

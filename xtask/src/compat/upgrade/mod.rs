@@ -1,0 +1,43 @@
+//! Upgrades from the release's real operator and chart to today's, on a real control plane.
+
+mod case;
+mod pods;
+mod steps;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use gpu_driver_lab::{OPERATOR, chart_folder, workspace_binary};
+
+use super::checkout::Checkout;
+use case::Case;
+
+/// One version of the product.
+struct Version {
+    chart: PathBuf,
+    operator: PathBuf,
+    /// The tag of its image. With another tag, the Deployment replaces the operator's pod.
+    tag: &'static str,
+}
+
+/// Runs the cases whose names contain `filter`.
+pub(super) fn check(release: &Checkout, filter: &str) -> Result<()> {
+    let cases: Vec<_> = Case::all().into_iter().filter(|case| case.to_string().contains(filter)).collect();
+    ensure!(!cases.is_empty(), "no case has {filter:?} in its name, as in {}", Case::all()[0]);
+
+    let released = Version {
+        chart: release.root.join("charts").join(OPERATOR),
+        operator: release.build_program(OPERATOR)?,
+        tag: "released",
+    };
+    // Beside this program, where the lab looks for it to run the chart's hooks.
+    crate::cargo::run(["build", "--workspace", "--bin", OPERATOR])?;
+    let current = Version { chart: chart_folder(), operator: workspace_binary(OPERATOR)?, tag: "current" };
+
+    for case in cases {
+        let steps = steps::run(case, &released, &current);
+        tokio::runtime::Runtime::new()?.block_on(steps).with_context(|| format!("upgrading: {case}"))?;
+        println!("ok  {case}");
+    }
+    Ok(())
+}

@@ -1,0 +1,235 @@
+//! One case: the release runs, today's operator takes its place, and the owner asks for the components.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use gpu_driver_api::keys;
+use gpu_driver_lab::{Lab, NAMESPACE, NodeSpec, OPERATOR, OperatorOptions, Pods, condition, is_ready};
+use serde_json::{Value, json};
+
+use super::Version;
+use super::case::{Case, Method, Setup};
+use super::pods::PodLog;
+use crate::json::{items, text};
+
+const OLD_DRIVER: &str = "580.10.01";
+const NEW_DRIVER: &str = "595.20.02";
+/// In mid-rollout the first is done, the second waits for its new driver, and the third has not begun.
+const NODES: [&str; 3] = ["gpu-0", "gpu-1", "gpu-2"];
+/// Someone else's DaemonSet, which follows a deploy label.
+const NEIGHBOUR: &str = "neighbour";
+/// How long today's operator is watched for doing nothing, once it has written its status.
+const QUIET: Duration = Duration::from_secs(3);
+
+struct Cluster<'a> {
+    lab: &'a Lab,
+    case: Case,
+    values: Value,
+}
+
+pub(super) async fn run(case: Case, released: &Version, current: &Version) -> Result<()> {
+    let lab = Lab::builder().crd_folder(released.chart.join("crds")).start().await?;
+    let mut cluster = Cluster { lab: &lab, case, values: case.setup.values() };
+    cluster.install(released).await?;
+    let slow_driver = lab.hold_unready(Pods::drivers().on(NODES[1]).image(NEW_DRIVER));
+    if case.in_mid_rollout {
+        cluster.begin_rollout(released).await?;
+    }
+
+    let mut pods = PodLog::start(&lab).await?;
+    let objects = cluster.objects().await?;
+    cluster.replace_operator(current).await?;
+    cluster.stays_without_components(&objects).await?;
+    expect("the upgrade", pods.changes().await?, &[])?;
+
+    if case.in_mid_rollout {
+        lab.release(slow_driver);
+        cluster.drivers_run(NEW_DRIVER).await?;
+        let rest_of_rollout = [
+            "gpu-2: driver starts",
+            "gpu-2: driver stops",
+            "gpu-2: job stops",
+            "gpu-2: neighbour starts",
+            "gpu-2: neighbour stops",
+        ];
+        expect("the rest of the rollout", pods.changes().await?, &rest_of_rollout)?;
+        cluster.stays_without_components(&objects).await?;
+    }
+
+    cluster.ask_for_components(current).await?;
+    let mut changes = pods.changes().await?;
+    changes.retain(|change| change.ends_with("stops") || change.ends_with(": driver starts"));
+    expect("asking for the components", changes, &[])
+}
+
+fn expect(step: &str, changes: Vec<String>, expected: &[&str]) -> Result<()> {
+    ensure!(changes == expected, "{step} led to {changes:#?}, and not to {expected:#?}");
+    Ok(())
+}
+
+impl Cluster<'_> {
+    async fn install(&mut self, released: &Version) -> Result<()> {
+        let lab = self.lab;
+        let nodes = lab.add_nodes(NodeSpec::new("gpu").times(NODES.len())).await?;
+        lab.label_node(NODES[0], json!({"nvidia.com/mig.capable": "true"})).await?;
+        let is_dra = self.case.setup == Setup::GpuCluster;
+        let label = if is_dra { keys::deploy::DCGM_DRA } else { keys::deploy::DCGM };
+        lab.add_operand(NEIGHBOUR, label).await?;
+
+        self.values["driver"]["version"] = OLD_DRIVER.into();
+        self.apply_values(released).await?;
+        lab.start_operator(&released.operator, OperatorOptions::default()).await?;
+        self.drivers_run(OLD_DRIVER).await?;
+        lab.run_jobs_on(&nodes).await.map(drop)
+    }
+
+    async fn begin_rollout(&mut self, released: &Version) -> Result<()> {
+        self.values["driver"]["version"] = NEW_DRIVER.into();
+        self.apply_values(released).await?;
+        self.lab
+            .eventually("the release waits for the second node's new driver", || async {
+                let pod = self.lab.driver_pod(NODES[1]).await?;
+                ensure!(image_of(&pod).contains(NEW_DRIVER) && pod["status"]["phase"] == "Running", "{pod}");
+                self.runs_everywhere(NEIGHBOUR).await
+            })
+            .await
+    }
+
+    /// As in a real cluster, the release's operator sees the new resources before the new pod is ready.
+    async fn replace_operator(&mut self, current: &Version) -> Result<()> {
+        let lab = self.lab;
+        let slow_start = lab.hold_unready(Pods::all().label("app", OPERATOR).image(current.tag));
+        match self.case.method {
+            Method::ReuseValues => self.set(current, &format!("operator.version={}", current.tag)).await?,
+            _ => self.apply_values(current).await?,
+        }
+        lab.eventually("the release's operator has seen the new spec", || async {
+            let resource = self.resource().await?;
+            let seen = &condition(&resource, "Ready")["observedGeneration"];
+            ensure!(*seen == resource["metadata"]["generation"], "its status is {}", resource["status"]);
+            Ok(())
+        })
+        .await?;
+        lab.release(slow_start);
+        lab.start_operator(&current.operator, OperatorOptions::default()).await.map(drop)
+    }
+
+    async fn stays_without_components(&self, objects: &[String]) -> Result<()> {
+        self.lab
+            .eventually("status says how to ask for the components", || async {
+                let resource = self.resource().await?;
+                let managed = condition(&resource, "ComponentsManaged");
+                ensure!(managed["status"] == "False", "its status is {}", resource["status"]);
+                ensure!(text(&managed["message"]).contains(keys::DEPLOY_COMPONENTS), "it says {managed}");
+                Ok(())
+            })
+            .await?;
+        self.lab
+            .consistently(QUIET, "nothing of the components is there", || async {
+                let now = self.objects().await?;
+                ensure!(now == objects, "there were {objects:?}, and there are {now:?}");
+                // A template cannot see that the release still runs: docs/migrating.md has the remedy.
+                let node = self.lab.get("Node", NODES[0]).await?;
+                let profile = &node["metadata"]["labels"][keys::MIG_CONFIG];
+                ensure!(self.case.method.is_template() || profile.is_null(), "the MIG profile is {profile}");
+                Ok(())
+            })
+            .await
+    }
+
+    async fn ask_for_components(&mut self, current: &Version) -> Result<()> {
+        if self.case.method == Method::ReuseValues {
+            self.set(current, "deployComponents=true").await?;
+        } else {
+            self.values["deployComponents"] = true.into();
+            self.apply_values(current).await?;
+        }
+        self.lab
+            .eventually("the components are ready", || async {
+                for name in self.case.setup.components() {
+                    self.runs_everywhere(name).await?;
+                }
+                let resource = self.resource().await?;
+                let is_true = |kind| condition(&resource, kind)["status"] == "True";
+                ensure!(
+                    is_true("ComponentsManaged") && is_true("Ready"),
+                    "its status is {}",
+                    resource["status"]
+                );
+                let ignored = &resource["status"]["notActedOn"];
+                let has_old_crds = self.case.method == Method::TemplateWithoutCrds;
+                ensure!(has_old_crds || items(ignored).next().is_none(), "not acted on: {ignored}");
+                Ok(())
+            })
+            .await
+    }
+
+    /// Installs or upgrades to this version's defaults and the case's values.
+    async fn apply_values(&mut self, version: &Version) -> Result<()> {
+        let lab = self.lab;
+        self.values["operator"]["version"] = version.tag.into();
+        let (chart, file) = (version.chart.to_string_lossy(), lab.folder().join("input"));
+        std::fs::write(&file, self.values.to_string())?;
+        let path = file.to_string_lossy();
+        let mut args = vec![OPERATOR, &chart, "--values", &path, "--namespace", NAMESPACE];
+        if self.case.method.is_template() {
+            args.extend((self.case.method == Method::Template).then_some("--include-crds"));
+            std::fs::write(&file, lab.helm(&[&["template", "--no-hooks"], &args[..]].concat()).await?)?;
+            let apply = ["apply", "--server-side", "--force-conflicts", "--filename", &path];
+            return lab.kubectl(&apply).await.map(drop);
+        }
+        // The lab runs hooks with today's program, which would put today's CRDs under the release.
+        args.extend((version.chart != gpu_driver_lab::chart_folder()).then_some("--no-hooks"));
+        lab.helm(&[&["upgrade", "--install", "--skip-crds"], &args[..]].concat()).await.map(drop)
+    }
+
+    async fn set(&self, version: &Version, value: &str) -> Result<()> {
+        let chart = version.chart.to_string_lossy();
+        self.lab.helm(&["upgrade", OPERATOR, &chart, "--reuse-values", "--set", value]).await.map(drop)
+    }
+
+    async fn resource(&self) -> Result<Value> {
+        let (kind, name) = self.case.setup.resource();
+        self.lab.get(kind, name).await
+    }
+
+    /// The objects of the kinds that components bring.
+    async fn objects(&self) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        for kind in ["DaemonSet", "Deployment", "Service", "RuntimeClass", "DeviceClass"] {
+            let objects = self.lab.list(kind, "").await?;
+            names
+                .extend(objects.iter().map(|object| format!("{kind} {}", text(&object["metadata"]["name"]))));
+        }
+        Ok(names)
+    }
+
+    async fn drivers_run(&self, version: &str) -> Result<()> {
+        self.lab
+            .eventually(&format!("every node is in service with driver {version}"), || async {
+                for name in NODES {
+                    let (node, pod) = (self.lab.get("Node", name).await?, self.lab.driver_pod(name).await?);
+                    ensure!(is_ready(&pod) && image_of(&pod).contains(version), "{name} has {pod}");
+                    let state = &node["metadata"]["labels"][keys::UPGRADE_STATE];
+                    ensure!(
+                        state == "upgrade-done" && node["spec"]["unschedulable"] != true,
+                        "{name} is {state}"
+                    );
+                }
+                let resource = self.resource().await?;
+                ensure!(condition(&resource, "Ready")["status"] == "True", "{}", resource["status"]);
+                self.runs_everywhere(NEIGHBOUR).await
+            })
+            .await
+    }
+
+    async fn runs_everywhere(&self, daemon_set: &str) -> Result<()> {
+        let status = self.lab.get("DaemonSet", daemon_set).await?["status"].take();
+        ensure!(status["numberReady"] == NODES.len(), "{daemon_set} has {status}");
+        Ok(())
+    }
+}
+
+fn image_of(pod: &Value) -> &str {
+    text(&pod["spec"]["containers"][0]["image"])
+}
