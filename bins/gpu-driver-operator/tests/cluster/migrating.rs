@@ -1,6 +1,6 @@
 //! The commands of the installation and migration guides, as they are written there.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use gpu_driver_api::keys;
 use gpu_driver_lab::{Lab, NodeSpec, OperatorOptions, workspace_root};
 use serde_json::json;
@@ -77,14 +77,42 @@ async fn the_migration_and_the_way_back_restart_no_driver() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_installation_guide_ends_with_a_ready_driver() -> Result<()> {
+async fn the_installation_guide_ends_with_a_gpu_pod_and_uninstalling_leaves_nothing() -> Result<()> {
     let lab = Lab::start().await?;
-    let nodes = lab.add_nodes([NodeSpec::new("gpu").undiscovered()]).await?;
-    run(&lab, &commands("install.md", "2.")?.replace("NODE", "gpu")).await?;
-    let install = commands("install.md", "3.")?.replace("--create-namespace", "--skip-crds");
-    tokio::try_join!(run(&lab, &install), lab.start_operator(BINARY, OperatorOptions::default()))?;
-    let fleet = Group::of(&lab, "NVIDIADriver", "default", &nodes);
-    fleet.pods_run("595.91.07-ubuntu24.04").await?;
-    assert_eq!(fleet.node(0).await?["metadata"]["labels"][keys::deploy::DRA_DRIVER], "true");
+    lab.add_nodes(
+        [NodeSpec::new("discovered"), NodeSpec::new("gpu").undiscovered()].map(NodeSpec::needs_plugin),
+    )
+    .await?;
+    let mut paths = vec![(&["3.", "4."][..], "ClusterPolicy", "cluster-policy")];
+    paths.extend(lab.has_dra().then_some((&["With DRA"][..], "GPUCluster", "gpu-cluster")));
+    for (steps, kind, name) in paths {
+        run(&lab, &commands("install.md", "Without Node Feature")?.replace("NODE", "gpu")).await?;
+        let install: String = steps.iter().map(|step| commands("install.md", step)).collect::<Result<_>>()?;
+        let install = install.replace("--create-namespace", "--skip-crds").replace("=30m", "=2m");
+        tokio::try_join!(run(&lab, &install), lab.start_operator(BINARY, OperatorOptions::default()))?;
+        lab.eventually("the pod has run", || async {
+            let pod = lab.get("Pod", "nvidia-smi").await?;
+            ensure!(pod["status"]["phase"] == "Succeeded", "its status is {}", pod["status"]);
+            Ok(())
+        })
+        .await?;
+        lab.driver_pod("gpu").await?;
+        let status = lab.get(kind, name).await?["status"].take();
+        ensure!(status["notActedOn"].as_array().is_none_or(Vec::is_empty), "{status}");
+
+        lab.kubectl(&["delete", "pod", "nvidia-smi"]).await?;
+        run(&lab, &commands("install.md", "Uninstalling")?).await?;
+        lab.eventually("nothing of the drivers and components is left", || async {
+            ensure!(lab.find(kind, name).await?.is_none(), "the {kind} is there");
+            for kind in
+                ["DaemonSet", "Pod", "RuntimeClass"].into_iter().chain(lab.has_dra().then_some("DeviceClass"))
+            {
+                let left = lab.list(kind, "").await?;
+                ensure!(left.is_empty(), "there is the {kind} {}", left[0]["metadata"]);
+            }
+            Ok(())
+        })
+        .await?;
+    }
     Ok(())
 }
