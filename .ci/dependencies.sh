@@ -19,7 +19,7 @@ forbid() {
 tls='rustls|ring|aws-lc|openssl|native-tls'
 # The client is where the programs make that choice.
 mapfile -t libraries < <(grep --files-without-match '^publish = false' crates/*/Cargo.toml | cut -d/ -f2 | grep -vx client)
-forbid "tokio|mio|hyper|$tls" "A crate without I/O must not depend on any" api model placement render upgrade decide
+forbid "tokio|mio|hyper|$tls" "A crate without I/O must not depend on any" api model placement render stack upgrade decide
 forbid "$tls" "A library must leave the choice of TLS to the program" "${libraries[@]}"
 forbid 'gpu-driver-controller|axum|prometheus' "The plugin must not depend on the controller" plugin kubectl
 

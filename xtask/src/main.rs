@@ -84,6 +84,11 @@ fn test(kubernetes: Option<&str>, args: &[String]) -> Result<()> {
     let run = |targets: &str, harness_args: &[&str]| {
         let mut tests = cargo::command();
         tests.args(["test", "--workspace", "--no-fail-fast", targets, "--"]).args(harness_args).args(args);
+        if std::env::var_os("RUST_TEST_THREADS").is_none() {
+            // Tests on a control plane spend much of their time waiting.
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            tests.env("RUST_TEST_THREADS", (cores + 1).to_string());
+        }
         if kubernetes.is_some() {
             tools.pass_to(&mut tests);
         }
