@@ -1,4 +1,4 @@
-//! A Kubernetes client from any kubeconfig and proxy that kubectl takes. All three programs connect with it.
+//! A Kubernetes client from any kubeconfig and proxy that kubectl takes. All the programs connect with it.
 //!
 //! kube's own client differs from kubectl's in how it reads `NO_PROXY` and `KUBECONFIG`, cannot log in to a
 //! SOCKS proxy, and does not save a renewed OIDC token. It also holds one copy of its HTTP code for each kind

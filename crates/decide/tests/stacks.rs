@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, from_value, json};
 
 const TOOLKIT: &str = "nvidia-container-toolkit-daemonset";
+const VALIDATOR: &str = "nvidia-operator-validator";
 const PLUGIN: &str = "nvidia-device-plugin-daemonset";
 
 fn applied<T: DeserializeOwned>(object: Value) -> Update<T> {
@@ -99,6 +100,14 @@ impl World {
 
     /// Gives a node a pod of a DaemonSet's present template.
     fn run_pod(&mut self, daemon_set: &str, node: usize, is_ready: bool) {
+        self.put_pod(
+            daemon_set,
+            node,
+            json!({"phase": "Running", "containerStatuses": [{"ready": is_ready}]}),
+        );
+    }
+
+    fn put_pod(&mut self, daemon_set: &str, node: usize, status: Value) {
         let mut pod = self.template(daemon_set);
         let name = format!("{daemon_set}-{node}");
         (pod["metadata"]["name"], pod["metadata"]["uid"]) = (json!(name), json!(name));
@@ -106,7 +115,7 @@ impl World {
         pod["metadata"]["ownerReferences"] =
             json!([{"kind": "DaemonSet", "uid": daemon_set, "controller": true}]);
         pod["spec"]["nodeName"] = json!(self.nodes[node].name);
-        pod["status"] = json!({"phase": "Running", "containerStatuses": [{"ready": is_ready}]});
+        pod["status"] = status;
         self.cluster.apply(Input::Pods(applied(pod)));
     }
 
@@ -201,7 +210,7 @@ fn pods_are_replaced_within_the_budget_and_one_that_does_not_come_up_counts() {
 fn under_on_delete_no_pod_is_replaced_and_status_lists_them() {
     let mut world = outdated(json!({"updateStrategy": "OnDelete"}));
     assert_eq!(world.replaced_on(), [""; 0]);
-    assert!(world.status.blockers.iter().any(|it| it.node == "gpu-9" && it.reason == "ComponentOutdated"));
+    assert!(world.status.blockers.iter().any(|it| it.node == "gpu-3" && it.reason == "ComponentOutdated"));
 }
 
 #[test]
@@ -263,4 +272,106 @@ fn nvidias_finalizer_is_removed_once_the_daemon_sets_of_a_deleted_gpu_cluster_ar
     assert!(
         matches!(&writes[..], [Write::SetFinalizers { finalizers, .. }] if finalizers == &["example.com/other"])
     );
+}
+
+#[test]
+fn a_new_pod_holds_the_rest_until_it_has_stayed_ready() {
+    for (ready_since, restarts, holds) in
+        [("23:59:58", 0, true), ("23:59:50", 0, false), ("23:59:50", 1, true), ("23:58:00", 1, false)]
+    {
+        let mut world = outdated(json!({}));
+        let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": format!("2025-12-31T{ready_since}Z")});
+        let container = json!({"ready": true, "restartCount": restarts});
+        world.put_pod(
+            TOOLKIT,
+            0,
+            json!({"phase": "Running", "conditions": [ready], "containerStatuses": [container]}),
+        );
+        assert_eq!(world.replaced_on().is_empty(), holds, "{ready_since} {restarts}");
+    }
+}
+
+/// Three nodes on which all that is on works.
+fn working() -> World {
+    let mut world = World::new(&["containerd://2.1.0"; 3]);
+    world.nodes.iter_mut().for_each(|node| node.allocatable_gpus = 8);
+    world
+        .nodes
+        .clone()
+        .into_iter()
+        .for_each(|node| _ = world.cluster.apply(Input::Nodes(Update::Applied(node))));
+    world.set_policy(json!({}), json!({}), Value::Null);
+    for daemon_set in [TOOLKIT, PLUGIN, VALIDATOR] {
+        world.settle();
+        (0..3).for_each(|node| world.run_pod(daemon_set, node, true));
+    }
+    world
+}
+
+#[test]
+fn a_plugin_that_runs_and_offers_no_gpu_holds_the_rest() {
+    let mut world = working();
+    world.set_policy(json!({}), json!({"devicePlugin": {"version": "2"}}), Value::Null);
+    world.settle();
+    world.run_pod(PLUGIN, 0, true);
+    assert_eq!(world.replaced_on(), ["gpu-1"]);
+    world.nodes[0].allocatable_gpus = 0;
+    world.cluster.apply(Input::Nodes(Update::Applied(world.nodes[0].clone())));
+    assert_eq!(world.replaced_on(), [""; 0]);
+    world.settle();
+    assert!(world.status.blockers[0].message.ends_with("offers no GPU"), "{:?}", world.status.blockers);
+}
+
+#[test]
+fn our_plugin_stays_beside_a_later_rival_also_between_two_pods() {
+    let mut world = World::new(&["containerd://2.1.0"]);
+    world.set_policy(json!({}), json!({"toolkit": {"enabled": false}}), Value::Null);
+    world.settle();
+    world
+        .cluster
+        .apply(Input::Outlines(applied(json!({"metadata": {"name": PLUGIN, "namespace": "kube-system"}}))));
+    world.settle();
+    assert!(world.nodes[0].labels.is_true(keys::deploy::DEVICE_PLUGIN));
+    assert!(world.status.not_acted_on.concat().contains("kube-system/"));
+}
+
+#[test]
+fn a_validator_that_fails_before_the_plugin_can_start_is_named_and_replaced() {
+    let mut world = working();
+    world.run_pod(PLUGIN, 0, false);
+    let crash = json!({"name": "driver-validation", "state": {"waiting": {"reason": "CrashLoopBackOff"}}});
+    world.put_pod(VALIDATOR, 0, json!({"phase": "Pending", "initContainerStatuses": [crash]}));
+    world.set_policy(
+        json!({}),
+        json!({"validator": {"driver": {"env": [{"name": "MENDED", "value": "true"}]}}}),
+        Value::Null,
+    );
+    world.settle();
+    assert_eq!(world.replaced_on(), ["gpu-0"]);
+    assert!(
+        world.status.blockers.iter().any(|it| it.message.contains("driver-validation: CrashLoopBackOff"))
+    );
+}
+
+#[test]
+fn a_pod_that_nvidias_unfinished_rollout_has_not_reached_is_outdated() {
+    let ours = working();
+    for (updated, replaced) in [(3, &[][..]), (2, &["gpu-0"][..])] {
+        let mut theirs =
+            json!(ours.daemon_sets.iter().find(|it| it.metadata.name.as_deref() == Some(TOOLKIT)));
+        theirs["metadata"]["annotations"] = json!({"deprecated.daemonset.template.generation": "2"});
+        theirs["spec"]["template"]["metadata"]["annotations"] = json!({});
+        theirs["status"] =
+            json!({"observedGeneration": 1, "currentNumberScheduled": 3, "updatedNumberScheduled": updated});
+        let mut world = World::new(&["containerd://2.1.0"; 3]);
+        world.cluster.apply(Input::Sets(applied(theirs.clone())));
+        for (node, generation) in ["1", "2", "2"].into_iter().enumerate() {
+            theirs["spec"]["template"]["metadata"]["labels"]["pod-template-generation"] = generation.into();
+            world.daemon_sets = vec![from_value(theirs.clone()).unwrap()];
+            world.run_pod(TOOLKIT, node, true);
+        }
+        world.set_policy(json!({}), json!({}), Value::Null);
+        world.settle();
+        assert_eq!(world.replaced_on(), replaced);
+    }
 }

@@ -78,6 +78,8 @@ pub struct ComponentPod {
     pub pull_failed: bool,
     /// Whether the trouble is a failure of any kind, and not only a wait.
     pub is_failing: bool,
+    /// Whether one of its regular containers has been restarted.
+    pub has_restarted: bool,
 }
 
 /// The phase of a pod.

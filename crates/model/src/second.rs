@@ -12,6 +12,11 @@ impl Second {
         u32::try_from(time.as_second()).ok().and_then(NonZeroU32::new).map(Self)
     }
 
+    /// When it begins.
+    pub fn start(self) -> Timestamp {
+        Timestamp::from_second(self.0.get().into()).unwrap_or(Timestamp::MAX)
+    }
+
     pub(crate) fn parse(text: Option<&str>) -> Option<Self> {
         Self::of(text?.parse().ok()?)
     }

@@ -14,6 +14,7 @@ use super::ownership::annotation;
 use super::resource::ResourceStack;
 use crate::store::Store;
 
+const OUTDATED: &str = "outdated";
 const TEMPLATE_GENERATION: &str = "deprecated.daemonset.template.generation";
 const POD_TEMPLATE_GENERATION: &str = "pod-template-generation";
 
@@ -97,12 +98,19 @@ impl ComponentDaemonSet {
     /// A pod that fails before it has ever run is outdated by any change to the template. That is how a pull
     /// secret or a mended validator, which are in no fingerprint, reach it.
     pub(super) fn is_current(&self, pod: &Pod, details: &ComponentPod) -> bool {
-        let counts_as =
-            if details.workload.is_empty() { self.adopted_as.as_deref() } else { Some(&*details.workload) };
-        let generations = pod.labels.get(POD_TEMPLATE_GENERATION).zip(self.template_generation.as_deref());
-        let has_old_template = generations.is_some_and(|(of_pod, newest)| is_newer(newest, of_pod));
-        counts_as == Some(&self.fingerprint)
-            && !(pod.phase == Phase::Pending && details.is_failing && has_old_template)
+        let predates = |generation: &str| {
+            pod.labels.get(POD_TEMPLATE_GENERATION).is_some_and(|own| is_newer(generation, own))
+        };
+        let adopted_as = self.adopted_as.as_deref().unwrap_or_default();
+        let counts_as = match adopted_as.split_once('/') {
+            _ if !details.workload.is_empty() => &*details.workload,
+            Some((_, generation)) if predates(generation) => OUTDATED,
+            Some((fingerprint, _)) => fingerprint,
+            None => adopted_as,
+        };
+        let has_never_run = pod.phase == Phase::Pending && details.is_failing;
+        counts_as == self.fingerprint
+            && !(has_never_run && self.template_generation.as_deref().is_some_and(predates))
     }
 }
 
@@ -116,12 +124,20 @@ fn fingerprint_of(daemon_set: &DaemonSet) -> Option<&str> {
 }
 
 /// At a takeover, running pods are current if they have the settings of the spec, however they were rendered.
+/// If NVIDIA's operator has left a rollout unfinished, that holds only for the pods of its last template.
 fn adopted_as(live: &DaemonSet, wanted: &DaemonSet, fingerprint: &str) -> Option<String> {
     if fingerprint_of(live).is_some() {
         return annotation(&live.metadata, keys::DAEMON_SET_ADOPTED).map(Into::into);
     }
     let is_same = has_same_settings(&live.spec.as_ref()?.template, &wanted.spec.as_ref()?.template);
-    Some(if is_same { fingerprint } else { "outdated" }.into())
+    let is_rolled_out = live.status.as_ref().is_none_or(|status| {
+        !is_observed(live) || status.updated_number_scheduled.unwrap_or(0) >= status.current_number_scheduled
+    });
+    Some(match annotation(&live.metadata, TEMPLATE_GENERATION) {
+        _ if !is_same => OUTDATED.into(),
+        Some(generation) if !is_rolled_out => format!("{fingerprint}/{generation}"),
+        _ => fingerprint.into(),
+    })
 }
 
 /// A selector cannot be changed, and an older release of NVIDIA's operator may have written another.

@@ -6,7 +6,7 @@ use gpu_driver_render::Companion;
 use gpu_driver_stack::has_same_settings;
 use k8s_openapi::api::apps::v1::Deployment;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::decision::Write;
 use crate::objects::is_subset;
@@ -23,7 +23,7 @@ pub(super) fn write(
         owners.extend(store.anchor_reference(owner_uid).map(|anchor| json!(anchor)));
     }
     let Some(live) = live else { return Some(Write::ApplyCompanion(wanted)) };
-    if why_not_ready(&wanted.name, Some(live)).is_none() && has_settings_of(live, &wanted) == Some(true) {
+    if is_available(live.json()) && has_settings_of(live, &wanted) == Some(true) {
         wanted.body["spec"]["template"] = live.json()["spec"]["template"].clone();
     }
     if is_subset(&wanted.body, live.json()) {
@@ -41,13 +41,17 @@ fn has_settings_of(live: &Object, wanted: &Companion) -> Option<bool> {
     Some(fingerprint_fits && has_same_settings(&live, &wanted))
 }
 
+fn is_available(deployment: &Value) -> bool {
+    deployment["status"]["availableReplicas"].as_u64().is_some_and(|available| available > 0)
+}
+
 pub(super) fn why_not_ready(name: &str, live: Option<&Object>) -> Option<String> {
     let Some(live) = live.map(Object::json) else {
         return Some(format!("Deployment {name} does not exist yet"));
     };
     let status = &live["status"];
     let is_rolled_out = status["observedGeneration"] == live["metadata"]["generation"]
-        && status["availableReplicas"].as_u64().is_some_and(|available| available > 0)
+        && is_available(live)
         && status["updatedReplicas"] == status["replicas"];
     let mut conditions = status["conditions"].as_array().into_iter().flatten();
     let refusal = conditions.find(|it| it["type"] == "ReplicaFailure").and_then(|it| it["message"].as_str());

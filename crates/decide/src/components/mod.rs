@@ -10,6 +10,7 @@
 //! | `removal` | What is no longer wanted, and in which order may it go? |
 //! | `node` | For one node: which components are due, which are kept off, and how is each? |
 //! | `rollout` | Which DaemonSets are written, and which pods are replaced now? |
+//! | `settling` | Which new pods are ready, and hold the rest all the same? |
 //! | `trouble` | Why does a component not work on a node? |
 
 mod component;
@@ -20,6 +21,7 @@ mod ownership;
 mod removal;
 mod resource;
 mod rollout;
+mod settling;
 mod trouble;
 
 use gpu_driver_api::keys;

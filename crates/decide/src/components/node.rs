@@ -97,7 +97,7 @@ pub(crate) fn assess(
         labels = labels.with(keys::RUNTIME, runtime);
     }
 
-    let site = NodeSite { node, entry, labels: &labels };
+    let site = NodeSite { node, entry, stacks, labels: &labels };
     let lacks_toolkit =
         toolkit.is_some_and(|toolkit| site.link(0, toolkit).is_some_and(|it| it.state != LinkState::Ready));
     let mut links = Vec::new();
@@ -143,6 +143,7 @@ fn is_on(labels: &Labels, key: &str) -> bool {
 struct NodeSite<'a> {
     node: &'a Node,
     entry: &'a NodeEntry,
+    stacks: &'a Stacks,
     /// The labels that the node has once every deploy label that it is due has been set.
     labels: &'a Labels,
 }
@@ -210,7 +211,7 @@ impl NodeSite<'_> {
     ) -> Option<LinkState> {
         if link.state == LinkState::Paused {
             None
-        } else if link.rival.is_some() && !self.runs_own_plugin(label) {
+        } else if link.rival.is_some() && !self.had_own_plugin_first(label) {
             Some(LinkState::LeftToRival)
         } else if component.holds_claim && self.has_nothing_to_claim(label) {
             Some(LinkState::NothingToClaim)
@@ -228,10 +229,11 @@ impl NodeSite<'_> {
             && !slices().any(|it| it.whole_gpus > 0 || (takes_mig && it.mig_devices > 0))
     }
 
-    /// A plugin of ours that was there first may serve jobs, so it stays.
-    fn runs_own_plugin(&self, deploy_label: &str) -> bool {
-        let mut pods = self.entry.pods.iter().filter(|pod| pod.component.is_some() && !pod.terminating);
+    /// A plugin of ours that was there first may serve jobs, so it stays. Our DaemonSet is not created until the
+    /// nodes that have a rival have lost our label, so a node that has both got the rival later.
+    fn had_own_plugin_first(&self, deploy_label: &str) -> bool {
+        let with_label = self.stacks.components.iter().filter(|component| component.is(deploy_label));
         self.node.labels.is_true(deploy_label)
-            && pods.any(|pod| pod.selects_on.iter().any(|key| key == deploy_label))
+            && with_label.flat_map(|it| &it.daemon_sets).any(|it| it.uid.is_some())
     }
 }

@@ -164,6 +164,9 @@ fn release_claims<'a>(
         let Some(first) = holders.first() else { continue };
         let mut detail =
             format!("pod {} holds a GPU claim, and cannot end without the DRA plugin", first.path());
+        if is_deleting && !may_evict {
+            detail.push_str("; it is not evicted while DeviceClass gpu.nvidia.com exists");
+        }
         let is_job = |pod: &&&Pod| {
             !pod.terminating && !pod.is_placeholder() && pod.controller != Controller::DaemonSet
         };

@@ -2,15 +2,16 @@
 
 use gpu_driver_api::{Reason, keys};
 use gpu_driver_model::Phase;
-use gpu_driver_upgrade::Hold;
+use gpu_driver_upgrade::{Hold, Need};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::Stacks;
 use super::component::Component;
-use super::node::{LinkState, NodeComponents, NodeLink};
-use super::trouble::{Trouble, cause_above, driver_is_missing};
+use super::node::{LinkState, NodeComponents};
+use super::settling::Settling;
+use super::trouble::{Trouble, cause_above};
 use crate::decision::{Decision, DryRun, Origin, PodRef, RefusalKind, Target, Write};
-use crate::drivers::Facts;
+use crate::drivers::{AssessedNode, Facts};
 use crate::objects;
 
 /// Status names no more nodes than this.
@@ -64,7 +65,13 @@ pub(super) fn advance(
         stacks.components.iter().zip(&all).any(|(it, own)| it.resource == resource && own.desired > 0)
     };
     let has_nodes: Vec<_> = (0..stacks.resources.len()).map(has_nodes).collect();
-    for (component, progress) in stacks.components.iter().zip(&mut all) {
+    for (position, (component, progress)) in stacks.components.iter().zip(&mut all).enumerate() {
+        if !progress.candidates.is_empty() {
+            let settling = Settling::of(facts, nodes, position, component);
+            progress.unavailable += settling.too_young + settling.without_gpus.len();
+            progress.troubles.extend(settling.without_gpus.into_iter().take(MOST_TROUBLES));
+            decision.wake(settling.wake_at);
+        }
         progress.write_objects(facts, stacks, component, has_nodes[component.resource], decision);
         progress.replace_pods(facts, stacks, component, decision);
     }
@@ -105,7 +112,7 @@ impl Progress {
         let is_pending = waits_for_other && pod.is_some_and(|pod| pod.phase == Phase::Pending);
         let may_go = stacks.resources[component.resource].replaces_pods
             && !(link.is_tainted || assessed.node.not_ready || is_pending)
-            && !is_in_driver_upgrade(facts, at, link);
+            && !is_in_driver_upgrade(assessed);
         if link.is_outdated && may_go {
             self.candidates.push(at);
         }
@@ -225,11 +232,11 @@ enum NewPod {
     Admitted(Option<std::sync::Arc<str>>),
 }
 
-/// driver-manager is about to restart the pod anyway, and a toolkit restart would disturb the node's drain.
-fn is_in_driver_upgrade(facts: Facts, at: Trouble, link: NodeLink) -> bool {
-    let assessed = facts.nodes[at.node];
-    let is_broken_under_working_driver = link.state != LinkState::Ready && !driver_is_missing(assessed);
-    assessed.assessment.standing.is_admitted() && !is_broken_under_working_driver
+/// driver-manager is about to restart the pod anyway, and a toolkit restart would disturb the node's drain. Once
+/// the new driver is ready, the node may be waiting for just this component to be mended.
+fn is_in_driver_upgrade(assessed: AssessedNode) -> bool {
+    let assessment = assessed.assessment;
+    assessment.standing.is_admitted() && !(assessment.is_ready() && assessment.need() == Need::None)
 }
 
 /// A percentage is rounded up, and 0 counts as 1, so that a rollout can always go on.

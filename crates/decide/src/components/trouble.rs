@@ -6,6 +6,7 @@ use gpu_driver_model::Scheduling;
 use gpu_driver_upgrade::Hold;
 
 use super::node::{LinkState, NodeComponents, NodeLink};
+use super::settling::offers_no_gpu;
 use super::{StackOutcome, Stacks};
 use crate::drivers::{AssessedNode, Facts};
 
@@ -29,8 +30,8 @@ pub(super) fn cause_above(
     link: &NodeLink,
 ) -> Option<&'static str> {
     // What the kubelet cannot start, or could not schedule, has a cause of its own.
-    let pull_failed =
-        link.pod(assessed.entry).and_then(|pod| pod.component.as_ref()).is_some_and(|it| it.pull_failed);
+    let pod = link.pod(assessed.entry).and_then(|pod| pod.component.as_ref());
+    let pull_failed = pod.is_some_and(|it| it.pull_failed);
     let has_own_cause = matches!(link.state, LinkState::UnknownRuntime | LinkState::NoDaemonSet)
         || (link.state == LinkState::NoPod && link.is_tainted);
     if pull_failed || has_own_cause {
@@ -40,10 +41,12 @@ pub(super) fn cause_above(
         return Some("driver");
     }
     let own = &stacks.components[link.component];
+    // Until the validator's last check it is the other way round: the plugin waits for the validator.
+    let checks_plugin = pod.is_some_and(|it| !it.is_failing && it.trouble.ends_with("plugin-validation"));
     let needed = [
         own.needs_toolkit.then_some(deploy::CONTAINER_TOOLKIT),
         own.holds_claim.then_some(deploy::DRA_DRIVER),
-        own.is(deploy::OPERATOR_VALIDATOR).then_some(deploy::DEVICE_PLUGIN),
+        checks_plugin.then_some(deploy::DEVICE_PLUGIN),
     ];
     let broken = on_node.links.iter().filter(|it| it.state.is_due() && it.state != LinkState::Ready);
     let mut others = broken.map(|it| &stacks.components[it.component]).filter(|it| it.name != "mps");
@@ -74,6 +77,9 @@ pub(crate) fn describe(facts: Facts, outcome: &StackOutcome, at: Trouble) -> Hol
         }
         (LinkState::NothingToClaim, _) => {
             Hold::new(Reason::Reconciled, "left out: the node has no GPU that it could claim")
+        }
+        (LinkState::Ready, Some(pod)) if !link.is_outdated && offers_no_gpu(component, assessed.entry) => {
+            not_ready(format!("pod {} runs, and offers no GPU", pod.name))
         }
         (LinkState::Ready, Some(pod)) if !link.is_outdated => {
             Hold::new(Reason::Reconciled, format!("pod {}", pod.name))

@@ -177,6 +177,7 @@ impl Pod {
             trouble: syntax::one_line(trouble.as_ref().unwrap_or(&status.message)).into(),
             pull_failed: status.pull_failed(),
             is_failing: status.trouble().is_some(),
+            has_restarted: status.container_statuses.iter().any(|container| container.restart_count > 0),
         })
     }
 
