@@ -128,12 +128,15 @@ impl Validations<'_> {
             ((Ok(Source::Record), _), Some(record)) if !self.file(step).exists() => {
                 self.publish(step, &record)
             }
-            ((Err(stale), true), _) => {
-                info!("removing {}-ready: {stale}", step.name());
-                files::remove(&self.file(step))
-            }
-            _ => Ok(()),
+            _ => self.remove_if_stale(step),
         }
+    }
+
+    /// Removes a file of ours that no longer holds.
+    pub(crate) fn remove_if_stale(self, step: Step) -> Result<(), Error> {
+        let (Err(stale), true) = self.judge(step) else { return Ok(()) };
+        info!("removing {}-ready: {stale}", step.name());
+        files::remove(&self.file(step))
     }
 
     /// The verdict, and whether the file is ours.

@@ -109,3 +109,12 @@ fn a_plugin_that_restarts_under_a_new_driver_checks_it_itself() {
     node.remove("run/nvidia/driver/broken");
     assert_lines(&plugin.ends_with(0), &["gpu-kubelet-plugin"]);
 }
+
+#[test]
+fn the_wait_for_a_new_driver_removes_the_files_of_the_old_one() {
+    let node = Node::with_driver();
+    node.validate();
+    node.unload();
+    node.fails("COMPONENT=driver", "driver");
+    assert!(!node.has(DRIVER_READY) && !node.has(TOOLKIT_READY));
+}

@@ -12,7 +12,7 @@ use crate::store::{ResourceId, ResourceKind};
 
 const WITHOUT_DISCOVERY: &str = "no node has the labels of Node Feature Discovery. Without it, GPU nodes must be \
     labelled nvidia.com/gpu.present=true by hand, and gfd's labels never appear, nor with them migManager and mps; \
-    install its chart with charts/node-feature-discovery-values.yaml";
+    install its chart with charts/node-feature-discovery-values.yaml, or switch gfd off";
 
 pub(super) struct StackSummary<'a> {
     pub(super) resource: &'a ResourceStack,

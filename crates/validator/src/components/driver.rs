@@ -87,6 +87,8 @@ fn extras(validations: Validations<'_>) -> impl Iterator<Item = Extra> {
 
 async fn find(settings: &Settings, trials: &mut Trials) -> Result<(DriverRoots, Instance), Error> {
     let validations = Validations(&settings.output_dir);
+    // NVIDIA's driver manager leaves the files of the driver that it unloads.
+    Step::ALL.into_iter().try_for_each(|step| validations.remove_if_stale(step))?;
     let before = validations.driver_now();
     let roots = choose(settings, trials, &before).await?;
     // The node's own nvidia-smi loads the module if it has to. Any other change voids the check.

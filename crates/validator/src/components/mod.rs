@@ -8,6 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use futures::StreamExt;
+use gpu_driver_api::keys::deploy::DEVICE_PLUGIN;
 use tracing::info;
 
 use crate::launch::variable;
@@ -89,9 +90,15 @@ async fn await_devices(settings: &Settings, connect: Connect<'_>) -> Result<bool
     let (mut nodes, mut waiter) =
         (cluster::follow_node(settings, connect)?, Waiter::on(&settings.output_dir));
     while let Some(node) = nodes.next().await {
-        match node.map(|node| node.allocatable()) {
-            Ok(..=0) => waiter.explain(&"the node has no allocatable GPU; look at its device plugin"),
-            Ok(count) => {
+        match node.map(|node| (node.allocatable(), node.label(DEVICE_PLUGIN) == Some("false"))) {
+            Ok((..=0, true)) => {
+                info!("this node gets no device plugin, by its label {DEVICE_PLUGIN}");
+                return Ok(false);
+            }
+            Ok((..=0, false)) => {
+                waiter.explain(&"the node has no allocatable GPU; look at its device plugin")
+            }
+            Ok((count, _)) => {
                 waiter.done();
                 info!("the node has {count} allocatable device(s)");
                 return Ok(true);
