@@ -1,21 +1,36 @@
 #!/bin/bash
-# Builds the parts of the node-test guest from Debian 12 packages. It installs nothing and needs no root.
+# Builds the parts of the node-test guest from Debian's packages. It installs nothing and needs no root.
 #
-# Usage: build.sh OUTPUT_DIRECTORY DRIVER_VERSION...
+# Usage: build.sh OUTPUT_DIRECTORY STAND_IN DRIVER_VERSION...
 #
-# The driver image of the last version has no digest path.
+# STAND_IN is the program that programs/ compiles to. The driver image of the last version has no digest path.
 set -euo pipefail
 
 source=$(dirname "$(realpath "$0")")
+stand_in=$(realpath "$2")
 mkdir -p "$1"
 cd "$1"
-shift
+shift 2
 out=$PWD
 # Shared by all checkouts, because they take long to fetch.
-packages=${XDG_CACHE_HOME:-$HOME/.cache}/gpu-driver-lab/guest-packages
+packages=${XDG_CACHE_HOME:-$HOME/.cache}/gpu-driver-lab/guest-packages-2
+library_folder=usr/lib/x86_64-linux-gnu
 
 dependency() {
     apt-cache depends "$1" | awk -v prefix="$2" '$1 == "Depends:" && index($2, prefix) == 1 { print $2 }'
+}
+
+# Debian 12's containerd is too old for CDI. Debian 13's runs here too, and comes from the same mirror.
+download_containerd() {
+    local mirror options
+    # shellcheck disable=SC2016 # apt expands it.
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' 'Codename: bookworm' | sed -n 1p)
+    mkdir -p lists/partial
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >trixie.list
+    options=(-qq -o "Dir::Etc::SourceList=$PWD/trixie.list" -o Dir::Etc::SourceParts=-
+        -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD")
+    apt-get "${options[@]}" update
+    apt-get "${options[@]}" download containerd
 }
 
 unpack_packages() {
@@ -26,8 +41,9 @@ unpack_packages() {
     mkdir -p debs
     # shellcheck disable=SC2046,SC2086 # These are lists of package names.
     (cd debs && apt-get download -qq "$kernel" "$headers" $(dependency "$headers" linux-headers-) \
-        $(dependency "$headers" linux-kbuild-) busybox-static containerd runc libseccomp2 \
+        $(dependency "$headers" linux-kbuild-) busybox-static runc libseccomp2 \
         containernetworking-plugins qemu-system-x86 qemu-system-common qemu-system-data seabios $missing)
+    (cd debs && download_containerd)
     for deb in debs/*.deb; do
         dpkg --extract "$deb" "$packages"
     done
@@ -36,7 +52,7 @@ unpack_packages() {
 }
 
 compile() {
-    cc -Wall -Wextra -Werror -Os -static -s -o "$2" "$source/$1"
+    cc -Wall -Wextra -Werror -Os -s -o "$2" "$source/$1" "${@:3}"
 }
 
 add_busybox() {
@@ -47,12 +63,22 @@ add_busybox() {
     done
 }
 
-add_program() {
-    install -D "$packages/$2" "$1/$2"
-    { LD_LIBRARY_PATH=$libraries ldd "$packages/$2" || true; } | { grep -o '/[^ ]*' || true; } |
+add_libraries_of() {
+    { LD_LIBRARY_PATH=$libraries ldd "$2" || true; } | { grep -o '/[^ ]*' || true; } |
         while read -r library; do
             install -D "$library" "$1/${library#"$packages"}"
         done
+}
+
+add_program() {
+    install -D "$packages/$2" "$1/$2"
+    add_libraries_of "$1" "$packages/$2"
+}
+
+# What every image but the operator's starts from: a shell, and the C library that injected files need.
+add_base() {
+    add_busybox "$1"
+    add_libraries_of "$1" "$stand_in"
 }
 
 # Copies a kernel module into the initramfs, after those that it depends on.
@@ -85,16 +111,29 @@ build_driver() {
     make --silent --jobs "$(nproc)" -C "$packages"/usr/src/linux-headers-*-amd64 M="$out/modules" DRIVER_VERSION="$1" \
         CONFIG_DEBUG_INFO_BTF_MODULES= modules
     strip --strip-debug modules/*.ko
-    add_busybox "$root"
+    add_base "$root"
     install -D -t "$root/modules" modules/nvidia*.ko
     install -D -t "$root/usr/bin" "$source"/driver/* try-lock
+    mkdir -p "$root/$library_folder"
+    for library in nvidia-ml cuda; do
+        compile "libraries/$library.c" "$root/$library_folder/lib$library.so.1" \
+            -shared -fPIC "-Wl,-soname,lib$library.so.1" "-DDRIVER_VERSION=\"$1\""
+    done
+    compile libraries/nvidia-smi.c "$root/usr/bin/nvidia-smi" "$root/$library_folder/libnvidia-ml.so.1"
+}
+
+# The stand-in acts as the program whose name it has.
+build_component() {
+    add_base "images/$1"
+    install -D --strip "$stand_in" "images/$1/usr/bin/$2"
 }
 
 build_root() {
     mkdir -p root/{dev,etc/cni/net.d,etc/containerd,images,proc,run,sys,tmp,var/log}
-    add_busybox root
+    add_base root
     install "$source/init" root/init
-    install -D -t root/modules modules/{nouveau,pose_as_gpu}.ko "$source/driver/nvidia-smi"
+    install -D -t root/modules modules/{nouveau,pose_as_gpu}.ko
+    install -D -t root/usr/bin "$source/driver/add-device"
     for program in usr/bin/{containerd,containerd-shim-runc-v2,ctr} usr/sbin/runc \
         usr/lib/cni/{host-local,loopback,ptp}; do
         add_program root "$program"
@@ -114,17 +153,20 @@ if [ ! -e "$packages/complete" ]; then
     touch "$packages/complete"
 fi
 busybox=$(find "$packages/bin" "$packages/usr/bin" -name busybox)
-libraries=$packages/usr/lib/x86_64-linux-gnu:$packages/lib/x86_64-linux-gnu
+libraries=$packages/$library_folder:$packages/lib/x86_64-linux-gnu
 
 rm -rf busybox images initramfs packages root
 ln -s "$packages" packages
 cp "$busybox" busybox
 build_initramfs
-compile try-lock.c try-lock
+compile try-lock.c try-lock -static
 for version in "$@"; do
     build_driver "$version"
 done
 touch "images/driver-${!#}/no-digest-path"
 mkdir -p images/pause
-compile pause.c images/pause/pause
+compile pause.c images/pause/pause -static
+add_base images/workload
+build_component toolkit nvidia-toolkit
+build_component device-plugin nvidia-device-plugin
 build_root

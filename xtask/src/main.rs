@@ -46,7 +46,7 @@ enum Task {
     /// Write the container image as an OCI archive, without a container engine.
     Image(image::Options),
     /// Test the chart and the image on a real kernel and kubelet, in QEMU.
-    NodeTest,
+    NodeTest(node_test::Options),
     /// Print the path of one of the lab's programs, installing them if needed.
     Tool {
         /// Such as helm or kubectl.
@@ -64,7 +64,7 @@ fn main() -> Result<()> {
         Task::Generate { check } => generate::run(check),
         Task::Compat(options) => compat::run(&options),
         Task::Image(options) => image::run(&options),
-        Task::NodeTest => node_test::run(),
+        Task::NodeTest(options) => node_test::run(&options),
         Task::Tool { program } => {
             println!("{}", Tools::find()?.path(&program).display());
             Ok(())

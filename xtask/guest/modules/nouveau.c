@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0
 #include "stand_in.h"
 
-static int nothing(void)
+static int __init start(void)
 {
 	return 0;
 }
 
-STAND_IN("nouveau", nothing);
+static void __exit stop(void)
+{
+}
+
+STAND_IN(start, stop);

@@ -1,4 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0
 #include "stand_in.h"
 
-STAND_IN("nvidia-drm", nvidia_modeset_stand_in);
+static int __init start(void)
+{
+	return nvidia_modeset_stand_in();
+}
+
+static void __exit stop(void)
+{
+}
+
+STAND_IN(start, stop);

@@ -6,6 +6,7 @@ mod floor;
 mod manager;
 mod observer;
 mod plot;
+mod real_node;
 mod report;
 mod rest;
 mod scenario;
@@ -29,7 +30,7 @@ use scenario::{Experiment, Scenario, Trial};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// What to measure [default: all but full-upgrade; with --nodes, overhead].
+    /// What to measure [default: all but full-upgrade and real-node; with --nodes, overhead].
     scenarios: Vec<Scenario>,
     /// Use this many nodes instead of each scenario's own number.
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
@@ -104,6 +105,10 @@ async fn measure(trials: &[Trial], options: &Options, report: &mut Report) -> Re
             decision::measure(trial.nodes, report)?;
             continue;
         }
+        if trial.experiment == Experiment::RealNode {
+            real_node::measure(report).await?;
+            continue;
+        }
         let contents =
             if trial.experiment == Experiment::Stack { Contents::Stack } else { Contents::Drivers };
         shared.take_if(|fleet: &mut Fleet| fleet.contents != contents);
@@ -115,7 +120,7 @@ async fn measure(trials: &[Trial], options: &Options, report: &mut Report) -> Re
             }
         };
         match trial.experiment {
-            Experiment::Decision => {}
+            Experiment::Decision | Experiment::RealNode => {}
             Experiment::Manager => manager::measure(fleet, report).await?,
             Experiment::Restart => rest::restart(fleet, report).await?,
             Experiment::Settled => rest::settled(fleet, report).await?,

@@ -40,6 +40,8 @@ pub(super) enum Scenario {
     Unlimited,
     /// An upgrade of 5,000 nodes, to the end. Slow.
     FullUpgrade,
+    /// From a ready driver to an allocatable GPU, on the guest of node-test. Slow.
+    RealNode,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,6 +61,7 @@ impl Pace {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Experiment {
     Decision,
+    RealNode,
     Manager,
     Restart,
     Settled,
@@ -90,7 +93,8 @@ pub(super) fn trials(options: &Options) -> Vec<Trial> {
     let scenarios = match (&options.scenarios[..], options.nodes) {
         ([], Some(_)) => vec![Scenario::Overhead],
         ([], None) => {
-            Scenario::value_variants().iter().copied().filter(|each| *each != Scenario::FullUpgrade).collect()
+            let is_usual = |each: &Scenario| !matches!(each, Scenario::FullUpgrade | Scenario::RealNode);
+            Scenario::value_variants().iter().copied().filter(is_usual).collect()
         }
         (chosen, _) => chosen.to_vec(),
     };
@@ -130,15 +134,17 @@ impl Scenario {
             Self::Manager => vec![trial(20, Experiment::Manager)],
             Self::Unlimited => vec![trial(1000, Experiment::Unlimited)],
             Self::FullUpgrade => vec![upgrade(5000, false)],
+            Self::RealNode => vec![Trial { nodes: 1, experiment: Experiment::RealNode }],
         }
     }
 }
 
 impl fmt::Display for Trial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} nodes, ", self.nodes)?;
+        write!(f, "{} {}, ", self.nodes, if self.nodes == 1 { "node" } else { "nodes" })?;
         match self.experiment {
             Experiment::Decision => write!(f, "one decision"),
+            Experiment::RealNode => write!(f, "real kernel and kubelet in QEMU"),
             Experiment::Manager => write!(f, "driver-manager after a reboot"),
             Experiment::Restart => write!(f, "restart"),
             Experiment::Settled => write!(f, "settled"),

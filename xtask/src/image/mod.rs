@@ -9,15 +9,23 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use self::oci::Layer;
+use self::oci::{Layer, Packing};
 
 const BINARIES: [&str; 3] = ["gpu-driver-operator", "driver-manager", "nvidia-validator"];
+const ENTRYPOINT: &str = "/usr/bin/gpu-driver-operator";
 
 /// The parts of glibc that NVIDIA's libraries and `nvidia-smi` need. The runtime injects only the driver's files.
 const FOR_THE_DRIVER: [&str; 4] = ["libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"];
 
 /// Every GPU node pulls the image before its driver can start.
 const SIZE_LIMIT: usize = 25_000_000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Profile {
+    Release,
+    /// Unoptimized, for tests.
+    Dev,
+}
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -30,7 +38,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let archive = build(&options.name)?;
+    let archive = build(&options.name, Profile::Release)?;
     if let Some(directory) = options.output.parent() {
         fs::create_dir_all(directory).with_context(|| format!("create {}", directory.display()))?;
     }
@@ -39,12 +47,13 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// An OCI archive with the release binaries and the shared libraries that they need.
-pub(crate) fn build(name: &str) -> Result<Vec<u8>> {
+/// An OCI archive with the binaries and the shared libraries that they need.
+pub(crate) fn build(name: &str, profile: Profile) -> Result<Vec<u8>> {
     ensure!(cfg!(target_os = "linux"), "this needs Linux; elsewhere, build the Containerfile");
     let mut layer = Layer::default();
-    for binary in compile()? {
-        layer.copy(&binary, &Path::new("usr/bin").join(binary.file_name().unwrap_or_default()))?;
+    for binary in compile(&BINARIES, profile)? {
+        let content = if profile == Profile::Dev { stripped(&binary)? } else { binary.clone() };
+        layer.copy(&content, &Path::new("usr/bin").join(binary.file_name().unwrap_or_default()))?;
         for library in shared_libraries(&binary)? {
             layer.copy(&library, &library)?;
             if library.ends_with("libc.so.6") {
@@ -56,23 +65,35 @@ pub(crate) fn build(name: &str) -> Result<Vec<u8>> {
     }
     // The toolkit's hook refreshes the loader's cache only in an image that has one.
     layer.add_empty(Path::new("etc/ld.so.cache"));
-    let archive = oci::archive(name, &layer, "/usr/bin/gpu-driver-operator")?;
+    if profile == Profile::Dev {
+        return oci::archive(name, &layer, ENTRYPOINT, Packing::Plain);
+    }
+    let archive = oci::archive(name, &layer, ENTRYPOINT, Packing::Gzip)?;
     ensure!(archive.len() <= SIZE_LIMIT, "the image has {} bytes; the limit is {SIZE_LIMIT}", archive.len());
     Ok(archive)
 }
 
 /// Cargo says where the binaries are, so any target directory works.
-fn compile() -> Result<Vec<PathBuf>> {
+pub(crate) fn compile(binaries: &[&str], profile: Profile) -> Result<Vec<PathBuf>> {
     let output = crate::cargo::command()
-        .args(["build", "--release", "--workspace", "--message-format=json-render-diagnostics"])
-        .args(BINARIES.iter().flat_map(|binary| ["--bin", binary]))
+        .args(["build", "--workspace", "--message-format=json-render-diagnostics"])
+        .args((profile == Profile::Release).then_some("--release"))
+        .args(binaries.iter().flat_map(|binary| ["--bin", binary]))
         .stderr(Stdio::inherit())
         .output()
         .context("run cargo")?;
-    ensure!(output.status.success(), "the release build failed");
+    ensure!(output.status.success(), "the build failed");
     let executable =
         |line: &str| Some(serde_json::from_str::<Value>(line).ok()?["executable"].as_str()?.into());
     Ok(String::from_utf8(output.stdout)?.lines().filter_map(executable).collect())
+}
+
+/// A copy without symbols, which are half of an unoptimized program.
+fn stripped(binary: &Path) -> Result<PathBuf> {
+    let copy = binary.with_extension("stripped");
+    let status = Command::new("strip").arg("-o").arg(&copy).arg(binary).status().context("run strip")?;
+    ensure!(status.success(), "strip ended with {status}");
+    Ok(copy)
 }
 
 /// `ldd` lists none for a static program.

@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 use tar::{Builder, EntryType, Header};
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+const LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
 
 enum Entry {
     Directory,
@@ -82,22 +83,37 @@ impl Layer {
     }
 }
 
+/// How a layer is stored.
+#[derive(Clone, Copy)]
+pub(crate) enum Packing {
+    Gzip,
+    /// Larger, and much faster to import on an emulated CPU.
+    Plain,
+}
+
 /// The archive of an image called `name`, which has the form `repository:tag`.
-pub(crate) fn archive(name: &str, layer: &Layer, entrypoint: &str) -> Result<Vec<u8>> {
+pub(crate) fn archive(name: &str, layer: &Layer, entrypoint: &str, packing: Packing) -> Result<Vec<u8>> {
     let Some((_, tag)) = name.rsplit_once(':').filter(|(_, tag)| !tag.is_empty() && !tag.contains('/'))
     else {
         bail!("the image name {name:?} has no tag; write it as REPOSITORY:TAG");
     };
     let tar = layer.to_tar()?;
-    let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
-    gzip.write_all(&tar)?;
+    let diff_id = digest(&tar);
+    let (layer_type, packed) = match packing {
+        Packing::Plain => (LAYER.to_owned(), tar),
+        Packing::Gzip => {
+            let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
+            gzip.write_all(&tar)?;
+            (format!("{LAYER}+gzip"), gzip.finish()?)
+        }
+    };
 
     let mut files = Layer::default();
     let mut add = |path: &str, content| files.insert(Path::new(path), Entry::File { content, mode: 0o644 });
     let mut blob = |media_type: &str, content: Vec<u8>| {
-        let descriptor =
-            json!({ "mediaType": media_type, "digest": digest(&content), "size": content.len() });
-        add(&format!("blobs/{}", digest(&content).replace(':', "/")), content);
+        let digest = digest(&content);
+        let descriptor = json!({ "mediaType": media_type, "digest": digest, "size": content.len() });
+        add(&format!("blobs/{}", digest.replace(':', "/")), content);
         descriptor
     };
     let bytes = |value: Value| value.to_string().into_bytes();
@@ -106,13 +122,13 @@ pub(crate) fn archive(name: &str, layer: &Layer, entrypoint: &str) -> Result<Vec
         "architecture": architecture(),
         "os": "linux",
         "config": { "Entrypoint": [entrypoint], "Env": ["PATH=/usr/bin:/bin"] },
-        "rootfs": { "type": "layers", "diff_ids": [digest(&tar)] },
+        "rootfs": { "type": "layers", "diff_ids": [diff_id] },
     });
     let manifest = json!({
         "schemaVersion": 2,
         "mediaType": MANIFEST,
         "config": blob("application/vnd.oci.image.config.v1+json", bytes(config)),
-        "layers": [blob("application/vnd.oci.image.layer.v1.tar+gzip", gzip.finish()?)],
+        "layers": [blob(&layer_type, packed)],
     });
     let mut manifest = blob(MANIFEST, bytes(manifest));
     manifest["annotations"] =
@@ -164,7 +180,7 @@ mod tests {
     fn the_index_leads_by_digest_to_the_files() {
         let mut layer = Layer::default();
         layer.insert(Path::new("usr/bin/tool"), Entry::File { content: b"hello".into(), mode: 0o755 });
-        let bytes = archive("localhost:5000/tool:v1", &layer, "/usr/bin/tool").unwrap();
+        let bytes = archive("localhost:5000/tool:v1", &layer, "/usr/bin/tool", Packing::Gzip).unwrap();
         let files = unpack(&bytes[..]);
         let blob = |descriptor: &Value| {
             let content =
@@ -181,12 +197,12 @@ mod tests {
         let manifest: Value = serde_json::from_slice(blob(&index["manifests"][0])).unwrap();
         let image = unpack(flate2::read::GzDecoder::new(&blob(&manifest["layers"][0])[..]));
         assert_eq!(image["usr/bin/tool"], b"hello");
-        assert_eq!(bytes, archive("localhost:5000/tool:v1", &layer, "/usr/bin/tool").unwrap());
+        assert_eq!(bytes, archive("localhost:5000/tool:v1", &layer, "/usr/bin/tool", Packing::Gzip).unwrap());
     }
 
     #[test]
     fn a_name_without_a_tag_is_refused() {
-        let error = archive("localhost:5000/tool", &Layer::default(), "/tool").unwrap_err();
+        let error = archive("localhost:5000/tool", &Layer::default(), "/tool", Packing::Gzip).unwrap_err();
         assert!(error.to_string().contains("REPOSITORY:TAG"), "{error}");
     }
 }

@@ -9,35 +9,45 @@ use gpu_driver_lab::{Lab, NAMESPACE, ToolSearch, WORKLOAD_NAMESPACE, workspace_r
 use serde_json::{Value, json};
 
 use super::guest::NETWORK;
-use super::{DRIVER_VERSIONS, NODE, REPOSITORY};
-use crate::image::oci::{self, Layer};
-use crate::image::shared_libraries;
+use super::{DRIVER_VERSIONS, NODE, REPOSITORY, TAG};
+use crate::image::oci::{self, Layer, Packing};
+use crate::image::{Profile, shared_libraries};
 
-/// The script keeps the packages that it has unpacked, and makes the rest afresh.
-pub(super) fn build_parts(folder: &Path) -> Result<()> {
+/// Everything that does not depend on the cluster. The script keeps the packages that it has unpacked, and
+/// makes the rest afresh.
+pub(super) fn build_parts(folder: &Path, profile: Profile) -> Result<()> {
+    let operator = crate::image::build(&image_name("gpu-driver-operator"), profile)?;
+    eprintln!("image: {:.1} MB", operator.len() as f64 / 1e6);
+    let stand_in = crate::image::compile(&["stand-in"], profile)?;
     let script = workspace_root().join("xtask/guest/build.sh");
-    succeed(Command::new(script).arg(folder).args(DRIVER_VERSIONS))
-        .context("the guest needs Debian 12 on x86-64, current package lists, make and gcc")
+    succeed(Command::new(script).arg(folder).args(stand_in).args(DRIVER_VERSIONS))
+        .context("the guest needs Debian 12 on x86-64, current package lists, make and gcc")?;
+
+    let archives = folder.join("root/images");
+    fs::write(archives.join("operator.tar"), operator)?;
+    let add_image = |name: String, files: &str, entrypoint| {
+        let layer = Layer::from_directory(&folder.join("images").join(files))?;
+        anyhow::Ok(fs::write(
+            archives.join(format!("{files}.tar")),
+            oci::archive(&name, &layer, entrypoint, Packing::Plain)?,
+        )?)
+    };
+    add_image(image_name("pause"), "pause", "/pause")?;
+    for name in ["toolkit", "device-plugin", "workload"] {
+        add_image(image_name(name), name, "/bin/sh")?;
+    }
+    for version in DRIVER_VERSIONS {
+        add_image(driver_image(version), &format!("driver-{version}"), "/bin/sh")?;
+    }
+    add_kubelet(&folder.join("root"))
 }
 
 /// Writes `root.img`, and returns the address of the API server on this machine.
-pub(super) async fn assemble(folder: &Path, lab: &Lab, operator_image: &[u8]) -> Result<String> {
+pub(super) async fn assemble(folder: &Path, lab: &Lab) -> Result<String> {
     let root = folder.join("root");
     let write =
         |path: &str, content: &[u8]| fs::write(root.join(path), content).with_context(|| path.to_owned());
     let write_json = |path: &str, value: Value| write(path, value.to_string().as_bytes());
-    let image = |name: String, files: String, entrypoint| {
-        oci::archive(&name, &Layer::from_directory(&folder.join("images").join(files))?, entrypoint)
-    };
-
-    let pause = format!("{REPOSITORY}/pause:1");
-    write("images/operator.tar", operator_image)?;
-    write("images/pause.tar", &image(pause.clone(), "pause".into(), "/pause")?)?;
-    for version in DRIVER_VERSIONS {
-        let driver = image(driver_image(version), format!("driver-{version}"), "/bin/sh")?;
-        write(&format!("images/driver-{version}.tar"), &driver)?;
-    }
-    add_kubelet(&root)?;
 
     let mut kubeconfig: Value = serde_json::from_slice(&fs::read(lab.kubeconfig())?)?;
     let cluster = &mut kubeconfig["clusters"][0]["cluster"];
@@ -55,7 +65,7 @@ pub(super) async fn assemble(folder: &Path, lab: &Lab, operator_image: &[u8]) ->
     }
 
     write("etc/network.env", format!("NODE_NAME={NODE}\nNETWORK={NETWORK}\n").as_bytes())?;
-    write("etc/containerd/config.toml", containerd_config(&pause).as_bytes())?;
+    write("etc/containerd/config.toml", containerd_config().as_bytes())?;
     write_json("etc/kubelet.yaml", kubelet_config())?;
     write_json("etc/cni/net.d/pods.conflist", pod_network())?;
 
@@ -63,6 +73,10 @@ pub(super) async fn assemble(folder: &Path, lab: &Lab, operator_image: &[u8]) ->
     fs::File::create(&disk)?.set_len(4 << 30)?;
     succeed(Command::new("/sbin/mke2fs").args(["-q", "-F", "-t", "ext4", "-d"]).arg(&root).arg(&disk))?;
     Ok(address)
+}
+
+pub(super) fn image_name(image: &str) -> String {
+    format!("{REPOSITORY}/{image}:{TAG}")
 }
 
 pub(super) fn driver_image(version: &str) -> String {
@@ -80,9 +94,16 @@ fn add_kubelet(root: &Path) -> Result<()> {
     Ok(())
 }
 
-fn containerd_config(pause: &str) -> String {
-    let cri = r#"plugins."io.containerd.grpc.v1.cri""#;
-    format!("version = 2\n[{cri}]\nsandbox_image = {pause:?}\n[{cri}.cni]\nbin_dir = \"/usr/lib/cni\"\n")
+/// With dotted keys and no tables, so that the toolkit's stand-in can add lines to it.
+fn containerd_config() -> String {
+    let settings = [
+        ("sandbox_image", &*image_name("pause")),
+        ("cni.bin_dir", "/usr/lib/cni"),
+        ("containerd.runtimes.runc.runtime_type", "io.containerd.runc.v2"),
+    ];
+    let lines =
+        settings.map(|(key, value)| format!("plugins.\"io.containerd.grpc.v1.cri\".{key} = {value:?}\n"));
+    format!("version = 2\n{}", lines.concat())
 }
 
 fn kubelet_config() -> Value {

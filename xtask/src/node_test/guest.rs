@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::sync::Mutex;
@@ -14,7 +15,7 @@ pub(super) const NETWORK: &str = "10.0.0";
 /// The emulated device that poses as a GPU.
 pub(super) const GPU: &str = "0000:00:10.0";
 
-const BOOT_TIME: Duration = Duration::from_secs(600);
+const BOOT_TIME: Duration = Duration::from_secs(1200);
 
 /// Dropping it ends the guest.
 pub(super) struct Guest {
@@ -26,13 +27,15 @@ impl Guest {
     /// Returns once the kubelet has been started. The guest can reach `api_server` and nothing else.
     pub(super) async fn boot(folder: &Path, api_server: &str) -> Result<Self> {
         let forward = format!("tcp:{NETWORK}.1:443-cmd:./busybox nc {}", api_server.replace(':', " "));
+        // Two emulated CPUs spin waiting for each other unless each has a core to itself.
+        let cpus = if std::thread::available_parallelism()?.get() >= 4 { "2" } else { "1" };
         let mut qemu = Command::new(folder.join("packages/usr/bin/qemu-system-x86_64"))
             .current_dir(folder)
             .env("LD_LIBRARY_PATH", "packages/usr/lib/x86_64-linux-gnu:packages/lib/x86_64-linux-gnu")
             .env("QEMU_MODULE_DIR", "packages/usr/lib/x86_64-linux-gnu/qemu")
             .args(["-L", "packages/usr/share/qemu", "-L", "packages/usr/share/seabios"])
             // Emulation works everywhere; nested KVM often exists and then hangs.
-            .args(["-machine", "q35", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "2048"])
+            .args(["-machine", "q35", "-accel", "tcg", "-cpu", "max", "-smp", cpus, "-m", "2048"])
             .args(["-nodefaults", "-no-reboot", "-display", "none"])
             .args(["-serial", "file:console.log", "-serial", "stdio"])
             .args(["-kernel", "vmlinuz", "-initrd", "initrd"])
@@ -60,6 +63,17 @@ impl Guest {
         let (input, output) = &mut *self.serial.lock().await;
         input.write_all(format!("{command}\n").as_bytes()).await?;
         read_answer(output).await.with_context(|| format!("in the guest: {command}"))
+    }
+
+    pub(super) async fn modified(&self, path: &str) -> Result<Timestamp> {
+        let text = self.shell(&format!("stat -c %y {path}")).await?;
+        Ok(Timestamp::strptime("%F %T%.f %z", text)?)
+    }
+
+    /// Its `date` knows only seconds.
+    pub(super) async fn now(&self) -> Result<Timestamp> {
+        self.shell("touch /tmp/now").await?;
+        self.modified("/tmp/now").await
     }
 }
 

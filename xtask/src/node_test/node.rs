@@ -111,15 +111,17 @@ impl RealNode {
 
     /// Starts a pod that asks for the GPU and holds `/dev/nvidia-uvm` open.
     pub(super) async fn start_job(&self, name: &str) -> Result<String> {
-        let mut container = container("exec 3</dev/nvidia-uvm; exec sleep 86400");
+        let mut container = container("add-device nvidia-uvm; exec 3</dev/nvidia-uvm; exec sleep 86400");
         container["resources"] = json!({"limits": {"nvidia.com/gpu": 1}});
         let job = GpuJob::on(NODE).named(name).spec_field("terminationGracePeriodSeconds", json!(1));
         let job = self.lab.run_job(job.spec_field("containers", json!([container]))).await?;
-        self.until("the job holds the device", async || {
-            self.expect("cat /sys/module/nvidia_uvm/refcnt", "1").await
-        })
-        .await?;
+        self.until("the job holds the device", async || self.expect_job_holds_device().await).await?;
         Ok(job)
+    }
+
+    /// The kernel counts an open character device twice.
+    pub(super) async fn expect_job_holds_device(&self) -> Result<()> {
+        self.expect("cat /sys/module/nvidia_uvm/refcnt", "2").await
     }
 
     pub(super) async fn is_untouched(&self, job: &str) -> Result<()> {
@@ -129,7 +131,7 @@ impl RealNode {
             "{}",
             pod["status"]
         );
-        self.expect("cat /sys/module/nvidia_uvm/refcnt", "1").await
+        self.expect_job_holds_device().await
     }
 
     pub(super) async fn is_gone(&self, pod: &str) -> Result<()> {
@@ -140,11 +142,11 @@ impl RealNode {
     /// Adds an operand that, like NVIDIA's, waits for the driver's ready marker and then holds the driver open.
     pub(super) async fn add_device_plugin(&self) -> Result<()> {
         let script = "until [ -e /host/run/nvidia/validations/.driver-ctr-ready ]; do sleep 1; done; \
-                      exec 3</host/dev/nvidiactl; exec sleep 86400";
+                      add-device nvidiactl; exec 3</dev/nvidiactl; exec sleep 86400";
         self.add_operand(PLUGIN, script).await?;
         // Two references are those of the modules above it.
         self.until("the plugin holds the driver", async || {
-            self.expect("cat /sys/module/nvidia/refcnt", "3").await
+            self.expect("cat /sys/module/nvidia/refcnt", "4").await
         })
         .await
     }
@@ -168,15 +170,12 @@ impl RealNode {
 
     async fn add_operand(&self, name: &str, script: &str) -> Result<()> {
         let mut container = container(script);
-        container["volumeMounts"] = json!([{"name": "dev", "mountPath": "/host/dev"}, {"name": "run", "mountPath": "/host/run/nvidia/validations"}]);
+        container["volumeMounts"] = json!([{"name": "run", "mountPath": "/host/run/nvidia/validations"}]);
         let pod = json!({
             "nodeSelector": {deploy::DEVICE_PLUGIN: "true"},
             "terminationGracePeriodSeconds": 1,
             "containers": [container],
-            "volumes": [
-                {"name": "dev", "hostPath": {"path": "/dev"}},
-                {"name": "run", "hostPath": {"path": "/run/nvidia/validations"}},
-            ],
+            "volumes": [{"name": "run", "hostPath": {"path": "/run/nvidia/validations"}}],
         });
         let labels = json!({"app": name});
         let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
@@ -235,10 +234,28 @@ impl RealNode {
 
     /// What the current driver pod's manager has logged, without times.
     pub(super) async fn manager_log(&self) -> Result<String> {
-        let uid = self.lab.driver_pod(NODE).await?["metadata"]["uid"].take();
-        let logs =
-            format!("/var/log/pods/*_{}/{}/*.log", uid.as_str().unwrap_or_default(), keys::MANAGER_CONTAINER);
-        self.guest.shell(&format!("cat {logs} | cut -d ' ' -f 5-")).await
+        let log = self.log(&self.lab.driver_pod(NODE).await?, keys::MANAGER_CONTAINER).await?;
+        Ok(without_times(&log))
+    }
+
+    /// What a container has printed, in all its runs that the kubelet has kept.
+    pub(super) async fn log(&self, pod: &Value, container: &str) -> Result<String> {
+        let uid = pod["metadata"]["uid"].as_str().unwrap_or_default();
+        self.guest.shell(&format!("cut -d ' ' -f 4- /var/log/pods/*_{uid}/{container}/*.log")).await
+    }
+
+    /// The one pod of a component, once its predecessor has gone.
+    pub(super) async fn pod_of(&self, app: &str) -> Result<Value> {
+        match &mut self.lab.list("Pod", &format!("{}={app}", keys::APP)).await?[..] {
+            [pod] => Ok(pod.take()),
+            pods => bail!("{app} has {} pods", pods.len()),
+        }
+    }
+
+    pub(super) async fn expect_allocatable(&self, gpus: &str) -> Result<()> {
+        let allocatable = self.object().await?["status"]["allocatable"].take();
+        ensure!(allocatable["nvidia.com/gpu"] == gpus, "the node has {allocatable}");
+        Ok(())
     }
 
     pub(super) async fn save_logs(&self, folder: &Path) {
@@ -250,6 +267,19 @@ impl RealNode {
             std::fs::write(folder.join("cluster.log"), events).ok();
         }
     }
+}
+
+/// Our programs begin each line with the time.
+pub(super) fn without_times(log: &str) -> String {
+    let lines: Vec<_> = log.lines().map(|line| line.split_once(' ').map_or(line, |(_, rest)| rest)).collect();
+    lines.join("\n")
+}
+
+/// The status of a pod's container or init container, or null.
+pub(super) fn container_status<'a>(pod: &'a Value, name: &str) -> &'a Value {
+    let lists = [&pod["status"]["initContainerStatuses"], &pod["status"]["containerStatuses"]];
+    let mut statuses = lists.into_iter().filter_map(Value::as_array).flatten();
+    statuses.find(|status| status["name"] == name).unwrap_or(&Value::Null)
 }
 
 /// The driver image has a shell, so other pods borrow it. Only a privileged one may open any device.

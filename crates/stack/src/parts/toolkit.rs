@@ -6,7 +6,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 
 use crate::access::Account;
 use crate::context::{Context, Gpus, Identity};
-use crate::pod::{Container, Mount, NAMESPACE, Pod, Timing, UNTIL_READY, launcher_probe};
+use crate::pod::{Container, Mount, NAMESPACE, PROBE_TIMEOUT, Pod, Timing, UNTIL_READY, launcher_probe};
 use crate::policy::{Injection, Policy};
 use crate::program::{Env, HostPath, Image, Program, image, one_of, program};
 use crate::{Objects, Runtime, Workload};
@@ -192,9 +192,10 @@ fn daemon_set(
         _ => with_runtime_files(main, &mut pod, &layout, &given.env)?,
     };
     main.spec.startup_probe = UNTIL_READY.of(&launcher_probe("toolkit"));
-    main.spec.readiness_probe = Timing { period: 10, timeout: 5, failures: 2 }.of(&launcher_probe("toolkit"));
+    main.spec.readiness_probe =
+        Timing { period: 10, timeout: PROBE_TIMEOUT, failures: 2 }.of(&launcher_probe("toolkit"));
     main.spec.liveness_probe =
-        Timing { period: 10, timeout: 5, failures: 3 }.of(&launcher_probe("toolkit-alive"));
+        Timing { period: 10, timeout: PROBE_TIMEOUT, failures: 3 }.of(&launcher_probe("toolkit-alive"));
 
     let check = policy.driver_check(context, &mut pod, &policy.check("driver").unwrap_or_default())?;
     pod.init_containers.push(check.providing_launcher());

@@ -13,8 +13,10 @@ const LAUNCHER_DIR: &str = "/nvidia-launcher";
 const LAUNCHER: [&str; 4] =
     ["/nvidia-launcher/ld.so", "--library-path", LAUNCHER_DIR, "/nvidia-launcher/nvidia-validator"];
 
+/// Our probes only read files, so a slow one means a busy node. Failing it would restart the toolkit, and so the runtime.
+pub(crate) const PROBE_TIMEOUT: i32 = 60;
 /// For a startup probe that waits for the node, however long that takes.
-pub(crate) const UNTIL_READY: Timing = Timing { period: 1, timeout: 5, failures: i32::MAX };
+pub(crate) const UNTIL_READY: Timing = Timing { period: 1, timeout: PROBE_TIMEOUT, failures: i32::MAX };
 
 /// A container of the validator's image that runs one of its components.
 pub(crate) fn helper(

@@ -1,18 +1,16 @@
-//! What the node test shows. Each step starts where the last one ended.
-
-use std::time::Instant;
+//! The driver's life with no component deployed: driver-manager, and upgrades.
 
 use anyhow::{Context, Result, ensure};
 use gpu_driver_api::keys::{self, deploy};
-use gpu_driver_lab::is_ready;
+use gpu_driver_lab::CONTROL_PLANE_NODE;
 use serde_json::json;
 
-use super::guest::GPU;
-use super::node::RealNode;
-use super::{DRIVER_VERSIONS as VERSIONS, NODE, OPERATOR_VERSION, REPOSITORY};
+use super::{chart_values, step};
+use crate::node_test::guest::GPU;
+use crate::node_test::node::RealNode;
+use crate::node_test::{DRIVER_VERSIONS as VERSIONS, NODE};
 
 pub(super) async fn run(node: &RealNode) -> Result<()> {
-    step("the node joins", join(node)).await?;
     step("first install reaches ready; nouveau is unloaded", first_install(node)).await?;
     step("an upgrade evicts the job, replaces the modules and uncordons", upgrade(node)).await?;
     step("a deleted driver pod leaves modules and job untouched", same_configuration(node)).await?;
@@ -24,42 +22,17 @@ pub(super) async fn run(node: &RealNode) -> Result<()> {
     step("a driver on the host is left alone", host_driver(node)).await
 }
 
-/// A step returns the evidence that is worth showing.
-async fn step(title: &str, work: impl Future<Output = Result<String>>) -> Result<()> {
-    let started = Instant::now();
-    let evidence = work.await.with_context(|| format!("FAILED: {title}"))?;
-    println!("ok: {title} ({} s)", started.elapsed().as_secs());
-    evidence.lines().for_each(|line| println!("    {}", line.trim_start()));
-    Ok(())
-}
-
-async fn join(node: &RealNode) -> Result<String> {
-    node.until("the node is ready", async || {
-        ensure!(is_ready(&node.object().await?), "it is not");
-        Ok(())
-    })
-    .await?;
-    node.lab.label_node(NODE, json!({keys::GPU_PRESENT: "true"})).await?;
-    let gpus = json!({"nvidia.com/gpu": "1"});
-    let object = node.lab.patch_status("Node", NODE, json!({"capacity": gpus, "allocatable": gpus})).await?;
-    let info = |field: &str| object["status"]["nodeInfo"][field].as_str().unwrap_or_default();
-    Ok(format!(
-        "Linux {}, {}, kubelet {}",
-        info("kernelVersion"),
-        info("containerRuntimeVersion"),
-        info("kubeletVersion")
-    ))
-}
-
 async fn first_install(node: &RealNode) -> Result<String> {
     node.guest.shell("insmod /modules/nouveau.ko").await?;
-    let values = json!({
-        "operator": {"repository": REPOSITORY, "version": OPERATOR_VERSION, "upgradeCRD": false},
-        "driver": {
-            "repository": REPOSITORY, "version": VERSIONS[0],
-            "startupProbe": {"initialDelaySeconds": 1, "periodSeconds": 2},
-        },
-    });
+    // The operator is to run on the guest too.
+    node.lab.remove_node(CONTROL_PLANE_NODE).await?;
+    // No device plugin offers it.
+    let gpus = json!({"nvidia.com/gpu": "1"});
+    node.lab.patch_status("Node", NODE, json!({"capacity": gpus, "allocatable": gpus})).await?;
+    let mut values = chart_values(VERSIONS[0]);
+    values["driver"]["nvidiaDriverCRD"] = json!({"enabled": true});
+    values["toolkit"] = json!({"enabled": false});
+    values["devicePlugin"] = json!({"enabled": false});
     node.shorten_driver_grace_period().await?;
     node.lab.install_chart(values).await?;
     node.scale_operator(1).await?;
@@ -162,10 +135,13 @@ async fn no_digest_path(node: &RealNode) -> Result<String> {
 
 async fn cordoned_upgrade(node: &RealNode) -> Result<String> {
     let device = format!("/sys/bus/pci/devices/{GPU}");
+    node.guest.shell(&format!("echo {GPU} >{device}/driver/unbind")).await?;
     node.guest
         .shell(&format!("echo vfio-pci >{device}/driver_override; echo {GPU} >/sys/bus/pci/drivers_probe"))
         .await?;
-    node.expect(&format!("basename $(readlink {device}/driver)"), "vfio-pci").await?;
+    let bound_driver = format!("basename $(readlink {device}/driver)");
+    node.expect(&bound_driver, "vfio-pci").await?;
+    node.guest.shell("add-device nvidia-modeset").await?;
     let holder = node.guest.shell("sleep 86400 3</dev/nvidia-modeset >/dev/null 2>&1 & echo $!").await?;
     node.lab.set_cordoned(NODE, true).await?;
 
@@ -175,7 +151,8 @@ async fn cordoned_upgrade(node: &RealNode) -> Result<String> {
     node.expect_loaded(VERSIONS[3]).await?;
     node.guest.shell(&format!("kill {holder}")).await?;
     node.settles_on(VERSIONS[0], true).await?;
-    node.expect(&format!("test ! -e {device}/driver && cat {device}/driver_override"), "(null)").await?;
+    node.expect(&bound_driver, "nvidia").await?;
+    node.expect(&format!("cat {device}/driver_override"), "(null)").await?;
     let log = node.manager_log().await?;
 
     // A restart with the same configuration keeps that cordon too.
@@ -185,7 +162,9 @@ async fn cordoned_upgrade(node: &RealNode) -> Result<String> {
 }
 
 async fn host_driver(node: &RealNode) -> Result<String> {
-    node.guest.shell("cp /modules/nvidia-smi /usr/bin/").await?;
+    let files = "usr/bin/nvidia-smi usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1";
+    node.guest.shell(&format!("tar -cC /run/nvidia/driver {files} | tar -xC /")).await?;
+    node.guest.shell("add-device nvidiactl nvidia0").await?;
     // As the host's persistence daemon would, this keeps the modules loaded when the pod stops.
     node.guest.shell("sleep 86400 3</dev/nvidiactl >/dev/null 2>&1 &").await?;
     node.replace_driver_pod().await?;
