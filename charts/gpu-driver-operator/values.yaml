@@ -173,7 +173,9 @@ driver:
     # maxFailedNodes: 2
     # onFailure: Rollback
     # prePull: true
-    # order: IdleFirst
+    # order: ByJob
+    # jobs: {labels: [example.com/experiment]}
+    # together: {key: nvidia.com/gpu.clique}
     # waitForIdleSeconds: 3600
     # topology: {key: topology.kubernetes.io/zone, maxUnavailable: 1}
     # drainOnRestart: false

@@ -63,6 +63,8 @@ pub const AUTOSCALER_GUARDS: [(&str, &str); 2] = [
 
 /// Node taint: steers new pods away from a busy node that is queued for an upgrade.
 pub const WAITING_FOR_IDLE_TAINT: &str = "nvidia.com/gpu-driver-upgrade.waiting-for-idle";
+/// Node taint: steers new pods from a node that is queued for an upgrade to those that have had theirs.
+pub const OUTDATED_TAINT: &str = "nvidia.com/gpu-driver-upgrade.outdated";
 /// Node taints that autoscalers set on a node that they are removing.
 pub const AUTOSCALER_REMOVAL_TAINTS: &[&str] =
     &["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption"];

@@ -180,4 +180,13 @@ reasons! {
     ComponentsNotAskedFor = "ComponentsNotAskedFor",
         "Components are left as they are: a release that deployed drivers only has managed the resource, or its annotation says so.",
         "Annotate it `nvidia.com/gpu-driver.deploy-components=true`, or set the chart's `deployComponents`.";
+    WaitingForGroup = "WaitingForGroup",
+        "The node goes with the other nodes of its job or of its `together` group, and waits for them.",
+        "Wait. If it lasts, run `kubectl gpu-driver explain` for the node that the message names.";
+    GroupBlocked = "GroupBlocked",
+        "Another node of its `together` group has failed or cannot start, and all must run one driver version.",
+        "Remove what stops the node that the message names, or take that node's `together.key` label off.";
+    GroupTooLarge = "GroupTooLarge",
+        "Its `together` group has more nodes than may be out of service at once.",
+        "Raise `maxParallelUpgrades`, `maxUnavailable` and any `topology.maxUnavailable` to the size of the group.";
 }

@@ -36,9 +36,13 @@ section! {
         on_failure: OnFailure,
         /// Pulls the new images on a node before cordoning it.
         pre_pull: bool,
-        /// The order of the queue: `Name` (the default) or `IdleFirst`.
+        /// The order of the queue: `ByJob` (the default), `Name` or `IdleFirst`.
         order: Order,
-        /// With `IdleFirst`: seconds for which a busy node is only tainted `PreferNoSchedule`, in the hope that it empties.
+        /// How the pods of one job are recognised, besides by the labels of well-known controllers.
+        jobs: Jobs,
+        /// Nodes that must run one driver version, such as those of an NVLink rack.
+        together: Together,
+        /// With `order` set to `IdleFirst` or `ByJob`: seconds for which a busy node is only tainted `PreferNoSchedule`, in the hope that it empties.
         #[schemars(range(min = 0))]
         wait_for_idle_seconds: i64,
         /// A budget for each rack, zone or other domain, besides the overall one.
@@ -140,6 +144,22 @@ section! {
 }
 
 section! {
+    /// How the pods of one job are recognised.
+    pub struct Jobs {
+        /// More keys of pod labels. Pods of one namespace with the same value of one are a job.
+        labels: Vec<String>,
+    }
+}
+
+section! {
+    /// Nodes that are emptied together, and return to service only when all of them have passed.
+    pub struct Together {
+        /// The node label whose value names the group, such as `nvidia.com/gpu.clique`. A node without it goes alone.
+        key: String,
+    }
+}
+
+section! {
     /// A budget for each failure domain.
     pub struct Topology {
         /// The node label that names the domain. Nodes without it form one domain.
@@ -166,5 +186,7 @@ names! {
         Name = "Name",
         /// Fewest GPU pods first, then by name.
         IdleFirst = "IdleFirst",
+        /// Idle nodes first, then the nodes of each job together, then by name.
+        ByJob = "ByJob",
     }
 }

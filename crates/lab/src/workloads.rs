@@ -100,20 +100,7 @@ impl Lab {
     pub async fn run_job(&self, job: GpuJob) -> Result<String> {
         let mut metadata = json!({"name": job.name, "namespace": WORKLOAD_NAMESPACE, "labels": job.labels});
         if !job.bare {
-            let template =
-                json!({"spec": {"restartPolicy": "OnFailure", "containers": [container("train", true)]}});
-            let owner = json!({
-                "apiVersion": "batch/v1", "kind": "Job",
-                "metadata": {"name": "training", "namespace": WORKLOAD_NAMESPACE}, "spec": {"template": template},
-            });
-            let owner = match self.find("Job", &format!("{WORKLOAD_NAMESPACE}/training")).await? {
-                Some(existing) => existing,
-                None => self.apply(owner).await?,
-            };
-            metadata["ownerReferences"] = json!([{
-                "apiVersion": "batch/v1", "kind": "Job", "name": "training",
-                "uid": owner["metadata"]["uid"], "controller": true,
-            }]);
+            metadata["ownerReferences"] = json!([self.job_owner().await?]);
         }
         self.create(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": job.spec}))
             .await?;
@@ -127,6 +114,24 @@ impl Lab {
         })
         .await?;
         Ok(name)
+    }
+
+    /// A reference to the Job that stands as the controller of GPU pods.
+    pub(crate) async fn job_owner(&self) -> Result<Value> {
+        let template =
+            json!({"spec": {"restartPolicy": "OnFailure", "containers": [container("train", true)]}});
+        let owner = json!({
+            "apiVersion": "batch/v1", "kind": "Job",
+            "metadata": {"name": "training", "namespace": WORKLOAD_NAMESPACE}, "spec": {"template": template},
+        });
+        let owner = match self.find("Job", &format!("{WORKLOAD_NAMESPACE}/training")).await? {
+            Some(existing) => existing,
+            None => self.apply(owner).await?,
+        };
+        Ok(json!({
+            "apiVersion": "batch/v1", "kind": "Job", "name": "training",
+            "uid": owner["metadata"]["uid"], "controller": true,
+        }))
     }
 
     /// Runs a plain [`GpuJob`] on each node.

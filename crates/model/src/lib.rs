@@ -52,7 +52,7 @@ pub use meta::{Named, is_newer};
 pub use node::Node;
 pub use outline::DaemonSetOutline;
 pub use patch::NodePatch;
-pub use pod::{ComponentPod, Controller, DriverPod, Phase, Pod, PodRecognition, Role};
+pub use pod::{ComponentPod, Controller, DriverPod, Job, Phase, Pod, PodRecognition, Role};
 pub use scheduling::{Scheduling, pod_spec};
 pub use second::Second;
 pub use selector::{Requirement, Selector, SelectorError};

@@ -47,6 +47,7 @@ pub(crate) struct Meta {
 #[serde(default)]
 pub(crate) struct Owner {
     pub(crate) kind: String,
+    pub(crate) name: String,
     pub(crate) uid: String,
     pub(crate) controller: bool,
 }

@@ -18,6 +18,8 @@ pub struct NodePatch {
     annotations: Edits,
     unschedulable: Option<bool>,
     taints: Option<Vec<Taint>>,
+    /// The keys of the taints that were added or removed.
+    taint_keys: Vec<String>,
     far_dated_taints: Vec<RawTaint>,
 }
 
@@ -60,6 +62,7 @@ impl NodePatch {
                 effect.map(|effect| Taint { key: key.into(), effect: effect.into(), ..Taint::default() });
             self.taints =
                 Some(current.iter().filter(|taint| taint.key != key).cloned().chain(added).collect());
+            self.taint_keys.push(key.into());
             self.far_dated_taints = node.far_dated_taints.to_vec();
         }
     }
@@ -75,6 +78,7 @@ impl NodePatch {
         self.annotations.extend(later.annotations);
         self.unschedulable = later.unschedulable.or(self.unschedulable);
         self.taints = later.taints.or(self.taints.take());
+        self.taint_keys.extend(later.taint_keys);
         self.far_dated_taints.extend(later.far_dated_taints);
     }
 
@@ -86,11 +90,10 @@ impl NodePatch {
             && self.taints.is_none()
     }
 
-    /// Whether it changes nothing but labels and annotations with these keys.
+    /// Whether it changes nothing but labels, annotations and taints with these keys.
     pub fn changes_only(&self, keys: &[&str]) -> bool {
-        self.unschedulable.is_none()
-            && self.taints.is_none()
-            && self.labels.keys().chain(self.annotations.keys()).all(|key| keys.contains(&key.as_str()))
+        let mut changed = self.labels.keys().chain(self.annotations.keys()).chain(&self.taint_keys);
+        self.unschedulable.is_none() && changed.all(|key| keys.contains(&key.as_str()))
     }
 
     /// The value that it gives a label, if it sets one.

@@ -1,9 +1,11 @@
+mod job;
 mod recognition;
 mod sharing;
 mod wire;
 
 use serde::Deserialize;
 
+pub use self::job::Job;
 pub use self::recognition::PodRecognition;
 use crate::{Claims, Labels, Named, Second};
 
@@ -62,6 +64,7 @@ pub struct Pod {
     pub driver: Option<Box<DriverPod>>,
     /// More about it, if it is no driver pod and a DaemonSet has placed it by a `nvidia.com/gpu.deploy.` label.
     pub component: Option<Box<ComponentPod>>,
+    membership: job::Membership,
 }
 
 /// What decisions need of the pod of a component, besides [`Pod`]. Absent text is empty.

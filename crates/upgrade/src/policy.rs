@@ -51,7 +51,11 @@ pub struct Policy {
     pub(crate) max_failed: Option<usize>,
     pub(crate) rolls_back: bool,
     pub(crate) pre_pull: bool,
-    pub(crate) idle_first: bool,
+    pub(crate) order: Order,
+    /// `jobs.labels`.
+    pub(crate) job_labels: Vec<String>,
+    /// `together.key`.
+    pub(crate) together: Option<String>,
     pub(crate) wait_for_idle: Option<SignedDuration>,
     /// A node label, and how many nodes with the same value of it may be unavailable.
     pub(crate) topology: Option<(String, Amount)>,
@@ -129,12 +133,11 @@ impl Policy {
         let jobs = given.wait_for_completion.clone().unwrap_or_default();
         let deletion = given.pod_deletion.clone().unwrap_or_default();
         let validation = given.validation.clone().unwrap_or_default();
-        let idle_first = given.order == Some(Order::IdleFirst);
         let wait_for_idle = seconds("waitForIdleSeconds", given.wait_for_idle_seconds, 0)?;
-        if wait_for_idle.is_some() && !idle_first {
+        if wait_for_idle.is_some() && !matches!(given.order, Some(Order::IdleFirst | Order::ByJob)) {
             return Err(FieldError::new(
                 "waitForIdleSeconds",
-                "needs `order: IdleFirst`; set that, or remove this",
+                "needs `order: IdleFirst` or `order: ByJob`; set one, or remove this",
             ));
         }
         let windows = given.windows.iter().flatten().enumerate();
@@ -166,7 +169,9 @@ impl Policy {
             max_failed: count("maxFailedNodes", given.max_failed_nodes)?,
             rolls_back: given.on_failure == Some(OnFailure::Rollback),
             pre_pull: on(given.pre_pull),
-            idle_first,
+            order: given.order.unwrap_or(Order::ByJob),
+            job_labels: job_labels(given)?,
+            together: given.together.as_ref().map(together).transpose()?,
             wait_for_idle,
             topology: given.topology.as_ref().map(topology).transpose()?,
             drain_on_restart: given.drain_on_restart != Some(false),
@@ -249,7 +254,9 @@ impl Default for Policy {
             max_failed: None,
             rolls_back: false,
             pre_pull: false,
-            idle_first: false,
+            order: Order::ByJob,
+            job_labels: Vec::new(),
+            together: None,
             wait_for_idle: None,
             topology: None,
             drain_on_restart: true,
@@ -275,6 +282,24 @@ impl Canary {
             manual: on(given.manual),
         })
     }
+}
+
+fn job_labels(given: &UpgradePolicy) -> Result<Vec<String>, FieldError> {
+    let keys = given.jobs.as_ref().and_then(|jobs| jobs.labels.clone()).unwrap_or_default();
+    if let Some(key) = keys.iter().find(|key| !syntax::is_label_key(key)) {
+        let problem = format!("{key:?} is not a label key; name a pod label such as example.com/experiment");
+        return Err(FieldError::new("jobs.labels", problem));
+    }
+    Ok(keys)
+}
+
+fn together(given: &gpu_driver_api::Together) -> Result<String, FieldError> {
+    let key = given.key.clone().unwrap_or_default();
+    if !syntax::is_label_key(&key) {
+        let problem = format!("{key:?} is not a label key; name a node label such as nvidia.com/gpu.clique");
+        return Err(FieldError::new("together.key", problem));
+    }
+    Ok(key)
 }
 
 fn topology(given: &gpu_driver_api::Topology) -> Result<(String, Amount), FieldError> {

@@ -37,7 +37,7 @@ pub(crate) fn why_ineligible<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Op
 
 /// Puts the queue in the policy's order. Nodes that tie stay in the order of their names.
 pub(crate) fn sort(cx: Context, queue: &mut [MemberIndex]) {
-    if cx.policy.idle_first {
+    if cx.policy.order == gpu_driver_api::Order::IdleFirst {
         queue.sort_by_cached_key(|index| cx.device_pods(cx.fleet.member(*index)).count());
     }
 }

@@ -65,6 +65,7 @@ pub(crate) fn policy_additions() -> Value {
         "windows": [{"days": ["Sat"], "start": "22:00", "end": "06:00", "timeZone": "Europe/Berlin"}],
         "canary": {"nodes": "10%", "soakSeconds": 2_000_000, "manual": false}, "maxFailedNodes": 0,
         "onFailure": "Rollback", "prePull": true, "order": "IdleFirst", "waitForIdleSeconds": 60,
+        "jobs": {"labels": ["example.com/run"]}, "together": {"key": "nvidia.com/gpu.clique"},
         "topology": {"key": "rack", "maxUnavailable": 1}, "drainOnRestart": true,
     })
 }

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::NodeAffinity;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::job::Membership;
 use super::{ComponentPod, Controller, DriverPod, Phase, Role, sharing};
 use crate::meta::Meta;
 use crate::{Labels, Second, Selector, syntax};
@@ -260,6 +261,7 @@ impl From<Pod> for super::Pod {
             selects_on: if of_daemon_set { spec.selected_keys() } else { Box::default() },
             driver,
             component: component.filter(|_| of_daemon_set),
+            membership: Membership::of(&metadata),
             name: metadata.name,
             namespace: metadata.namespace,
             uid: metadata.uid,
