@@ -279,12 +279,13 @@ impl Write {
         }
     }
 
-    /// Whether it only labels a node `upgrade-required`. A node can start its upgrade without that label,
+    /// Whether it only marks a node as queued, by label or taint. A node can start its upgrade without either,
     /// so the write can wait until more pressing ones are done.
     pub fn only_informs(&self) -> bool {
         matches!(self, Self::PatchNode { patch, takes_slot: false, .. }
-            if patch.new_label(keys::UPGRADE_STATE) == Some(UpgradeState::Required.as_str())
-                && patch.changes_only(&[keys::UPGRADE_STATE, keys::PROGRESS]))
+            if patch.changes_only(&[keys::OUTDATED_TAINT])
+                || (patch.new_label(keys::UPGRADE_STATE) == Some(UpgradeState::Required.as_str())
+                    && patch.changes_only(&[keys::UPGRADE_STATE, keys::PROGRESS, keys::OUTDATED_TAINT])))
     }
 
     /// The pod that it deletes, if that is a component's and has earlier settings.

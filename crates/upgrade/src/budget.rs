@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use gpu_driver_api::Reason;
 
-use crate::fleet::Member;
+use crate::context::Context;
+use crate::fleet::{Member, MemberIndex};
 use crate::policy::Policy;
 
 /// The nodes that share a value of the policy's topology label, such as one zone.
@@ -24,12 +25,21 @@ pub(crate) struct Budget<'p, 'a> {
     /// Nodes that are out of service for any reason, an upgrade or not.
     unavailable: usize,
     domains: HashMap<Option<&'a str>, Domain>,
+    /// The active nodes that wait for a node of their group which has failed or cannot start.
+    stalled: Vec<MemberIndex>,
 }
 
 impl<'p, 'a> Budget<'p, 'a> {
     pub(crate) fn new(members: &[Member<'a>], policy: &'p Policy) -> Self {
-        let mut budget =
-            Self { policy, limit: 0, active: 0, failed: 0, unavailable: 0, domains: HashMap::new() };
+        let mut budget = Self {
+            policy,
+            limit: 0,
+            active: 0,
+            failed: 0,
+            unavailable: 0,
+            domains: HashMap::new(),
+            stalled: Vec::new(),
+        };
         let mut total = 0;
         // A node that we cordoned keeps its slot, even if someone has garbled its state label.
         for member in members.iter().filter(|it| !it.standing.unknown_state || it.standing.is_admitted()) {
@@ -52,9 +62,52 @@ impl<'p, 'a> Budget<'p, 'a> {
         Some(self.domains.entry(member.node.labels.get(key)).or_default())
     }
 
-    /// How many nodes are upgrading, with those that this plan has started.
+    /// Notes nodes that keep their slots until a person has seen to another node of their group.
+    pub(crate) fn note_stalled(&mut self, nodes: Vec<MemberIndex>) {
+        self.stalled.extend(nodes);
+    }
+
+    /// How many nodes are getting on with their upgrades, with those that this plan has started.
     pub(crate) fn upgrading(&self) -> usize {
-        self.active
+        self.active.saturating_sub(self.stalled.len())
+    }
+
+    /// The budget as it will be when those have all finished. Waiting for more than it allows would be in vain.
+    pub(crate) fn once_upgrades_finish<'c>(&self, cx: Context<'c, 'a>) -> Budget<'c, 'a> {
+        let mut budget = Budget::new(cx.fleet.members, cx.policy);
+        for index in cx.fleet.indexes() {
+            let member = cx.fleet.member(index);
+            let is_active =
+                member.admitting || (member.standing.is_admitted() && !member.standing.is_failed());
+            if is_active && !self.stalled.contains(&index) {
+                let node = member.node;
+                let stays_cordoned =
+                    node.unschedulable && node.annotations.get(&cx.keys().cordon) != Some("false");
+                budget.free(member, usize::from(!stays_cordoned && !node.not_ready));
+            }
+        }
+        budget
+    }
+
+    /// The limit that these nodes would exceed together even if all others were in service, in words.
+    pub(crate) fn why_never_at_once(
+        &self,
+        nodes: impl ExactSizeIterator<Item = &'a Member<'a>>,
+    ) -> Option<String> {
+        if let Some(most) = self.policy.max_parallel.filter(|most| nodes.len() > *most) {
+            return Some(format!("maxParallelUpgrades allows {most}"));
+        }
+        if nodes.len() > self.limit {
+            return Some(format!("maxUnavailable allows {}", self.limit));
+        }
+        let (key, share) = self.policy.topology.as_ref()?;
+        let mut counts = HashMap::<_, usize>::new();
+        nodes.map(|member| member.node.labels.get(key)).find_map(|domain| {
+            let (count, most) =
+                (counts.entry(domain).or_default(), share.of(self.domains.get(&domain)?.nodes));
+            *count += 1;
+            (*count > most).then(|| format!("topology.maxUnavailable allows {most} of one domain"))
+        })
     }
 
     /// The most nodes that can ever be upgrading at once.
@@ -95,6 +148,34 @@ impl<'p, 'a> Budget<'p, 'a> {
         self.active += 1;
         self.unavailable += cost;
         Ok(())
+    }
+
+    /// Takes a slot for each of these nodes, or for none.
+    pub(crate) fn take_slots(
+        &mut self,
+        nodes: impl Iterator<Item = &'a Member<'a>> + Clone,
+    ) -> Result<(), Reason> {
+        for (taken, member) in nodes.clone().enumerate() {
+            if let Err(reason) = self.take_slot(member) {
+                nodes.take(taken).for_each(|member| self.return_slot(member));
+                return Err(reason);
+            }
+        }
+        Ok(())
+    }
+
+    /// Undoes [`Self::take_slot`].
+    pub(crate) fn return_slot(&mut self, member: &Member<'a>) {
+        self.free(member, usize::from(!member.is_unavailable()));
+    }
+
+    /// Frees a node's slot. `returning` is 1 if that makes it available, else 0.
+    fn free(&mut self, member: &Member<'a>, returning: usize) {
+        self.active = self.active.saturating_sub(1);
+        self.unavailable = self.unavailable.saturating_sub(returning);
+        if let Some(domain) = self.domain(member) {
+            domain.unavailable = domain.unavailable.saturating_sub(returning);
+        }
     }
 
     /// Lets a failed node go on, if it may. It needs a free slot only if `maxFailedNodes` made it give up its own.

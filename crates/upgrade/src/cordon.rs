@@ -55,6 +55,7 @@ pub(crate) fn release(profile: &Profile, node: &Node, standing: &Standing) -> No
     remove_annotation(node, &keys.cordon, &mut patch);
     remove_annotation(node, &keys.progress, &mut patch);
     patch.taint(node, &keys.waiting_for_idle, None);
+    patch.taint(node, &keys.outdated, None);
     let mut progress = standing.progress.as_deref().cloned().unwrap_or_default();
     recover_guards(profile, node, &mut progress);
     for (key, value) in AUTOSCALER_GUARDS {

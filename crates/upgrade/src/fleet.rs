@@ -280,6 +280,11 @@ impl<'a> Member<'a> {
         standing.is_admitted() || !is_left_out
     }
 
+    /// Whether it has started its upgrade, or the patch that starts it is on its way.
+    pub(crate) fn has_slot(&self) -> bool {
+        self.admitting || self.standing.is_admitted()
+    }
+
     /// Whether it counts against `maxUnavailable`.
     pub(crate) fn is_unavailable(&self) -> bool {
         self.node.unschedulable

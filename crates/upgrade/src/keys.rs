@@ -29,6 +29,8 @@ pub struct Keys {
     pub cordon: String,
     /// `-upgrade.waiting-for-idle`, a node taint: steers new pods away from a busy node in the queue.
     pub waiting_for_idle: String,
+    /// `-upgrade.outdated`, a node taint: steers new pods from the nodes in the queue to upgraded ones.
+    pub outdated: String,
     /// `-upgrade-drain.skip`, a pod label: `true` exempts the pod from a full drain.
     pub drain_skip: String,
     /// `-upgrade.fence`, an annotation on the driver pod: see [`Action::Fence`](crate::Action::Fence).
@@ -48,6 +50,7 @@ impl Keys {
             progress: key("-upgrade.progress"),
             cordon: key("-operator.node-initial-state.unschedulable"),
             waiting_for_idle: key("-upgrade.waiting-for-idle"),
+            outdated: key("-upgrade.outdated"),
             drain_skip: key("-upgrade-drain.skip"),
             fence: key("-upgrade.fence"),
         }

@@ -34,6 +34,8 @@
 //! | fleet, member | The nodes of one driver, and one of them |
 //! | slot | Permission for one node to upgrade. The policy's limits decide how many there are |
 //! | admitted | Of a node: given a slot and cordoned, and not yet back in service |
+//! | group | The nodes that share a value of `together.key` |
+//! | batch | Queued nodes that should start at once, because they share a job or a group |
 //! | fence | Proof that the list of a node's pods is complete: [`Action::Fence`] |
 //!
 //! # Where each decision is made
@@ -43,7 +45,10 @@
 //! | Question | File in `src/` | Function |
 //! |---|---|---|
 //! | May a node join the queue? | `queue.rs` | `why_ineligible` |
-//! | In which order do nodes go? | `queue.rs` | `sort` |
+//! | In which order do nodes go? | `queue/order.rs` | `sort` |
+//! | Which nodes start at once, and when? | `queue/batches.rs`, `queue/batch_admission.rs` | `add_job`, `decide_batch` |
+//! | When are new pods steered away from queued nodes? | `queue/labels.rs` | `steers_jobs` |
+//! | What does a node wait for from the rest of its `together` group? | `node/in_step.rs` | `keep_in_step` |
 //! | Why does a queued node wait? | `queue/admission.rs` | `decide` |
 //! | Why does it wait for a slot? | `budget.rs` | `take_slot` |
 //! | Is the rollout paused, or outside its windows? | `rollout.rs` | `update` |
@@ -77,6 +82,7 @@ mod window;
 // Limits that apply in several stages.
 mod budget;
 mod mode;
+mod together;
 
 // The stages: nodes that have started, and the rollout as a whole.
 mod node;

@@ -9,6 +9,7 @@
 
 mod eviction;
 mod fence;
+mod in_step;
 mod replacement;
 mod start;
 mod state;
@@ -18,11 +19,18 @@ mod validators;
 
 use gpu_driver_api::Reason;
 
+pub(crate) use self::in_step::{give_back, keep_in_step, must_give_up};
 use self::state::NodeUpgrade;
 use crate::context::Context;
 use crate::cordon;
 use crate::fleet::Member;
 use crate::verdict::Verdict;
+
+/// The pod that is known to make emptying a node fail, if there is one.
+pub(crate) fn why_not_emptiable<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Verdict<'a>> {
+    eviction::lasting_obstacle(cx, member)
+        .map(|obstacle| Verdict::wait_with(obstacle.reason, obstacle.to_string()))
+}
 
 /// The first step of a queued node that has been given a slot.
 pub(crate) fn first_step<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Verdict<'a> {

@@ -1,5 +1,7 @@
 //! The entry point, which runs the stages in order.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use gpu_driver_api::Reason;
 use gpu_driver_model::Claims;
 use jiff::Timestamp;
@@ -8,10 +10,11 @@ use crate::budget::Budget;
 use crate::context::Context;
 use crate::draft::{Draft, LabelUpdate};
 use crate::fleet::{Fleet, MemberIndex};
-use crate::outcome::Plan;
+use crate::outcome::{Action, Plan};
 use crate::policy::{Mode, Policy};
-use crate::queue::{Admission, Turn};
+use crate::queue::{Admission, Batches, Jobs, Taints, Turn};
 use crate::rollout::Gate;
+use crate::together::{self, Group};
 use crate::verdict::Verdict;
 use crate::{node, queue, rollout};
 
@@ -23,6 +26,8 @@ pub fn plan<'a>(fleet: &Fleet<'a>, policy: &Policy, now: Timestamp) -> Plan<'a> 
         cx,
         budget: Budget::new(fleet.members, policy),
         queue: Vec::with_capacity(fleet.members.len()),
+        started: Vec::new(),
+        left_out: Vec::new(),
         draft: Draft::new(fleet),
     };
 
@@ -30,9 +35,16 @@ pub fn plan<'a>(fleet: &Fleet<'a>, policy: &Policy, now: Timestamp) -> Plan<'a> 
     for index in fleet.indexes() {
         planner.advance_or_enqueue(index);
     }
-    queue::sort(cx, &mut planner.queue);
+    let groups = together::groups(cx);
+    planner.advance_in_step(&groups);
+    queue::leave_out_groups(cx, &groups, &planner.budget, &mut planner.queue, &mut planner.left_out);
+
+    let jobs = Jobs::new(cx, &planner.queue);
+    let batches = Batches::new(cx, &planner.queue, &groups, &jobs, planner.budget.most_at_once());
+    queue::sort(cx, &mut planner.queue, &jobs, &batches);
     let gate = rollout::update(cx, &planner.queue, &mut planner.draft.plan);
-    planner.admit_from_queue(&gate);
+    let starting = planner.admit_from_queue(&gate, &jobs, batches);
+    planner.await_cordons(&groups, &jobs, &starting);
     planner.finish()
 }
 
@@ -41,6 +53,10 @@ struct Planner<'c, 'a> {
     budget: Budget<'c, 'a>,
     /// The nodes that need an upgrade and are eligible for one.
     queue: Vec<MemberIndex>,
+    /// The next steps of nodes that have started, by name, for as long as other nodes may still change them.
+    started: Vec<(MemberIndex, Verdict<'a>)>,
+    /// The nodes that need an upgrade and are not eligible, each with the reason.
+    left_out: Vec<(MemberIndex, Verdict<'a>)>,
     draft: Draft<'c, 'a>,
 }
 
@@ -79,40 +95,87 @@ impl<'a> Planner<'_, 'a> {
         } else {
             self.draft.plan.tally.upgrading += 1;
         }
-        let verdict = node::next_step(self.cx, member);
-        if !verdict.resumes {
-            self.draft.add(index, verdict);
-        } else if member.admitting || self.budget.resume_failed_node() {
-            self.draft.add_taking_slot(index, verdict);
-        } else {
-            let detail = "it can go on, and waits for a slot to do so";
-            self.draft.add(index, Verdict::wait_with(Reason::WaitingForSlot, detail));
+        self.started.push((index, node::next_step(self.cx, member)));
+    }
+
+    /// Holds back the steps that would take a node ahead of its group, and gives failed nodes their slots.
+    /// What depends on which queued nodes start stays in `self.started`.
+    fn advance_in_step(&mut self, groups: &[Group]) {
+        for group in groups {
+            self.budget.note_stalled(node::keep_in_step(self.cx, group, &mut self.started));
+        }
+        for (index, verdict) in std::mem::take(&mut self.started) {
+            let member = self.cx.fleet.member(index);
+            let may_await_cordons = matches!(verdict.action, Some(Action::Evict(_)))
+                || together::group_of(self.cx, member).is_some();
+            if !verdict.resumes && may_await_cordons {
+                self.started.push((index, verdict));
+            } else if !verdict.resumes {
+                self.draft.add(index, verdict);
+            } else if member.admitting || self.budget.resume_failed_node() {
+                self.draft.add_taking_slot(index, verdict);
+            } else {
+                let detail = "it can go on, and waits for a slot to do so";
+                self.draft.add(index, Verdict::wait_with(Reason::WaitingForSlot, detail));
+            }
         }
     }
 
     fn enqueue(&mut self, index: MemberIndex) {
         self.draft.plan.tally.waiting += 1;
         match queue::why_ineligible(self.cx, self.cx.fleet.member(index)) {
-            Some(verdict) => keep_waiting(self.cx, &mut self.draft, index, verdict),
+            Some(verdict) => self.left_out.push((index, verdict)),
             None => self.queue.push(index),
         }
     }
 
-    fn admit_from_queue(&mut self, gate: &Gate<'a>) {
-        let cx = self.cx;
-        let mut admission = Admission::new(cx, gate, &self.budget, &self.queue);
-        for &index in &self.queue {
+    /// Returns the nodes that start.
+    fn admit_from_queue(&mut self, gate: &Gate<'a>, jobs: &Jobs, batches: Batches) -> BTreeSet<MemberIndex> {
+        let (cx, draft) = (self.cx, &mut self.draft);
+        let taints = Taints { outdated: queue::steers_jobs(cx, gate), waiting_for_idle: false };
+        let mut starting = BTreeSet::new();
+        let admission = Admission::new(cx, gate, jobs, &self.budget, &self.queue);
+        admission.run(&self.queue, batches, &mut self.budget, |index, turn| {
             let member = cx.fleet.member(index);
-            match admission.decide(member, &mut self.budget) {
-                Turn::Starts => self.draft.add_taking_slot(index, node::first_step(cx, member)),
-                Turn::Waits(verdict) => keep_waiting(cx, &mut self.draft, index, verdict),
+            match turn {
+                Turn::Starts => {
+                    starting.insert(index);
+                    draft.add_taking_slot(index, node::first_step(cx, member));
+                }
+                Turn::Waits(verdict) => keep_waiting(cx, draft, index, verdict, taints),
                 Turn::WaitsForIdle(verdict) => {
-                    self.draft
-                        .update_labels(LabelUpdate::Other, index, || queue::queued_patch(cx, member, true));
-                    self.draft.add(index, verdict);
+                    let taints = Taints { waiting_for_idle: true, ..taints };
+                    draft
+                        .update_labels(LabelUpdate::Other, index, || queue::queued_patch(cx, member, taints));
+                    draft.add(index, verdict);
                 }
             }
+        });
+        for (index, verdict) in std::mem::take(&mut self.left_out) {
+            keep_waiting(cx, draft, index, verdict, taints);
         }
+        starting
+    }
+
+    /// Adds the steps that were kept in `self.started`, but for those that must wait until more nodes are cordoned.
+    fn await_cordons(&mut self, groups: &[Group], jobs: &Jobs, starting: &BTreeSet<MemberIndex>) {
+        let (cx, is_starting) = (self.cx, |index| starting.contains(&index));
+        let mut started: BTreeMap<_, _> = std::mem::take(&mut self.started).into_iter().collect();
+        for (index, wait) in jobs.awaiting_cordons(cx, is_starting) {
+            if let Some(next) =
+                started.get_mut(&index).filter(|next| matches!(next.action, Some(Action::Evict(_))))
+            {
+                *next = Verdict { deadline: next.deadline, ..wait };
+            }
+        }
+        for group in groups.iter().filter(|group| node::must_give_up(cx, group, is_starting)) {
+            for index in &group.nodes {
+                started
+                    .entry(*index)
+                    .and_modify(|next| *next = node::give_back(cx, group, cx.fleet.member(*index)));
+            }
+        }
+        started.into_iter().for_each(|(index, verdict)| self.draft.add(index, verdict));
     }
 
     fn finish(self) -> Plan<'a> {
@@ -131,10 +194,11 @@ fn keep_waiting<'a>(
     draft: &mut Draft<'_, 'a>,
     index: MemberIndex,
     verdict: Verdict<'a>,
+    taints: Taints,
 ) {
     if verdict.action.is_none() {
         let member = cx.fleet.member(index);
-        draft.update_labels(LabelUpdate::Queued, index, || queue::queued_patch(cx, member, false));
+        draft.update_labels(LabelUpdate::Queued, index, || queue::queued_patch(cx, member, taints));
     }
     draft.add(index, verdict);
 }

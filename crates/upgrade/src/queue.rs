@@ -1,18 +1,25 @@
 //! The nodes that need an upgrade and have not started: which may queue, in which order, and which start now.
 
 mod admission;
+mod batch_admission;
+mod batches;
 mod idle;
+mod jobs;
 mod labels;
+mod order;
 mod pre_pull;
 
 use gpu_driver_api::Reason;
 
 pub(crate) use self::admission::{Admission, Turn};
-pub(crate) use self::labels::{queued_patch, up_to_date_patch};
+pub(crate) use self::batches::{Batches, leave_out_groups};
+pub(crate) use self::jobs::Jobs;
+pub(crate) use self::labels::{Taints, queued_patch, steers_jobs, up_to_date_patch};
+pub(crate) use self::order::sort;
 use crate::context::Context;
-use crate::fleet::{Member, MemberIndex};
-use crate::mode;
+use crate::fleet::Member;
 use crate::verdict::Verdict;
+use crate::{mode, node};
 
 /// Why a node that needs an upgrade cannot have one, however many slots are free.
 pub(crate) fn why_ineligible<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Verdict<'a>> {
@@ -29,15 +36,9 @@ pub(crate) fn why_ineligible<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Op
     if member.standing.skip {
         return Some(Verdict::wait(Reason::Skipped));
     }
-    match mode::forbids(cx, member)? {
-        Reason::WaitingForIdle => Some(idle::waiting_for_jobs_to_end(cx, member)),
-        reason => Some(Verdict::wait(reason)),
-    }
-}
-
-/// Puts the queue in the policy's order. Nodes that tie stay in the order of their names.
-pub(crate) fn sort(cx: Context, queue: &mut [MemberIndex]) {
-    if cx.policy.order == gpu_driver_api::Order::IdleFirst {
-        queue.sort_by_cached_key(|index| cx.device_pods(cx.fleet.member(*index)).count());
+    match mode::forbids(cx, member) {
+        Some(Reason::WaitingForIdle) => Some(idle::waiting_for_jobs_to_end(cx, member)),
+        Some(reason) => Some(Verdict::wait(reason)),
+        None => node::why_not_emptiable(cx, member),
     }
 }

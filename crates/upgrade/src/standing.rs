@@ -24,6 +24,8 @@ pub struct Standing {
     pub(crate) being_removed: bool,
     /// The node has an annotation or taint from an upgrade, which must be removed when that is over.
     pub(crate) has_traces: bool,
+    /// The node has the taint [`Keys::outdated`](crate::Keys::outdated).
+    pub(crate) steers_away: bool,
     /// NVIDIA's operator may have left it in mid-upgrade: it has a state, and has never been put in a pool.
     pub(crate) may_be_inherited: bool,
     /// These facts were read from the keys of a profile other than NVIDIA's.
@@ -41,7 +43,9 @@ impl Standing {
         let label = node.labels.get(&keys.state).filter(|label| !label.is_empty());
         let state = label.and_then(UpgradeState::parse);
         let progress = node.annotations.get(&keys.progress);
+        let steers_away = node.has_taint(&keys.outdated);
         let has_traces = progress.is_some()
+            || steers_away
             || node.annotations.contains(&keys.cordon)
             || profile.predecessor_annotations().iter().any(|key| node.annotations.contains(key))
             || node.has_taint(&keys.waiting_for_idle);
@@ -54,6 +58,7 @@ impl Standing {
             safe_load: node.annotations.get(&keys.safe_load).is_some_and(|value| !value.is_empty()),
             being_removed: node.is_being_removed(),
             has_traces,
+            steers_away,
             may_be_inherited: state.is_some_and(UpgradeState::in_progress)
                 && !node.labels.contains(&keys.pool),
             of_other_vendor: !profile.is_nvidia(),

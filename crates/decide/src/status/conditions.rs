@@ -10,12 +10,13 @@ use crate::decision::Write;
 use crate::store::{MANAGED_CONDITION, Store, remove_field};
 
 /// Waits that end without a person's help.
-const PASSING: [Reason; 7] = [
+const PASSING: [Reason; 8] = [
     Reason::Evicting,
     Reason::Restarting,
     Reason::Validating,
     Reason::WaitingForJobs,
     Reason::PrePulling,
+    Reason::WaitingForGroup,
     Reason::WaitingForCanary,
     Reason::DriverNotReady,
 ];

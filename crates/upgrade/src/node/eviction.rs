@@ -6,6 +6,8 @@ use gpu_driver_model::{DisruptionBudget, Pod, Second};
 use jiff::SignedDuration;
 
 use super::state::NodeUpgrade;
+use crate::context::Context;
+use crate::fleet::Member;
 use crate::outcome::Action;
 use crate::policy::Drain;
 use crate::progress::deadline;
@@ -56,6 +58,28 @@ fn most_doubtful<'a>(due: Vec<&'a Pod>, budgets: &[DisruptionBudget]) -> Vec<&'a
     let (covered, free): (Vec<_>, Vec<_>) =
         others.into_iter().partition(|pod| budgets.iter().any(|budget| budget.covers(pod)));
     [protected, covered, free].into_iter().find(|pods| !pods.is_empty()).unwrap_or_default()
+}
+
+/// A pod that must go and that neither `podDeletion` nor a drain may evict.
+///
+/// A disruption budget is none: asking is what makes some applications give way. Nor is a pod that
+/// `waitForCompletion` selects, which may finish by itself.
+pub(super) fn lasting_obstacle<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Obstacle> {
+    if !cx.must_be_emptied(member) {
+        return None;
+    }
+    let stays = |pod: &&Pod| !cx.policy.jobs.as_ref().is_some_and(|awaited| awaited.matches(&pod.labels));
+    let mut gpu_pods = cx.device_pods(member).filter(stays);
+    let obstacle = gpu_pods.find_map(|pod| {
+        eviction::screen(&[pod], cx.policy.eviction, &[]).err().map(|obstacle| with_remedy(obstacle, &[pod]))
+    })?;
+    let Some(drain) = &cx.policy.drain else { return Some(obstacle) };
+    let upgrade = NodeUpgrade::new(cx, member);
+    let drained = upgrade.drain_evictions(drain, &upgrade.gpu_evictions());
+    drained.pods.into_iter().filter(stays).find_map(|pod| {
+        let rules = if upgrade.is_drained(drain, pod) { drain.rules } else { cx.policy.eviction };
+        eviction::screen(&[pod], rules, &[]).err().map(|obstacle| with_remedy(obstacle, &[pod]))
+    })
 }
 
 impl<'a> NodeUpgrade<'_, 'a> {
@@ -169,11 +193,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
     /// other pods have gone.
     fn drain_evictions(&self, drain: &Drain, gpu: &Evictions<'a>) -> Evictions<'a> {
         let policy = self.cx.policy;
-        let skip_label = &self.cx.keys().drain_skip;
-        let is_drained = |pod: &Pod| {
-            eviction::is_drained_unless(pod, &drain.selector, skip_label)
-                && (policy.holds_gpu(pod, self.cx.claims) || !self.has_come_back(pod))
-        };
+        let is_drained = |pod: &Pod| self.is_drained(drain, pod);
         let drained: Vec<_> = self.member.pods.iter().filter(|pod| is_drained(pod)).collect();
         let other_gpu_pods: Vec<_> = gpu.pods.iter().copied().filter(|pod| !is_drained(pod)).collect();
         let pods = [&drained[..], &other_gpu_pods].concat();
@@ -183,6 +203,11 @@ impl<'a> NodeUpgrade<'_, 'a> {
             .and_then(|()| eviction::screen(&pods, Rules::new(true, true), self.cx.fleet.budgets));
         let obstacle = screened.err().map(|obstacle| with_remedy(obstacle, &pods));
         Evictions { next: eviction::due(&pods), pods, obstacle }
+    }
+
+    fn is_drained(&self, drain: &Drain, pod: &Pod) -> bool {
+        eviction::is_drained_unless(pod, &drain.selector, &self.cx.keys().drain_skip)
+            && (self.cx.policy.holds_gpu(pod, self.cx.claims) || !self.has_come_back(pod))
     }
 
     /// Whether `pod` was created after the drain began. It ignores the cordon, and so would its successor.

@@ -42,7 +42,9 @@ impl<'a> NodeUpgrade<'_, 'a> {
         let hold = self.member.hold.map(Verdict::held);
         let driver_is_untouched = self.progress.replace.is_none();
         if driver_is_untouched {
-            let verdict = hold.or_else(|| self.reason_to_back_out().map(Verdict::wait))?;
+            let verdict = hold
+                .or_else(|| self.reason_to_back_out().map(Verdict::wait))
+                .or_else(|| super::why_not_emptiable(self.cx, self.member))?;
             Some(verdict.patching(self.back_to_queue()))
         } else {
             let has_job_to_spare = self.member.spares_jobs() && !self.cx.is_idle(self.member);
@@ -67,7 +69,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
         }
     }
 
-    fn back_to_queue(&self) -> NodePatch {
+    pub(super) fn back_to_queue(&self) -> NodePatch {
         let (node, keys) = (self.member.node, self.cx.keys());
         let mut patch = cordon::release(self.cx.profile(), node, self.member.standing);
         patch.label(node, &keys.state, None);

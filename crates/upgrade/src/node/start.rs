@@ -47,6 +47,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
         let node = self.member.node;
         cordon::hold(self.cx.profile(), node, &mut self.progress, &mut patch);
         patch.taint(node, &self.cx.keys().waiting_for_idle, None);
+        patch.taint(node, &self.cx.keys().outdated, None);
         let (state, reason) = if self.must_be_emptied() {
             (self.first_emptying_state(), Reason::Evicting)
         } else {

@@ -3,7 +3,9 @@
 use gpu_driver_api::Reason;
 use gpu_driver_model::Phase;
 
+use super::batches::Batches;
 use super::idle;
+use super::jobs::Jobs;
 use super::pre_pull::PrePulls;
 use crate::budget::Budget;
 use crate::context::Context;
@@ -23,46 +25,91 @@ pub(crate) enum Turn<'a> {
 
 /// Decides for each node of the queue in turn. Nodes ahead use up the slots and image pulls.
 pub(crate) struct Admission<'c, 'a> {
-    cx: Context<'c, 'a>,
+    pub(super) cx: Context<'c, 'a>,
     gate: &'c Gate<'a>,
-    pre_pulls: PrePulls<'c, 'a>,
+    jobs: &'c Jobs<'c>,
+    pub(super) pre_pulls: PrePulls<'c, 'a>,
+    /// What the budget will be once the upgrades under way have finished. Worked out when a batch first asks.
+    pub(super) eventual: Option<Budget<'c, 'a>>,
+    idle_node_is_pulling: bool,
 }
 
 impl<'c, 'a> Admission<'c, 'a> {
     pub(crate) fn new(
         cx: Context<'c, 'a>,
         gate: &'c Gate<'a>,
+        jobs: &'c Jobs<'c>,
         budget: &Budget,
         queue: &[MemberIndex],
     ) -> Self {
-        Self { cx, gate, pre_pulls: PrePulls::new(cx, gate, budget.most_at_once(), queue) }
+        let pre_pulls = PrePulls::new(cx, gate, budget.most_at_once(), queue);
+        Self { cx, gate, jobs, pre_pulls, eventual: None, idle_node_is_pulling: false }
     }
 
-    /// Applies the rules in order. The first that stops the node is the reason that status shows.
-    pub(crate) fn decide(&mut self, member: &Member<'a>, budget: &mut Budget<'_, 'a>) -> Turn<'a> {
+    /// Gives each node of the queue its turn. The nodes of a batch all have theirs with the first of them.
+    pub(crate) fn run(
+        mut self,
+        queue: &[MemberIndex],
+        mut batches: Batches,
+        budget: &mut Budget<'_, 'a>,
+        mut report: impl FnMut(MemberIndex, Turn<'a>),
+    ) {
+        for &index in queue {
+            match batches.take(index) {
+                None => report(index, self.decide(index, budget)),
+                Some(batch) if batch.nodes.is_empty() => {}
+                Some(batch) => self
+                    .decide_batch(&batch, budget)
+                    .into_iter()
+                    .for_each(|(index, turn)| report(index, turn)),
+            }
+        }
+    }
+
+    fn decide(&mut self, index: MemberIndex, budget: &mut Budget<'_, 'a>) -> Turn<'a> {
+        let member = self.cx.fleet.member(index);
+        match self.why_not_now(member) {
+            Some(turn) => {
+                let is_pulling =
+                    matches!(&turn, Turn::Waits(verdict) if verdict.reason == Reason::PrePulling);
+                self.idle_node_is_pulling |= is_pulling && !self.jobs.is_busy(index);
+                turn
+            }
+            None if self.is_behind_idle_node(&[index]) => Turn::Waits(Verdict::wait(Reason::WaitingForSlot)),
+            None => self.take_slot(member, budget),
+        }
+    }
+
+    /// Whether jobs would be evicted from these nodes onto an idle one that has yet to get its images.
+    pub(super) fn is_behind_idle_node(&self, nodes: &[MemberIndex]) -> bool {
+        self.idle_node_is_pulling && nodes.iter().any(|index| self.jobs.is_busy(*index))
+    }
+
+    /// Applies every rule but the budget, in order. The first that stops the node is the reason that status shows.
+    pub(super) fn why_not_now(&mut self, member: &Member<'a>) -> Option<Turn<'a>> {
         if member.settling {
-            return Turn::Waits(Verdict::wait(Reason::WaitingForSlot));
+            return Some(Turn::Waits(Verdict::wait(Reason::WaitingForSlot)));
         }
         if let Some(reason) = self.gate.behind_canaries(member) {
-            return Turn::Waits(Verdict::wait(self.gate.closed.unwrap_or(reason)));
+            return Some(Turn::Waits(Verdict::wait(self.gate.closed.unwrap_or(reason))));
         }
         if let Some(verdict) = self.discard_unstarted_pod(member) {
-            return Turn::Waits(verdict);
+            return Some(Turn::Waits(verdict));
         }
         if let Some(verdict) = self.wait_for_images(member) {
-            return Turn::Waits(verdict);
+            return Some(Turn::Waits(verdict));
         }
         if let Some(reason) = self.gate.closed {
             self.pre_pulls.count_ready_node();
-            return Turn::Waits(Verdict::wait(reason));
+            return Some(Turn::Waits(Verdict::wait(reason)));
         }
         if let Some(verdict) = idle::let_jobs_end(self.cx, self.gate, member) {
-            return Turn::WaitsForIdle(verdict);
+            return Some(Turn::WaitsForIdle(verdict));
         }
         if member.backing_off {
-            return Turn::Waits(Verdict::wait(Reason::WriteFailed));
+            return Some(Turn::Waits(Verdict::wait(Reason::WriteFailed)));
         }
-        self.take_slot(member, budget)
+        None
     }
 
     /// An outdated driver pod that never started serves nobody, so it is deleted without a slot or a cordon.

@@ -1,7 +1,7 @@
 //! The state label, record and taint of a node that is not in an upgrade. Each function gives `None`
 //! without building a patch when the node is as it should be, which nearly all nodes are in any plan.
 
-use gpu_driver_api::UpgradeState;
+use gpu_driver_api::{Order, Reason, RolloutPhase, UpgradeState};
 use gpu_driver_model::NodePatch;
 
 use crate::context::Context;
@@ -9,19 +9,47 @@ use crate::cordon;
 use crate::fleet::Member;
 use crate::policy::Mode;
 use crate::progress::Progress;
+use crate::rollout::Gate;
 
-/// Labels a node `upgrade-required`. If it `waits_for_idle` it is tainted too, and stays so until it starts.
-pub(crate) fn queued_patch(cx: Context, member: &Member, waits_for_idle: bool) -> Option<NodePatch> {
+/// Unlike any other effect, this keeps no pod from running.
+const STEER_AWAY: &str = "PreferNoSchedule";
+
+/// Which taints a queued node is due.
+#[derive(Clone, Copy)]
+pub(crate) struct Taints {
+    /// See [`steers_jobs`].
+    pub(crate) outdated: bool,
+    /// Once given, it stays until the node starts.
+    pub(crate) waiting_for_idle: bool,
+}
+
+/// Whether new pods are steered from queued nodes to upgraded ones. They are not while the new driver is on trial,
+/// nor while the rollout stands still for longer than until the next window.
+pub(crate) fn steers_jobs(cx: Context, gate: &Gate) -> bool {
+    // Failed nodes that hold every slot halt a rollout without closing its gate.
+    let was_halted = cx.fleet.release.current().is_some_and(|it| it.phase == Some(RolloutPhase::Halted));
+    cx.policy.order == Order::ByJob
+        && matches!(gate.closed, None | Some(Reason::OutsideWindow))
+        && !gate.awaits_canaries()
+        && !was_halted
+        && cx.fleet.hold.is_none()
+}
+
+/// Labels a node `upgrade-required`. Its taints come in the same patch.
+pub(crate) fn queued_patch(cx: Context, member: &Member, taints: Taints) -> Option<NodePatch> {
     if cx.policy.mode != Mode::Automatic {
         return only_label(cx, member, None);
     }
     let (node, standing, keys) = (member.node, member.standing, cx.keys());
     let recorded = standing.progress.as_deref();
     let tainted_at = recorded.and_then(|progress| progress.tainted);
-    let wants_taint =
-        cx.policy.wait_for_idle.is_some() && !standing.skip && (waits_for_idle || tainted_at.is_some());
+    let wants_taint = cx.policy.wait_for_idle.is_some()
+        && !standing.skip
+        && (taints.waiting_for_idle || tainted_at.is_some());
     let shows_as_queued = standing.state == Some(UpgradeState::Required) && recorded.is_some();
-    if shows_as_queued && tainted_at.is_some() == wants_taint {
+    let steers_away =
+        taints.outdated && !standing.skip && cx.must_be_emptied(member) && !member.spares_jobs();
+    if shows_as_queued && tainted_at.is_some() == wants_taint && standing.steers_away == steers_away {
         return None;
     }
 
@@ -33,7 +61,8 @@ pub(crate) fn queued_patch(cx: Context, member: &Member, waits_for_idle: bool) -
         ..Progress::default()
     };
     queued.write(keys, node, UpgradeState::Required, &mut patch);
-    patch.taint(node, &keys.waiting_for_idle, wants_taint.then_some("PreferNoSchedule"));
+    patch.taint(node, &keys.waiting_for_idle, wants_taint.then_some(STEER_AWAY));
+    patch.taint(node, &keys.outdated, steers_away.then_some(STEER_AWAY));
     Some(patch)
 }
 

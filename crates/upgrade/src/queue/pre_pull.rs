@@ -44,6 +44,19 @@ impl<'c, 'a> PrePulls<'c, 'a> {
         self.remaining = self.remaining.saturating_sub(1);
     }
 
+    /// Once one node of a batch may pull, all that start with it may. Those that have their images would
+    /// otherwise wait for ever, or go without the others.
+    pub(super) fn make_room_for(&mut self, batch: impl Iterator<Item = &'a Member<'a>>) {
+        if !self.enabled {
+            return;
+        }
+        let pulls: Vec<_> = batch.map(|member| member.pull).collect();
+        if self.remaining > 0 || pulls.iter().any(|pull| *pull != Pull::NotStarted) {
+            let uncounted = pulls.iter().filter(|pull| matches!(pull, Pull::NotStarted | Pull::Done));
+            self.remaining = self.remaining.max(uncounted.count());
+        }
+    }
+
     /// What the node waits for until it has its images, or `None` if it has them or needs none.
     pub(super) fn wait_for(&mut self, member: &Member<'a>) -> Option<Verdict<'a>> {
         if !self.enabled || member.need == Need::None {

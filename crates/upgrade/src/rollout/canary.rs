@@ -13,6 +13,7 @@ use crate::fleet::{Member, MemberIndex, Need};
 use crate::outcome::Plan;
 use crate::policy::{Canary, Mode};
 use crate::progress::deadline;
+use crate::together;
 
 /// How the canaries of a rollout are doing.
 pub(super) struct Canaries<'a> {
@@ -77,7 +78,8 @@ fn choose<'a>(
     before: &[String],
 ) -> Vec<&'a Member<'a>> {
     let fleet = cx.fleet;
-    let still_known = before.iter().filter_map(|name| fleet.find(name));
+    let still_known =
+        before.iter().filter_map(|name| fleet.find(name)).filter(|it| !is_passed_over(cx, *it, queue));
     let mut chosen: BTreeSet<_> = still_known.filter(|index| stays_canary(fleet.member(*index))).collect();
 
     let candidates = queue.iter().copied().filter(|index| can_become_canary(fleet.member(*index)));
@@ -94,7 +96,15 @@ fn choose<'a>(
             chosen.insert(index);
         }
     }
+    together::add_mates(cx, queue, &mut chosen);
     chosen.into_iter().map(|index| fleet.member(index)).collect()
+}
+
+/// Whether a canary has dropped out of the queue before it started, as when a pod that cannot be evicted has come.
+fn is_passed_over(cx: Context, index: MemberIndex, queue: &[MemberIndex]) -> bool {
+    let member = cx.fleet.member(index);
+    let is_due = member.awaits_new_driver() && !member.has_slot() && !member.spares_jobs();
+    is_due && cx.fleet.hold.is_none() && !queue.contains(&index) && !cx.fleet.is_settling()
 }
 
 fn can_become_canary(member: &Member) -> bool {

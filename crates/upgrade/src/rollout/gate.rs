@@ -30,4 +30,8 @@ impl Gate<'_> {
         let must_wait = member.awaits_new_driver() && !canaries.names.contains(member.node.name.as_str());
         must_wait.then_some(canaries.others_wait_for)
     }
+
+    pub(crate) fn awaits_canaries(&self) -> bool {
+        self.canaries.is_some()
+    }
 }
