@@ -1,7 +1,6 @@
 //! The opt-in controls of a rollout.
 
 use gpu_driver_api::{RolloutPhase, keys};
-use gpu_driver_model::Controller;
 use gpu_driver_upgrade::{Need, Pull};
 use serde_json::{Value, json};
 
@@ -110,8 +109,10 @@ fn skipping_the_rest_does_not_stand_in_for_consent() {
 #[test]
 fn a_node_that_is_retried_by_hand_waits_for_a_slot() {
     let mut rig = Rig::new(2, json!({"maxFailedNodes": 1, "maxUnavailable": 2}));
-    rig.hosts[0].add_job().controller = Controller::None;
+    rig.hosts.iter_mut().for_each(|host| _ = host.add_job());
     rig.settle();
+    rig.hosts[1].pods.clear();
+    rig.after(300);
     rig.hosts[0].pods.clear();
     rig.hosts[0].label(gpu_driver_api::keys::UPGRADE_STATE, "upgrade-required");
     assert_eq!(rig.settle(), ["*queued/WaitingForSlot", RESTARTING]);
@@ -120,8 +121,11 @@ fn a_node_that_is_retried_by_hand_waits_for_a_slot() {
 #[test]
 fn failed_nodes_give_up_their_slot_up_to_the_limit() {
     let mut rig = Rig::new(3, json!({"maxFailedNodes": 1, "maxUnavailable": 3}));
-    rig.hosts[..2].iter_mut().for_each(|host| host.add_job().controller = Controller::None);
-    assert_eq!(rig.settle(), ["*failed/UnmanagedPod", "*failed/UnmanagedPod", "queued/Halted"]);
+    rig.hosts.iter_mut().for_each(|host| _ = host.add_job());
+    rig.protect_jobs();
+    rig.settle();
+    rig.after(300);
+    assert_eq!(rig.after(300), ["*failed/DisruptionBudget", "*failed/DisruptionBudget", "queued/Halted"]);
     assert_eq!(rig.phase(), RolloutPhase::Halted);
 
     // Both can go on, but there is one slot.
@@ -157,8 +161,10 @@ fn a_rollback_ignores_windows_and_lasts_until_a_retry_or_a_new_spec() {
 #[test]
 fn a_node_that_cannot_be_emptied_causes_no_rollback() {
     let mut rig = Rig::new(2, json!({"onFailure": "Rollback", "canary": {}}));
-    rig.hosts[0].add_job().controller = Controller::None;
+    rig.hosts.iter_mut().for_each(|host| _ = host.add_job());
+    rig.protect_jobs();
     rig.settle();
+    rig.after(300);
     assert_eq!(rig.phase(), RolloutPhase::Halted);
 }
 

@@ -62,7 +62,7 @@ fn a_protected_pod_is_asked_for_only_once_no_other_obstacle_is_left() {
     let mut rig = with_jobs(&["bare", "train"], json!({}));
     rig.protect_jobs();
     pod(&mut rig, 0).controller = Controller::None;
-    assert_eq!(rig.settle(), ["*failed/UnmanagedPod"]);
+    assert_eq!(rig.settle(), ["queued/UnmanagedPod"]);
     assert!(rig.refused.is_empty());
     rig.hosts[0].pods.remove(0);
     assert_eq!(rig.settle(), ["*pod-deletion/DisruptionBudget"]);
@@ -152,7 +152,7 @@ fn a_named_daemon_set_blocks_nothing_and_is_restarted_on_the_new_driver() {
     let mut rig = with_jobs(&["plugin-x7k2p"], json!({}));
     pod(&mut rig, 0).controller = Controller::DaemonSet;
     pod(&mut rig, 0).started = Second::of(rig.now);
-    assert_eq!(rig.settle(), ["*failed/DaemonSetPod"]);
+    assert_eq!(rig.settle(), ["queued/DaemonSetPod"]);
     assert!(rig.waits[0].detail.ends_with("add ml/plugin to podDeletion.daemonSets"), "{:?}", rig.waits);
 
     rig.set_policy(json!({"podDeletion": {"daemonSets": ["ml/plugin"]}}));

@@ -63,7 +63,7 @@ fn a_network_driver_is_upgraded_and_only_its_users_are_evicted() {
     network.cluster.nodes[1]["spec"] = json!({"unschedulable": true});
 
     assert_eq!(network.settle(), []);
-    assert_eq!(network.removals(), ["evict pod storage", "delete pod v1-a", "delete pod v1-b"]);
+    assert_eq!(network.removals(), ["delete pod v1-b", "evict pod storage", "delete pod v1-a"]);
     assert_eq!(network.cluster.driver_images(), ["v2", "v2"]);
     for (node, cordoned) in network.cluster.nodes.iter().zip([Value::Null, json!(true)]) {
         assert_eq!(node["metadata"]["labels"], json!({STATE: "upgrade-done"}));

@@ -38,6 +38,8 @@ fn a_bad_value_is_refused_with_its_field() {
         ("canary.soakSeconds", json!({"canary": {"soakSeconds": -1}})),
         ("maxFailedNodes", json!({"maxFailedNodes": -1})),
         ("waitForIdleSeconds", json!({"waitForIdleSeconds": 60})),
+        ("jobs.labels", json!({"jobs": {"labels": ["a b"]}})),
+        ("together.key", json!({"together": {}})),
         ("topology.key", json!({"topology": {}})),
         ("topology.maxUnavailable", json!({"topology": {"key": "rack", "maxUnavailable": "%"}})),
     ];

@@ -15,6 +15,9 @@ pub(crate) struct Host {
     pub(crate) pool: &'static str,
     pub(crate) pull: Pull<'static>,
     pub(crate) admitting: bool,
+    pub(crate) backing_off: bool,
+    /// No step for it has any effect.
+    pub(crate) loses_writes: bool,
     pub(crate) passed_fence: &'static str,
     pub(crate) fence_stalled: bool,
     /// Everything done to it but node patches.
@@ -56,6 +59,7 @@ impl Host {
 
     fn carry_out(&mut self, action: Deed) {
         match action {
+            _ if self.loses_writes => {}
             Deed::Patch(patch, detach) => {
                 patch.apply(&mut self.node);
                 self.node.resource_version =
@@ -119,6 +123,8 @@ impl Rig {
                 pool: "ubuntu",
                 pull: Pull::NotStarted,
                 admitting: false,
+                backing_off: false,
+                loses_writes: false,
                 passed_fence: "",
                 fence_stalled: false,
                 done: Vec::new(),
@@ -146,6 +152,7 @@ impl Rig {
                 Member::with_driver_pod(&host.node, standing, &host.pods, Some(&host.driver), host.need);
             (member.pool, member.pull, member.admitting) = (host.pool, host.pull, host.admitting);
             (member.passed_fence, member.fence_stalled) = (host.passed_fence, host.fence_stalled);
+            member.backing_off = host.backing_off;
             member
         });
         let members: Vec<_> = members.collect();

@@ -111,9 +111,9 @@ fn nothing_is_evicted_from_a_node_that_cannot_be_emptied() {
     for (spoil, reason, permission) in cases {
         let mut rig = busy(json!({}));
         spoil(rig.hosts[0].add_job());
-        assert_eq!(rig.settle(), [format!("*failed/{reason}")]);
+        assert_eq!(rig.settle(), [format!("queued/{reason}")]);
         assert!(rig.waits[0].detail.contains("ml/job-1"), "{:?}", rig.waits);
-        assert_eq!(rig.hosts[0].done, ["fence"]);
+        assert!(rig.hosts[0].done.is_empty());
 
         if permission.is_null() {
             rig.hosts[0].pods.pop();
@@ -236,8 +236,9 @@ fn a_change_of_mind_strands_no_cordon() {
     ];
     for (change, end) in cases {
         let mut rig = busy(json!({}));
-        rig.hosts[0].pods[0].controller = Controller::None;
-        assert_eq!(rig.settle(), ["*failed/UnmanagedPod"]);
+        rig.protect_jobs();
+        rig.settle();
+        assert_eq!(rig.after(300), ["*failed/DisruptionBudget"]);
         change(&mut rig);
         assert_eq!(rig.settle(), [end]);
     }
