@@ -653,6 +653,19 @@ spec:
                       Whether a change that only restarts the pod evicts GPU pods first. On when unset, and always on for
                       a precompiled driver.
                     type: boolean
+                  jobs:
+                    description: >-
+                      How the pods of one job are recognised, besides by the labels of well-known
+                      controllers.
+                    properties:
+                      labels:
+                        description: >-
+                          More keys of pod labels. Pods of one namespace with the same value of one are a
+                          job.
+                        items:
+                          type: string
+                        type: array
+                    type: object
                   maxFailedNodes:
                     description: >-
                       When set, failed nodes give up their parallel slot, and the rollout halts once
@@ -681,6 +694,7 @@ spec:
                     enum:
                     - Name
                     - IdleFirst
+                    - ByJob
                     type: string
                   paused:
                     description: No new node starts; those in flight finish.
@@ -730,6 +744,15 @@ spec:
                     format: int64
                     minimum: 0.0
                     type: integer
+                  together:
+                    description: Nodes that must run one driver version, such as those of an NVLink rack.
+                    properties:
+                      key:
+                        description: >-
+                          The node label whose value names the group, such as `nvidia.com/gpu.clique`. A
+                          node without it goes alone.
+                        type: string
+                    type: object
                   topology:
                     description: A budget for each rack, zone or other domain, besides the overall one.
                     properties:
@@ -768,7 +791,7 @@ spec:
                         type: integer
                     type: object
                   waitForIdleSeconds:
-                    description: "With `IdleFirst`: seconds for which a busy node is only tainted `PreferNoSchedule`, in the hope that it empties."
+                    description: "With `order` set to `IdleFirst` or `ByJob`: seconds for which a busy node is only tainted `PreferNoSchedule`, in the hope that it empties."
                     format: int64
                     minimum: 0.0
                     type: integer

@@ -41,6 +41,6 @@ pub use error::Error;
 pub use explain::{Explanation, Wait, explain};
 pub use manifest::Manifest;
 pub use output::{Format, Report, harmless};
-pub use plan::{Applied, Effect, Ending, NodePlan, Plan, PlanOptions, Wave, plan};
+pub use plan::{Applied, Effect, Ending, JobPlan, NodePlan, Plan, PlanOptions, Wave, plan};
 pub use snapshot::Snapshot;
 pub use status::{DriverStatus, Outcome, Overview, StatusWatch, WaitingNode};

@@ -2,12 +2,14 @@
 
 mod dry_run;
 mod forecast;
+mod jobs;
 mod report;
 mod world;
 
 use jiff::{SignedDuration, Timestamp};
 use kube::Client;
 
+pub use self::jobs::JobPlan;
 pub use self::report::{Applied, Effect, Ending, NodePlan, Plan, Wave};
 use crate::output::some_of;
 use crate::{Error, Manifest, Snapshot};

@@ -90,3 +90,22 @@ fn a_disruption_budget_blocks_its_node_and_only_a_drain_evicts_around_it() {
         assert_eq!(plan.nodes[0].blocked_by.as_ref().unwrap().reason, Reason::DisruptionBudget);
     }
 }
+
+#[test]
+fn a_job_is_interrupted_in_each_wave_that_has_one_of_its_nodes() {
+    let pods = (0..4).map(|node| {
+        let (labels, owners) = (json!({"run": (["a", "b"][node % 2])}), json!([{"kind": "Job", "controller": true}]));
+        let name = format!("pod-{node}");
+        let pod = json!({
+            "metadata": {"name": name, "uid": name, "namespace": "ml", "labels": labels, "ownerReferences": owners},
+            "spec": {"nodeName": format!("gpu-{node:03}"), "containers": [{"resources": {"limits": {"nvidia.com/gpu": "1"}}}]},
+        });
+        Input::Pods(Update::Applied(from_value(pod).unwrap()))
+    });
+    for (order, times) in [("ByJob", 1), ("Name", 2)] {
+        let policy = json!({"order": order, "jobs": {"labels": ["run"]}, "maxParallelUpgrades": 2, "maxUnavailable": 2});
+        let plan = plan_with(4, policy, pods.clone().collect());
+        let jobs: Vec<_> = plan.jobs.iter().map(|job| (job.name.as_str(), job.interruptions)).collect();
+        assert_eq!(jobs, [("ml/a", times), ("ml/b", times)]);
+    }
+}

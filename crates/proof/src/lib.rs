@@ -49,6 +49,9 @@ const TEAM: &str = "team";
 /// The node label for topology budgets.
 pub const RACK: &str = "rack";
 
+/// The pod label that names a job of several pods, for `jobs.labels`.
+pub const JOB: &str = "job";
+
 /// The driver version in an image name.
 fn version_of(image: &str) -> &str {
     image.rsplit(':').next().and_then(|tag| tag.split('-').next()).unwrap_or_default()

@@ -11,7 +11,7 @@ use crate::request::Body;
 use crate::store::{Event, Object};
 use crate::world::News;
 use crate::{
-    Admission, CRASHING, DEFAULT, Dispatcher, Fate, Fault, MISSING, NEW, NEWER, OLD, Orders, RACK, Step,
+    Admission, CRASHING, DEFAULT, Dispatcher, Fate, Fault, JOB, MISSING, NEW, NEWER, OLD, Orders, RACK, Step,
     Watch, World,
 };
 
@@ -81,6 +81,11 @@ fn policy(random: &mut Rng) -> Value {
     }
     if !policy["order"].is_null() && random.bool() {
         policy["waitForIdleSeconds"] = json!(900);
+    }
+    policy["jobs"] = json!({"labels": [JOB]});
+    // A rack has two nodes, and must fit the budget.
+    if policy["maxParallelUpgrades"] != 1 && policy["maxUnavailable"] == 3 && policy["topology"].is_null() {
+        policy["together"] = json!({"key": RACK});
     }
     policy
 }
@@ -212,7 +217,8 @@ impl Simulation {
             23 => Fault::Cordon(node),
             24..27 => Fault::Uncordon(node),
             27 => Fault::Claim(node),
-            28..33 => Fault::Job(node),
+            28 => Fault::Job(node),
+            29..33 => Fault::JobPod(node),
             33 => Fault::BareJob(node),
             34 => Fault::JobsEnd(node),
             35 => Fault::DeleteDriverPod(node),

@@ -3,6 +3,7 @@
 mod decision;
 mod fleet;
 mod floor;
+mod jobs;
 mod manager;
 mod observer;
 mod plot;
@@ -68,7 +69,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         return run_optimized();
     }
     if cfg!(debug_assertions) {
-        eprintln!("This build is not optimized, so its figures mean little.");
+        eprintln!("This build is not optimized, so its times and its use of memory mean little.");
     }
     let mut report = Report::new(options.json);
     tokio::runtime::Runtime::new()?.block_on(async {
@@ -103,15 +104,17 @@ async fn measure(trials: &[Trial], options: &Options, report: &mut Report) -> Re
             decision::measure(trial.nodes, report)?;
             continue;
         }
+        let operator = options.operator.clone().map_or_else(|| workspace_binary(OPERATOR), Ok)?;
+        if trial.experiment == Experiment::Jobs {
+            jobs::measure(&operator, report).await?;
+            continue;
+        }
         let fleet = match &mut shared {
             Some(fleet) => fleet,
-            None => {
-                let operator = options.operator.clone().map_or_else(|| workspace_binary(OPERATOR), Ok)?;
-                shared.insert(Fleet::start(trial.nodes, operator).await?)
-            }
+            None => shared.insert(Fleet::start(trial.nodes, operator).await?),
         };
         match trial.experiment {
-            Experiment::Decision => {}
+            Experiment::Decision | Experiment::Jobs => {}
             Experiment::Manager => manager::measure(fleet, report).await?,
             Experiment::Restart => rest::restart(fleet, report).await?,
             Experiment::Settled => rest::settled(fleet, report).await?,

@@ -36,6 +36,8 @@ pub(super) enum Scenario {
     Manager,
     /// The control plane while 1,000 nodes upgrade with no limit.
     Unlimited,
+    /// Restarts of each training job, for several sizes of job, on 20 nodes whatever --nodes says.
+    Jobs,
     /// An upgrade of 5,000 nodes, to the end. Slow.
     FullUpgrade,
 }
@@ -57,6 +59,7 @@ impl Pace {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Experiment {
     Decision,
+    Jobs,
     Manager,
     Restart,
     Settled,
@@ -125,6 +128,7 @@ impl Scenario {
             Self::Decision => vec![trial(5000, Experiment::Decision)],
             Self::Manager => vec![trial(20, Experiment::Manager)],
             Self::Unlimited => vec![trial(1000, Experiment::Unlimited)],
+            Self::Jobs => vec![Trial { nodes: super::jobs::NODES, experiment: Experiment::Jobs }],
             Self::FullUpgrade => vec![upgrade(5000, false)],
         }
     }
@@ -135,6 +139,7 @@ impl fmt::Display for Trial {
         write!(f, "{} nodes, ", self.nodes)?;
         match self.experiment {
             Experiment::Decision => write!(f, "one decision"),
+            Experiment::Jobs => write!(f, "training jobs, 4 at once"),
             Experiment::Manager => write!(f, "driver-manager after a reboot"),
             Experiment::Restart => write!(f, "restart"),
             Experiment::Settled => write!(f, "settled"),

@@ -22,12 +22,15 @@ async fn a_blocked_eviction_names_the_pod_evicts_nothing_and_retries() -> Result
     assert_safe(&monitor).await
 }
 
-/// Starts an upgrade on a node with one harmless job, and returns once `blocker` has failed it.
+/// Starts an upgrade on a node with one harmless job, and returns once `blocker` has stopped it. Only a disruption
+/// budget is put to the test, and so fails the node.
 async fn fail(group: &Group<'_>, blocker: &str, reason: &str) -> Result<()> {
     let bystander =
         group.lab.run_job(GpuJob::on(&group.nodes[0]).named(&format!("{}-bystander", group.name))).await?;
     group.upgrade().await?;
-    group.in_state(0, "upgrade-failed").await?;
+    group
+        .in_state(0, if reason == "DisruptionBudget" { "upgrade-failed" } else { "upgrade-required" })
+        .await?;
     group.blocked(0, reason, blocker).await?;
     verify!(is_running(group.lab, &bystander).await?, "a pod was evicted from a node that cannot be emptied")
 }

@@ -24,14 +24,15 @@ async fn held_in<'a>(lab: &'a Lab, state: &str) -> Result<Group<'a>> {
         "upgrade-required" => json!({"maxUnavailable": 0}),
         "wait-for-jobs-required" => json!({"waitForCompletion": {"podSelector": "held"}}),
         "drain-required" => json!({"drain": {"enable": true, "force": true}}),
+        "upgrade-failed" => json!({"podDeletion": {"timeoutSeconds": 1}}),
         _ => json!({}),
     };
     let group = Group::new(lab, state, 1, json!({"upgradePolicy": policy})).await?;
     let node = &group.nodes[0];
     let job = GpuJob::on(node).label("held", "true");
-    lab.run_job(if ["drain-required", "upgrade-failed"].contains(&state) { job.bare() } else { job }).await?;
+    lab.run_job(if state == "drain-required" { job.bare() } else { job }).await?;
     match state {
-        "pod-deletion-required" | "drain-required" => {
+        "pod-deletion-required" | "drain-required" | "upgrade-failed" => {
             _ = lab.hold_terminating(Pods::all().on(node).label("held", "true"))
         }
         "pod-restart-required" => _ = lab.hold_unready(Pods::drivers().on(node).image(NEW)),

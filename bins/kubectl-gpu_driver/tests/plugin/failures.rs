@@ -23,10 +23,16 @@ async fn a_bad_driver_costs_no_more_than_the_policy_allows() -> Result<()> {
 }
 
 async fn the_rollout_halts_beyond_max_failed_nodes(lab: &Fixture) -> Result<()> {
-    let fleet = Fleet::new(lab, "limit", 4, json!({"maxFailedNodes": 1, "maxUnavailable": 4})).await?;
-    let mut bare = Vec::new();
+    let policy = json!({"maxFailedNodes": 1, "maxUnavailable": 4, "order": "Name", "podDeletion": {"timeoutSeconds": 1}});
+    let fleet = Fleet::new(lab, "limit", 4, policy).await?;
+    lab.apply(json!({
+        "apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "limit", "namespace": "default"},
+        "spec": {"minAvailable": 2, "selector": {"matchLabels": {"app": "limit"}}},
+    }))
+    .await?;
+    let mut protected = Vec::new();
     for node in ["limit-0", "limit-2"] {
-        bare.push(lab.run_job(GpuJob::on(node).bare()).await?);
+        protected.push(lab.run_job(GpuJob::on(node).label("app", "limit")).await?);
     }
     let forecast = fleet.upgrade().await?;
     ensure!(forecast.waves().concat() == ["limit-0", "limit-1", "limit-2"], "{}", forecast.plan);
@@ -34,7 +40,7 @@ async fn the_rollout_halts_beyond_max_failed_nodes(lab: &Fixture) -> Result<()> 
 
     // The first failure gave its slot to the next node; the second is one too many.
     fleet.waits("limit-3", Reason::Halted).await?;
-    ensure!(fleet.waits("limit-2", Reason::UnmanagedPod).await?.contains(&bare[1]));
+    ensure!(fleet.waits("limit-2", Reason::DisruptionBudget).await?.contains(&protected[1]));
     fleet.follows(&forecast).await?;
     let shown = ["limit: notReady, Halted", "2 nodes have failed, and maxFailedNodes is 1", "upgrade-failed"];
     lab.plugin(&["status", "limit", "-w"]).await?.says(HALTED, &shown)?;
@@ -42,7 +48,7 @@ async fn the_rollout_halts_beyond_max_failed_nodes(lab: &Fixture) -> Result<()> 
     // Failed nodes still count as unavailable.
     fleet.edit(json!({"upgradePolicy": {"maxFailedNodes": 2, "maxUnavailable": 2}})).await?;
     fleet.waits("limit-3", Reason::TooManyUnavailable).await?;
-    for job in &bare {
+    for job in &protected {
         lab.delete("Pod", job).await?;
     }
     fleet.settles_on(NEW).await

@@ -11,6 +11,7 @@ mod failures;
 mod fixture;
 mod fleet;
 mod gates;
+mod jobs;
 mod ordering;
 mod plans;
 mod proxies;

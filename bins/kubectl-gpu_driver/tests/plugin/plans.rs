@@ -160,7 +160,7 @@ async fn nodes_are_drained_moved_and_left_alone_as_planned(lab: &Fixture) -> Res
 }
 
 async fn blockers_are_foretold(lab: &Fixture) -> Result<()> {
-    let policy = json!({"maxParallelUpgrades": 2, "maxUnavailable": 2, "podDeletion": {"timeoutSeconds": 1}});
+    let policy = json!({"order": "Name", "podDeletion": {"timeoutSeconds": 1}});
     let fleet = Fleet::new(lab, "stuck", 3, policy).await?;
     lab.run_job(GpuJob::on("stuck-0").label("app", "guarded")).await?;
     lab.run_job(GpuJob::on("stuck-1").empty_dir()).await?;

@@ -9,6 +9,7 @@ use gpu_driver_upgrade::Need;
 use jiff::Timestamp;
 use serde_json::{Value, from_value, json};
 
+use super::jobs::JobsOfPods;
 use super::world::World;
 use super::{Effect, Ending, NodePlan, Plan, PlanOptions, Wave};
 use crate::output::count;
@@ -78,6 +79,7 @@ impl Snapshot {
             }
         }
 
+        let jobs = JobsOfPods::new(&mut self, now);
         let mut forecast = Forecast::new(self, &before, now);
         let installed = digests(&forecast.world.snapshot);
         forecast.run(&options)?;
@@ -105,8 +107,9 @@ impl Snapshot {
             state: driver.status.as_ref().map(|status| status.state).unwrap_or_default(),
             problem: Wait::of_driver(driver),
         };
-        let (nodes, drivers) = (nodes.collect(), drivers.iter().map(ending).collect());
-        Ok(Plan { applied: Vec::new(), waves: forecast.waves, nodes, drivers, notes })
+        let (nodes, drivers): (Vec<_>, _) = (nodes.collect(), drivers.iter().map(ending).collect());
+        let jobs = jobs.interrupted_by(&nodes);
+        Ok(Plan { applied: Vec::new(), waves: forecast.waves, nodes, jobs, drivers, notes })
     }
 
     /// Stores an object, and names it if it is a driver's resource.

@@ -6,6 +6,7 @@ use gpu_driver_api::{Reason, State};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::jobs::{self, JobPlan};
 use crate::output::{self, Page, Tone, count, some_of};
 use crate::{Error, Format, Report, Wait};
 
@@ -19,6 +20,8 @@ pub struct Plan {
     pub waves: Vec<Wave>,
     /// Every node that has a driver or is due one, by name.
     pub nodes: Vec<NodePlan>,
+    /// The jobs that lose pods, by name. A pod that is part of no job shows only under its node.
+    pub jobs: Vec<JobPlan>,
     /// How each driver ends up.
     pub drivers: Vec<Ending>,
     /// What the forecast could not take into account.
@@ -130,6 +133,7 @@ impl Report for Plan {
                 page.line(Tone::Heading, format!("{} would be {}", applied.object, applied.change));
             }
             self.write_waves(page);
+            jobs::write_table(&self.jobs, page);
             self.write_blockers(page);
             self.write_summary(page);
         })

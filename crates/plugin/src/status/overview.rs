@@ -106,6 +106,15 @@ impl Report for Overview {
     }
 }
 
+/// Whether a queued node that waits for this stays in service until a person has seen to it.
+fn cannot_start(reason: &str) -> bool {
+    use Reason::{DaemonSetPod, EmptyDirPod, GroupBlocked, GroupTooLarge, UnmanagedPod};
+    matches!(
+        Reason::parse(reason),
+        Some(UnmanagedPod | EmptyDirPod | DaemonSetPod | GroupBlocked | GroupTooLarge)
+    )
+}
+
 impl DriverStatus {
     fn new(driver: &Driver, state_of: impl Fn(&str) -> Option<UpgradeState>) -> Self {
         let status = driver.status.clone().unwrap_or_default();
@@ -116,8 +125,12 @@ impl DriverStatus {
         let cannot_pull = progress == Some(Reason::ImagePullFailed)
             && nodes.waiting > 0
             && !status.blockers.iter().any(pulling);
-        let failed =
-            cannot_pull || matches!(rollout.phase, Some(RolloutPhase::Halted | RolloutPhase::RolledBack));
+        let stay_in_service = status.blockers.iter().filter(|blocker| cannot_start(&blocker.reason)).count();
+        let none_can_start =
+            nodes.waiting > 0 && usize::try_from(nodes.waiting).is_ok_and(|all| all <= stay_in_service);
+        let failed = cannot_pull
+            || none_can_start
+            || matches!(rollout.phase, Some(RolloutPhase::Halted | RolloutPhase::RolledBack));
         let outcome = match status.state {
             _ if !driver.is_observed() => Outcome::UnderWay,
             State::Ready => Outcome::Done,

@@ -30,7 +30,7 @@ impl World {
     }
 
     /// The other nodes that count against a driver's budget: its own, and those that leave it for none.
-    fn peers(&self, node: &Node, driver: &Driver) -> Vec<Shared<Node>> {
+    pub(super) fn peers(&self, node: &Node, driver: &Driver) -> Vec<Shared<Node>> {
         let belongs = |other: &Node| match self.view.owner(other) {
             Some(owner) => owner.uid == driver.uid,
             None => self
@@ -146,6 +146,8 @@ impl World {
             let promoted = driver.annotations.get(keys::PROMOTE).is_some_and(|id| rollout["id"] == **id);
             let canaries = rollout["canaries"].as_array().map_or(&[][..], Vec::as_slice);
             let most = limit(&canary["nodes"]).unwrap_or(1) + view.sets.iter().count() - 1;
+            // Each takes its rack along, and racks that were under way join them.
+            let most = if policy["together"].is_null() { most } else { 2 * (most + 1) };
             let is_canary = canaries.len() <= most && canaries.iter().any(|canary| canary == name);
             self.check(
                 Promise::Canary,

@@ -1,6 +1,7 @@
 //! The operator's promises, checked against what really happens. This shares no logic with the operator.
 
 mod admission;
+mod jobs;
 mod rest;
 
 use gpu_driver_api::keys;
@@ -39,6 +40,10 @@ promises! {
     Rollback = "A DaemonSet differs from the spec only in a rollback, to a driver that has worked.",
     PrePull = "A node is cordoned only once it has the new image.",
     IdleFirst = "No node starts ahead of one with fewer GPU pods.",
+    WholeJob = "A job that fits the budget starts whole, and is not evicted while more of its nodes can be cordoned.",
+    Steering = "Only a queued node steers pods away, and it refuses none.",
+    Together = "No node is emptied before its group is cordoned, or returns before its group has the new driver.",
+    StaysInService = "No node starts that is known to have a pod which may not be evicted.",
     WaitForIdle = "A busy node starts only once it has been tainted for `waitForIdleSeconds`.",
     Topology = "A node starts only within the budget of its domain.",
     DrainOnRestart = "Unless `drainOnRestart` is false, no driver pod is even restarted under a GPU pod.",
@@ -145,6 +150,7 @@ impl World {
 
     /// Judges a request as it is sent. A policy binds the operator once its watch has shown it.
     pub(crate) fn judge_request(&mut self, request: &Request, orders: &Orders) -> Permit {
+        self.judge_jobs(request, orders);
         match &request.body {
             Body::PatchNode { name, .. } => {
                 self.judge_admission(request, orders);
@@ -226,6 +232,7 @@ impl World {
     /// Judges a patch of the operator's or driver-manager's that has been made.
     pub(crate) fn judge_patch(&mut self, before: &Node, after: &Node, permit: Permit) {
         let (name, mut memory) = (&after.name, self.memory(&after.name));
+        self.judge_steering(after);
         let reopens = before.unschedulable && !after.unschedulable;
         if reopens || memory.cordon == Some(HandCordon::Visible) {
             let managers = after.annotations.contains(keys::MANAGER_CORDON);

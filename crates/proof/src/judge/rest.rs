@@ -59,6 +59,7 @@ impl World {
             return Some("is left cordoned");
         } else if TRACES.iter().any(|key| node.annotations.contains(key))
             || node.has_taint(keys::WAITING_FOR_IDLE_TAINT)
+            || node.has_taint(keys::OUTDATED_TAINT)
         {
             return Some("has traces of an upgrade");
         }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{Admission, News, World};
 use crate::judge::HandCordon;
 use crate::store::{Driver, Object, Set, Watch};
-use crate::{DEFAULT, OLD, RACK, TEAM};
+use crate::{DEFAULT, JOB, OLD, RACK, TEAM};
 
 /// The taint that joining nodes have, and that every driver names as its `startupTaint`.
 pub(crate) const STARTUP_TAINT: &str = "example.com/no-driver-yet";
@@ -61,6 +61,8 @@ pub enum Fault {
     Job(String),
     /// The same, with a job that cannot be evicted.
     BareJob(String),
+    /// The same, with a pod of the one job that has the label [`JOB`].
+    JobPod(String),
     /// The jobs on a node end.
     JobsEnd(String),
     /// An administrator deletes a node's driver pod.
@@ -166,8 +168,9 @@ impl World {
                     self.edit_machine(name, |machine| machine.memory.cordon = Some(HandCordon::Visible));
                 }
             }
-            Fault::Job(node) => self.bind_job(node, Controller::Workload),
-            Fault::BareJob(node) => self.bind_job(node, Controller::None),
+            Fault::Job(node) => self.bind_job(node, Controller::Workload, None),
+            Fault::JobPod(node) => self.bind_job(node, Controller::Workload, Some("train")),
+            Fault::BareJob(node) => self.bind_job(node, Controller::None, None),
             Fault::JobsEnd(node) => self.remove_pods(node, |pod| pod.requests_gpu),
             Fault::DeleteDriverPod(node) => {
                 let name = self.truth.drivers_on(node).next().map(|pod| pod.name.clone());
@@ -269,7 +272,7 @@ impl World {
         self.edit_machine(name, |machine| machine.memory.note_hand_cordon(&node, cordoned));
     }
 
-    fn bind_job(&mut self, name: &str, controller: Controller) {
+    fn bind_job(&mut self, name: &str, controller: Controller, part_of: Option<&str>) {
         let is_open = |node: &Node| !node.unschedulable && !node.not_ready;
         let has_room = self.truth.jobs_on(name).count() < 2;
         let has_driver = self.truth.drivers_on(name).any(|pod| pod.ready && !pod.terminating);
@@ -277,6 +280,7 @@ impl World {
             let mut job = Pod::default();
             (job.namespace, job.node, job.controller) = ("ml".into(), name.into(), controller);
             (job.phase, job.ready, job.requests_gpu) = (Phase::Running, true, true);
+            job.labels = job.labels.with(JOB, part_of);
             self.add_pod(job);
         }
     }

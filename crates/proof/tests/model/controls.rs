@@ -47,8 +47,8 @@ fn canary() {
 #[test]
 fn max_failed_nodes() {
     Scenario {
-        before: vec![on("a", BareJob), on("b", BareJob)],
-        faults: vec![on("a", JobsEnd), on("b", JobsEnd)],
+        change: vec![Version(DEFAULT, CRASHING)],
+        faults: vec![Version(DEFAULT, NEW)],
         depth: 0,
         witnesses: vec![Tested(Promise::MaxFailed), Waits(Reason::Halted)],
         ..upgrade(3, json!({"maxFailedNodes": 1, "maxUnavailable": 3}))

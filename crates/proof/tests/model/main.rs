@@ -7,6 +7,7 @@
 
 mod controls;
 mod invariants;
+mod jobs;
 mod search;
 
 use gpu_driver_proof::{DEFAULT, Fault, NEW};

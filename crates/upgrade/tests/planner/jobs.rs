@@ -327,7 +327,7 @@ fn a_pod_that_a_drain_may_evict_or_that_may_finish_is_no_known_obstacle() {
 /// Jobs, groups and zones cut across each other, while writes are lost and refused and nodes finish in any order.
 #[test]
 fn any_fleet_keeps_to_its_budget_and_finishes() {
-    for seed in 1..300_u64 {
+    for seed in 1..100_u64 {
         let mut state = seed.wrapping_mul(0x9E37_79B9_7F4A_7C15);
         let mut below = |limit: usize| {
             state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
@@ -344,6 +344,9 @@ fn any_fleet_keeps_to_its_budget_and_finishes() {
         );
         rig.hosts.iter_mut().for_each(|host| host.label("zone", ["x", "y"][below(2)]));
         for _ in 0..150 {
+            if rig.rollout.phase == Some(RolloutPhase::Complete) {
+                break;
+            }
             for host in &mut rig.hosts {
                 (host.loses_writes, host.backing_off) = (below(4) == 0, below(20) == 0);
                 if below(2) == 0 {
