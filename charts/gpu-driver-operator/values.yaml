@@ -169,7 +169,7 @@ driver:
     # validation: {podSelector: app=nvidia-operator-validator, timeoutSeconds: 600}
     # paused: true
     # windows: [{days: [Sat, Sun], start: "22:00", end: "06:00", timeZone: Europe/Berlin}]
-    # canary: {nodes: 1, soakSeconds: 600, manual: false}
+    # canary: {nodes: 1, nodeSelector: {example.com/canary: "true"}, soakSeconds: 600, manual: false}
     # maxFailedNodes: 2
     # onFailure: Rollback
     # prePull: true

@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueEnum};
+use jiff::{SignedDuration, Span, SpanRelativeTo};
 
 /// Watch, explain, plan and steer GPU driver rollouts.
 #[derive(Parser)]
@@ -37,6 +38,20 @@ pub(crate) struct Which {
     pub(crate) driver: Option<String>,
 }
 
+#[derive(clap::Args)]
+pub(crate) struct Timed {
+    #[command(flatten)]
+    pub(crate) which: Which,
+    /// End by itself after this time, such as 90m or 2d.
+    #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
+    pub(crate) duration: Option<SignedDuration>,
+}
+
+fn duration(text: &str) -> Result<SignedDuration, &'static str> {
+    let parsed = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    parsed.ok().filter(SignedDuration::is_positive).ok_or("write a duration such as 90m, 2h or 3d")
+}
+
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Show each driver's progress, the nodes in flight and what blocks them.
@@ -46,6 +61,11 @@ pub(crate) enum Command {
         /// Follow the rollout. Exit with 0 when it is done, and with 3 when it has halted.
         #[arg(short, long)]
         watch: bool,
+    },
+    /// Show each driver's last rollouts, and what they have cost.
+    History {
+        /// An NVIDIADriver's name, or clusterpolicy/NAME. By default, all drivers.
+        driver: Option<String>,
     },
     /// Show a node's driver, its state, what it waits for and what to do.
     Explain {
@@ -68,11 +88,21 @@ pub(crate) enum Command {
         wave_minutes: u16,
     },
     /// Let no new node start. Those in flight finish.
-    Pause(Which),
+    Pause(Timed),
     /// Let a paused rollout go on.
     Resume(Which),
     /// Let a rollout go past its canaries.
     Promote(Which),
+    /// End this rollout, and go back to the driver that worked before, outside windows too.
+    Abort(Which),
+    /// Have this rollout ignore windows and idle waits. Budgets still hold.
+    Expedite(Timed),
+    /// Have these nodes go next, even while the rollout is paused.
+    Upgrade {
+        /// The nodes' names.
+        #[arg(required = true, value_name = "NODE")]
+        nodes: Vec<String>,
+    },
     /// Start a failed node again or, without a node, a halted or rolled-back rollout.
     Retry {
         /// The failed node.

@@ -14,7 +14,7 @@ use gpu_driver_client::Source;
 use gpu_driver_plugin::{self as plugin, Manifest, Outcome, PlanOptions, StatusWatch};
 use kube::Client;
 
-use crate::arguments::{Arguments, Command};
+use crate::arguments::{Arguments, Command, Timed};
 use crate::screen::Screen;
 
 const HALTED: u8 = 3;
@@ -69,7 +69,20 @@ async fn run(arguments: Arguments) -> Result<bool> {
             let plan = plugin::plan(&client()?, namespace, &manifest, options).await?;
             return screen.show(&plan).map(|()| plan.completes());
         }
-        Command::Pause(which) => plugin::pause(&client()?, which.driver.as_deref()).await?,
+        Command::History { driver } => {
+            return screen.show(&plugin::history(&client()?, driver.as_deref()).await?).map(|()| true);
+        }
+        Command::Abort(which) => plugin::abort(&client()?, which.driver.as_deref()).await?,
+        Command::Expedite(Timed { which, duration }) => {
+            plugin::expedite(&client()?, which.driver.as_deref(), *duration).await?
+        }
+        Command::Upgrade { nodes } => plugin::upgrade(&client()?, nodes).await?,
+        Command::Pause(Timed { which, duration: Some(duration) }) => {
+            plugin::pause_for(&client()?, which.driver.as_deref(), *duration).await?
+        }
+        Command::Pause(Timed { which, duration: None }) => {
+            plugin::pause(&client()?, which.driver.as_deref()).await?
+        }
         Command::Resume(which) => plugin::resume(&client()?, which.driver.as_deref()).await?,
         Command::Promote(which) => plugin::promote(&client()?, which.driver.as_deref()).await?,
         Command::Retry { node: Some(node), .. } => plugin::retry_node(&client()?, node).await?,

@@ -614,6 +614,11 @@ spec:
                       manual:
                         description: After the soak, waits for `kubectl gpu-driver promote`.
                         type: boolean
+                      nodeSelector:
+                        additionalProperties:
+                          type: string
+                        description: Labels that they must have. A pool in which no node has them gets no canary.
+                        type: object
                       nodes:
                         description: "How many: a number or a percentage, rounded up. At least one from each pool. 1 when unset."
                         x-kubernetes-int-or-string: true
@@ -940,6 +945,84 @@ spec:
                   - type
                   type: object
                 type: array
+              estimatedSecondsLeft:
+                description: >-
+                  How long the nodes that are left will take at the pace so far, besides any wait
+                  for a window or a person.
+                format: int64
+                type: integer
+              history:
+                description: The last 10 rollouts, the present one first.
+                items:
+                  properties:
+                    departed:
+                      description: The part of the cost that is from nodes which have since left.
+                      properties:
+                        evictions:
+                          default: 0
+                          description: Pods that were evicted from them.
+                          format: int64
+                          type: integer
+                        nodeSecondsOutOfService:
+                          default: 0
+                          description: The time from cordon to release, summed over the nodes.
+                          format: int64
+                          type: integer
+                        nodes:
+                          default: 0
+                          description: Nodes that have been through an upgrade.
+                          format: int64
+                          type: integer
+                      type: object
+                    evictions:
+                      default: 0
+                      description: Pods that were evicted from them.
+                      format: int64
+                      type: integer
+                    finished:
+                      description: >-
+                        When it ended. For one that is rolled back or aborted, when the last node was
+                        back.
+                      format: date-time
+                      type: string
+                    from:
+                      description: The version that it replaces on most nodes. Absent for a first install.
+                      type: string
+                    id:
+                      default: ""
+                      description: Its `status.rollout.id`.
+                      type: string
+                    nodeSecondsOutOfService:
+                      default: 0
+                      description: The time from cordon to release, summed over the nodes.
+                      format: int64
+                      type: integer
+                    nodes:
+                      default: 0
+                      description: Nodes that have been through an upgrade.
+                      format: int64
+                      type: integer
+                    outcome:
+                      default: UnderWay
+                      description: What has become of it.
+                      enum:
+                      - UnderWay
+                      - Halted
+                      - Complete
+                      - RolledBack
+                      - Aborted
+                      - Superseded
+                      type: string
+                    started:
+                      description: When it began.
+                      format: date-time
+                      type: string
+                    to:
+                      default: ""
+                      description: The version that the spec asked for.
+                      type: string
+                  type: object
+                type: array
               namespace:
                 description: The operator's namespace.
                 type: string
@@ -1008,6 +1091,23 @@ spec:
               rollout:
                 description: The current rollout.
                 properties:
+                  abort:
+                    description: The abort annotation, as it was understood.
+                    properties:
+                      rollout:
+                        description: The one rollout that it applies to. A pause applies to all.
+                        type: string
+                      until:
+                        description: When it ends.
+                        format: date-time
+                        type: string
+                      value:
+                        description: The annotation's value.
+                        type: string
+                    type: object
+                  aborted:
+                    description: A person has ended it.
+                    type: boolean
                   canaries:
                     description: The nodes that go first.
                     items:
@@ -1016,6 +1116,20 @@ spec:
                   canariesPassed:
                     description: The rest of the fleet may follow the canaries.
                     type: boolean
+                  expedite:
+                    description: The expedite annotation, as it was understood.
+                    properties:
+                      rollout:
+                        description: The one rollout that it applies to. A pause applies to all.
+                        type: string
+                      until:
+                        description: When it ends.
+                        format: date-time
+                        type: string
+                      value:
+                        description: The annotation's value.
+                        type: string
+                    type: object
                   id:
                     description: Identifies this attempt.
                     type: string
@@ -1041,6 +1155,20 @@ spec:
                     description: When the next maintenance window opens, while none is open.
                     format: date-time
                     type: string
+                  pause:
+                    description: The pause annotation, as it was understood.
+                    properties:
+                      rollout:
+                        description: The one rollout that it applies to. A pause applies to all.
+                        type: string
+                      until:
+                        description: When it ends.
+                        format: date-time
+                        type: string
+                      value:
+                        description: The annotation's value.
+                        type: string
+                    type: object
                   phase:
                     description: How far a rollout has come.
                     enum:
@@ -1062,12 +1190,18 @@ spec:
                   retried:
                     description: The last value of the retry annotation that was acted on.
                     type: string
+                  reverts:
+                    description: The spec has returned to `lastReady`, so nodes go back at once.
+                    type: boolean
                   revision:
                     description: The fingerprint of the driver pod that the spec asks for.
                     type: string
                   soakingSince:
                     description: Since when all canaries have been healthy.
                     format: date-time
+                    type: string
+                  version:
+                    description: The version that the spec asks for.
                     type: string
                 type: object
               state:

@@ -11,6 +11,8 @@ pub const NO_POOL: &str = "none";
 /// The node's container runtime, which decides the toolkit DaemonSet that it is in. On such a DaemonSet, an
 /// annotation with the same value.
 pub const RUNTIME: &str = "nvidia.com/gpu-driver.runtime";
+/// Node label: the version of the driver that runs on the node, made a valid label.
+pub const VERSION: &str = "nvidia.com/gpu-driver.version";
 /// Node label: the workload of a node when sandbox workloads are on.
 pub const WORKLOAD: &str = "nvidia.com/gpu.workload.config";
 /// Node label: the [`UpgradeState`](crate::UpgradeState).
@@ -34,6 +36,10 @@ pub const ADMIN_ACCESS: &str = "resource.kubernetes.io/admin-access";
 pub const UPGRADE_ENABLED: &str = "nvidia.com/gpu-driver-upgrade-enabled";
 /// Node annotation: `true` sends the node through cordon, eviction and validation.
 pub const UPGRADE_REQUESTED: &str = "nvidia.com/gpu-driver-upgrade-requested";
+/// Node annotation: `true`, or the ID or version of a rollout, has the node go next, even in a pause.
+pub const UPGRADE_NEXT: &str = "nvidia.com/gpu-driver-upgrade.next";
+/// Node annotation: what the latest rollout to touch the node has cost there, as JSON.
+pub const LAST_UPGRADE: &str = "nvidia.com/gpu-driver-upgrade.last";
 /// Node annotation: set by a driver pod that needs an empty node. The pod waits until the operator has
 /// evicted the GPU pods and removed the annotation.
 pub const SAFE_LOAD: &str = "nvidia.com/gpu-driver-upgrade.driver-wait-for-safe-load";
@@ -127,6 +133,13 @@ pub const WITNESS: &str = "nvidia.com/gpu-driver.witness";
 pub const PROMOTE: &str = "nvidia.com/gpu-driver-upgrade.promote";
 /// Annotation on a driver resource: each new value starts a halted or rolled-back rollout again.
 pub const RETRY: &str = "nvidia.com/gpu-driver-upgrade.retry";
+/// Annotation on a driver resource: `true`, a duration or a time. No node starts until then.
+pub const PAUSE: &str = "nvidia.com/gpu-driver-upgrade.pause";
+/// Annotation on a driver resource: `true`, or the ID or version of the rollout that is to ignore windows and
+/// idle waits. A duration or a time may follow.
+pub const EXPEDITE: &str = "nvidia.com/gpu-driver-upgrade.expedite";
+/// Annotation on a driver resource: `true`, or the ID or version of the rollout that is to be rolled back now.
+pub const ABORT: &str = "nvidia.com/gpu-driver-upgrade.abort";
 /// Annotation on a driver resource: `true` upgrades nodes without first trying the new pod in a dry run.
 pub const SKIP_DRY_RUN: &str = "nvidia.com/gpu-driver-upgrade.skip-dry-run";
 /// On a ClusterPolicy or GPUCluster: `true` has its components deployed, and `false` leaves them as they are.

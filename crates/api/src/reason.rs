@@ -95,7 +95,7 @@ reasons! {
         "Run `kubectl gpu-driver resume`.";
     OutsideWindow = "OutsideWindow",
         "No maintenance window is open.",
-        "Wait for `status.rollout.nextWindow`, or change `windows`.";
+        "Wait for `status.rollout.nextWindow`, change `windows`, or run `kubectl gpu-driver expedite`.";
     WaitingForCanary = "WaitingForCanary",
         "The canaries are upgrading or soaking.",
         "Wait.";
@@ -103,10 +103,10 @@ reasons! {
         "The canaries have passed, and the policy asks for a person's consent.",
         "Run `kubectl gpu-driver promote`.";
     Halted = "Halted",
-        "Too many nodes, or a canary, have failed.",
+        "Too many nodes, or a canary, have failed, or the rollout was aborted with no driver to go back to.",
         "Fix or revert the spec, or remove what blocks the failed nodes.";
     RolledBack = "RolledBack",
-        "The new driver failed, and the one that worked before is in force.",
+        "The new driver failed or its rollout was aborted, and the one that worked before is in force.",
         "Change the spec, or run `kubectl gpu-driver retry`.";
     PrePulling = "PrePulling",
         "The new images are being pulled before the node is cordoned.",
@@ -189,4 +189,7 @@ reasons! {
     GroupTooLarge = "GroupTooLarge",
         "Its `together` group has more nodes than may be out of service at once.",
         "Raise `maxParallelUpgrades`, `maxUnavailable` and any `topology.maxUnavailable` to the size of the group.";
+    NoCanary = "NoCanary",
+        "No node that is due the new driver, and can start, matches `canary.nodeSelector`.",
+        "Label a node to match, change the selector, or name a canary with `kubectl gpu-driver upgrade NODE`.";
 }

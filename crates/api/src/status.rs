@@ -48,6 +48,12 @@ pub struct Status {
     /// The current rollout.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,
+    /// The last 10 rollouts, the present one first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<crate::RolloutRecord>,
+    /// How long the nodes that are left will take at the pace so far, besides any wait for a window or a person.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimated_seconds_left: Option<i64>,
     /// What the spec asks for that this operator does not do.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub not_acted_on: Vec<String>,
@@ -154,6 +160,8 @@ section! {
         id: String,
         /// The fingerprint of the driver pod that the spec asks for.
         revision: String,
+        /// The version that the spec asks for.
+        version: String,
         /// Fingerprints of what the pods take from OpenShift. A change to one starts a new rollout.
         platform: BTreeMap<String, String>,
         /// How far it has come.
@@ -170,9 +178,31 @@ section! {
         next_window: Time,
         /// The last value of the retry annotation that was acted on.
         retried: String,
+        /// The spec has returned to `lastReady`, so nodes go back at once.
+        reverts: bool,
+        /// A person has ended it.
+        aborted: bool,
+        /// The pause annotation, as it was understood.
+        pause: Request,
+        /// The expedite annotation, as it was understood.
+        expedite: Request,
+        /// The abort annotation, as it was understood.
+        abort: Request,
         /// The driver to roll back to: the one that most healthy nodes ran when the rollout began, and this
         /// one once it is complete.
         last_ready: LastReady,
+    }
+}
+
+section! {
+    /// What a person has asked for with an annotation.
+    pub struct Request {
+        /// The annotation's value.
+        value: String,
+        /// The one rollout that it applies to. A pause applies to all.
+        rollout: String,
+        /// When it ends.
+        until: Time,
     }
 }
 

@@ -135,6 +135,8 @@ section! {
     pub struct Canary {
         /// How many: a number or a percentage, rounded up. At least one from each pool. 1 when unset.
         nodes: IntOrString,
+        /// Labels that they must have. A pool in which no node has them gets no canary.
+        node_selector: std::collections::BTreeMap<String, String>,
         /// Seconds for which they must stay healthy.
         #[schemars(range(min = 0))]
         soak_seconds: i64,

@@ -265,7 +265,17 @@ impl<'a> Engine<'a> {
         }
         match (&write, error) {
             (Write::PatchNode { name, transition: Some((driver, transition)), .. }, None) => {
-                tracing::info!(node = name, %driver, state = %transition.state, detail = transition.detail, "upgrade state changed");
+                tracing::info!(
+                    node = name,
+                    %driver,
+                    state = %transition.state,
+                    from = transition.from_version,
+                    to = transition.to_version,
+                    rollout = transition.rollout,
+                    evicted = transition.evicted.join(","),
+                    detail = transition.detail,
+                    "upgrade state changed"
+                );
                 self.metrics.transition(driver, transition);
                 self.outbox.push(Event::of(name, transition), Instant::now());
             }

@@ -22,6 +22,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// With over half this many queued, Events go at once. At this many, the oldest normal one is dropped.
 const BACKLOG: usize = 4000;
 
+/// The log has them all.
+const MOST_NAMED_PODS: usize = 10;
+
 /// Events that are yet to be sent. Warnings go at once; the others let the work on nodes go first.
 #[derive(Default)]
 pub(crate) struct Outbox {
@@ -93,7 +96,11 @@ impl Event {
     pub(crate) fn of(node: &str, transition: &Transition) -> Self {
         let warning = transition.state == UpgradeState::Failed;
         let cause = if warning { format!(": {}", transition.detail) } else { String::new() };
-        let message = format!("Successfully updated node state label to {}{cause}", transition.state);
+        let message = format!(
+            "Successfully updated node state label to {}{cause} ({})",
+            transition.state,
+            particulars(transition)
+        );
         Self::new(Subject::node(node), warning, message)
     }
 
@@ -117,6 +124,21 @@ impl Event {
             tracing::warn!("cannot record an Event for {kind} {name}: {error}");
         }
     }
+}
+
+/// Such as "driver 570.1 to 580.2, rollout ID, evicted ml/train-0".
+fn particulars(transition: &Transition) -> String {
+    let [from, to] = [&transition.from_version, &transition.to_version]
+        .map(|version| if version.is_empty() { "none" } else { version });
+    let mut text = format!("driver {from} to {to}, rollout {}", transition.rollout);
+    let (named, others) = transition.evicted.split_at(transition.evicted.len().min(MOST_NAMED_PODS));
+    if !named.is_empty() {
+        text += &format!(", evicted {}", named.join(", "));
+    }
+    if !others.is_empty() {
+        text += &format!(" and {} more", others.len());
+    }
+    text
 }
 
 #[cfg(test)]

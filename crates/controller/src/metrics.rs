@@ -168,6 +168,8 @@ fn add_drivers(registry: &mut Registry, overview: &Overview) {
     let halted = family("gpu_driver_rollout_halted", "1 if the rollout has halted or been rolled back");
     let nodes = family("gpu_driver_nodes", "Nodes by upgrade state");
     let waiting = family("gpu_driver_nodes_waiting", "Unfinished nodes by what they wait for");
+    let versions =
+        family("gpu_driver_nodes_by_version", "Nodes by the version of the driver that runs on them");
     for (id, report) in &overview.drivers {
         let set = |family: &Family<Labels, Gauge>, more: Option<(&'static str, &str)>, value: usize| {
             let labels = [("driver", id.to_string())]
@@ -179,6 +181,9 @@ fn add_drivers(registry: &mut Registry, overview: &Overview) {
         set(&halted, None, report.halted.into());
         for state in UpgradeState::ALL {
             set(&nodes, Some(("state", state.as_str())), report.states.get(state).copied().unwrap_or(0));
+        }
+        for (version, count) in &report.versions {
+            set(&versions, Some(("version", version)), *count);
         }
         for (reason, count) in &report.reasons {
             set(&waiting, Some(("reason", Reason::as_str(*reason))), *count);

@@ -44,6 +44,8 @@ pub struct DriverReport {
     pub tally: Tally,
     /// Its nodes by state label.
     pub states: BTreeMap<UpgradeState, usize>,
+    /// Its nodes by the version of the driver that runs on them.
+    pub versions: BTreeMap<String, usize>,
     /// Its unfinished nodes by what they wait for.
     pub reasons: BTreeMap<Reason, usize>,
 }

@@ -30,6 +30,8 @@ pub fn unlabel_beside(
 
 fn remove_pool(node: &Node, patch: &mut NodePatch) {
     patch.label(node, keys::POOL, None);
+    patch.label(node, keys::VERSION, None);
+    patch.annotate(node, keys::LAST_UPGRADE, None);
     patch.annotate(node, keys::POOL_BOOT_ID, None);
     patch.annotate(node, keys::DRIVER_USERS, None);
 }

@@ -1,4 +1,6 @@
-//! The commands that change something. Each makes at most one patch.
+//! The commands that change something.
+
+mod requests;
 
 use std::time::Duration;
 
@@ -14,6 +16,7 @@ use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+pub use self::requests::{abort, expedite, pause, pause_for, resume, upgrade};
 use crate::drivers::{self, Driver};
 use crate::output::{self, Tone};
 use crate::{Error, Format, Report};
@@ -65,10 +68,11 @@ async fn patch(client: &Client, driver: &Driver, changes: Value) -> Result<(), E
     }
 }
 
+/// Sets `upgradePolicy.paused`, and says whether that is a change.
+///
 /// This may create `upgradePolicy`. That changes nothing else: the defaults that the API server fills in
 /// equal those that apply without it, and a policy that came from the ClusterPolicy is copied.
-async fn set_paused(client: &Client, name: Option<&str>, paused: bool) -> Result<(Driver, bool), Error> {
-    let driver = find(client, name).await?;
+async fn set_paused(client: &Client, driver: &Driver, paused: bool) -> Result<bool, Error> {
     let changes = (driver.policy.paused == Some(true)) != paused;
     if changes && driver.keeps_former_policy() {
         return Err(Error::NotApplicable(format!(
@@ -83,17 +87,9 @@ async fn set_paused(client: &Client, name: Option<&str>, paused: bool) -> Result
         let policy = json!({"upgradePolicy": fields});
         let spec =
             if driver.id.kind == ResourceKind::ClusterPolicy { json!({"driver": policy}) } else { policy };
-        patch(client, &driver, json!({"spec": spec})).await?;
+        patch(client, driver, json!({"spec": spec})).await?;
     }
-    Ok((driver, changes))
-}
-
-/// Lets no new node of a driver start. With one driver, its name may be left out.
-pub async fn pause(client: &Client, driver: Option<&str>) -> Result<Done, Error> {
-    let (driver, changed) = set_paused(client, driver, true).await?;
-    let message =
-        if changed { "paused; nodes in flight finish, and no other starts" } else { "already paused" };
-    Ok(done_with_policy(&driver, changed, message))
+    Ok(changes)
 }
 
 fn done_with_policy(driver: &Driver, changed: bool, message: &str) -> Done {
@@ -103,12 +99,6 @@ fn done_with_policy(driver: &Driver, changed: bool, message: &str) -> Done {
         ""
     };
     Done::new(&driver.id, changed, &format!("{message}{note}"))
-}
-
-/// Undoes [`pause`].
-pub async fn resume(client: &Client, driver: Option<&str>) -> Result<Done, Error> {
-    let (driver, changed) = set_paused(client, driver, false).await?;
-    Ok(done_with_policy(&driver, changed, if changed { "resumed" } else { "not paused" }))
 }
 
 /// Lets the present rollout, and no later one, go past its canaries.
@@ -141,6 +131,9 @@ pub async fn retry(client: &Client, driver: Option<&str>) -> Result<Done, Error>
     let failed = driver.status.as_ref().and_then(|status| status.nodes).is_some_and(|nodes| nodes.failed > 0);
     let message = match driver.rollout().and_then(|rollout| rollout.phase) {
         Some(RolloutPhase::RolledBack) => "the driver in its spec is rolled out again",
+        Some(RolloutPhase::Halted) if driver.rollout().is_some_and(|it| it.aborted == Some(true)) => {
+            "its rollout goes on"
+        }
         _ if failed => "its failed nodes start again",
         Some(RolloutPhase::Halted) => {
             return Err(Error::NotApplicable(format!(
@@ -150,14 +143,15 @@ pub async fn retry(client: &Client, driver: Option<&str>) -> Result<Done, Error>
         }
         _ => return Ok(Done::new(driver.id, false, "nothing has failed")),
     };
-    patch(client, &driver, json!({"metadata": {"annotations": {keys::RETRY: Timestamp::now()}}})).await?;
+    let annotations = json!({keys::RETRY: Timestamp::now(), keys::ABORT: null});
+    patch(client, &driver, json!({"metadata": {"annotations": annotations}})).await?;
     Ok(Done::new(driver.id, true, message))
 }
 
 async fn edit_node(
     client: &Client,
     name: &str,
-    decide: fn(&Node, &mut NodePatch),
+    decide: impl Fn(&Node, &mut NodePatch),
 ) -> Result<(Node, bool), Error> {
     if name.is_empty() || name.contains('/') {
         return Err(Error::no_node(name));

@@ -29,6 +29,7 @@ mod control;
 mod drivers;
 mod error;
 mod explain;
+mod history;
 mod load;
 mod manifest;
 mod output;
@@ -36,9 +37,12 @@ mod plan;
 mod snapshot;
 mod status;
 
-pub use control::{Done, hold, pause, promote, resume, retry, retry_node};
+pub use control::{
+    Done, abort, expedite, hold, pause, pause_for, promote, resume, retry, retry_node, upgrade,
+};
 pub use error::Error;
 pub use explain::{Explanation, Wait, explain};
+pub use history::{DriverHistory, History, history};
 pub use manifest::Manifest;
 pub use output::{Format, Report, harmless};
 pub use plan::{Applied, Effect, Ending, JobPlan, NodePlan, Plan, PlanOptions, Wave, plan};

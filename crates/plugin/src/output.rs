@@ -147,7 +147,12 @@ pub(crate) fn some_of<T: AsRef<str>>(names: &[T]) -> String {
 
 /// The time since then, as kubectl writes ages.
 pub(crate) fn age(since: Timestamp, now: Timestamp) -> String {
-    match (now.as_second() - since.as_second()).max(0) {
+    duration(now.as_second() - since.as_second())
+}
+
+/// A number of seconds, in one unit.
+pub(crate) fn duration(seconds: i64) -> String {
+    match seconds.max(0) {
         seconds @ ..120 => format!("{seconds}s"),
         seconds @ ..7200 => format!("{}m", seconds / 60),
         seconds @ ..172_800 => format!("{}h", seconds / 3600),

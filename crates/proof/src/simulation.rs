@@ -2,6 +2,7 @@
 
 use anyhow::{Result, anyhow, bail, ensure};
 use fastrand::Rng;
+use gpu_driver_api::keys;
 use gpu_driver_decide::{Cluster, Input};
 use jiff::SignedDuration;
 use serde_json::{Value, json};
@@ -202,7 +203,7 @@ impl Simulation {
             1 => return Fault::Silence(Watch::ALL[random.usize(..4)]),
             _ => {}
         }
-        match random.u8(..48) {
+        match random.u8(..52) {
             0..2 => Fault::Crash,
             2..7 => Fault::Stall(Watch::ALL[random.usize(..4)]),
             7..12 => Fault::Version(driver, [OLD, NEW, NEWER, NEW, CRASHING, MISSING][random.usize(..6)]),
@@ -230,6 +231,10 @@ impl Simulation {
             42 => Fault::ScaleDown(node, !mends),
             43..45 => Fault::WipeStatus(driver),
             45..47 => Fault::Restore(driver),
+            47 => Fault::Ask(driver, keys::ABORT),
+            48 => Fault::Ask(driver, keys::EXPEDITE),
+            49 => Fault::PauseByAnnotation(driver, !mends),
+            50 => Fault::Name(node),
             _ => Fault::Guard(node),
         }
     }
@@ -240,6 +245,9 @@ impl Simulation {
         for name in DRIVERS {
             let Some(driver) = world.truth.drivers.get(name) else { continue };
             faults.extend([Fault::Switch(name, "paused", false), Fault::Switch(name, "autoUpgrade", true)]);
+            faults.push(Fault::PauseByAnnotation(name, false));
+            let has_nowhere_to_go = driver.rollout()["aborted"] == true && !driver.is_rolled_back();
+            faults.extend(has_nowhere_to_go.then_some(Fault::Tune(name)));
             let is_bad = [CRASHING, MISSING].contains(&driver.version_in_force());
             faults.extend(is_bad.then_some(Fault::Version(name, NEW)));
             faults.extend((driver.rollout()["phase"] == "AwaitingPromotion").then_some(Fault::Promote(name)));

@@ -40,6 +40,14 @@ impl<'c, 'a> Context<'c, 'a> {
         need_calls_for_it || member.standing.is_asked_to_empty()
     }
 
+    /// Whether a person has asked for the node to go next in this rollout.
+    pub(crate) fn goes_next(&self, member: &Member) -> bool {
+        let Some(value) = member.standing.next.as_deref() else { return false };
+        let release = &self.fleet.release;
+        let id = release.current().and_then(|rollout| rollout.id.as_deref());
+        value == "true" || value == release.version || Some(value) == id
+    }
+
     /// Whether no pod on the node uses the driver.
     pub(crate) fn is_idle(&self, member: &Member<'a>) -> bool {
         self.device_pods(member).next().is_none()

@@ -132,7 +132,7 @@ impl Profile {
         }
         let mut patch = release(self, node, &standing);
         patch.label(node, &keys.state, None);
-        for key in [&keys.enabled, &keys.requested, &keys.safe_load] {
+        for key in [&keys.enabled, &keys.requested, &keys.safe_load, &keys.next, &keys.last] {
             remove_annotation(node, key, &mut patch);
         }
         patch

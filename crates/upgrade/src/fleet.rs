@@ -80,6 +80,19 @@ pub struct Release<'a> {
     pub promote: Option<&'a str>,
     /// Any text that a person sets. Each new value retries the failed nodes and a rolled-back rollout.
     pub retry: Option<&'a str>,
+    /// The version that the spec asks for, as people know it.
+    pub version: &'a str,
+    /// The version that upgraded nodes get. After a rollback it is not the spec's.
+    pub version_in_force: &'a str,
+    /// Whether each node is to keep a [`LastUpgrade`](crate::LastUpgrade) once it is released.
+    pub keeps_records: bool,
+    /// What a person has set to pause: `true`, a duration such as `2h`, or an RFC 3339 time.
+    pub pause: Option<&'a str>,
+    /// What a person has set to have one rollout ignore windows and idle waits: its ID, its version, or `true` for
+    /// the present one. A duration or a time may follow.
+    pub expedite: Option<&'a str>,
+    /// What a person has set to roll one rollout back now: its ID, its version, or `true` for the present one.
+    pub abort: Option<&'a str>,
 }
 
 impl Release<'_> {
@@ -162,6 +175,8 @@ pub struct Member<'a> {
     pub pods: &'a [Pod],
     /// Its driver pod. If it has several, the one that must go.
     pub driver_pod: Option<&'a Pod>,
+    /// The version of the driver that runs on it, if the caller knows one.
+    pub version: &'a str,
     /// What must happen to its driver.
     pub need: Need,
     /// The name of the group of nodes that share its driver DaemonSet. Each pool gets a canary. Empty if
@@ -207,6 +222,7 @@ impl<'a> Member<'a> {
             pods,
             driver_pod,
             need,
+            version: "",
             pool: "default",
             hold: None,
             pull: Pull::NotStarted,

@@ -35,6 +35,16 @@ pub struct Keys {
     pub drain_skip: String,
     /// `-upgrade.fence`, an annotation on the driver pod: see [`Action::Fence`](crate::Action::Fence).
     pub fence: String,
+    /// `-upgrade.next`, a node annotation: a person sets it to have the node go next, even in a pause.
+    pub next: String,
+    /// `-upgrade.last`, a node annotation: the [`LastUpgrade`](crate::LastUpgrade), as JSON.
+    pub last: String,
+    /// `-upgrade.pause`: the annotation that notes name for [`Release::pause`](crate::Release::pause).
+    pub pause: String,
+    /// `-upgrade.expedite`: the same for [`Release::expedite`](crate::Release::expedite).
+    pub expedite: String,
+    /// `-upgrade.abort`: the same for [`Release::abort`](crate::Release::abort).
+    pub abort: String,
 }
 
 impl Keys {
@@ -53,12 +63,25 @@ impl Keys {
             outdated: key("-upgrade.outdated"),
             drain_skip: key("-upgrade-drain.skip"),
             fence: key("-upgrade.fence"),
+            next: key("-upgrade.next"),
+            last: key("-upgrade.last"),
+            pause: key("-upgrade.pause"),
+            expedite: key("-upgrade.expedite"),
+            abort: key("-upgrade.abort"),
         }
     }
 
     /// A node annotation that the planner reads must be listed here, or another vendor's nodes lose it.
-    pub(crate) fn node_annotations(&self) -> [&str; 5] {
-        [&self.enabled, &self.requested, &self.safe_load, &self.progress, &self.cordon]
+    pub(crate) fn node_annotations(&self) -> [&str; 7] {
+        [
+            &self.enabled,
+            &self.requested,
+            &self.safe_load,
+            &self.progress,
+            &self.cordon,
+            &self.next,
+            &self.last,
+        ]
     }
 }
 

@@ -52,6 +52,7 @@
 //! | Why does a queued node wait? | `queue/admission.rs` | `decide` |
 //! | Why does it wait for a slot? | `budget.rs` | `take_slot` |
 //! | Is the rollout paused, or outside its windows? | `rollout.rs` | `update` |
+//! | Which of a person's annotations are in force? | `rollout/requests.rs` | `update` |
 //! | Which nodes are canaries, and have they passed? | `rollout/canary.rs` | `choose`, `advance` |
 //! | What starts a rollback, or halts a rollout? | `rollout/failure.rs` | `why_roll_back`, `why_halt` |
 //! | What does an upgrading node do next? | `node.rs` | `next_step` |
@@ -64,6 +65,7 @@
 // Each group imports only from itself and the groups above it.
 
 // Which driver it is, and what is stored on its nodes.
+mod asked;
 mod cordon;
 mod keys;
 mod profile;
@@ -81,8 +83,10 @@ mod window;
 
 // Limits that apply in several stages.
 mod budget;
+mod estimate;
 mod mode;
 mod together;
+mod trail;
 
 // The stages: nodes that have started, and the rollout as a whole.
 mod node;
@@ -103,3 +107,4 @@ pub use plan::plan;
 pub use policy::{Mode, Policy};
 pub use profile::Profile;
 pub use standing::Standing;
+pub use trail::LastUpgrade;

@@ -14,6 +14,7 @@ mod replacement;
 mod start;
 mod state;
 mod takeover;
+mod trail;
 mod validation;
 mod validators;
 

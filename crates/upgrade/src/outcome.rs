@@ -18,6 +18,8 @@ pub struct Plan<'a> {
     pub rollout: Rollout,
     /// How many nodes are upgrading, waiting and failed.
     pub tally: Tally,
+    /// What a person has asked for that is not done, and how to ask for it.
+    pub notes: Vec<String>,
 }
 
 impl Plan<'_> {
@@ -95,11 +97,27 @@ pub struct Transition {
     pub detail: String,
     /// For a node that has finished, how long its upgrade took.
     pub out_of_service: Option<SignedDuration>,
+    /// The version of the driver that it ran before. Empty if it had none, or that is not known.
+    pub from_version: String,
+    /// The version that it gets. Empty if it is to have no driver.
+    pub to_version: String,
+    /// The ID of the rollout.
+    pub rollout: String,
+    /// The pods that have been evicted from it so far, each as `namespace/name`.
+    pub evicted: Vec<String>,
 }
 
 impl Transition {
     pub(crate) fn to(state: UpgradeState) -> Self {
-        Self { state, detail: String::new(), out_of_service: None }
+        Self {
+            state,
+            detail: String::new(),
+            out_of_service: None,
+            from_version: String::new(),
+            to_version: String::new(),
+            rollout: String::new(),
+            evicted: Vec::new(),
+        }
     }
 }
 

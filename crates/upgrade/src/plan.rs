@@ -16,7 +16,7 @@ use crate::queue::{Admission, Batches, Jobs, Taints, Turn};
 use crate::rollout::Gate;
 use crate::together::{self, Group};
 use crate::verdict::Verdict;
-use crate::{node, queue, rollout};
+use crate::{node, queue, rollout, trail};
 
 /// Decides what to do next for every node of a fleet.
 pub fn plan<'a>(fleet: &Fleet<'a>, policy: &Policy, now: Timestamp) -> Plan<'a> {
@@ -42,6 +42,7 @@ pub fn plan<'a>(fleet: &Fleet<'a>, policy: &Policy, now: Timestamp) -> Plan<'a> 
     let jobs = Jobs::new(cx, &planner.queue);
     let batches = Batches::new(cx, &planner.queue, &groups, &jobs, planner.budget.most_at_once());
     queue::sort(cx, &mut planner.queue, &jobs, &batches);
+    rollout::put_named_first(cx, &mut planner.queue);
     let gate = rollout::update(cx, &planner.queue, &mut planner.draft.plan);
     let starting = planner.admit_from_queue(&gate, &jobs, batches);
     planner.await_cordons(&groups, &jobs, &starting);
@@ -184,6 +185,7 @@ impl<'a> Planner<'_, 'a> {
             plan.tally.slots = self.budget.free_slots();
         }
         rollout::halt_if_failures_hold_every_slot(self.cx, &self.budget, &self.queue, &mut plan);
+        trail::complete(self.cx, &mut plan);
         plan
     }
 }

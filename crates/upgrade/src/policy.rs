@@ -2,7 +2,7 @@
 
 use gpu_driver_api::{FieldError, OnFailure, Order, UpgradePolicy};
 use gpu_driver_model::eviction::Rules;
-use gpu_driver_model::{Claims, DriverUsers, Pod, Selector, syntax};
+use gpu_driver_model::{Claims, DriverUsers, Pod, Requirement, Selector, syntax};
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
@@ -72,6 +72,7 @@ pub(crate) struct Drain {
 #[derive(Clone, Debug)]
 pub(crate) struct Canary {
     pub(crate) nodes: Amount,
+    pub(crate) selector: Selector,
     pub(crate) soak: Option<SignedDuration>,
     pub(crate) manual: bool,
 }
@@ -276,7 +277,11 @@ impl Drain {
 
 impl Canary {
     fn read(given: &gpu_driver_api::Canary) -> Result<Self, FieldError> {
+        let labels = given.node_selector.iter().flatten().map(|(key, value)| Requirement::equal(key, value));
         Ok(Self {
+            selector: labels
+                .collect::<Result<_, _>>()
+                .map_err(|error| FieldError::new("canary.nodeSelector", error))?,
             nodes: Amount::read("canary.nodes", given.nodes.as_ref(), Amount::Nodes(1))?,
             soak: seconds("canary.soakSeconds", given.soak_seconds, 0)?,
             manual: on(given.manual),

@@ -29,6 +29,12 @@ pub(crate) struct Progress {
     /// The UIDs of the validator pods that were ready on the driver that is replaced.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) old_validators: Vec<String>,
+    /// The version of the driver that the node ran when it started.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) from: String,
+    /// The pods that have been, or are being, evicted, each as `namespace/name`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) evicted: Vec<String>,
     /// Why the upgrade failed.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "known_reason")]
     pub(crate) failure: Option<Reason>,

@@ -3,6 +3,7 @@
 use gpu_driver_api::UpgradeState;
 use gpu_driver_model::Node;
 
+use crate::asked;
 use crate::profile::Profile;
 use crate::progress::Progress;
 
@@ -18,6 +19,8 @@ pub struct Standing {
     pub(crate) skip: bool,
     /// A person has annotated the node to be upgraded.
     pub(crate) requested: bool,
+    /// The value with which a person has annotated the node to go next.
+    pub(crate) next: Option<Box<str>>,
     /// A driver pod waits for the node to be emptied before it loads its modules.
     pub(crate) safe_load: bool,
     /// The node is being deleted, by a person or an autoscaler.
@@ -55,6 +58,7 @@ impl Standing {
             progress: progress.and_then(|text| serde_json::from_str(text).ok()),
             skip: node.labels.is_true(&keys.skip),
             requested: node.annotations.is_true(&keys.requested),
+            next: asked::if_set(node.annotations.get(&keys.next)).map(Into::into),
             safe_load: node.annotations.get(&keys.safe_load).is_some_and(|value| !value.is_empty()),
             being_removed: node.is_being_removed(),
             has_traces,

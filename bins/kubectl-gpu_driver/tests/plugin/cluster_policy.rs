@@ -35,6 +35,7 @@ async fn a_policy_that_cannot_be_used_admits_no_node(fleet: &Fleet<'_>) -> Resul
     lab.plugin(&["pause"]).await?.says(0, &["clusterpolicy/cluster-policy: paused"])?;
     fleet.edit(json!({"version": NEXT, "upgradePolicy": {"canary": null, "prePull": null}})).await?;
     fleet.waits("own-0", Reason::Paused).await?;
+    fleet.edit(json!({"upgradePolicy": {"paused": true}})).await?;
     let restarts = fleet.history().await?.driver_deletions.len();
 
     for (bad, field) in [
@@ -85,7 +86,7 @@ async fn pausing_switches_nothing_else(fleet: &Fleet<'_>) -> Result<()> {
         fleet.waits("own-0", Reason::AutoUpgradeOff).await?;
     }
     let policy = &fleet.resource().await?["spec"]["driver"]["upgradePolicy"];
-    ensure!(policy["autoUpgrade"] == false && policy["paused"].is_null(), "the policy is {policy}");
+    ensure!(policy.is_null(), "the policy is {policy}");
     fleet.edit(json!({"upgradePolicy": {"autoUpgrade": true}})).await?;
     fleet.settles_on(NEXT).await
 }

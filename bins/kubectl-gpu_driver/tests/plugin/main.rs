@@ -15,4 +15,5 @@ mod jobs;
 mod ordering;
 mod plans;
 mod proxies;
+mod requests;
 mod unreadable;

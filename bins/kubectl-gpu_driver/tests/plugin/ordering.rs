@@ -97,12 +97,9 @@ async fn a_restart_evicts_only_with_drain_on_restart(lab: &Fixture, name: &str, 
 async fn pausing_keeps_a_delegated_policy(lab: &Fixture) -> Result<()> {
     let fleet = Fleet::new(lab, "delegated", 1, json!({})).await?;
     fleet.edit(json!({"upgradePolicy": null})).await?;
-    lab.plugin(&["pause", "delegated"]).await?.says(0, &["a copy of the ClusterPolicy's upgradePolicy"])?;
-    let mut expected =
-        lab.get("ClusterPolicy", "cluster-policy").await?["spec"]["driver"]["upgradePolicy"].take();
-    expected["paused"] = true.into();
+    lab.plugin(&["pause", "delegated"]).await?.says(0, &["delegated: paused"])?;
     let found = fleet.resource().await?["spec"]["upgradePolicy"].take();
-    ensure!(found == expected, "{found} is not {expected}");
+    ensure!(found.is_null(), "it has got a policy of its own: {found}");
     Ok(())
 }
 

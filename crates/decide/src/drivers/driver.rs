@@ -13,6 +13,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
+use super::asked::Asked;
 use super::memory::Memory;
 use super::ownership::was_written_for;
 use super::selection::selection;
@@ -55,6 +56,7 @@ pub(crate) struct Driver {
     can_roll_back: bool,
     promote_annotation: Option<String>,
     retry_annotation: Option<String>,
+    pub(super) asked: Asked,
 }
 
 /// A kind of object that a driver pod reads files or variables from.
@@ -99,6 +101,7 @@ impl Driver {
             can_roll_back: false,
             promote_annotation: annotation(keys::PROMOTE),
             retry_annotation: annotation(keys::RETRY),
+            asked: Asked::of(meta, kind),
         }
     }
 

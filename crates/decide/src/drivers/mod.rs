@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `driver`, `selection` | What does each resource ask for, on which nodes, and is that usable? |
 //! | `ownership`, `daemon_set` | Whose is each DaemonSet, and is it as it should be? |
+//! | `asked` | What has a person asked of its rollout? |
 //! | `memory` | What do the DaemonSets remember of a rollout? |
 //! | `catalog` | All of those, with the ways to look them up |
 //! | `assessment/` | For one node: which driver, which DaemonSet, what is missing, which labels? |
@@ -16,6 +17,7 @@
 //! | `upkeep` | Which labels and repairs do the other nodes need? |
 
 pub(crate) mod anchors;
+mod asked;
 mod assessment;
 mod catalog;
 mod counts;
@@ -37,7 +39,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_driver_upgrade::{Hold, Wait};
 
-pub(crate) use self::assessment::{AssessedNode, Assessment, assess};
+pub(crate) use self::assessment::{AssessedNode, Assessment, assess, id_of};
 pub(crate) use self::catalog::Catalog;
 pub(crate) use self::counts::Counts;
 pub(crate) use self::driver::{Driver, Source};

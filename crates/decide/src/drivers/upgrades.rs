@@ -21,6 +21,8 @@ pub(crate) struct Upgrade<'a> {
     pub(crate) waits: Vec<Wait>,
     pub(crate) tally: Tally,
     pub(crate) rollout: Rollout,
+    /// What a person has asked for that is not done.
+    pub(crate) notes: Vec<String>,
     /// Why none of its nodes may start.
     pub(crate) hold: Option<Hold>,
     /// What admission says to the pod that some of its nodes need.
@@ -71,7 +73,7 @@ pub(super) fn advance<'a>(
     fleet.budgets = &facts.store.budgets;
     fleet.daemon_sets = &facts.store.outlines;
     fleet.hold = hold.as_ref();
-    fleet.release = driver.release();
+    fleet.release = driver.steered_release();
     let plan = plan(&fleet, &driver.policy, facts.now);
     decision.wake(plan.wake_at);
     let uid: Arc<str> = driver.uid.as_str().into();
@@ -99,7 +101,15 @@ pub(super) fn advance<'a>(
     report_unanswered_dry_runs(&new_pods, &nodes, &mut waits);
     report_failed_writes(facts, &nodes, &mut waits);
     report_stale_view(facts, &nodes, &mut waits);
-    Upgrade { tally: plan.tally, rollout: plan.rollout, refused_pod: new_pods.refusal(), nodes, waits, hold }
+    Upgrade {
+        tally: plan.tally,
+        rollout: plan.rollout,
+        notes: plan.notes,
+        refused_pod: new_pods.refusal(),
+        nodes,
+        waits,
+        hold,
+    }
 }
 
 /// Why the API server does not take the new template of one of a driver's DaemonSets.
@@ -136,6 +146,7 @@ fn member<'a>(facts: Facts<'a>, assessed: AssessedNode<'a>, decision: &mut Decis
     );
     member.pool = destination.map_or("", |daemon_set| &daemon_set.name);
     member.pull = destination.map_or(Pull::Done, |it| pre_pull::state(assessed, it, facts.now, decision));
+    member.version = &assessment.trail.version;
     member.hold = assessment.hold.as_deref();
     member.settling = assessment.is_settling(facts.catalog);
     member.passed_fence = &entry.passed_fence;
@@ -151,6 +162,7 @@ fn write_step(facts: Facts, driver: &Driver, assessed: AssessedNode, step: Step,
         Action::Patch { patch: of_upgrade, detach, transition } => {
             let mut patch = assessed.assessment.patch.as_deref().cloned().unwrap_or_default();
             patch.merge(of_upgrade);
+            assessed.assessment.trail.add_label(node, &mut patch);
             if detach {
                 patch.label(node, keys::POOL, Some(keys::NO_POOL));
             }

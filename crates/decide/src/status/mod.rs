@@ -4,6 +4,7 @@ mod blockers;
 mod components;
 mod conditions;
 mod explain;
+mod history;
 mod overview;
 mod resource;
 mod summary;
@@ -33,6 +34,7 @@ pub(crate) fn write(facts: Facts, outcome: &Outcome, stacks: &StackOutcome, deci
         let drivers: Vec<_> =
             all.filter(|(_, driver)| driver.id == resource.id).map(|(index, _)| index).collect();
         let mut summary = Summary::new(facts, outcome, &drivers);
+        summary.set_history(facts, outcome, resource.status, &now);
         let its_nodes = drivers.iter().flat_map(|driver| std::mem::take(&mut waiting[*driver])).collect();
         summary.set_blockers(blockers::for_status(its_nodes, resource.status, &now));
         if let Some(stack) = StackSummary::new(facts, &outcome.counts, stacks, &resource.id) {

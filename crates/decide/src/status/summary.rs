@@ -6,8 +6,8 @@ use gpu_driver_render::Kind;
 use gpu_driver_upgrade::{Hold, Need};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::blockers;
 use super::components::StackSummary;
+use super::{blockers, history};
 use crate::drivers::{Driver, DriverIndex, Facts, Outcome, Upgrade, spec_as_target};
 use crate::report::DriverReport;
 
@@ -32,6 +32,8 @@ pub(super) struct Summary<'a> {
     pub(super) only_awaits_acknowledgement: bool,
     /// Its components, if it is of a kind that has any.
     pub(super) stack: Option<StackSummary<'a>>,
+    /// The driver whose rollout status has.
+    rolls_out: Option<DriverIndex>,
     /// The DaemonSet with such a change.
     unacknowledged: Option<&'a str>,
 }
@@ -70,12 +72,16 @@ impl<'a> Summary<'a> {
         self.fault = self.fault.take().or(fault.cloned());
         self.contested = self.contested.or(counts.contested);
         self.status.not_acted_on.extend(driver.not_acted_on.iter().cloned());
+        if upgrade.hold.is_none() {
+            self.status.not_acted_on.extend(upgrade.notes.iter().cloned());
+        }
         self.add_to_report(driver, upgrade);
         self.add_node_counts(counts.nodes);
 
         let is_vgpu_manager = driver.kind == Kind::PolicyVgpuManager;
         if !is_vgpu_manager && !driver.is_retired() {
             self.status.rollout = rollout_to_store(driver, upgrade, fault.is_some());
+            self.rolls_out = Some(index);
         }
         let unfinished = self.add_pools(facts, outcome, index);
         if self.unfinished.is_none() {
@@ -99,6 +105,9 @@ impl<'a> Summary<'a> {
                 Some(state) => state,
             };
             *report.states.entry(state).or_default() += 1;
+        }
+        for (version, count) in history::count_versions(&upgrade.nodes) {
+            *report.versions.entry(version.into()).or_default() += count;
         }
         for wait in &upgrade.waits {
             *report.reasons.entry(wait.reason).or_default() += 1;
@@ -145,6 +154,19 @@ impl<'a> Summary<'a> {
             }
         }
         unfinished
+    }
+
+    pub(super) fn set_history(
+        &mut self,
+        facts: Facts,
+        outcome: &Outcome,
+        before: Option<&Status>,
+        now: &Time,
+    ) {
+        self.status.history = before.map(|status| status.history.clone()).unwrap_or_default();
+        if let Some(index) = self.rolls_out {
+            history::update(&mut self.status, &facts.catalog.drivers[index], &outcome.upgrades[index], now);
+        }
     }
 
     /// Call it after [`Self::set_blockers`].

@@ -23,7 +23,8 @@ const MOST_IDLE_WAKE_UPS: usize = 400;
 const DECISIONS_PER_NODE: usize = 50;
 const SPARE_DECISIONS: usize = 10_000;
 /// The waits that hold back a whole wave: the nodes that are upgraded together.
-const GATES: [Reason; 3] = [Reason::OutsideWindow, Reason::WaitingForCanary, Reason::AwaitingPromotion];
+const GATES: [Reason; 4] =
+    [Reason::Paused, Reason::OutsideWindow, Reason::WaitingForCanary, Reason::AwaitingPromotion];
 
 /// What has been done to one node.
 #[derive(Default)]

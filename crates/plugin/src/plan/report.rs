@@ -176,6 +176,7 @@ impl Plan {
         page.gap();
         for (index, wave) in self.waves.iter().enumerate().filter(|(_, wave)| !wave.after.is_empty()) {
             let gates = wave.after.iter().map(|reason| match reason {
+                Reason::Paused => "the end of the pause",
                 Reason::OutsideWindow => "a window",
                 Reason::WaitingForCanary => "the canaries' soak",
                 Reason::AwaitingPromotion => "`kubectl gpu-driver promote`",

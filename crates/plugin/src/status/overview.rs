@@ -50,8 +50,14 @@ pub struct DriverStatus {
     pub state: State,
     /// The phase of its rollout.
     pub phase: Option<RolloutPhase>,
-    /// Whether its policy is paused.
+    /// Whether it is paused, by its policy or by annotation.
     pub paused: bool,
+    /// When that ends by itself.
+    pub paused_until: Option<Timestamp>,
+    /// Whether its rollout ignores windows and idle waits.
+    pub expedited: bool,
+    /// How long the nodes that are left will take, besides any wait for a window or a person.
+    pub estimated_seconds_left: Option<i64>,
     /// Why it is not done.
     pub reason: Option<Reason>,
     /// The details.
@@ -92,7 +98,8 @@ impl Overview {
         state_of: impl Fn(&str) -> Option<UpgradeState>,
         now: Timestamp,
     ) -> Self {
-        let drivers: Vec<_> = drivers.iter().map(|driver| DriverStatus::new(driver, &state_of)).collect();
+        let drivers: Vec<_> =
+            drivers.iter().map(|driver| DriverStatus::new(driver, &state_of, now)).collect();
         let in_use = drivers.iter().filter(|driver| driver.state != State::Disabled || !driver.observed);
         Self { outcome: in_use.map(|driver| driver.outcome).max().unwrap_or(Outcome::Halted), drivers, now }
     }
@@ -116,7 +123,7 @@ fn cannot_start(reason: &str) -> bool {
 }
 
 impl DriverStatus {
-    fn new(driver: &Driver, state_of: impl Fn(&str) -> Option<UpgradeState>) -> Self {
+    fn new(driver: &Driver, state_of: impl Fn(&str) -> Option<UpgradeState>, now: Timestamp) -> Self {
         let status = driver.status.clone().unwrap_or_default();
         let (rollout, nodes) = (status.rollout.unwrap_or_default(), status.nodes.unwrap_or_default());
         let progress = driver.condition("Progressing").and_then(|progress| Reason::parse(&progress.reason));
@@ -144,6 +151,8 @@ impl DriverStatus {
             }
             None => (progress.filter(|_| status.state != State::Ready), rollout.message),
         };
+        let (paused_by_spec, pause) = (driver.policy.paused == Some(true), driver.pause(now));
+        let expedite = rollout.expedite.filter(|request| request.rollout == rollout.id);
         let mut images: Vec<_> = status.pools.into_iter().map(|pool| pool.image).collect();
         images.sort();
         images.dedup();
@@ -160,7 +169,11 @@ impl DriverStatus {
             observed: driver.is_observed(),
             state: status.state,
             phase: rollout.phase,
-            paused: driver.policy.paused == Some(true),
+            paused: paused_by_spec || pause.is_some(),
+            paused_until: pause.flatten().filter(|_| !paused_by_spec),
+            expedited: expedite.is_some_and(|request| request.until.is_none_or(|until| now < until.0))
+                && rollout.phase != Some(RolloutPhase::RolledBack),
+            estimated_seconds_left: status.estimated_seconds_left,
             reason,
             message,
             images,
@@ -221,8 +234,24 @@ impl DriverStatus {
         if let Some(opening) = self.next_window {
             page.line(Tone::Plain, format!("  Next window: {opening}"));
         }
+        self.write_timing(page);
         self.not_acted_on.iter().for_each(|note| page.line(Tone::Plain, format!("  Note: {note}")));
         self.write_nodes(page, now);
+    }
+
+    fn write_timing(&self, page: &mut Page) {
+        if let Some(until) = self.paused_until {
+            page.line(Tone::Plain, format!("  Paused until {until}"));
+        }
+        if self.expedited {
+            page.line(Tone::Plain, "  Expedited: windows and idle waits are ignored");
+        }
+        if let Some(left) = self.estimated_seconds_left.map(output::duration) {
+            page.line(
+                Tone::Plain,
+                format!("  Time left: about {left}, besides waits for a window or a person"),
+            );
+        }
     }
 
     /// One row for each node in flight, and one for each cause that holds others back.

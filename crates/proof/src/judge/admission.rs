@@ -5,6 +5,7 @@ use gpu_driver_model::Node;
 use jiff::tz::TimeZone;
 use serde_json::Value;
 
+use super::requests::is_named;
 use super::{Promise, is_failed, is_held, is_held_state};
 use crate::request::Body;
 use crate::shared::Shared;
@@ -50,7 +51,7 @@ impl World {
         self.judge_budget(&node, &driver, &peers);
         if !is_failed(&node) {
             self.judge_gates(&node, &driver, &peers);
-            if !driver.is_rolled_back() && !node.annotations.contains(keys::SAFE_LOAD) {
+            if !node.annotations.contains(keys::SAFE_LOAD) {
                 self.judge_preparation(&node, &driver, &peers, orders);
             }
         }
@@ -96,7 +97,7 @@ impl World {
 
     fn judge_gates(&mut self, node: &Node, driver: &Driver, peers: &[Shared<Node>]) {
         let (policy, starts) = (driver.policy(), || format!("{} starts", node.name));
-        self.check(Promise::Paused, policy["paused"] != true, starts);
+        self.check(Promise::Paused, !driver.is_paused() || is_named(node), starts);
         self.check(Promise::ScaleDown, !node.has_taint(keys::AUTOSCALER_REMOVAL_TAINTS[0]), starts);
         if driver.is_rolled_back() {
             return;
@@ -105,7 +106,8 @@ impl World {
             policy["windows"][0]["start"].as_str().zip(policy["windows"][0]["end"].as_str())
         {
             let time = self.now.to_zoned(TimeZone::UTC).strftime("%H:%M").to_string();
-            self.check(Promise::Windows, (start..end).contains(&time.as_str()), || {
+            let is_urgent = driver.is_expedited() || driver.is_reverted();
+            self.check(Promise::Windows, is_urgent || (start..end).contains(&time.as_str()), || {
                 format!("{} at {time}", starts())
             });
         }
@@ -134,6 +136,10 @@ impl World {
             (stays && !driver.deleting && modules(&next.pod) != modules(pod)).then(|| version(&next.pod))
         };
         let (next, starts) = (reinstalls(node)?, || format!("{name} starts"));
+        self.judge_requests(node, next, driver, peers);
+        if driver.is_rolled_back() || driver.is_reverted() {
+            return None;
+        }
 
         if policy["prePull"] == true {
             self.check(Promise::PrePull, self.machines.get(name)?.pulled.contains(next), starts);
@@ -145,7 +151,8 @@ impl World {
                 self.first_ready(next).is_some_and(|at| self.now.duration_since(at).as_secs() >= soak);
             let promoted = driver.annotations.get(keys::PROMOTE).is_some_and(|id| rollout["id"] == **id);
             let canaries = rollout["canaries"].as_array().map_or(&[][..], Vec::as_slice);
-            let most = limit(&canary["nodes"]).unwrap_or(1) + view.sets.iter().count() - 1;
+            let most =
+                limit(&canary["nodes"]).unwrap_or(1) + view.sets.iter().count() - 1 + self.findings.named;
             // Each takes its rack along, and racks that were under way join them.
             let most = if policy["together"].is_null() { most } else { 2 * (most + 1) };
             let is_canary = canaries.len() <= most && canaries.iter().any(|canary| canary == name);
@@ -155,8 +162,13 @@ impl World {
                 starts,
             );
         }
+        if is_named(node) {
+            return None;
+        }
         let jobs = view.jobs_on(name).count();
-        if let Some(wait) = policy["waitForIdleSeconds"].as_i64().filter(|_| jobs > 0) {
+        if let Some(wait) =
+            policy["waitForIdleSeconds"].as_i64().filter(|_| jobs > 0 && !driver.is_expedited())
+        {
             let waited = self.memory(name).tainted_at.map(|at| self.now.duration_since(at).as_secs());
             self.check(Promise::WaitForIdle, waited.is_some_and(|waited| waited >= wait), starts);
         }

@@ -2,6 +2,7 @@
 
 mod admission;
 mod jobs;
+mod requests;
 mod rest;
 
 use gpu_driver_api::keys;
@@ -33,11 +34,15 @@ promises! {
     Jobs = "No driver is replaced under a GPU pod.",
     Cordons = "No one else's cordon is lifted.",
     OneDriver = "No node runs two drivers.",
-    Paused = "No node starts while the rollout is paused.",
-    Windows = "Outside the windows, a node starts only to roll back.",
+    Paused = "No node starts while the rollout is paused, unless a person has named it.",
+    Windows = "Outside the windows, a node starts only to go back, or in an expedited rollout.",
     Canary = "Until a new driver has soaked and been promoted, only canaries get it.",
     MaxFailed = "With more than `maxFailedNodes` failed, a node starts only to roll back.",
     Rollback = "A DaemonSet differs from the spec only in a rollback, to a driver that has worked.",
+    Abort = "Once a rollout is aborted, no node starts in order to get its driver.",
+    CanarySelector = "A driver that has yet to work goes only to nodes that `canary.nodeSelector` matches or a person names.",
+    NamedFirst = "No node starts ahead of one that a person has named.",
+    Trail = "The version label names a driver that has run, and each release is recorded on its node.",
     PrePull = "A node is cordoned only once it has the new image.",
     IdleFirst = "No node starts ahead of one with fewer GPU pods.",
     WholeJob = "A job that fits the budget starts whole, and is not evicted while more of its nodes can be cordoned.",
@@ -58,6 +63,8 @@ pub(crate) struct Findings {
     pub(crate) broken: Option<(Promise, String)>,
     /// A bit for each promise that the last step put to the test.
     pub(crate) tested: u32,
+    /// How many times a person has named a node. Each may add a canary.
+    pub(crate) named: usize,
     /// When each version was first ready on any node.
     first_ready: Vec<(String, Timestamp)>,
 }
@@ -185,7 +192,8 @@ impl World {
         };
         let version = version(&template.pod);
         if driver.spec["version"] != version {
-            let allowed = driver.policy()["onFailure"] == "Rollback" && driver.is_rolled_back();
+            let may_roll_back = driver.policy()["onFailure"] == "Rollback" || driver.is_aborted();
+            let allowed = may_roll_back && driver.is_rolled_back();
             self.check(Promise::Rollback, allowed && self.first_ready(version).is_some(), || {
                 format!("driver {} gets {version}, and its spec says {}", driver.name, driver.spec["version"])
             });
@@ -233,6 +241,7 @@ impl World {
     pub(crate) fn judge_patch(&mut self, before: &Node, after: &Node, permit: Permit) {
         let (name, mut memory) = (&after.name, self.memory(&after.name));
         self.judge_steering(after);
+        self.judge_trail(before, after);
         let reopens = before.unschedulable && !after.unschedulable;
         if reopens || memory.cordon == Some(HandCordon::Visible) {
             let managers = after.annotations.contains(keys::MANAGER_CORDON);

@@ -12,7 +12,8 @@ impl World {
     /// Whether something is in the way that only a person can remove.
     pub fn is_obstructed(&self) -> bool {
         let holds_back = |driver: &Driver| {
-            driver.policy()["paused"] == true
+            driver.is_paused()
+                || (driver.is_aborted() && !driver.is_rolled_back())
                 || !driver.is_automatic()
                 || driver.rollout()["phase"] == "AwaitingPromotion"
                 || [CRASHING, MISSING].contains(&driver.version_in_force())
@@ -75,6 +76,8 @@ impl World {
             || version(pod) != owner.version_in_force()
         {
             Some("has the wrong driver")
+        } else if pod.ready && node.labels.get(keys::VERSION) != Some(version(pod)) {
+            Some("has the wrong version label")
         } else if !pod.ready || node.has_taint(crate::world::STARTUP_TAINT) {
             Some("is not ready for jobs")
         } else {

@@ -41,6 +41,12 @@ pub enum Fault {
     Promote(&'static str),
     /// A driver's rollout is retried.
     Retry(&'static str),
+    /// A driver gets this annotation, which names its current rollout.
+    Ask(&'static str, &'static str),
+    /// A driver gets the pause annotation, or loses it.
+    PauseByAnnotation(&'static str, bool),
+    /// A person has a node go next.
+    Name(String),
     /// A driver is created, with the policy of another.
     Create(&'static str),
     /// A driver is deleted.
@@ -136,6 +142,21 @@ impl World {
                 let id = driver.rollout()["id"].as_str().unwrap_or_default().to_owned();
                 driver.annotations.insert(keys::PROMOTE, id);
             }),
+            Fault::Ask(driver, key) => self.edit_driver(driver, |driver| {
+                if let Some(id) = driver.rollout()["id"].as_str().map(String::from) {
+                    driver.annotations.insert(key, id);
+                }
+            }),
+            Fault::PauseByAnnotation(driver, paused) => self.edit_driver(driver, |driver| {
+                driver.annotations.remove(keys::PAUSE);
+                driver.annotations.extend(paused.then(|| (keys::PAUSE, "true".into())));
+            }),
+            Fault::Name(node) => {
+                self.findings.named += 1;
+                self.edit_node(node, |node| {
+                    node.annotations = node.annotations.with(keys::UPGRADE_NEXT, Some("true"))
+                });
+            }
             Fault::Retry(driver) => self.edit_driver(driver, |driver| {
                 driver.annotations.entry(keys::RETRY).or_default().push('+');
             }),

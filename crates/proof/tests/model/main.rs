@@ -8,6 +8,7 @@
 mod controls;
 mod invariants;
 mod jobs;
+mod requests;
 mod search;
 
 use gpu_driver_proof::{DEFAULT, Fault, NEW};

@@ -6,6 +6,7 @@ use gpu_driver_model::NodePatch;
 use super::state::NodeUpgrade;
 use crate::cordon;
 use crate::fleet::Need;
+use crate::keys::remove_annotation;
 use crate::outcome::Transition;
 use crate::progress::Progress;
 use crate::verdict::Verdict;
@@ -15,6 +16,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
         self.progress = Progress { started: Some(self.cx.now), ..Progress::default() };
         let mut patch = NodePatch::default();
         self.member.keep_manual_request(self.cx.keys(), &mut patch);
+        remove_annotation(self.member.node, &self.cx.keys().next, &mut patch);
         cordon::adopt_from_nvidia_operator(
             self.cx.profile(),
             self.member.node,

@@ -47,7 +47,7 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
 
     /// Adds the state label and the progress record to `patch`.
     pub(super) fn record(&self, state: UpgradeState, patch: &mut NodePatch) {
-        self.progress.write(self.cx.keys(), self.member.node, state, patch);
+        self.progress_for(state).write(self.cx.keys(), self.member.node, state, patch);
     }
 
     /// Moves the node to `state`, which starts that state's deadline and clears any failure.

@@ -91,7 +91,7 @@ impl<'c, 'a> Admission<'c, 'a> {
             return Some(Turn::Waits(Verdict::wait(Reason::WaitingForSlot)));
         }
         if let Some(reason) = self.gate.behind_canaries(member) {
-            return Some(Turn::Waits(Verdict::wait(self.gate.closed.unwrap_or(reason))));
+            return Some(Turn::Waits(Verdict::wait(self.gate.closed_to(self.cx, member).unwrap_or(reason))));
         }
         if let Some(verdict) = self.discard_unstarted_pod(member) {
             return Some(Turn::Waits(verdict));
@@ -99,7 +99,7 @@ impl<'c, 'a> Admission<'c, 'a> {
         if let Some(verdict) = self.wait_for_images(member) {
             return Some(Turn::Waits(verdict));
         }
-        if let Some(reason) = self.gate.closed {
+        if let Some(reason) = self.gate.closed_to(self.cx, member) {
             self.pre_pulls.count_ready_node();
             return Some(Turn::Waits(Verdict::wait(reason)));
         }
@@ -117,7 +117,7 @@ impl<'c, 'a> Admission<'c, 'a> {
     fn discard_unstarted_pod(&self, member: &Member<'a>) -> Option<Verdict<'a>> {
         let pod = member.live_pod().filter(|pod| pod.phase == Phase::Pending)?;
         let may_discard = matches!(member.need, Need::Refresh | Need::Restart | Need::Reinstall)
-            && self.gate.closed.is_none()
+            && self.gate.closed_to(self.cx, member).is_none()
             && !member.standing.is_asked_to_empty()
             && self.cx.is_idle(member);
         may_discard.then(|| Verdict::wait(Reason::Restarting).doing(Action::Discard(pod)))
@@ -127,7 +127,7 @@ impl<'c, 'a> Admission<'c, 'a> {
     /// reason given is then why no node may start, unless the pull has failed.
     fn wait_for_images(&mut self, member: &Member<'a>) -> Option<Verdict<'a>> {
         let verdict = self.pre_pulls.wait_for(member)?;
-        match self.gate.closed {
+        match self.gate.closed_to(self.cx, member) {
             Some(reason) if verdict.reason != Reason::ImagePullFailed => Some(Verdict { reason, ..verdict }),
             _ => Some(verdict),
         }

@@ -46,7 +46,9 @@ impl<'a> Batches<'a> {
             batches.add(cx, Batch { nodes: queued(&group.nodes), job: None, has_begun: group.has_begun(cx) });
         }
         for (job, nodes) in jobs.on_several_nodes() {
-            let queued = queued(nodes);
+            // A node that a person has named waits for no other. The rest of its job follows it.
+            let mut queued = queued(nodes);
+            queued.retain(|index| !cx.goes_next(cx.fleet.member(*index)));
             let has_begun = queued.len() < nodes.len();
             batches.add_job(cx, Batch { nodes: queued, job: Some(*job), has_begun }, most_at_once);
         }

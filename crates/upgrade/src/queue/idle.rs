@@ -8,11 +8,11 @@ use crate::progress::deadline;
 use crate::rollout::Gate;
 use crate::verdict::{Verdict, name_pods};
 
-/// Keeps a busy node in the queue until `waitForIdleSeconds` after it was tainted. A rollback does not
-/// wait, and neither does a node that someone has asked to be emptied.
+/// Keeps a busy node in the queue until `waitForIdleSeconds` after it was tainted. A rollback or an expedited
+/// rollout does not wait, and neither does a node that someone has asked for.
 pub(super) fn let_jobs_end<'a>(cx: Context<'_, 'a>, gate: &Gate, member: &Member<'a>) -> Option<Verdict<'a>> {
     let patience = cx.policy.wait_for_idle?;
-    let is_urgent = gate.rolling_back || member.standing.is_asked_to_empty();
+    let is_urgent = gate.skips_idle_wait || cx.goes_next(member) || member.standing.is_asked_to_empty();
     if !cx.must_be_emptied(member) || is_urgent || cx.is_idle(member) {
         return None;
     }

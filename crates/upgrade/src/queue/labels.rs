@@ -7,6 +7,7 @@ use gpu_driver_model::NodePatch;
 use crate::context::Context;
 use crate::cordon;
 use crate::fleet::Member;
+use crate::keys::remove_annotation;
 use crate::policy::Mode;
 use crate::progress::Progress;
 use crate::rollout::Gate;
@@ -70,7 +71,12 @@ pub(crate) fn queued_patch(cx: Context, member: &Member, taints: Taints) -> Opti
 pub(crate) fn up_to_date_patch(cx: Context, member: &Member) -> Option<NodePatch> {
     let has_had_driver = member.driver_pod.is_some() || member.standing.state.is_some();
     let is_labelled = cx.policy.mode == Mode::Automatic && has_had_driver;
-    only_label(cx, member, is_labelled.then_some(UpgradeState::Done))
+    let mut patch = only_label(cx, member, is_labelled.then_some(UpgradeState::Done));
+    // Left on, it would send the node first in some later rollout.
+    if member.standing.next.is_some() {
+        remove_annotation(member.node, &cx.keys().next, patch.get_or_insert_default());
+    }
+    patch
 }
 
 /// Leaves the node with this state label, or none, and with nothing else from an upgrade.

@@ -23,6 +23,8 @@ pub(super) struct Canaries<'a> {
     pub(super) with_bad_driver: Option<&'a Member<'a>>,
     /// A canary whose upgrade has failed for any reason, such as a pod that cannot be evicted.
     pub(super) failed: Option<&'a Member<'a>>,
+    /// There is no canary, for want of a node with the labels that the policy asks for.
+    none_matches: bool,
 }
 
 /// Chooses the canaries, judges them, and records both in `plan.rollout`. Gives `None` if the policy has no
@@ -48,6 +50,7 @@ pub(super) fn update<'a>(
     };
     Some(Canaries {
         phase,
+        none_matches: chosen.is_empty() && !settings.selector.is_empty() && !cx.fleet.is_settling(),
         with_bad_driver: chosen.iter().copied().find(|member| member.new_driver_failed() || is_down(member)),
         failed: chosen.iter().copied().find(|member| member.standing.is_failed()),
     })
@@ -64,13 +67,15 @@ pub(super) fn admissible<'a>(
     let names = stored.and_then(|stored| stored.canaries.as_deref()).unwrap_or_default();
     let others_wait_for = match canaries.phase {
         RolloutPhase::AwaitingPromotion => Reason::AwaitingPromotion,
+        _ if canaries.none_matches => Reason::NoCanary,
         _ => Reason::WaitingForCanary,
     };
     OnlyCanaries { names: names.iter().map(String::as_str).collect(), others_wait_for }
 }
 
-/// The canaries: those chosen `before` that can still serve, then one for each pool that has none, then
-/// more from the front of the queue up to the policy's number.
+/// The canaries: those chosen `before` that can still serve, and those that a person has named to go next.
+/// Then, of the nodes that the selector matches, one for each pool that has none, and more from the front of the
+/// queue up to the policy's number.
 fn choose<'a>(
     cx: Context<'_, 'a>,
     settings: &Canary,
@@ -80,9 +85,18 @@ fn choose<'a>(
     let fleet = cx.fleet;
     let still_known =
         before.iter().filter_map(|name| fleet.find(name)).filter(|it| !is_passed_over(cx, *it, queue));
-    let mut chosen: BTreeSet<_> = still_known.filter(|index| stays_canary(fleet.member(*index))).collect();
+    let qualifies = |member: &Member| settings.selector.matches(&member.node.labels) || cx.goes_next(member);
+    let stays = |member: &Member| {
+        let has_started = member.need == Need::None || member.admitting || member.standing.is_admitted();
+        stays_canary(member) && (has_started || qualifies(member))
+    };
+    let mut chosen: BTreeSet<_> = still_known.filter(|index| stays(fleet.member(*index))).collect();
 
-    let candidates = queue.iter().copied().filter(|index| can_become_canary(fleet.member(*index)));
+    let candidates = queue
+        .iter()
+        .copied()
+        .filter(|index| can_become_canary(fleet.member(*index)) && qualifies(fleet.member(*index)));
+    chosen.extend(candidates.clone().take_while(|index| cx.goes_next(fleet.member(*index))));
     let mut covered_pools: BTreeSet<_> = chosen.iter().map(|index| fleet.member(*index).pool).collect();
     chosen.extend(candidates.clone().filter(|index| covered_pools.insert(fleet.member(*index).pool)));
 

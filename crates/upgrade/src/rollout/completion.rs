@@ -18,6 +18,7 @@ pub(super) fn is_complete(cx: Context, rollout: &Rollout, phase: RolloutPhase) -
 
 pub(super) fn mark_complete(cx: Context, rollout: &mut Rollout) {
     rollout.phase = Some(RolloutPhase::Complete);
+    rollout.reverts = None;
     // A driver that every node runs needs no canaries, even if it had none, as after a first install.
     if !cx.fleet.awaits_new_driver() {
         rollout.canaries_passed = cx.policy.canary.is_some().then_some(true);

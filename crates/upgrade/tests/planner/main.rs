@@ -8,6 +8,7 @@ mod evictions;
 mod jobs;
 mod other_vendor;
 mod policy;
+mod requests;
 mod rig;
 mod states;
 mod takeover;

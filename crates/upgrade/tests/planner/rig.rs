@@ -91,6 +91,14 @@ enum Deed {
     Pull,
 }
 
+/// The annotations that steer a rollout.
+#[derive(Default)]
+pub(crate) struct Asked {
+    pub(crate) pause: Option<String>,
+    pub(crate) expedite: Option<String>,
+    pub(crate) abort: Option<String>,
+}
+
 #[derive(Default)]
 pub(crate) struct Rig {
     pub(crate) hosts: Vec<Host>,
@@ -104,6 +112,10 @@ pub(crate) struct Rig {
     pub(crate) revision: &'static str,
     pub(crate) promote: Option<String>,
     pub(crate) retry: Option<&'static str>,
+    pub(crate) asked: Asked,
+    pub(crate) has_no_earlier_driver: bool,
+    pub(crate) keeps_records: bool,
+    pub(crate) notes: Vec<String>,
     pub(crate) rollout: Rollout,
     pub(crate) waits: Vec<Wait>,
     pub(crate) tally: Tally,
@@ -161,9 +173,14 @@ impl Rig {
             (&self.budgets, &self.daemon_sets, self.hold.as_ref());
         (fleet.release.revision, fleet.release.stored) = (self.revision, Some(&self.rollout));
         (fleet.release.promote, fleet.release.retry) = (self.promote.as_deref(), self.retry);
-        fleet.release.can_roll_back = true;
+        fleet.release.keeps_records = self.keeps_records;
+        fleet.release.can_roll_back = !self.has_no_earlier_driver;
+        (fleet.release.version, fleet.release.pause) = ("2.0", self.asked.pause.as_deref());
+        (fleet.release.expedite, fleet.release.abort) =
+            (self.asked.expedite.as_deref(), self.asked.abort.as_deref());
 
         let mut plan = plan(&fleet, &self.policy, self.now);
+        self.notes = std::mem::take(&mut plan.notes);
         self.refused.clear();
         plan.steps.retain_mut(|step| {
             let Action::Evict(pods) = &mut step.action else { return true };

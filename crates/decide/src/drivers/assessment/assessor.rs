@@ -61,7 +61,8 @@ impl<'a> Assessor<'a> {
         Self { node, entry, config, catalog, store, driver_pods, current, found, patch: NodePatch::default() }
     }
 
-    pub(super) fn finish(self) -> Assessment {
+    pub(super) fn finish(mut self) -> Assessment {
+        self.read_trail();
         Assessment { patch: (!self.patch.is_empty()).then(|| Box::new(self.patch)), ..self.found }
     }
 

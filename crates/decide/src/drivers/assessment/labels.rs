@@ -91,7 +91,8 @@ impl Assessor<'_> {
         let node = self.node;
         let Some(driver) = self.upgraded_by() else {
             let has_traces = self.found.standing != Standing::default()
-                || node.annotations.contains(keys::UPGRADE_ENABLED);
+                || node.annotations.contains(keys::UPGRADE_ENABLED)
+                || node.annotations.contains(keys::LAST_UPGRADE);
             if has_traces && !self.is_upgraded_by_other_operator() {
                 self.patch.merge(forget(node));
             }

@@ -11,11 +11,13 @@ mod moving;
 mod others;
 mod placing;
 mod result;
+mod trail;
 
 use gpu_driver_model::Node;
 
 use self::assessor::Assessor;
 pub(crate) use self::result::{AssessedNode, Assessment};
+pub(crate) use self::trail::{id_of, version_of};
 use super::catalog::Catalog;
 use crate::config::Config;
 use crate::store::{NodeEntry, Store};

@@ -4,6 +4,7 @@ use gpu_driver_model::{Node, NodePatch, Pod};
 use gpu_driver_placement::{Components, Pool};
 use gpu_driver_upgrade::{Hold, Need, Standing};
 
+use super::trail::Trail;
 use crate::drivers::catalog::Catalog;
 use crate::drivers::index::{DaemonSetIndex, DriverIndex};
 use crate::store::NodeEntry;
@@ -81,6 +82,7 @@ pub(crate) struct Assessment {
     pub(crate) has_pre_pull_pod: bool,
     /// Whether pods other than the operator's own, or their claims, went into this assessment.
     pub(crate) depends_on_other_pods: bool,
+    pub(crate) trail: Trail,
     pub(super) driver_pod: Option<OwnPodIndex>,
 }
 

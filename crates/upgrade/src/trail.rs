@@ -1,0 +1,87 @@
+//! What an upgrade leaves behind: the facts for its Events, and a record on the node of what it has cost.
+//!
+//! The record goes into the patch that releases the node, so it costs no request and a crash cannot lose it.
+
+use gpu_driver_api::UpgradeState;
+use gpu_driver_model::{Node, NodePatch};
+use serde::{Deserialize, Serialize};
+
+use crate::context::Context;
+use crate::fleet::Member;
+use crate::outcome::{Action, Plan};
+
+/// The JSON in the annotation [`Keys::last`](crate::Keys::last): what the latest rollout to touch a node has cost there. Fields may be
+/// added, with defaults, but never changed.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct LastUpgrade {
+    /// The ID of that rollout.
+    pub rollout: String,
+    /// Whether the node has finished an upgrade in it, and was not only given back untouched.
+    pub upgraded: bool,
+    /// How many pods were evicted.
+    pub evictions: u32,
+    /// For how long the node was out of service.
+    pub seconds: u32,
+}
+
+impl LastUpgrade {
+    /// The record under `key`, which is [`Keys::last`](crate::Keys::last), if the node has one that can be read.
+    pub fn of(node: &Node, key: &str) -> Option<Self> {
+        serde_json::from_str(node.annotations.get(key)?).ok()
+    }
+}
+
+/// Adds the versions, the rollout and the evicted pods to each change of state, and the record to each release.
+pub(crate) fn complete(cx: Context, plan: &mut Plan) {
+    // Under a hold, such as for a spec that cannot be read, nodes finish the rollout that they began in.
+    let rollout = cx.fleet.hold.and(cx.fleet.release.stored).unwrap_or(&plan.rollout);
+    let rollout = rollout.id.as_deref().unwrap_or_default();
+    for step in &mut plan.steps {
+        let Action::Patch { patch, transition, .. } = &mut step.action else { continue };
+        let member = &cx.fleet.members[step.member];
+        let is_done = transition.as_ref().is_some_and(|it| it.state == UpgradeState::Done);
+        let backs_out = member.standing.is_admitted()
+            && patch.new_label(&cx.keys().state) == Some(UpgradeState::Required.as_str());
+        if cx.fleet.release.keeps_records && (is_done || backs_out) {
+            add_to_record(cx, member, rollout, is_done, patch);
+        }
+        let Some(transition) = transition else { continue };
+        let progress = member.standing.progress.as_ref().filter(|_| member.standing.is_admitted());
+        let to = match member.pool {
+            "" => "",
+            _ if is_done => member.version,
+            _ => cx.fleet.release.version_in_force,
+        };
+        transition.from_version = progress.map_or(member.version, |progress| &progress.from).into();
+        transition.to_version = to.into();
+        transition.rollout = rollout.into();
+        transition.evicted = evicted(member);
+    }
+}
+
+/// The pods that the node has been emptied of so far. One that is still running has been spared.
+pub(crate) fn evicted(member: &Member) -> Vec<String> {
+    let mut due = member.standing.progress.as_ref().map(|it| it.evicted.clone()).unwrap_or_default();
+    if !due.is_empty() {
+        for pod in member.pods.iter().filter(|pod| pod.occupies_node() && !pod.terminating) {
+            let path = pod.path();
+            due.retain(|other| *other != path);
+        }
+    }
+    due
+}
+
+/// A node can pass twice in one rollout, as when that is rolled back.
+fn add_to_record(cx: Context, member: &Member, rollout: &str, upgraded: bool, patch: &mut NodePatch) {
+    let key = &cx.keys().last;
+    let mut record = LastUpgrade::of(member.node, key).filter(|it| it.rollout == rollout).unwrap_or_default();
+    let started = member.standing.progress.as_ref().and_then(|progress| progress.started);
+    let seconds = started.map_or(0.0, |started| cx.now.duration_since(started).as_secs_f64().ceil());
+    record.rollout = rollout.into();
+    record.upgraded |= upgraded;
+    record.evictions = record.evictions.saturating_add(evicted(member).len().try_into().unwrap_or(u32::MAX));
+    record.seconds = record.seconds.saturating_add(seconds as u32);
+    patch.annotate(member.node, key, serde_json::to_string(&record).ok().as_deref());
+}
