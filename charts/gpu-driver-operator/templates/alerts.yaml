@@ -30,7 +30,7 @@ spec:
           for: 15m
           labels: {severity: warning}
           annotations:
-            summary: A failed GPU driver upgrade keeps nodes out of service.
+            summary: A GPU driver has failed to upgrade, or to install, on some nodes.
             description: Run `kubectl gpu-driver explain NODE` for the cause and what to do.
         - alert: GPUDriverUpgradeStalled
           expr: >-

@@ -79,6 +79,10 @@ pub const AUTOSCALER_REMOVAL_TAINTS: &[&str] =
 pub const DRAIN_SKIP: &str = "nvidia.com/gpu-driver-upgrade-drain.skip";
 /// Pod label: marks a pod that only pulls images ahead of an upgrade. The value identifies the images.
 pub const PRE_PULL: &str = "nvidia.com/gpu-driver.pre-pull";
+/// Pod label: marks a pod that was made while its driver was not proven. The value is its workload fingerprint.
+pub const TRIAL: &str = "nvidia.com/gpu-driver.trial";
+/// Node label, with that value appended: such a pod may be scheduled on the node.
+pub const TRIAL_NODE_PREFIX: &str = "nvidia.com/gpu-driver.trial-";
 /// Pod annotation: the fingerprint of everything that needs a new pod when it changes.
 pub const WORKLOAD_FINGERPRINT: &str = "nvidia.com/gpu-driver.workload";
 /// Label of a driver pod that reads a ConfigMap or Secret: the same fingerprint, less their contents.

@@ -91,6 +91,9 @@ fn add_totals(registry: &mut Registry, overview: &Overview, last_success: i64, l
     let sum = |count: fn(&DriverReport) -> usize| {
         overview.drivers.values().filter(|driver| driver.automatic).map(count).sum::<usize>() as i64
     };
+    // A first install can fail without automatic upgrades too.
+    let failed = sum(|driver| driver.tally.failed - driver.tally.failed_installs)
+        + overview.drivers.values().map(|driver| driver.tally.failed_installs).sum::<usize>() as i64;
     let status = if overview.configured { all_ready(overview).into() } else { -i64::from(leading) };
     // There is no periodic reconciliation, so while all is ready the last success is now.
     let last_success = if all_ready(overview) { Timestamp::now().as_second() } else { last_success };
@@ -100,14 +103,14 @@ fn add_totals(registry: &mut Registry, overview: &Overview, last_success: i64, l
         (
             "nodes_upgrades_in_progress",
             "Nodes admitted to an upgrade, failed ones included",
-            sum(|driver| driver.tally.upgrading + driver.tally.failed),
+            sum(|driver| driver.tally.upgrading + driver.tally.failed - driver.tally.failed_installs),
         ),
         (
             "nodes_upgrades_done",
             "Nodes in upgrade-done",
             sum(|driver| driver.states.get(&UpgradeState::Done).copied().unwrap_or(0)),
         ),
-        ("nodes_upgrades_failed", "Nodes in upgrade-failed", sum(|driver| driver.tally.failed)),
+        ("nodes_upgrades_failed", "Nodes whose upgrade or first install has failed", failed),
         ("nodes_upgrades_pending", "Nodes queued for an upgrade", sum(|driver| driver.tally.waiting)),
         (
             "nodes_upgrades_available",

@@ -154,7 +154,11 @@ fn template(mut object: DaemonSet) -> Option<Shared<Template>> {
     let exclusive = apart["topologyKey"] == keys::HOSTNAME
         && rule["key"] == keys::COMPONENT
         && rule["values"].as_array().is_some_and(|values| values.contains(&keys::DRIVER_COMPONENT.into()));
+    let spread = &pod["spec"]["topologySpreadConstraints"][0];
+    let node_label =
+        spread["topologyKey"].as_str().filter(|_| spread["whenUnsatisfiable"] == "DoNotSchedule");
     let template = Template {
+        node_label: node_label.map(Into::into),
         spec_digest: digest(&json["spec"]),
         owner_uid: json["metadata"]["ownerReferences"][0]["uid"].as_str().unwrap_or_default().into(),
         scheduling: Scheduling::from(object.spec.as_ref()?.template.spec.as_ref()?),

@@ -83,6 +83,8 @@ pub(crate) struct Template {
     pub(crate) pod: Pod,
     /// Its anti-affinity keeps its pods off a node that has a driver pod.
     pub(crate) exclusive: bool,
+    /// The label that its topology spread constraint makes the scheduler look for on a node.
+    pub(crate) node_label: Option<String>,
 }
 
 /// A driver DaemonSet.

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::apps::v1::DaemonSet;
 
-use crate::{Companion, Record};
+use crate::{Companion, Record, Trial, trial};
 
 /// A DaemonSet as it should be, with its companions. Drivers and components are both deployed as bundles.
 #[derive(Clone, Debug)]
@@ -21,6 +21,15 @@ impl Bundle {
     /// A bundle of these objects.
     pub fn new(daemon_set: DaemonSet, companions: Vec<Companion>) -> Self {
         Self { daemon_set, companions, record: None }
+    }
+
+    /// The same for a DaemonSet that is to be created, and whose driver is not proven.
+    #[must_use]
+    pub fn on_trial(mut self, mut trial: Trial) -> Self {
+        trial.is_enforced = true;
+        self.daemon_set.spec.iter_mut().for_each(|spec| trial::enforce(&mut spec.template));
+        self.record.get_or_insert_default().trial = Some(Box::new(trial));
+        self
     }
 
     /// The name of its DaemonSet.

@@ -14,7 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelecto
 
 use crate::pod::Blueprint;
 use crate::record::requirement;
-use crate::{Bundle, Driver, Error, Kind, Record, Site, companions, names, pool_label, takeover};
+use crate::{Bundle, Driver, Error, Kind, Record, Site, companions, names, pool_label, takeover, trial};
 
 /// A DaemonSet that exists.
 #[derive(Clone, Copy, Debug)]
@@ -117,7 +117,7 @@ impl Driver {
                 (keys::WORKLOAD_FINGERPRINT, &blueprint.workload_fingerprint),
             ],
         );
-        let template = PodTemplateSpec {
+        let mut template = PodTemplateSpec {
             metadata: Some(ObjectMeta {
                 labels: Some(pod_labels),
                 annotations: Some(pod_annotations),
@@ -125,6 +125,9 @@ impl Driver {
             }),
             spec: Some(spec),
         };
+        if record.trial.as_ref().is_some_and(|trial| trial.is_enforced) {
+            trial::enforce(&mut template);
+        }
         let wanted = DaemonSet {
             metadata: ObjectMeta {
                 name: Some(name.into()),
@@ -247,6 +250,7 @@ fn edited(set: &DaemonSet, edit: impl FnOnce(&mut PodSpec)) -> DaemonSet {
     copy.metadata.annotations.get_or_insert_default().remove("nvidia.com/last-applied-hash");
     let spec = copy.spec.get_or_insert_default();
     spec.update_strategy = on_delete();
+    trial::lift(&mut spec.template);
     edit(spec.template.spec.get_or_insert_default());
     copy
 }

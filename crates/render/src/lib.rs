@@ -36,6 +36,7 @@ mod pre_pull;
 mod record;
 mod site;
 mod takeover;
+mod trial;
 
 pub use bundle::Bundle;
 pub use companions::{Companion, CompanionKind, companions};
@@ -48,6 +49,7 @@ pub use pre_pull::PrePull;
 pub use record::Record;
 pub use site::{Content, Fallbacks, OpenShift, Proxy, Site};
 pub use takeover::{Change, Currency};
+pub use trial::Trial;
 
 /// Why a driver cannot be rendered.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -8,7 +8,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
 use serde::{Deserialize, Serialize};
 
-use crate::fingerprint;
+use crate::{Trial, fingerprint};
 
 /// The value of [`keys::DAEMON_SET_RECORD`]. Fields may be added, with defaults, but never changed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,9 @@ pub struct Record {
     /// Since when all its nodes have had the pool label, in Unix seconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub labelled_since: Option<i64>,
+    /// Set while the driver of its template is not proven.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trial: Option<Box<Trial>>,
     /// Maps our install fingerprint to the `DRIVER_CONFIG_DIGEST` that NVIDIA's operator gave the same install.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) digests: BTreeMap<String, String>,
@@ -76,6 +79,7 @@ impl Record {
     pub(crate) fn disowned(mut self) -> Self {
         // The next owner may change the images, and a takeover keeps what runs.
         self.default_images.clear();
+        self.trial = None;
         Self { applied: String::new(), generation: 0, inherited: Vec::new(), labelled_since: None, ..self }
     }
 

@@ -120,7 +120,7 @@ impl Currency {
     }
 }
 
-fn settings(template: &PodTemplateSpec) -> Option<&str> {
+pub(crate) fn settings(template: &PodTemplateSpec) -> Option<&str> {
     template.metadata.as_ref()?.labels.as_ref()?.get(keys::SETTINGS_FINGERPRINT).map(String::as_str)
 }
 

@@ -199,6 +199,8 @@ pub struct Member<'a> {
     pub admitting: bool,
     /// Whether its last write failed and the caller is waiting to try again. Its slot goes to the next node.
     pub backing_off: bool,
+    /// Whether its pool's new driver is [not proven](Release::is_proven), so that it gets it only with a slot.
+    pub on_trial: bool,
 }
 
 impl<'a> Member<'a> {
@@ -231,6 +233,7 @@ impl<'a> Member<'a> {
             settling: false,
             admitting: false,
             backing_off: false,
+            on_trial: false,
         }
     }
 

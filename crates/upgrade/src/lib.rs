@@ -55,6 +55,8 @@
 //! | Which of a person's annotations are in force? | `rollout/requests.rs` | `update` |
 //! | Which nodes are canaries, and have they passed? | `rollout/canary.rs` | `choose`, `advance` |
 //! | What starts a rollback, or halts a rollout? | `rollout/failure.rs` | `why_roll_back`, `why_halt` |
+//! | Is a new driver proven? | `proven.rs` | `is_proven` |
+//! | Has a first install failed? | `queue/first_install.rs` | `failure` |
 //! | What does an upgrading node do next? | `node.rs` | `next_step` |
 //! | What is put on a node while it upgrades? | `cordon.rs` | `hold`, `release` |
 //! | Which pods are evicted, and when? | `node/eviction.rs` | `remove_jobs` |
@@ -85,6 +87,7 @@ mod window;
 mod budget;
 mod estimate;
 mod mode;
+mod proven;
 mod together;
 mod trail;
 

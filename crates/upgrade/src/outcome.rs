@@ -20,6 +20,9 @@ pub struct Plan<'a> {
     pub tally: Tally,
     /// What a person has asked for that is not done, and how to ask for it.
     pub notes: Vec<String>,
+    /// The nodes whose first driver has not come up, as ascending indexes into
+    /// [`Fleet::members`](crate::Fleet::members). Each has a wait.
+    pub failed_installs: Vec<usize>,
 }
 
 impl Plan<'_> {
@@ -37,8 +40,10 @@ pub struct Tally {
     pub upgrading: usize,
     /// Nodes that need an upgrade and had not started it before this plan.
     pub waiting: usize,
-    /// Nodes whose upgrade has failed.
+    /// Nodes whose upgrade or first install has failed.
     pub failed: usize,
+    /// Those of them whose first install has. They are not cordoned, and hold no slot.
+    pub failed_installs: usize,
     /// How many more nodes the policy's limits would let start.
     pub slots: usize,
 }

@@ -186,6 +186,7 @@ impl<'a> Planner<'_, 'a> {
         }
         rollout::halt_if_failures_hold_every_slot(self.cx, &self.budget, &self.queue, &mut plan);
         trail::complete(self.cx, &mut plan);
+        queue::report_failed_installs(self.cx, &mut plan);
         plan
     }
 }

@@ -3,6 +3,7 @@
 mod admission;
 mod batch_admission;
 mod batches;
+mod first_install;
 mod idle;
 mod jobs;
 mod labels;
@@ -13,6 +14,7 @@ use gpu_driver_api::Reason;
 
 pub(crate) use self::admission::{Admission, Turn};
 pub(crate) use self::batches::{Batches, leave_out_groups};
+pub(crate) use self::first_install::report_failures as report_failed_installs;
 pub(crate) use self::jobs::Jobs;
 pub(crate) use self::labels::{Taints, queued_patch, steers_jobs, up_to_date_patch};
 pub(crate) use self::order::sort;
@@ -35,6 +37,9 @@ pub(crate) fn why_ineligible<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Op
     }
     if member.standing.skip {
         return Some(Verdict::wait(Reason::Skipped));
+    }
+    if let Some(verdict) = first_install::sits_out_trial(cx, member) {
+        return Some(verdict);
     }
     match mode::forbids(cx, member) {
         Some(Reason::WaitingForIdle) => Some(idle::waiting_for_jobs_to_end(cx, member)),

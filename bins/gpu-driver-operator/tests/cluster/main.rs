@@ -33,3 +33,4 @@ mod stale_view;
 mod support;
 mod takeover;
 mod uninstall;
+mod unproven;

@@ -20,6 +20,8 @@ pub(crate) struct DaemonSetCounts {
     pub(crate) is_in_use: bool,
     /// Whether a node with its pod still lacks the pool label.
     pub(crate) has_unlabelled_node: bool,
+    /// Whether a node is in service with a ready pod of its template.
+    pub(crate) works: bool,
 }
 
 #[derive(Clone, Default)]
@@ -96,6 +98,11 @@ impl<'a> Counts<'a> {
         let is_current = assessment.need() == Need::None && !daemon_set.replacement_outdates_pods;
         of_driver.ready += i32::from(assessment.is_ready());
         of_driver.updated += i32::from(is_current);
+        counts.works = counts.works
+            || (assessment.is_ready()
+                && assessment.need() == Need::None
+                && !assessment.standing.is_admitted()
+                && !node.not_ready);
         counts.flaws.outdated += usize::from(!is_current);
         counts.flaws.unready += usize::from(!assessment.is_ready());
     }

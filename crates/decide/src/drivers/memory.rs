@@ -128,6 +128,11 @@ impl Memory {
         }
     }
 
+    /// Whether the template with this fingerprint was made from `driver`.
+    pub(super) fn was_made_from(&self, workload: &str, driver: &LastReady) -> bool {
+        self.templates.iter().any(|it| it.workload == workload && it.driver.revision == driver.revision)
+    }
+
     /// The driver that a pod of this DaemonSet runs. A pod from NVIDIA's operator has only a digest.
     pub(super) fn driver_of(&self, pod: &DriverPod) -> Option<&LastReady> {
         let made_it = |template: &&Template| match pod.workload.as_str() {

@@ -14,6 +14,7 @@ use super::driver::{Driver, hold_of};
 use super::facts::Facts;
 use super::index::DriverIndex;
 use super::ownership::Marks;
+use super::trial;
 use crate::decision::{Decision, Write};
 use crate::objects::{self, Reconciler};
 
@@ -52,22 +53,26 @@ pub(super) fn write_objects(
             decision.writes.push(objects::delete_daemon_set(live));
             continue;
         }
-        let replacement = match next_takeover_step(daemon_set, driver, counts, facts.now, decision) {
-            Some(record) => {
-                let bundle = daemon_set.bundle(&record, driver, facts.store).ok().flatten();
-                bundle.and_then(|bundle| Reconciler::new(facts.store).add(bundle))
-            }
+        let mut record = next_takeover_step(daemon_set, driver, counts, facts.now, decision);
+        let trial = trial::wanted(daemon_set, live, driver, counts);
+        let trial_changes = trial.as_ref() != daemon_set.record.trial.as_deref();
+        if trial_changes {
+            record.get_or_insert_with(|| daemon_set.record.clone()).trial = trial.map(Box::new);
+        }
+        let replacement = match record.and_then(|it| daemon_set.bundle(&it, driver, facts.store).ok()?) {
+            Some(bundle) => Reconciler::new(facts.store).add(bundle),
             None => daemon_set.replacement.clone(),
         };
         let is_marked = daemon_set.marks.as_ref().is_none_or(|marks| marks.are_on(live));
-        let only_marks = replacement.is_none();
+        // The refusal of any other write holds the driver's nodes, and is reported that way.
+        let holds_no_node = replacement.is_none() || (trial_changes && daemon_set.replacement.is_none());
         let Some(mut wanted) = replacement.or_else(|| (!is_marked).then(|| objects::writable_copy(live)))
         else {
             continue;
         };
         daemon_set.marks.iter().for_each(|marks| marks.put_on(&mut wanted));
         let write = objects::replace_daemon_set(live, wanted);
-        if only_marks {
+        if holds_no_node {
             faults.extend(daemon_set.driver.zip(facts.feedback.refusal(&write.target())));
         }
         decision.writes.push(write);
@@ -112,7 +117,10 @@ fn create(
         Some(plain) if is_plain && store.daemon_set(plain).is_none() => plain.into(),
         _ => description.daemon_set_name(pool),
     };
-    let bundle = description.bundle(&name, pool, &store.site, None).map_err(|error| hold_of(&error))?;
+    let mut bundle = description.bundle(&name, pool, &store.site, None).map_err(|error| hold_of(&error))?;
+    if let Some(trial) = trial::for_new_pool(facts, driver, pool, &bundle.daemon_set) {
+        bundle = bundle.on_trial(trial);
+    }
     let marks = Marks::new(&catalog.drivers[driver], None, Some(&bundle.daemon_set), store);
     let mut write = objects::create_daemon_set(bundle);
     if let (Some(marks), Some(Write::PutDaemonSet(daemon_set))) = (marks, &mut write) {

@@ -11,7 +11,7 @@ use super::driver::Driver;
 use super::facts::Facts;
 use super::index::DriverIndex;
 use super::new_pods::NewPods;
-use super::pre_pull;
+use super::{pre_pull, trial};
 use crate::decision::{Decision, Origin, Target, Write};
 
 /// What the state machine made of one driver's nodes.
@@ -93,7 +93,10 @@ pub(super) fn advance<'a>(
     }
     for (position, (assessed, member)) in nodes.iter().zip(&members).enumerate() {
         let is_in_upgrade = member.standing.is_admitted() || member.wants_upgrade() || member.admitting;
-        if !is_in_upgrade && !assessed.assessment.is_ready() {
+        if !is_in_upgrade
+            && !assessed.assessment.is_ready()
+            && plan.failed_installs.binary_search(&position).is_err()
+        {
             let (reason, detail) = why_no_ready_driver(member);
             waits.push(Wait::new(position, reason, detail));
         }
@@ -147,6 +150,7 @@ fn member<'a>(facts: Facts<'a>, assessed: AssessedNode<'a>, decision: &mut Decis
     member.pool = destination.map_or("", |daemon_set| &daemon_set.name);
     member.pull = destination.map_or(Pull::Done, |it| pre_pull::state(assessed, it, facts.now, decision));
     member.version = &assessment.trail.version;
+    member.on_trial = destination.is_some_and(|daemon_set| daemon_set.is_on_trial());
     member.hold = assessment.hold.as_deref();
     member.settling = assessment.is_settling(facts.catalog);
     member.passed_fence = &entry.passed_fence;
@@ -158,11 +162,13 @@ fn member<'a>(facts: Facts<'a>, assessed: AssessedNode<'a>, decision: &mut Decis
 
 fn write_step(facts: Facts, driver: &Driver, assessed: AssessedNode, step: Step, writes: &mut Vec<Write>) {
     let node = assessed.node;
+    let of_trial = trial::label_with(facts, assessed, &step);
     match step.action {
         Action::Patch { patch: of_upgrade, detach, transition } => {
             let mut patch = assessed.assessment.patch.as_deref().cloned().unwrap_or_default();
             patch.merge(of_upgrade);
             assessed.assessment.trail.add_label(node, &mut patch);
+            patch.merge(of_trial);
             if detach {
                 patch.label(node, keys::POOL, Some(keys::NO_POOL));
             }

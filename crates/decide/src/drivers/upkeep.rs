@@ -9,7 +9,7 @@ use jiff::SignedDuration;
 
 use super::assessment::AssessedNode;
 use super::facts::Facts;
-use super::pre_pull;
+use super::{pre_pull, trial};
 use crate::decision::{Decision, Origin, Target, Write};
 
 /// Labels are written this many nodes at a time. Each write leads to another decision.
@@ -19,7 +19,10 @@ const MANAGER_GRACE: SignedDuration = SignedDuration::from_secs(10);
 
 pub(super) fn is_needed(assessed: AssessedNode) -> bool {
     let assessment = assessed.assessment;
-    assessment.patch.is_some() || assessment.is_abandoned || assessment.has_pre_pull_pod
+    assessment.patch.is_some()
+        || assessment.is_abandoned
+        || assessment.has_pre_pull_pod
+        || assessment.held_pod.is_some()
 }
 
 /// A node that has just lost its last driver counts in no driver's budget, but is out of service until
@@ -49,7 +52,9 @@ pub(super) fn write(facts: Facts, nodes: &[AssessedNode], decision: &mut Decisio
         let mut patch = undo_dead_manager(facts, assessed, decision);
         patch.merge(assessed.assessment.patch.as_deref().cloned().unwrap_or_default());
         if patch.is_empty() {
-            decision.writes.extend(pre_pull::delete_spent(facts, assessed));
+            decision
+                .writes
+                .extend(trial::serve(facts, assessed).or_else(|| pre_pull::delete_spent(facts, assessed)));
             continue;
         }
         decision.writes.push(Write::patch_node(node, patch));

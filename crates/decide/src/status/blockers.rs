@@ -24,6 +24,7 @@ enum Urgency {
 fn urgency(standing: &Standing, wait: &Wait) -> Option<Urgency> {
     Some(match wait.reason {
         _ if standing.is_failed() => Urgency::Failed,
+        Reason::DriverCrashLooping | Reason::RestartTimedOut => Urgency::Failed,
         Reason::ImagePullFailed | Reason::WriteFailed | Reason::WriteUndone | Reason::PodRefused => {
             Urgency::NeedsAttention
         }

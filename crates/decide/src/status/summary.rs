@@ -96,6 +96,10 @@ impl<'a> Summary<'a> {
         report.tally.upgrading += upgrade.tally.upgrading;
         report.tally.waiting += upgrade.tally.waiting;
         report.tally.failed += upgrade.tally.failed;
+        report.tally.failed_installs += upgrade.tally.failed_installs;
+        if upgrade.tally.failed_installs > 0 {
+            *report.states.entry(UpgradeState::Failed).or_default() += upgrade.tally.failed_installs;
+        }
         report.tally.slots += upgrade.tally.slots;
         for assessment in upgrade.nodes.iter().map(|assessed| assessed.assessment) {
             let state = match assessment.standing.state() {

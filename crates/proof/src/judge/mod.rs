@@ -4,6 +4,7 @@ mod admission;
 mod jobs;
 mod requests;
 mod rest;
+mod trial;
 
 use gpu_driver_api::keys;
 use gpu_driver_model::{Node, Phase, Pod};
@@ -37,6 +38,8 @@ promises! {
     Paused = "No node starts while the rollout is paused, unless a person has named it.",
     Windows = "Outside the windows, a node starts only to go back, or in an expedited rollout.",
     Canary = "Until a new driver has soaked and been promoted, only canaries get it.",
+    Unproven = "Until a new driver is proven, only a node with a slot gets it.",
+    FirstInstall = "A node is labelled `upgrade-done` only once a driver has been ready on it.",
     MaxFailed = "With more than `maxFailedNodes` failed, a node starts only to roll back.",
     Rollback = "A DaemonSet differs from the spec only in a rollback, to a driver that has worked.",
     Abort = "Once a rollout is aborted, no node starts in order to get its driver.",
@@ -165,7 +168,10 @@ impl World {
                     self.view.drivers_on(name).any(|pod| pod.phase == Phase::Running && !pod.terminating);
                 return Permit { saw_no_driver: !saw_driver, ..Permit::default() };
             }
-            Body::PutSet { template, .. } => self.judge_template(template),
+            Body::PutSet { name, template, .. } => {
+                self.judge_template(template);
+                self.judge_reach(name, template);
+            }
             Body::DeletePod { pod, .. } => return self.permit(pod).unwrap_or_default(),
             _ => {}
         }
@@ -255,6 +261,7 @@ impl World {
                 format!("{name} has the annotations {guards:?}")
             });
         }
+        self.judge_done_label(before, after);
         if before.has_taint(STARTUP_TAINT) && !after.has_taint(STARTUP_TAINT) {
             self.check(Promise::StartupTaint, memory.has_served, || format!("{name} loses its taint"));
         }

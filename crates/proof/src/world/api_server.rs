@@ -6,6 +6,7 @@ use gpu_driver_model::{Node, NodePatch, Pod};
 use super::World;
 use crate::judge::Permit;
 use crate::request::{Body, Request};
+use crate::shared::Shared;
 use crate::store::{Driver, Object, Set};
 
 fn next(version: &str) -> String {
@@ -33,7 +34,7 @@ impl World {
                     .get(pod)
                     .filter(|it| at.as_ref().is_none_or(|at| it.resource_version == *at))?;
                 self.judge_removal(pod, permit);
-                self.edit_pod(&pod.name, |pod| pod.terminating = true);
+                self.delete_pod(pod);
             }
             Body::CreatePod(pod) if truth.pods.get(&pod.name).is_none() => {
                 truth.nodes.get(&pod.node)?;
@@ -116,6 +117,15 @@ impl World {
         self.publish(Object::Pod(pod.into()), true);
     }
 
+    /// No kubelet has to stop a pod that is not scheduled.
+    pub(super) fn delete_pod(&mut self, pod: &Shared<Pod>) {
+        if pod.unscheduled {
+            self.publish(Object::Pod(pod.clone()), false);
+        } else {
+            self.edit_pod(&pod.name, |pod| pod.terminating = true);
+        }
+    }
+
     pub(super) fn edit_pod(&mut self, name: &str, edit: impl FnOnce(&mut Pod)) {
         let Some(before) = self.truth.pods.get(name) else { return };
         let mut pod = Pod::clone(before);
@@ -130,7 +140,7 @@ impl World {
         let Some(before) = self.truth.drivers.get(name) else { return };
         let mut driver = Driver::clone(before);
         edit(&mut driver);
-        if crate::Shared::from(driver.clone()) != *before {
+        if Shared::from(driver.clone()) != *before {
             driver.resource_version += 1;
             driver.generation += i64::from(driver.spec != before.spec || driver.deleting != before.deleting);
             let exists = !(driver.deleting && driver.finalizers.is_empty());

@@ -194,8 +194,8 @@ impl World {
             Fault::BareJob(node) => self.bind_job(node, Controller::None, None),
             Fault::JobsEnd(node) => self.remove_pods(node, |pod| pod.requests_gpu),
             Fault::DeleteDriverPod(node) => {
-                let name = self.truth.drivers_on(node).next().map(|pod| pod.name.clone());
-                self.edit_pod(&name.unwrap_or_default(), |pod| pod.terminating = true);
+                let pod = self.truth.drivers_on(node).next().cloned();
+                pod.iter().for_each(|pod| self.delete_pod(pod));
             }
             Fault::Join(name) if self.machines.get(name).is_none() => self.join(name),
             Fault::Join(_) => {}

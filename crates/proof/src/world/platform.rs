@@ -31,6 +31,7 @@ impl Row for Machine {
 
 /// What the kubelet, or the pod's driver-manager, does next.
 enum Work {
+    Bind,
     Remove,
     FailPull,
     Pull,
@@ -94,7 +95,17 @@ impl World {
     }
 
     fn is_unwanted(&self, pod: &Pod, node: &Node) -> bool {
-        !pod.terminating && self.truth.set_of(pod).is_none_or(|set| !wants(set, node))
+        let set = self.truth.set_of(pod);
+        // Of two pods the controller keeps one that is scheduled, and then the older.
+        let rank = |pod: &Pod| (pod.unscheduled, pod.uid.len(), pod.uid.clone());
+        let is_kept_instead = |other: &Pod| {
+            other.uid != pod.uid
+                && !other.terminating
+                && self.truth.set_of(other) == set
+                && rank(other) < rank(pod)
+        };
+        let is_excess = || self.truth.drivers_on(&node.name).any(|other| is_kept_instead(other));
+        !pod.terminating && (set.is_none_or(|set| !wants(set, node)) || is_excess())
     }
 
     fn unwanted_pod<'a>(&'a self, node: &'a Node) -> Option<&'a Shared<Pod>> {
@@ -111,13 +122,20 @@ impl World {
         let Some(node) = self.truth.nodes.get(name).cloned() else { return };
         if let Some(pod) = self.unwanted_pod(&node).cloned() {
             self.judge_removal(&pod, Permit::UNLABELLED);
-            self.edit_pod(&pod.name, |pod| pod.terminating = true);
+            self.delete_pod(&pod);
         } else if let Some(Set { uid, observed: Some((_, template)), .. }) =
             self.lacking_set(&node).map(|set| &**set)
         {
             let mut pod = template.pod.clone();
             pod.node = name.into();
             pod.driver.iter_mut().for_each(|driver| driver.owner_uid.clone_from(uid));
+            // Only a wait for a label is modelled. Any other pod is scheduled as it is made.
+            pod.unscheduled = template.node_label.as_ref().is_some_and(|key| !node.labels.contains(key));
+            if pod.unscheduled {
+                pod.selects_on = template.node_label.iter().cloned().collect();
+            } else {
+                self.judge_binding(&pod, &node);
+            }
             self.add_pod(pod);
             self.edit_machine(name, |machine| machine.memory.moved_early = false);
         }
@@ -130,12 +148,18 @@ impl World {
         let node = self.truth.nodes.get(&pod.node).filter(|node| !node.not_ready)?;
         if pod.terminating {
             return Some(Work::Remove);
+        } else if pod.unscheduled {
+            let is_alone = self.truth.drivers_on(&node.name).count() == 1;
+            return (is_alone && pod.selects_on.iter().all(|key| node.labels.contains(key)))
+                .then_some(Work::Bind);
         } else if version(pod) == MISSING {
             return (!pod.driver.as_ref()?.pull_failed).then_some(Work::FailPull);
         } else if !pod.is_driver() {
             return Some(Work::Pull);
         }
-        let has_rival = self.truth.drivers_on(&node.name).any(|other| other.uid != pod.uid);
+        // The operator names its own pods, and binds them without the scheduler, so no anti-affinity holds them.
+        let has_rival = pod.name == pod.uid
+            && self.truth.drivers_on(&node.name).any(|other| other.uid != pod.uid && !other.unscheduled);
         // The DaemonSet controller removes a pod in less time than a driver takes to start.
         if self.is_unwanted(pod, node) || (has_rival && self.truth.set_of(pod)?.template.exclusive) {
             return None;
@@ -175,6 +199,10 @@ impl World {
         }
         match work {
             Work::AskForSlot | Work::Cordon => {}
+            Work::Bind => {
+                self.judge_binding(&pod, &node);
+                self.edit_pod(name, |pod| pod.unscheduled = false);
+            }
             Work::Remove => self.publish(Object::Pod(pod), false),
             Work::Evict(job) => self.edit_pod(&job, |job| job.terminating = true),
             Work::FailPull => {

@@ -10,6 +10,7 @@ mod invariants;
 mod jobs;
 mod requests;
 mod search;
+mod trial;
 
 use gpu_driver_proof::{DEFAULT, Fault, NEW};
 use serde_json::{Value, json};

@@ -4,9 +4,9 @@ use gpu_driver_api::Reason;
 use gpu_driver_model::Phase;
 
 use super::batches::Batches;
-use super::idle;
 use super::jobs::Jobs;
 use super::pre_pull::PrePulls;
+use super::{first_install, idle};
 use crate::budget::Budget;
 use crate::context::Context;
 use crate::fleet::{Member, MemberIndex, Need};
@@ -113,11 +113,14 @@ impl<'c, 'a> Admission<'c, 'a> {
     }
 
     /// An outdated driver pod that never started serves nobody, so it is deleted without a slot or a cordon.
-    /// Correcting a mistyped first install then takes effect on all nodes at once.
+    /// Correcting a mistyped first install then takes effect on all nodes at once. So does a first install that has
+    /// failed in any other way. During a trial the successor would be the same pod again.
     fn discard_unstarted_pod(&self, member: &Member<'a>) -> Option<Verdict<'a>> {
-        let pod = member.live_pod().filter(|pod| pod.phase == Phase::Pending)?;
+        let has_failed = || first_install::failure(self.cx, member).is_some();
+        let pod = member.live_pod().filter(|pod| pod.phase == Phase::Pending || has_failed())?;
         let may_discard = matches!(member.need, Need::Refresh | Need::Restart | Need::Reinstall)
             && self.gate.closed_to(self.cx, member).is_none()
+            && !member.on_trial
             && !member.standing.is_asked_to_empty()
             && self.cx.is_idle(member);
         may_discard.then(|| Verdict::wait(Reason::Restarting).doing(Action::Discard(pod)))

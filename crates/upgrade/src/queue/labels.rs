@@ -4,6 +4,7 @@
 use gpu_driver_api::{Order, Reason, RolloutPhase, UpgradeState};
 use gpu_driver_model::NodePatch;
 
+use super::first_install;
 use crate::context::Context;
 use crate::cordon;
 use crate::fleet::Member;
@@ -38,7 +39,8 @@ pub(crate) fn steers_jobs(cx: Context, gate: &Gate) -> bool {
 
 /// Labels a node `upgrade-required`. Its taints come in the same patch.
 pub(crate) fn queued_patch(cx: Context, member: &Member, taints: Taints) -> Option<NodePatch> {
-    if cx.policy.mode != Mode::Automatic {
+    if cx.policy.mode != Mode::Automatic || (!taints.waiting_for_idle && first_install::is_under_way(member))
+    {
         return only_label(cx, member, None);
     }
     let (node, standing, keys) = (member.node, member.standing, cx.keys());
@@ -67,9 +69,10 @@ pub(crate) fn queued_patch(cx: Context, member: &Member, taints: Taints) -> Opti
     Some(patch)
 }
 
-/// Labels a node that needs no upgrade `upgrade-done`, if upgrades are automatic and it has had a driver pod.
+/// Labels a node that needs no upgrade `upgrade-done`, if upgrades are automatic and a driver has been ready
+/// on it. A pod that restarts later does not take the label away.
 pub(crate) fn up_to_date_patch(cx: Context, member: &Member) -> Option<NodePatch> {
-    let has_had_driver = member.driver_pod.is_some() || member.standing.state.is_some();
+    let has_had_driver = member.standing.state == Some(UpgradeState::Done) || member.has_ready_pod();
     let is_labelled = cx.policy.mode == Mode::Automatic && has_had_driver;
     let mut patch = only_label(cx, member, is_labelled.then_some(UpgradeState::Done));
     // Left on, it would send the node first in some later rollout.

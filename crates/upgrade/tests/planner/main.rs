@@ -12,4 +12,5 @@ mod requests;
 mod rig;
 mod states;
 mod takeover;
+mod trial;
 mod validators;

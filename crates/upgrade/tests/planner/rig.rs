@@ -109,6 +109,7 @@ pub(crate) struct Rig {
     pub(crate) refused: Vec<String>,
     pub(crate) daemon_sets: Vec<DaemonSetOutline>,
     pub(crate) hold: Option<Hold>,
+    pub(crate) on_trial: bool,
     pub(crate) revision: &'static str,
     pub(crate) promote: Option<String>,
     pub(crate) retry: Option<&'static str>,
@@ -165,6 +166,7 @@ impl Rig {
             (member.pool, member.pull, member.admitting) = (host.pool, host.pull, host.admitting);
             (member.passed_fence, member.fence_stalled) = (host.passed_fence, host.fence_stalled);
             member.backing_off = host.backing_off;
+            member.on_trial = self.on_trial;
             member
         });
         let members: Vec<_> = members.collect();

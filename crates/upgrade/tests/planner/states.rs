@@ -293,7 +293,7 @@ fn a_node_reopened_by_hand_is_cordoned_and_fenced_again() {
 fn a_pod_that_never_started_is_replaced_without_a_slot() {
     let mut rig = Rig::new(1, json!({"maxUnavailable": 0}));
     (rig.hosts[0].driver.phase, rig.hosts[0].driver.ready) = (gpu_driver_model::Phase::Pending, false);
-    assert_eq!(rig.settle(), ["done"]);
+    assert_eq!(rig.settle(), ["none"]);
     assert_eq!(rig.hosts[0].done, ["discard"]);
 }
 

@@ -36,7 +36,7 @@ impl<'a> Assessor<'a> {
     ) -> Self {
         let own_pods = entry.own_pods.iter().enumerate().map(|(index, pod)| (OwnPodIndex(index), pod));
         let mut driver_pods: Vec<_> = own_pods.filter(|(_, pod)| pod.is_driver()).collect();
-        driver_pods.sort_by_key(|(_, pod)| (pod.terminating, pod.phase != Phase::Running));
+        driver_pods.sort_by_key(|(_, pod)| (pod.terminating, pod.phase != Phase::Running, pod.unscheduled));
         let current = match node.labels.get(keys::POOL) {
             Some(label) => catalog.daemon_set_labelled(label),
             None => {

@@ -51,6 +51,7 @@ impl Assessor<'_> {
         self.found.awaited_components =
             components.filter(|_| self.found.situation == Situation::WaitingToJoin);
         self.mark_who_empties_it(has_arrived);
+        self.label_for_trial();
         self.name_driver_users();
         self.remove_startup_taint();
         self.look_for_dead_manager();

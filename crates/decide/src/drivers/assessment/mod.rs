@@ -1,8 +1,8 @@
 //! One node: which driver it should have, what it has, and the labels that follow.
 //!
 //! [`assess`] goes through `others` (does someone else run its driver?), `destination` (where does it
-//! belong?), `placing` (how does that compare with what it has?), `moving` (may it leave a DaemonSet now?)
-//! and `labels`.
+//! belong?), `placing` (how does that compare with what it has?), `moving` (may it leave a DaemonSet now?),
+//! `unproven` (may it have a driver that is not proven?) and `labels`.
 
 mod assessor;
 mod destination;
@@ -12,11 +12,12 @@ mod others;
 mod placing;
 mod result;
 mod trail;
+mod unproven;
 
 use gpu_driver_model::Node;
 
 use self::assessor::Assessor;
-pub(crate) use self::result::{AssessedNode, Assessment};
+pub(crate) use self::result::{AssessedNode, Assessment, HeldPod};
 pub(crate) use self::trail::{id_of, version_of};
 use super::catalog::Catalog;
 use crate::config::Config;

@@ -87,7 +87,7 @@ impl Assessor<'_> {
 
     fn in_right_daemon_set(&mut self, index: DaemonSetIndex, pod: Option<&Pod>) -> Situation {
         let daemon_set = &self.catalog.daemon_sets[index];
-        let Some(pod) = pod.filter(|pod| !pod.terminating) else {
+        let Some(pod) = pod.filter(|pod| !pod.terminating && !self.is_held_back(daemon_set, pod)) else {
             self.hold_unless_destination_can_serve();
             return Situation::NoPod;
         };

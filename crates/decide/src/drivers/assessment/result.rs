@@ -51,6 +51,15 @@ pub(crate) enum Situation {
     OrphanStays,
 }
 
+/// What to do about a driver pod that a trial keeps from being scheduled.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum HeldPod {
+    /// Give the node the proven driver's pod.
+    NeedsStandIn,
+    /// Delete it: its DaemonSet has another template by now.
+    Obsolete,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Assessment {
     /// What its labels and annotations say about its upgrade.
@@ -80,6 +89,7 @@ pub(crate) struct Assessment {
     /// A DaemonSet that none of our resources owns runs a driver on it. The hold names that.
     pub(crate) has_other_driver: bool,
     pub(crate) has_pre_pull_pod: bool,
+    pub(crate) held_pod: Option<HeldPod>,
     /// Whether pods other than the operator's own, or their claims, went into this assessment.
     pub(crate) depends_on_other_pods: bool,
     pub(crate) trail: Trail,

@@ -1,0 +1,73 @@
+//! A driver that is not proven, and a first install that has not come up.
+
+use gpu_driver_api::keys;
+use gpu_driver_model::{Node, Pod};
+
+use super::{Promise, is_held};
+use crate::store::{Set, Template, version};
+use crate::{World, version_of};
+
+fn workload(pod: &Pod) -> Option<&str> {
+    Some(&pod.driver.as_ref()?.workload)
+}
+
+impl World {
+    /// Whether the operator has seen a node of `set` in service on its template.
+    fn is_seen_working(&self, set: &Set) -> bool {
+        self.view.nodes.iter().any(|node| {
+            let serves = |pod: &Pod| {
+                let is_its_own = self.view.set_of(pod).is_some_and(|it| it.uid == set.uid);
+                is_its_own && pod.ready && !pod.terminating && workload(pod) == workload(&set.template.pod)
+            };
+            let stays = set.template.scheduling.selects(&node.name, &node.labels)
+                && self.view.owner(node).is_some_and(|driver| driver.uid == set.template.owner_uid);
+            stays
+                && !is_held(node)
+                && !node.not_ready
+                && self.view.drivers_on(&node.name).any(|pod| serves(pod))
+        })
+    }
+
+    /// A template that follows one that works must not let its pods onto every node before it is proven.
+    pub(super) fn judge_reach(&mut self, name: &str, next: &Template) -> Option<()> {
+        let set = self.view.sets.get(name)?.clone();
+        let driver =
+            self.view.drivers.iter().find(|it| it.uid == next.owner_uid && it.is_automatic())?.clone();
+        let (new, rollout, was_confined) =
+            (version(&next.pod), driver.rollout(), set.template.node_label.is_some());
+        let has_never_run = self.first_ready(new).is_none();
+        let is_last_ready = rollout["lastReady"]["image"].as_str().map(version_of) == Some(new);
+        let awaits_canaries = !driver.policy()["canary"].is_null()
+            && rollout["canariesPassed"] != true
+            && !is_last_ready
+            && workload(&next.pod) == workload(&set.template.pod);
+        if (was_confined && (has_never_run || awaits_canaries))
+            || (has_never_run && self.is_seen_working(&set))
+        {
+            self.check(Promise::Unproven, next.node_label.is_some(), || {
+                format!("any node of {name} may get {new}")
+            });
+        }
+        Some(())
+    }
+
+    /// Judges the scheduling of a driver pod.
+    pub(crate) fn judge_binding(&mut self, pod: &Pod, node: &Node) {
+        let is_confined = self.truth.set_of(pod).is_some_and(|set| {
+            set.template.node_label.is_some() && workload(&set.template.pod) == workload(pod)
+        });
+        if is_confined && self.first_ready(version(pod)).is_none() {
+            self.check(Promise::Unproven, is_held(node), || {
+                format!("{} gets {} without a slot", node.name, version(pod))
+            });
+        }
+    }
+
+    pub(super) fn judge_done_label(&mut self, before: &Node, after: &Node) {
+        let is_done = |node: &Node| node.labels.get(keys::UPGRADE_STATE) == Some("upgrade-done");
+        if is_done(after) && !is_done(before) {
+            let has_served = self.memory(&after.name).has_served;
+            self.check(Promise::FirstInstall, has_served, || format!("{} is labelled as done", after.name));
+        }
+    }
+}
