@@ -44,8 +44,12 @@ pub fn plan<'a>(fleet: &Fleet<'a>, policy: &Policy, now: Timestamp) -> Plan<'a> 
     queue::sort(cx, &mut planner.queue, &jobs, &batches);
     rollout::put_named_first(cx, &mut planner.queue);
     let gate = rollout::update(cx, &planner.queue, &mut planner.draft.plan);
+    let before_queue = planner.draft.plan.steps.len();
     let starting = planner.admit_from_queue(&gate, &jobs, batches);
+    let of_queue = planner.draft.plan.steps.len() - before_queue;
     planner.await_cordons(&groups, &jobs, &starting);
+    // A caller that limits its writes then empties the nodes that are cordoned before it cordons more.
+    planner.draft.plan.steps[before_queue..].rotate_left(of_queue);
     planner.finish()
 }
 

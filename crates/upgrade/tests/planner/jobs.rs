@@ -371,3 +371,11 @@ fn any_fleet_keeps_to_its_budget_and_finishes() {
         assert_eq!(rig.phase(), RolloutPhase::Complete, "seed {seed}: {:?}", rig.waits);
     }
 }
+
+#[test]
+fn evictions_come_before_the_cordons_of_other_nodes() {
+    let mut rig = fleet("a b", 2, json!({}));
+    rig.hosts[1].loses_writes = true;
+    assert!((0..5).any(|_| rig.pass() && evictions(&rig) == 1));
+    assert_eq!(rig.stepped, [0, 1]);
+}

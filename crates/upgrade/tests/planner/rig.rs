@@ -119,6 +119,8 @@ pub(crate) struct Rig {
     pub(crate) notes: Vec<String>,
     pub(crate) rollout: Rollout,
     pub(crate) waits: Vec<Wait>,
+    /// The nodes that the last plan had steps for, in its order.
+    pub(crate) stepped: Vec<usize>,
     pub(crate) tally: Tally,
     pub(crate) wake_at: Option<Timestamp>,
 }
@@ -183,6 +185,7 @@ impl Rig {
 
         let mut plan = plan(&fleet, &self.policy, self.now);
         self.notes = std::mem::take(&mut plan.notes);
+        self.stepped = plan.steps.iter().map(|step| step.member).collect();
         self.refused.clear();
         plan.steps.retain_mut(|step| {
             let Action::Evict(pods) = &mut step.action else { return true };
