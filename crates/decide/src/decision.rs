@@ -167,6 +167,7 @@ impl From<&Pod> for PodRef {
 
 /// One request. Not marked `non_exhaustive`: a caller that skipped a new kind would stall.
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "most are patches, and a box would change a public field")]
 pub enum Write {
     /// Patch a node.
     PatchNode {

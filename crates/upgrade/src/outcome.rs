@@ -64,6 +64,7 @@ pub struct Step<'a> {
 
 /// A write. Not marked `non_exhaustive`: a caller that skipped a new kind would stall upgrades.
 #[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "most are patches, and a box would change a public field")]
 pub enum Action<'a> {
     /// Patch the node, on condition that it has not changed since it was read.
     Patch {
