@@ -166,7 +166,13 @@ driver:
       deleteEmptyDir: false
     # NVIDIA's CRDs lack the fields below, so they are written only when set.
     # restartTimeoutSeconds: 1800
-    # validation: {podSelector: app=nvidia-operator-validator, timeoutSeconds: 600}
+    # validation:
+    #   podSelector: app=nvidia-operator-validator
+    #   timeoutSeconds: 600
+    #   gpuCount: true
+    #   tests: [{name: burn-in, image: registry.example/burn-in:1.0, timeoutSeconds: 900}]
+    #   unhealthyConditions: [GpuXidError]
+    # whileUpgrading: {labels: {example.com/maintenance: "true"}, annotations: {}}
     # paused: true
     # windows: [{days: [Sat, Sun], start: "22:00", end: "06:00", timeZone: Europe/Berlin}]
     # canary: {nodes: 1, nodeSelector: {example.com/canary: "true"}, soakSeconds: 600, manual: false}

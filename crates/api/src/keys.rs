@@ -45,6 +45,8 @@ pub const LAST_UPGRADE: &str = "nvidia.com/gpu-driver-upgrade.last";
 pub const SAFE_LOAD: &str = "nvidia.com/gpu-driver-upgrade.driver-wait-for-safe-load";
 /// Node annotation: the operator's record of an upgrade that is queued or under way, as JSON.
 pub const PROGRESS: &str = "nvidia.com/gpu-driver-upgrade.progress";
+/// Node annotation: what `whileUpgrading` has put on the node and what was there before, as JSON.
+pub const EARLIER_VALUES: &str = "nvidia.com/gpu-driver-upgrade.earlier-values";
 /// Node annotation: what `podDeletion` says of the pods that use the driver, as JSON, for driver-manager.
 pub const DRIVER_USERS: &str = "nvidia.com/gpu-driver-upgrade.driver-users";
 /// Node annotation: the node's boot ID when it joined its pool.
@@ -83,6 +85,8 @@ pub const PRE_PULL: &str = "nvidia.com/gpu-driver.pre-pull";
 pub const TRIAL: &str = "nvidia.com/gpu-driver.trial";
 /// Node label, with that value appended: such a pod may be scheduled on the node.
 pub const TRIAL_NODE_PREFIX: &str = "nvidia.com/gpu-driver.trial-";
+/// Pod label: marks a pod that runs one of `validation.tests`. The value is the test's name.
+pub const TEST: &str = "nvidia.com/gpu-driver-upgrade.test";
 /// Pod annotation: the fingerprint of everything that needs a new pod when it changes.
 pub const WORKLOAD_FINGERPRINT: &str = "nvidia.com/gpu-driver.workload";
 /// Label of a driver pod that reads a ConfigMap or Secret: the same fingerprint, less their contents.

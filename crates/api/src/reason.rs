@@ -145,11 +145,23 @@ reasons! {
         "The new driver pod was not ready within `restartTimeoutSeconds`.",
         "Read the pod's events and logs, then fix or revert the spec.";
     Validating = "Validating",
-        "No validator pod has become ready on the new driver yet.",
+        "The validator pods are not ready on the new driver yet, or the node's GPUs are not all back.",
         "Wait.";
     ValidationFailed = "ValidationFailed",
         "No validator pod became ready on the new driver within `validation.timeoutSeconds`.",
         "Read its log, or correct `validation.podSelector`. The node is released when it passes.";
+    GpusMissing = "GPUsMissing",
+        "At the end of `validation.timeoutSeconds`, the node offered fewer GPUs than before its upgrade.",
+        "Read the logs of its driver and its plugin, then repair the node or revert the spec. It is released when they are back.";
+    Testing = "Testing",
+        "One of `validation.tests` is running on the node.",
+        "Wait.";
+    TestFailed = "TestFailed",
+        "One of `validation.tests` has failed, or did not end in time.",
+        "Read the message or the pod's log. Then correct the test or the driver, or run `kubectl gpu-driver retry`.";
+    NodeUnhealthy = "NodeUnhealthy",
+        "One of `validation.unhealthyConditions` has turned `True` on the new driver.",
+        "Run `kubectl describe node`, then repair the node or revert the spec. It is released when the condition clears.";
     WriteFailed = "WriteFailed",
         "The API server refused a write for this node.",
         "Read the message; check admission webhooks and the operator's permissions.";

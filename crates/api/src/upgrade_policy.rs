@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 section! {
@@ -23,6 +25,8 @@ section! {
         restart_timeout_seconds: i64,
         /// What must pass before a node is released.
         validation: Validation,
+        /// Labels and annotations that a node has from its cordon to its release.
+        while_upgrading: WhileUpgrading,
         /// No new node starts; those in flight finish.
         paused: bool,
         /// When set, nodes start only inside one of these.
@@ -110,9 +114,46 @@ section! {
     pub struct Validation {
         /// A label selector for the pods that must become ready on the new driver. `app=nvidia-operator-validator` when unset.
         pod_selector: String,
-        /// Seconds before the node fails. 600 when unset; 0 is unlimited.
+        /// Seconds for those pods to become ready and the GPUs to return, before the node fails. 600 when unset; 0 is unlimited.
         #[schemars(range(min = 0))]
         timeout_seconds: i64,
+        /// Whether the node must offer as many GPUs as before its upgrade. On when unset.
+        gpu_count: bool,
+        /// Pods that run in turn on the cordoned node, with all its GPUs. Each must succeed.
+        tests: Vec<ValidationTest>,
+        /// Types of node conditions. One that turns `True` on the new driver fails the node, also during a canary's soak.
+        unhealthy_conditions: Vec<String>,
+    }
+}
+
+section! {
+    /// A program that tries a node's GPUs, and exits with 0 if they work.
+    pub struct ValidationTest {
+        /// Its name: at most 30 lower-case letters, digits and dashes. Required.
+        name: String,
+        /// Its image, as a whole reference. It is pulled with the driver's pull secrets. Required.
+        image: String,
+        /// Replaces the image's entry point.
+        command: Vec<String>,
+        /// Its arguments.
+        args: Vec<String>,
+        /// Its environment.
+        env: Vec<crate::EnvVar>,
+        /// Its compute resources. All the node's GPUs are added, unless these name some.
+        resources: crate::Resources,
+        /// Seconds for it to start and end, before the node fails. 600 when unset; 0 is unlimited.
+        #[schemars(range(min = 0))]
+        timeout_seconds: i64,
+    }
+}
+
+section! {
+    /// What tells health monitors and other automation to keep off a node. Earlier values are restored.
+    pub struct WhileUpgrading {
+        /// Node labels.
+        labels: BTreeMap<String, String>,
+        /// Node annotations.
+        annotations: BTreeMap<String, String>,
     }
 }
 

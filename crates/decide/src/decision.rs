@@ -191,7 +191,7 @@ pub enum Write {
     Evict(PodRef),
     /// Delete one of the operator's pods; with a resource version, only if it is still at that.
     DeletePod(PodRef, Option<String>),
-    /// Create a pre-pull pod on the node with this name.
+    /// Create a pod of the operator's, such as a pre-pull pod or a test pod, on the node with this name.
     CreatePod(String, Box<k8s_openapi::api::core::v1::Pod>),
     /// Create a DaemonSet or, if it has a resource version, replace it.
     PutDaemonSet(Box<DaemonSet>),
@@ -317,6 +317,11 @@ impl fmt::Display for Write {
             Self::Fence(pod, _) => write!(f, "check that every pod on node {} is known", pod.node),
             Self::Evict(pod) => write!(f, "evict pod {}/{}", pod.namespace, pod.name),
             Self::DeletePod(pod, _) => write!(f, "delete pod {}/{}", pod.namespace, pod.name),
+            Self::CreatePod(node, pod)
+                if pod.metadata.labels.iter().any(|it| it.contains_key(keys::TEST)) =>
+            {
+                write!(f, "create a test pod on {node}")
+            }
             Self::CreatePod(node, _) => write!(f, "create a pre-pull pod on {node}"),
             Self::PutDaemonSet(set) => {
                 write!(f, "write DaemonSet {}", set.metadata.name.as_deref().unwrap_or_default())

@@ -49,7 +49,7 @@ pub use claim::{Claim, Claims};
 pub use driver_users::DriverUsers;
 pub use labels::Labels;
 pub use meta::{Named, is_newer};
-pub use node::Node;
+pub use node::{Annotation, Node, RaisedCondition};
 pub use outline::DaemonSetOutline;
 pub use patch::NodePatch;
 pub use pod::{ComponentPod, Controller, DriverPod, Job, Phase, Pod, PodRecognition, Role};

@@ -4,7 +4,19 @@ use serde::Deserialize;
 
 use crate::meta::Meta;
 use crate::taint::RawTaint;
-use crate::{Labels, Named};
+use crate::{Labels, Named, Second};
+
+/// The annotations that nearly every node has, and that nobody sets by hand. They are not kept.
+const ROUTINE_ANNOTATIONS: [&str; 6] = [
+    "csi.volume.kubernetes.io/",
+    "kubeadm.alpha.kubernetes.io/",
+    "kubectl.kubernetes.io/",
+    "nfd.node.kubernetes.io/",
+    "node.alpha.kubernetes.io/",
+    "volumes.kubernetes.io/",
+];
+/// Stands for a value that is longer than [`Node::LONGEST_ANNOTATION`].
+const TOO_LONG: &str = "\0";
 
 /// What decisions need of a Node.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -21,6 +33,8 @@ pub struct Node {
     pub labels: Labels,
     /// Its `nvidia.com/` annotations, and those that hold off autoscalers.
     pub annotations: Labels,
+    /// Other people's annotations. See [`Node::annotation`].
+    pub(crate) other_annotations: Labels,
     /// Whether it is cordoned.
     pub unschedulable: bool,
     /// Its taints. A date that is out of range shows as none, and a [`NodePatch`](crate::NodePatch) keeps it.
@@ -42,9 +56,63 @@ pub struct Node {
     pub kubelet_version: String,
     /// How many GPUs, shares of GPUs and MIG devices a device plugin has made allocatable.
     pub allocatable_gpus: u32,
+    /// The same by resource name, less those of which there is none.
+    pub gpu_resources: Labels,
+    /// Its conditions that are `True`, other than `Ready`. Their heartbeats and messages are not kept.
+    pub raised_conditions: Box<[RaisedCondition]>,
+}
+
+/// A node condition that is `True`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RaisedCondition {
+    /// Its type.
+    pub name: Box<str>,
+    /// Since when, by the clock of whoever set it.
+    pub since: Option<Second>,
+}
+
+impl RaisedCondition {
+    /// The condition of this type.
+    pub fn new(name: &str, since: Option<Second>) -> Self {
+        Self { name: name.into(), since }
+    }
+}
+
+/// What a [`Node`] knows of one annotation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Annotation<'a> {
+    /// Its value, or `None` if the node does not have it.
+    Known(Option<&'a str>),
+    /// It was dropped to save memory.
+    Unknown,
 }
 
 impl Node {
+    /// The longest value that [`Node::annotation`] is sure to know, in bytes.
+    pub const LONGEST_ANNOTATION: usize = 256;
+
+    /// Any annotation, also one that [`Node::annotations`] does not show.
+    pub fn annotation(&self, key: &str) -> Annotation<'_> {
+        match self.annotations.get(key).or_else(|| self.other_annotations.get(key)) {
+            Some(TOO_LONG) => Annotation::Unknown,
+            None if Self::is_routine_annotation(key) => Annotation::Unknown,
+            value => Annotation::Known(value),
+        }
+    }
+
+    /// Whether this is one of the annotations of Kubernetes or Node Feature Discovery that are never known.
+    pub fn is_routine_annotation(key: &str) -> bool {
+        ROUTINE_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix))
+    }
+
+    /// Takes from a later copy what changes often and calls for no new decision: its version, and other
+    /// people's annotations.
+    pub fn follow(&mut self, later: &Self) {
+        self.resource_version.clone_from(&later.resource_version);
+        self.other_annotations.clone_from(&later.other_annotations);
+    }
+
     /// Whether [`Node::annotations`] shows this annotation when the real node has it. Others are dropped to
     /// save memory.
     pub fn keeps_annotation(key: &str) -> bool {
@@ -76,7 +144,7 @@ wire_objects! {
     Wire { metadata: Meta, spec: Spec, status: Status }
     Spec { unschedulable: bool, taints: Vec<RawTaint> }
     Status { conditions: Vec<Condition>, node_info: Info, allocatable: Labels }
-    Condition { r#type: String, status: String }
+    Condition { r#type: String, status: String, last_transition_time: Option<String> }
 }
 
 #[derive(Default, Deserialize)]
@@ -90,21 +158,42 @@ struct Info {
     kubelet_version: String,
 }
 
-fn count_gpus(allocatable: &Labels) -> u32 {
+fn gpu_resources(allocatable: &Labels) -> Labels {
     let is_gpu = |name: &str| name.starts_with("nvidia.com/gpu") || name.starts_with("nvidia.com/mig-");
+    allocatable.iter().filter(|(name, amount)| is_gpu(name) && *amount != "0").collect()
+}
+
+fn count_gpus(resources: &Labels) -> u32 {
     // Kubernetes writes 2000 as `2k`.
     let count = |amount: &str| amount.replace('k', "000").parse().unwrap_or(0);
-    allocatable.iter().filter(|(name, _)| is_gpu(name)).map(|(_, it)| count(it)).fold(0, u32::saturating_add)
+    resources.iter().map(|(_, it)| count(it)).fold(0, u32::saturating_add)
+}
+
+fn other_annotations(all: &Labels) -> Labels {
+    let others =
+        all.iter().filter(|(key, _)| !Node::keeps_annotation(key) && !Node::is_routine_annotation(key));
+    others
+        .map(|(key, value)| (key, if value.len() > Node::LONGEST_ANNOTATION { TOO_LONG } else { value }))
+        .collect()
+}
+
+fn raised_conditions(all: &[Condition]) -> Box<[RaisedCondition]> {
+    let raised = all.iter().filter(|it| it.status == "True" && it.r#type != "Ready");
+    raised
+        .map(|it| RaisedCondition::new(&it.r#type, Second::parse(it.last_transition_time.as_deref())))
+        .collect()
 }
 
 impl From<Wire> for Node {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
+        let gpu_resources = gpu_resources(&status.allocatable);
         Self {
             name: metadata.name,
             uid: metadata.uid,
             resource_version: metadata.resource_version,
             labels: metadata.labels,
             annotations: metadata.annotations.iter().filter(|(key, _)| Self::keeps_annotation(key)).collect(),
+            other_annotations: other_annotations(&metadata.annotations),
             unschedulable: spec.unschedulable,
             taints: spec.taints.iter().map(RawTaint::read).collect(),
             far_dated_taints: spec.taints.into_iter().filter(RawTaint::has_far_date).collect(),
@@ -118,7 +207,9 @@ impl From<Wire> for Node {
             boot_id: status.node_info.boot_id,
             runtime: status.node_info.container_runtime_version,
             kubelet_version: status.node_info.kubelet_version,
-            allocatable_gpus: count_gpus(&status.allocatable),
+            allocatable_gpus: count_gpus(&gpu_resources),
+            gpu_resources,
+            raised_conditions: raised_conditions(&status.conditions),
         }
     }
 }

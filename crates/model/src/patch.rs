@@ -105,6 +105,8 @@ impl NodePatch {
     pub fn apply(&self, node: &mut Node) {
         node.labels = edited(&node.labels, &self.labels);
         node.annotations = edited(&node.annotations, &self.annotations);
+        let untouched = node.other_annotations.iter().filter(|(key, _)| !self.annotations.contains_key(*key));
+        node.other_annotations = untouched.collect();
         node.unschedulable = self.unschedulable.unwrap_or(node.unschedulable);
         if let Some(taints) = &self.taints {
             node.taints.clone_from(taints);

@@ -22,7 +22,7 @@ pub struct Pod {
     pub uid: String,
     /// The version of this copy.
     pub resource_version: String,
-    /// The node that it is bound to or, for a DaemonSet's pod, was made for. Else empty.
+    /// The node that it is bound to or, for a DaemonSet's pod or a test pod, was made for. Else empty.
     pub node: String,
     /// Whether it was only made for that node, and the scheduler has yet to bind it.
     pub unscheduled: bool,
@@ -60,7 +60,7 @@ pub struct Pod {
     pub claims: Box<[String]>,
     /// For a DaemonSet's pod: the node labels that its selector and required affinity name.
     pub selects_on: Box<[String]>,
-    /// More about it, if it is labelled as a driver pod or a pre-pull pod.
+    /// More about it, if it is labelled as a driver pod, a pre-pull pod or a test pod.
     pub driver: Option<Box<DriverPod>>,
     /// More about it, if it is no driver pod and a DaemonSet has placed it by a `nvidia.com/gpu.deploy.` label.
     pub component: Option<Box<ComponentPod>>,
@@ -121,6 +121,8 @@ pub enum Role {
     HostManager,
     /// It only pulls images.
     PrePull,
+    /// It runs one of `validation.tests`.
+    Test,
 }
 
 /// What decisions need of a driver pod, besides [`Pod`]. Absent text is empty.
@@ -169,7 +171,7 @@ impl Pod {
 
     /// Whether it is labelled as a driver pod.
     pub fn is_driver(&self) -> bool {
-        self.driver.as_ref().is_some_and(|driver| driver.role != Role::PrePull)
+        self.driver.as_ref().is_some_and(|driver| !matches!(driver.role, Role::PrePull | Role::Test))
     }
 
     /// A sentence about the pod of a driver or component that is not ready, with the kubelet's or scheduler's cause.

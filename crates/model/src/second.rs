@@ -12,6 +12,11 @@ impl Second {
         u32::try_from(time.as_second()).ok().and_then(NonZeroU32::new).map(Self)
     }
 
+    /// Its beginning.
+    pub fn timestamp(self) -> Timestamp {
+        Timestamp::from_second(self.0.get().into()).unwrap_or_default()
+    }
+
     pub(crate) fn parse(text: Option<&str>) -> Option<Self> {
         Self::of(text?.parse().ok()?)
     }

@@ -20,6 +20,8 @@ pub struct GpuSlice {
     pub whole_gpus: usize,
     /// How many are MIG devices.
     pub mig_devices: usize,
+    /// The generation of its pool. While a pool is rewritten, only the slices of the latest count.
+    pub generation: i64,
 }
 
 impl GpuSlice {
@@ -39,7 +41,8 @@ impl Named for GpuSlice {
 
 wire_objects! {
     Wire { metadata: Meta, spec: Spec }
-    Spec { node_name: String, devices: Option<Vec<Device>> }
+    Spec { node_name: String, pool: Pool, devices: Option<Vec<Device>> }
+    Pool { generation: i64 }
     Device { attributes: Attributes, basic: Basic }
     Basic { attributes: Attributes }
     Attributes { r#type: Attribute }
@@ -59,6 +62,7 @@ impl From<Wire> for GpuSlice {
             devices: devices.len(),
             whole_gpus: count("gpu"),
             mig_devices: count("mig"),
+            generation: spec.pool.generation,
         }
     }
 }

@@ -36,6 +36,7 @@ mod pre_pull;
 mod record;
 mod site;
 mod takeover;
+mod test_pod;
 mod trial;
 
 pub use bundle::Bundle;
@@ -49,6 +50,7 @@ pub use pre_pull::PrePull;
 pub use record::Record;
 pub use site::{Content, Fallbacks, OpenShift, Proxy, Site};
 pub use takeover::{Change, Currency};
+pub use test_pod::{TestGpus, TestPods};
 pub use trial::Trial;
 
 /// Why a driver cannot be rendered.

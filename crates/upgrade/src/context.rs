@@ -1,6 +1,6 @@
 //! The inputs of one plan, bundled so that every rule takes one argument for them.
 
-use gpu_driver_model::{Claims, Pod};
+use gpu_driver_model::{Claims, Pod, RaisedCondition};
 use jiff::Timestamp;
 
 use crate::fleet::{Fleet, Member, Need};
@@ -46,6 +46,14 @@ impl<'c, 'a> Context<'c, 'a> {
         let release = &self.fleet.release;
         let id = release.current().and_then(|rollout| rollout.id.as_deref());
         value == "true" || value == release.version || Some(value) == id
+    }
+
+    /// One of `validation.unhealthyConditions` that has turned `True` since a node in service got the new driver.
+    pub(crate) fn raised_in_service(&self, member: &Member<'a>) -> Option<&'a RaisedCondition> {
+        if member.node.raised_conditions.is_empty() || !member.is_upgraded() {
+            return None;
+        }
+        self.policy.checks.raised_since(member.node, member.live_pod()?.started)
     }
 
     /// Whether no pod on the node uses the driver.

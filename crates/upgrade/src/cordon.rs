@@ -8,6 +8,7 @@ use gpu_driver_model::cordon::{self, Holder};
 use gpu_driver_model::{Node, NodePatch};
 
 use crate::keys::remove_annotation;
+use crate::marks;
 use crate::profile::Profile;
 use crate::progress::Progress;
 use crate::standing::Standing;
@@ -54,6 +55,7 @@ pub(crate) fn release(profile: &Profile, node: &Node, standing: &Standing) -> No
     lift_cordon(profile, &adopted, &mut patch);
     remove_annotation(node, &keys.cordon, &mut patch);
     remove_annotation(node, &keys.progress, &mut patch);
+    marks::restore(keys, node, &mut patch);
     patch.taint(node, &keys.waiting_for_idle, None);
     patch.taint(node, &keys.outdated, None);
     let mut progress = standing.progress.as_deref().cloned().unwrap_or_default();

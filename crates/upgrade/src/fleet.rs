@@ -19,6 +19,8 @@ pub struct Fleet<'a> {
     pub budgets: &'a [DisruptionBudget],
     /// The cluster's DaemonSets, to tell which nodes get a validator.
     pub daemon_sets: &'a [DaemonSetOutline],
+    /// Those of them that offer GPUs. Where one is due, a node's GPUs are counted only once its pod is ready.
+    pub plugins: &'a [&'a DaemonSetOutline],
     /// Why no node may start an upgrade. Nodes that have started finish theirs.
     pub hold: Option<&'a Hold>,
     /// What is being rolled out.
@@ -177,6 +179,10 @@ pub struct Member<'a> {
     pub driver_pod: Option<&'a Pod>,
     /// The version of the driver that runs on it, if the caller knows one.
     pub version: &'a str,
+    /// How many GPUs it offers now. If that is 0 when its upgrade starts, it is held to no count.
+    pub gpus: u32,
+    /// Its [`TestPod`](crate::TestPod)s, which must not be among `pods`. Any without their label are ignored.
+    pub test_pods: &'a [Pod],
     /// What must happen to its driver.
     pub need: Need,
     /// The name of the group of nodes that share its driver DaemonSet. Each pool gets a canary. Empty if
@@ -225,6 +231,8 @@ impl<'a> Member<'a> {
             driver_pod,
             need,
             version: "",
+            gpus: 0,
+            test_pods: &[],
             pool: "default",
             hold: None,
             pull: Pull::NotStarted,
@@ -284,7 +292,7 @@ impl<'a> Member<'a> {
         }
         let has_new_driver = self.need == Need::None && !self.settling;
         // A driver pod that became ready after its deadline is about to take the node out of the failed state.
-        let is_recovering = self.runs_new_driver() && progress.failure != Some(Reason::ValidationFailed);
+        let is_recovering = self.runs_new_driver() && !progress.check_failed();
         has_new_driver && !is_recovering && !self.node.not_ready
     }
 

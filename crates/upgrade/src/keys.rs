@@ -35,6 +35,10 @@ pub struct Keys {
     pub drain_skip: String,
     /// `-upgrade.fence`, an annotation on the driver pod: see [`Action::Fence`](crate::Action::Fence).
     pub fence: String,
+    /// `-upgrade.earlier-values`, a node annotation: what `whileUpgrading` has replaced, as JSON.
+    pub earlier_values: String,
+    /// `-upgrade.test`, a pod label: the caller gives it to each [`TestPod`](crate::TestPod), with the test's name.
+    pub test: String,
     /// `-upgrade.next`, a node annotation: a person sets it to have the node go next, even in a pause.
     pub next: String,
     /// `-upgrade.last`, a node annotation: the [`LastUpgrade`](crate::LastUpgrade), as JSON.
@@ -63,6 +67,8 @@ impl Keys {
             outdated: key("-upgrade.outdated"),
             drain_skip: key("-upgrade-drain.skip"),
             fence: key("-upgrade.fence"),
+            earlier_values: key("-upgrade.earlier-values"),
+            test: key("-upgrade.test"),
             next: key("-upgrade.next"),
             last: key("-upgrade.last"),
             pause: key("-upgrade.pause"),
@@ -72,8 +78,9 @@ impl Keys {
     }
 
     /// A node annotation that the planner reads must be listed here, or another vendor's nodes lose it.
-    pub(crate) fn node_annotations(&self) -> [&str; 7] {
+    pub(crate) fn node_annotations(&self) -> [&str; 8] {
         [
+            &self.earlier_values,
             &self.enabled,
             &self.requested,
             &self.safe_load,

@@ -59,9 +59,13 @@
 //! | Has a first install failed? | `queue/first_install.rs` | `failure` |
 //! | What does an upgrading node do next? | `node.rs` | `next_step` |
 //! | What is put on a node while it upgrades? | `cordon.rs` | `hold`, `release` |
+//! | Which of the user's labels and annotations are? | `marks.rs` | `put`, `restore` |
 //! | Which pods are evicted, and when? | `node/eviction.rs` | `remove_jobs` |
 //! | When may the driver pod be deleted? | `node/replacement.rs` | `empty_and_replace` |
 //! | Which validator pods count? | `node/validators.rs` | `unmet_validation` |
+//! | Are a node's GPUs all back? | `node/gpus.rs` | `unmet_gpu_count` |
+//! | Which test runs, and has it passed? | `node/testing.rs` | `next_test`, `follow_test` |
+//! | Does a node condition count against the new driver? | `node/health.rs` | `unmet_health`, `fail_unhealthy_canary` |
 //! | When does a node return to service? | `node/validation.rs` | `await_working_driver` |
 
 // Each group imports only from itself and the groups above it.
@@ -70,12 +74,14 @@
 mod asked;
 mod cordon;
 mod keys;
+mod marks;
 mod profile;
 mod progress;
 mod read;
 mod standing;
 
 // What the planner is given, and what it answers.
+mod checks;
 mod context;
 mod fleet;
 mod outcome;
@@ -105,7 +111,7 @@ mod plan;
 pub use cordon::forget;
 pub use fleet::{Fleet, Hold, Member, Need, Pull, Release};
 pub use keys::Keys;
-pub use outcome::{Action, Plan, Step, Tally, Transition, Wait};
+pub use outcome::{Action, Plan, Step, Tally, TestPod, Transition, Wait};
 pub use plan::plan;
 pub use policy::{Mode, Policy};
 pub use profile::Profile;

@@ -4,22 +4,27 @@
 //! label. So a changed spec, a restart or a person's edit is handled in whichever state it comes.
 //!
 //! The steps, in the order that a node takes them: `start`, `fence`, `eviction`, `replacement`,
-//! `validation` with its `validators`. `takeover` continues an upgrade that another operator began, and `state` has the
+//! `validation` with its `health`, `validators`, `gpus` and `testing`.
+//! `takeover` continues an upgrade that another operator began, and `state` has the
 //! deadlines and changes of state that all of them use.
 
 mod eviction;
 mod fence;
+mod gpus;
+mod health;
 mod in_step;
 mod replacement;
 mod start;
 mod state;
 mod takeover;
+mod testing;
 mod trail;
 mod validation;
 mod validators;
 
 use gpu_driver_api::Reason;
 
+pub(crate) use self::health::fail_unhealthy_canary;
 pub(crate) use self::in_step::{give_back, keep_in_step, must_give_up};
 use self::state::NodeUpgrade;
 use crate::context::Context;

@@ -1,8 +1,10 @@
 //! What the planner answers.
 
-use gpu_driver_api::{Reason, Rollout, UpgradeState};
+use gpu_driver_api::{Reason, Rollout, UpgradeState, ValidationTest};
 use gpu_driver_model::{NodePatch, Pod};
 use jiff::{SignedDuration, Timestamp};
+
+use crate::checks::Test;
 
 /// What to do now for one fleet.
 #[derive(Clone, Debug, Default)]
@@ -10,6 +12,9 @@ use jiff::{SignedDuration, Timestamp};
 pub struct Plan<'a> {
     /// What to write. No step depends on another. Those that move an upgrade on come before label updates.
     pub steps: Vec<Step<'a>>,
+    /// The pods to create for `validation.tests`, each with its node as an index into
+    /// [`Fleet::members`](crate::Fleet::members).
+    pub tests: Vec<(usize, TestPod)>,
     /// What each unfinished node waits for.
     pub waits: Vec<Wait>,
     /// When to plan again if nothing changes before.
@@ -91,6 +96,27 @@ pub enum Action<'a> {
     Discard(&'a Pod),
     /// Start pulling the new driver's images on the node, and report on that in [`Member::pull`](crate::Member::pull).
     PrePull,
+}
+
+/// A pod that runs a test once, with all the GPUs of a cordoned node.
+///
+/// Label it [`Keys::test`](crate::Keys::test) and report it in [`Member::test_pods`](crate::Member::test_pods). Delete
+/// it once its node needs another driver, or [`Standing::keeps_test_pod`](crate::Standing::keeps_test_pod) denies it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct TestPod {
+    /// The name that it must have.
+    pub name: String,
+    /// What it runs.
+    pub test: ValidationTest,
+    /// How long it may take.
+    pub timeout: Option<SignedDuration>,
+}
+
+impl TestPod {
+    pub(crate) fn new(name: String, test: &Test) -> Self {
+        Self { name, test: test.given.clone(), timeout: test.timeout }
+    }
 }
 
 /// A node has started, failed or finished.

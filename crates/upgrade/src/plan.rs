@@ -87,6 +87,8 @@ impl<'a> Planner<'_, 'a> {
             self.draft.add(index, Verdict::wait(Reason::Evicting));
         } else if member.wants_upgrade() {
             self.enqueue(index);
+        } else if let Some(verdict) = node::fail_unhealthy_canary(cx, member) {
+            self.take_back(index, verdict);
         } else {
             self.draft.update_labels(LabelUpdate::Other, index, || queue::up_to_date_patch(cx, member));
         }
@@ -123,6 +125,15 @@ impl<'a> Planner<'_, 'a> {
                 let detail = "it can go on, and waits for a slot to do so";
                 self.draft.add(index, Verdict::wait_with(Reason::WaitingForSlot, detail));
             }
+        }
+    }
+
+    /// Takes a node out of service again, if the budget allows. Until it does, the node only keeps the soak from ending.
+    fn take_back(&mut self, index: MemberIndex, verdict: Verdict<'a>) {
+        if self.budget.take_slot(self.cx.fleet.member(index)).is_ok() {
+            self.draft.add_taking_slot(index, verdict);
+        } else {
+            self.draft.add(index, Verdict::wait_with(verdict.reason, verdict.detail));
         }
     }
 

@@ -6,6 +6,8 @@ use gpu_driver_model::{Claims, DriverUsers, Pod, Requirement, Selector, syntax};
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
+use crate::checks::Checks;
+use crate::marks::Marks;
 use crate::profile::Profile;
 use crate::window::Window;
 
@@ -45,6 +47,8 @@ pub struct Policy {
     /// `validation.podSelector`, if the user set it.
     pub(crate) validator: Option<Selector>,
     pub(crate) validation_timeout: Option<SignedDuration>,
+    pub(crate) checks: Checks,
+    pub(crate) marks: Marks,
     pub(crate) paused: bool,
     pub(crate) windows: Vec<Window>,
     pub(crate) canary: Option<Canary>,
@@ -160,6 +164,9 @@ impl Policy {
             restart_timeout: seconds("restartTimeoutSeconds", given.restart_timeout_seconds, 1800)?,
             validator: selector("validation.podSelector", validation.pod_selector.as_deref())?,
             validation_timeout: seconds("validation.timeoutSeconds", validation.timeout_seconds, 600)?,
+            checks: Checks::read(&validation).map_err(|error| error.under("validation"))?,
+            marks: Marks::read(&given.while_upgrading.clone().unwrap_or_default())
+                .map_err(|error| error.under("whileUpgrading"))?,
             paused: on(given.paused),
             windows: windows
                 .map(|(index, window)| {
@@ -249,6 +256,8 @@ impl Default for Policy {
             restart_timeout: None,
             validator: None,
             validation_timeout: None,
+            checks: Checks::default(),
+            marks: Marks::default(),
             paused: false,
             windows: Vec::new(),
             canary: None,

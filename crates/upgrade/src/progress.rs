@@ -44,6 +44,45 @@ pub(crate) struct Progress {
     /// The autoscaler annotations that the planner added, and so may remove.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) guards: Vec<String>,
+    /// How many GPUs the node offered on the driver that it began with, if any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) gpus: Option<u32>,
+    /// Whether it offered fewer when validation began, so that a full count cannot be one from before.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) gpus_dropped: bool,
+    /// When the driver that it began with was given up. Conditions from before are not the new driver's fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) replaced: Option<Timestamp>,
+    /// Whether it got its driver pod without being emptied, so that jobs may rightly still run.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) keeps_jobs: bool,
+    /// How far `validation.tests` have got.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) tests: Option<Box<TestRecord>>,
+}
+
+/// The tests that have been run on one driver pod.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct TestRecord {
+    /// The UID of that pod.
+    pub(crate) driver: String,
+    /// The IDs of those that have passed.
+    pub(crate) passed: Vec<String>,
+    /// The one that is running, or has failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) latest: Option<TestRun>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct TestRun {
+    pub(crate) id: String,
+    /// The name of its pod.
+    pub(crate) pod: String,
+    /// How it has failed, with the pod's last words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) failure: Option<String>,
 }
 
 /// Ignores a reason that only a later release knows, so that the rest of the record can still be read.
@@ -60,11 +99,15 @@ impl Progress {
 
     /// Whether the node failed because of the new driver, not because it could not be emptied.
     pub(crate) fn driver_failed(&self) -> bool {
-        use Reason::{DriverCrashLooping, ImagePullFailed, RestartTimedOut, ValidationFailed};
-        matches!(
-            self.failure,
-            Some(DriverCrashLooping | ImagePullFailed | RestartTimedOut | ValidationFailed)
-        )
+        use Reason::{DriverCrashLooping, ImagePullFailed, RestartTimedOut};
+        matches!(self.failure, Some(DriverCrashLooping | ImagePullFailed | RestartTimedOut))
+            || self.check_failed()
+    }
+
+    /// Whether the new driver came up, and then did not pass one of its checks.
+    pub(crate) fn check_failed(&self) -> bool {
+        use Reason::{GpusMissing, NodeUnhealthy, TestFailed, ValidationFailed};
+        matches!(self.failure, Some(ValidationFailed | GpusMissing | TestFailed | NodeUnhealthy))
     }
 
     pub(crate) fn added_guard(&self, key: &str) -> bool {

@@ -1,7 +1,7 @@
 //! What a node's labels and annotations say about its upgrade.
 
 use gpu_driver_api::UpgradeState;
-use gpu_driver_model::Node;
+use gpu_driver_model::{Node, Phase, Pod};
 
 use crate::asked;
 use crate::profile::Profile;
@@ -50,6 +50,7 @@ impl Standing {
         let has_traces = progress.is_some()
             || steers_away
             || node.annotations.contains(&keys.cordon)
+            || node.annotations.contains(&keys.earlier_values)
             || profile.predecessor_annotations().iter().any(|key| node.annotations.contains(key))
             || node.has_taint(&keys.waiting_for_idle);
         Self {
@@ -93,6 +94,22 @@ impl Standing {
             Some(state) if state.in_progress() => state == UpgradeState::Failed,
             _ => self.progress.as_ref().is_some_and(|progress| progress.failure.is_some()),
         }
+    }
+
+    /// How many GPUs the node offered when its upgrade began, if it is in one and offered any.
+    pub fn gpus_before(&self) -> Option<u32> {
+        self.progress.as_ref()?.gpus
+    }
+
+    /// Whether a [`TestPod`](crate::TestPod) is to stay on a node whose `driver` pod is current: while its result
+    /// is awaited, or for its log once it has failed. The caller deletes every other test pod.
+    pub fn keeps_test_pod(&self, pod: &Pod, driver: &Pod) -> bool {
+        let Some(record) = self.progress.as_ref().and_then(|progress| progress.tests.as_ref()) else {
+            return false;
+        };
+        let Some(run) = record.latest.as_ref().filter(|run| run.pod == pod.name) else { return false };
+        let is_current = record.driver == driver.uid && !driver.terminating && !self.is_asked_to_empty();
+        is_current && (run.failure.is_none() || pod.phase == Phase::Finished)
     }
 
     /// Whether a person or a driver pod has asked for the node to be emptied.

@@ -22,6 +22,7 @@ mod configuration;
 mod disturbed;
 mod driver_image;
 mod evictions;
+mod gpus;
 mod invalid;
 mod migrating;
 mod options;

@@ -40,7 +40,7 @@ pub(crate) struct Driver {
     pub(super) delegated_policy: Option<UpgradePolicy>,
     /// What is wrong with its spec, or why its gate is closed. No node starts meanwhile.
     pub(crate) fault: Option<Hold>,
-    /// A pod selector of its policy cannot be read, so it is unknown what to wait for, evict or validate.
+    /// A pod selector or a check of its policy cannot be read, so it is unknown what to wait for, evict or validate.
     pub(crate) has_unreadable_pod_selector: bool,
     pub(crate) not_acted_on: Vec<String>,
     pub(crate) skips_dry_run: bool,
@@ -261,8 +261,9 @@ impl Driver {
                 }
                 Err(error) => error,
             };
-            self.has_unreadable_pod_selector |=
-                error.field.ends_with("podSelector") || error.field.starts_with("podDeletion");
+            self.has_unreadable_pod_selector |= error.field.ends_with("podSelector")
+                || error.field.starts_with("podDeletion")
+                || error.field.starts_with("validation");
             let top_field = error.field.split(['.', '[']).next().unwrap_or_default();
             let removed = remove_field(&mut readable, &[top_field]);
             self.fail(Grip::Frozen, hold_of(&error.under(path).into()));

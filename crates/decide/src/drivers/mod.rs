@@ -10,7 +10,7 @@
 //! | `assessment/` | For one node: which driver, which DaemonSet, what is missing, which labels? |
 //! | `counts` | How many nodes has each driver and DaemonSet? |
 //! | `pools` | Which DaemonSets are created, replaced, or deleted as stale? |
-//! | `upgrades`, `pre_pull` | What does the state machine do next with each driver's nodes? |
+//! | `upgrades`, `pre_pull`, `test_pods` | What does the state machine do next with each driver's nodes? |
 //! | `rollback` | Which driver would a rollback return to? |
 //! | `trial` | Is a pool's driver still to be proven, and what do nodes without a slot get meanwhile? |
 //! | `anchors` | What keeps a deleted resource's objects from the garbage collector, and for how long? |
@@ -33,6 +33,7 @@ mod pools;
 mod pre_pull;
 mod rollback;
 mod selection;
+mod test_pods;
 mod trial;
 mod upgrades;
 mod upkeep;

@@ -11,8 +11,9 @@ use super::driver::Driver;
 use super::facts::Facts;
 use super::index::DriverIndex;
 use super::new_pods::NewPods;
-use super::{pre_pull, trial};
+use super::{pre_pull, test_pods, trial};
 use crate::decision::{Decision, Origin, Target, Write};
+use crate::store::plugin_of;
 
 /// What the state machine made of one driver's nodes.
 pub(crate) struct Upgrade<'a> {
@@ -63,15 +64,18 @@ pub(super) fn advance<'a>(
         if lacks_companion_for_new_pod(facts, assessed) {
             member.hold = member.hold.or(cannot_create);
         }
-        // Without its pod selectors, a node that has started cannot tell what to wait for, so it stands still.
+        // Without its pod selectors and checks, a node that has started cannot tell what to wait for, so it stands still.
         member.settling |= driver.has_unreadable_pod_selector && member.standing.is_admitted();
         members.push(member);
     }
 
+    let plugins: Vec<_> =
+        facts.store.component_outlines.iter().filter(|it| plugin_of(it).is_some()).collect();
     let mut fleet = Fleet::new(&members);
     fleet.claims = Some(&facts.store.claims);
     fleet.budgets = &facts.store.budgets;
     fleet.daemon_sets = &facts.store.outlines;
+    fleet.plugins = &plugins;
     fleet.hold = hold.as_ref();
     fleet.release = driver.steered_release();
     let plan = plan(&fleet, &driver.policy, facts.now);
@@ -82,6 +86,12 @@ pub(super) fn advance<'a>(
         let origin = Origin { driver: uid.clone(), new_pod: new_pods.template(assessed) };
         decision.origins.insert(assessed.node.name.clone(), origin);
         write_step(facts, driver, assessed, step, &mut decision.writes);
+    }
+    for (member, pod) in &plan.tests {
+        decision
+            .origins
+            .insert(nodes[*member].node.name.clone(), Origin { driver: uid.clone(), new_pod: None });
+        test_pods::create(facts, nodes[*member], pod, &mut decision.writes);
     }
 
     let mut waits = plan.waits;
@@ -151,6 +161,8 @@ fn member<'a>(facts: Facts<'a>, assessed: AssessedNode<'a>, decision: &mut Decis
     member.pull = destination.map_or(Pull::Done, |it| pre_pull::state(assessed, it, facts.now, decision));
     member.version = &assessment.trail.version;
     member.on_trial = destination.is_some_and(|daemon_set| daemon_set.is_on_trial());
+    member.gpus = assessment.gpus;
+    member.test_pods = &entry.own_pods;
     member.hold = assessment.hold.as_deref();
     member.settling = assessment.is_settling(facts.catalog);
     member.passed_fence = &entry.passed_fence;

@@ -9,7 +9,7 @@ use jiff::SignedDuration;
 
 use super::assessment::AssessedNode;
 use super::facts::Facts;
-use super::{pre_pull, trial};
+use super::{pre_pull, test_pods, trial};
 use crate::decision::{Decision, Origin, Target, Write};
 
 /// Labels are written this many nodes at a time. Each write leads to another decision.
@@ -21,7 +21,7 @@ pub(super) fn is_needed(assessed: AssessedNode) -> bool {
     let assessment = assessed.assessment;
     assessment.patch.is_some()
         || assessment.is_abandoned
-        || assessment.has_pre_pull_pod
+        || assessment.has_passing_pod
         || assessment.held_pod.is_some()
 }
 
@@ -52,9 +52,9 @@ pub(super) fn write(facts: Facts, nodes: &[AssessedNode], decision: &mut Decisio
         let mut patch = undo_dead_manager(facts, assessed, decision);
         patch.merge(assessed.assessment.patch.as_deref().cloned().unwrap_or_default());
         if patch.is_empty() {
-            decision
-                .writes
-                .extend(trial::serve(facts, assessed).or_else(|| pre_pull::delete_spent(facts, assessed)));
+            let spent =
+                || pre_pull::delete_spent(facts, assessed).or_else(|| test_pods::delete_spent(assessed));
+            decision.writes.extend(trial::serve(facts, assessed).or_else(spent));
             continue;
         }
         decision.writes.push(Write::patch_node(node, patch));

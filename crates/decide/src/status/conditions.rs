@@ -10,10 +10,11 @@ use crate::decision::Write;
 use crate::store::{MANAGED_CONDITION, Store, remove_field};
 
 /// Waits that end without a person's help.
-const PASSING: [Reason; 8] = [
+const PASSING: [Reason; 9] = [
     Reason::Evicting,
     Reason::Restarting,
     Reason::Validating,
+    Reason::Testing,
     Reason::WaitingForJobs,
     Reason::PrePulling,
     Reason::WaitingForGroup,

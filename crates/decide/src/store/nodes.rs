@@ -15,7 +15,7 @@ use super::others::is_others_driver;
 pub(crate) struct NodeEntry {
     pub(crate) index: NodeIndex,
     pub(crate) node: Option<Node>,
-    /// Driver pods and pre-pull pods, by name.
+    /// Driver pods, pre-pull pods and test pods, by name.
     pub(crate) own_pods: Vec<Pod>,
     /// All its other pods, by namespace and name.
     pub(crate) pods: Vec<Pod>,
@@ -27,6 +27,14 @@ pub(crate) struct NodeEntry {
 }
 
 impl NodeEntry {
+    /// How many GPUs the node offers, as allocatable resources or in its ResourceSlices.
+    pub(crate) fn gpus_offered(&self) -> u32 {
+        let latest = self.slices.iter().map(|slice| slice.generation).max();
+        let current = self.slices.iter().filter(|slice| Some(slice.generation) == latest);
+        let in_slices = current.map(|slice| slice.devices).sum::<usize>().try_into().unwrap_or(u32::MAX);
+        self.node.as_ref().map_or(0, |node| node.allocatable_gpus).max(in_slices)
+    }
+
     fn is_empty(&self) -> bool {
         self.node.is_none() && self.pods.is_empty() && self.own_pods.is_empty() && self.slices.is_empty()
     }
@@ -123,7 +131,7 @@ impl Nodes {
             if is_ahead(known, &node) {
                 return Change::Nothing;
             }
-            known.resource_version.clone_from(&node.resource_version);
+            known.follow(&node);
             if *known == node {
                 return Change::Nothing;
             }
@@ -239,13 +247,13 @@ fn runtime_of(node: &Node) -> Option<Runtime> {
     reported.or_else(|| Runtime::parse(node.labels.get(keys::RUNTIME)?)).filter(|_| has_gpu(node))
 }
 
-/// A finished pod matters only if it shows that a pre-pull is done, may be a validator that has failed, or
+/// A finished pod matters only if it shows that a pre-pull or a test is done, may be a validator that has failed, or
 /// has claims that are yet to be released.
 fn is_worth_keeping(pod: &Pod) -> bool {
-    let is_pre_pull = pod.driver.is_some() && !pod.is_driver();
+    let is_pre_pull_or_test = pod.driver.is_some() && !pod.is_driver();
     let may_be_failed_validator = pod.failed && pod.driver.is_none();
     pod.phase != Phase::Finished
-        || is_pre_pull
+        || is_pre_pull_or_test
         || may_be_failed_validator
         || (pod.terminating && !pod.claims.is_empty())
 }

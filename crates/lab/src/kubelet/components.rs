@@ -35,6 +35,8 @@ pub(crate) struct Services {
     /// Whether the kubelet needs the DRA plugin to prepare and unprepare claims. It is false on nodes whose
     /// devices a test has published by hand.
     pub(crate) asks_dra_plugin: bool,
+    /// How many GPUs its latest driver does not find.
+    pub(super) lost_gpus: u32,
     /// By the UID of a ready pod.
     from_pods: BTreeMap<String, Service>,
 }
@@ -65,6 +67,14 @@ impl Nodes {
 
     pub(crate) fn change(&self, node: &str, change: impl FnOnce(&mut Services)) {
         locked(&self.0).entry(node.into()).or_default().send_modify(change);
+    }
+
+    pub(super) fn set_lost_gpus(&self, node: &str, count: u32) {
+        let mut nodes = locked(&self.0);
+        nodes
+            .entry(node.into())
+            .or_default()
+            .send_if_modified(|it| std::mem::replace(&mut it.lost_gpus, count) != count);
     }
 
     pub(super) fn reboot(&self, node: &str) {

@@ -14,18 +14,22 @@ use crate::{NodeSpec, RETRY_PAUSE, claims};
 
 /// Runs until the node is removed.
 pub(crate) async fn offer(kubelet: Arc<Kubelet>, node: NodeSpec, mut services: watch::Receiver<Services>) {
-    let (mut is_allocatable, mut is_published) = (false, false);
+    let all = node.devices().count;
+    let (mut allocatable, mut published) = ((!node.needs_plugin).then_some(all), None);
     loop {
         let [has_device_plugin, has_dra_plugin] = [Service::DevicePlugin, Service::DraPlugin]
             .map(|plugin| services.borrow_and_update().has(plugin));
+        let found = all.saturating_sub(services.borrow().lost_gpus);
         let update = async {
-            if node.needs_plugin && is_allocatable != has_device_plugin {
-                set_allocatable(&kubelet, &node, has_device_plugin).await?;
-                is_allocatable = has_device_plugin;
+            let offered = (has_device_plugin || !node.needs_plugin).then_some(found);
+            if allocatable != offered {
+                set_allocatable(&kubelet, &node, offered).await?;
+                allocatable = offered;
             }
-            if is_published != has_dra_plugin {
-                set_published(&kubelet, &node, has_dra_plugin).await?;
-                is_published = has_dra_plugin;
+            let offered = has_dra_plugin.then_some(found);
+            if published != offered {
+                set_published(&kubelet, &node, offered).await?;
+                published = offered;
             }
             anyhow::Ok(())
         };
@@ -43,21 +47,21 @@ pub(crate) async fn offer(kubelet: Arc<Kubelet>, node: NodeSpec, mut services: w
 }
 
 /// As on a real node, the capacity outlasts the plugin.
-async fn set_allocatable(kubelet: &Kubelet, node: &NodeSpec, is_offered: bool) -> Result<()> {
+async fn set_allocatable(kubelet: &Kubelet, node: &NodeSpec, offered: Option<u32>) -> Result<()> {
     let devices = node.devices();
     let amount = |count: u32| json!({devices.resource: count.to_string()});
-    let allocatable = amount(if is_offered { devices.count } else { 0 });
+    let allocatable = amount(offered.unwrap_or(0));
     let patch = json!({"status": {"capacity": amount(devices.count), "allocatable": allocatable}});
     send(kubelet, Method::PATCH, &format!("/api/v1/nodes/{}/status", node.name()), MERGE_PATCH, &patch).await
 }
 
 /// A real kubelet removes the slices of a plugin that has gone only after 30 s.
-async fn set_published(kubelet: &Kubelet, node: &NodeSpec, is_offered: bool) -> Result<()> {
+async fn set_published(kubelet: &Kubelet, node: &NodeSpec, offered: Option<u32>) -> Result<()> {
     let name = format!("{}-{}", node.name(), claims::DRIVER);
     let path = format!("/apis/resource.k8s.io/v1/resourceslices/{name}");
-    if is_offered {
+    if let Some(count) = offered {
         let devices = node.devices();
-        let mut slice = claims::slice(&name, node.name(), devices.kind, devices.count as usize);
+        let mut slice = claims::slice(&name, node.name(), devices.kind, count as usize);
         // The slice goes with its node.
         let owner = kubelet.cluster.path("Node", node.name()).await?;
         let uid =

@@ -96,6 +96,8 @@ enum Rule {
     Unpullable { image: String },
     CrashLoop { image: String, restarts: u32 },
     NoDigestPath { image: String },
+    LosesGpus { image: String, count: u32 },
+    FailsRun { pods: Pods, last_words: String },
     Loading(Pods),
     Unready(Pods),
     Terminating(Pods),
@@ -121,6 +123,21 @@ impl Faults {
 
     pub(super) fn lacks_digest_path(&self, name: &str) -> bool {
         self.rules.values().any(|rule| matches!(rule, Rule::NoDigestPath { image } if name.contains(image)))
+    }
+
+    pub(super) fn gpus_lost_by(&self, name: &str) -> u32 {
+        let lost = self.rules.values().find_map(|rule| match rule {
+            Rule::LosesGpus { image, count } if name.contains(image) => Some(*count),
+            _ => None,
+        });
+        lost.unwrap_or(0)
+    }
+
+    pub(super) fn last_words_of(&self, pod: &Pod) -> Option<&str> {
+        self.rules.values().find_map(|rule| match rule {
+            Rule::FailsRun { pods, last_words } if pods.matches(pod) => Some(last_words.as_str()),
+            _ => None,
+        })
     }
 
     pub(super) fn holds_loading(&self, pod: &Pod) -> bool {
@@ -152,6 +169,16 @@ impl Lab {
     /// neither read nor store the digest, and so crash over any modules that are in use.
     pub fn without_digest_path(&self, image: &str) -> Fault {
         self.inject(Rule::NoDigestPath { image: image.into() })
+    }
+
+    /// Driver images that contain `image` start and turn ready, but their nodes offer `count` GPUs fewer.
+    pub fn lose_gpus(&self, image: &str, count: u32) -> Fault {
+        self.inject(Rule::LosesGpus { image: image.into(), count })
+    }
+
+    /// Those of these pods that have `restartPolicy: Never` exit with status 1, and this as the end of their log.
+    pub fn fail_runs(&self, pods: Pods, last_words: &str) -> Fault {
+        self.inject(Rule::FailsRun { pods, last_words: last_words.into() })
     }
 
     /// These driver pods start, but do not yet load their modules. One that has no startup or readiness

@@ -44,6 +44,8 @@ enum State {
         ready: bool,
     },
     Completed,
+    /// It was to run once, and has exited with this message.
+    Failed(String),
 }
 
 /// How the rest of the node keeps a pod back.
@@ -106,7 +108,9 @@ impl Report {
         let main = spec.containers.iter().map(|container| match fault(container) {
             _ if blocked => State::NotStarted,
             Some(state) => state,
-            None if runs_once && !held => State::Completed,
+            None if runs_once && !held => {
+                faults.last_words_of(pod).map_or(State::Completed, |words| State::Failed(words.into()))
+            }
             None => State::Running { restarts: 0, ready: !held },
         });
         Self { main: main.collect(), init, reboots }
@@ -151,6 +155,8 @@ impl Report {
         let ready = self.is_ready();
         let phase = if self.main.iter().all(|state| *state == State::Completed) {
             "Succeeded"
+        } else if self.main.iter().any(|state| matches!(state, State::Failed(_))) {
+            "Failed"
         } else if self.main.iter().any(|state| matches!(state, State::NotStarted | State::Unpullable)) {
             "Pending"
         } else {
@@ -219,6 +225,7 @@ impl Report {
                 status["started"] = true.into();
                 status["state"] = json!({"running": {"startedAt": now()}});
             }
+            State::Failed(message) => status["state"] = ended(1, "Error", message),
             State::Completed => {
                 status["ready"] = is_init.into();
                 status["state"] = ended(0, "Completed", "");

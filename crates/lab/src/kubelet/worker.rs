@@ -211,6 +211,11 @@ impl Worker {
             Power::Up => {}
         }
 
+        if let (Some(node), Some(_)) = (&spec.node_name, manager::container(spec)) {
+            let image = spec.containers.first().and_then(|container| container.image.as_deref());
+            let lost = self.kubelet.world.borrow().faults.gpus_lost_by(image.unwrap_or_default());
+            self.kubelet.services.set_lost_gpus(node, lost);
+        }
         if self.run.take_if(|run| run.boots != machine.boots).is_some() {
             self.reboots += 1;
         }

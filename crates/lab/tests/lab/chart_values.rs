@@ -61,7 +61,15 @@ fn both_forms(mut driver: Value) -> Result<[Value; 2]> {
 /// A value for every field of the upgrade policy that NVIDIA's chart lacks.
 pub(crate) fn policy_additions() -> Value {
     json!({
-        "restartTimeoutSeconds": 0, "validation": {"podSelector": "!skip", "timeoutSeconds": 0}, "paused": false,
+        "restartTimeoutSeconds": 0, "paused": false,
+        "validation": {
+            "podSelector": "!skip", "timeoutSeconds": 0, "gpuCount": false, "unhealthyConditions": ["GpuXidError"],
+            "tests": [{
+                "name": "burn-in", "image": "registry.example/burn-in:1", "command": ["burn"], "args": ["60"],
+                "env": [{"name": "A", "value": "b"}], "resources": {"limits": {"memory": "8Gi"}}, "timeoutSeconds": 0,
+            }],
+        },
+        "whileUpgrading": {"labels": {"example.com/managed": "false"}, "annotations": {"example.com/why": "driver"}},
         "windows": [{"days": ["Sat"], "start": "22:00", "end": "06:00", "timeZone": "Europe/Berlin"}],
         "canary": {"nodes": "10%", "soakSeconds": 2_000_000, "manual": false}, "maxFailedNodes": 0,
         "onFailure": "Rollback", "prePull": true, "order": "IdleFirst", "waitForIdleSeconds": 60,

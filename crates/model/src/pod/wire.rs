@@ -15,6 +15,8 @@ use crate::{Labels, Second, Selector, syntax};
 const PULL_FAILURES: &[&str] = &["ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull"];
 /// Reasons that the kubelet gives only once the image is there.
 const AFTER_PULL: &[&str] = &["CreateContainerError", "CreateContainerConfigError", "RunContainerError"];
+/// So many bytes fit into a line of status, beside the names of the test and its pod.
+const LAST_WORDS: usize = 240;
 
 wire_objects! {
     pub(super) Pod { metadata: Meta, spec: Spec, status: Status }
@@ -127,6 +129,15 @@ impl Status {
         of_container.or_else(|| Some(unscheduled?.message.clone()))
     }
 
+    /// How a pod that runs once has failed. The kubelet gives the end of its log, whose last lines say the most.
+    fn failure(&self) -> Option<String> {
+        let mut ends = self.container_statuses.iter().filter_map(|it| it.state.terminated.as_ref());
+        let Cause { reason, message, exit_code } = ends.find(|end| end.exit_code != 0)?;
+        let start = message.ceil_char_boundary(message.len().saturating_sub(LAST_WORDS));
+        let (cut, colon) = (if start > 0 { "…" } else { "" }, if message.is_empty() { "" } else { ": " });
+        Some(format!("exit code {exit_code} ({reason}){colon}{cut}{}", &message[start..]))
+    }
+
     fn pull_failed(&self) -> bool {
         self.unready_containers().any(|container| container.waits_for(PULL_FAILURES))
     }
@@ -139,6 +150,7 @@ impl Pod {
             Some(keys::DRIVER_COMPONENT) => Some(Role::Driver),
             Some(keys::HOST_MANAGER_COMPONENT) => Some(Role::HostManager),
             _ if labels.get(keys::APP) == Some(keys::POLICY_VGPU_MANAGER_APP) => Some(Role::HostManager),
+            _ if labels.contains(keys::TEST) => Some(Role::Test),
             _ => labels.contains(keys::PRE_PULL).then_some(Role::PrePull),
         }
     }
@@ -192,6 +204,7 @@ impl Pod {
                 || container.state.terminated.is_some()
                 || container.waits_for(AFTER_PULL)
         };
+        let trouble = (role == Role::Test).then(|| status.failure()).flatten().or_else(|| status.trouble());
         DriverPod {
             role,
             created: metadata.creation_timestamp.as_deref().and_then(|text| text.parse().ok()),
@@ -202,7 +215,7 @@ impl Pod {
             image: spec.containers.first().map(|container| container.image.clone()).unwrap_or_default(),
             manager_image: manager.map(|container| container.image.clone()).unwrap_or_default(),
             restarts: status.unready_containers().map(|container| container.restart_count).max().unwrap_or(0),
-            trouble: syntax::one_line(status.trouble().as_ref().unwrap_or(&status.message)),
+            trouble: syntax::one_line(trouble.as_ref().unwrap_or(&status.message)),
             pull_failed: status.pull_failed(),
             pulled: status.container_statuses.iter().filter(has_image).count() == spec.containers.len(),
         }
@@ -226,7 +239,8 @@ impl From<Pod> for super::Pod {
             _ => Phase::Running,
         };
         let of_daemon_set = controller == Controller::DaemonSet;
-        let pinned = spec.pinned_node().filter(|_| of_daemon_set && spec.node_name.is_empty());
+        let is_test = driver.as_ref().is_some_and(|driver| driver.role == Role::Test);
+        let pinned = spec.pinned_node().filter(|_| (of_daemon_set || is_test) && spec.node_name.is_empty());
         let manager_done = status
             .init_container_statuses
             .iter()

@@ -34,6 +34,7 @@ struct Trace {
     /// It only gets new contents of a ConfigMap or Secret, for which it is idle already and nothing is evicted.
     is_refreshed: bool,
     pre_pulled: bool,
+    tests: Vec<String>,
     evicted: Vec<String>,
     awaited: Vec<String>,
 }
@@ -282,7 +283,12 @@ impl Forecast {
                 trace.emptied = true;
                 trace.evicted.push(format!("{}/{}", pod.namespace, pod.name));
             }
-            Write::CreatePod(node, _) => self.trace(node).pre_pulled = true,
+            Write::CreatePod(node, pod) => {
+                let label = |key| pod.metadata.labels.as_ref().and_then(|labels| labels.get(key));
+                let trace = self.trace(node);
+                trace.pre_pulled |= label(keys::PRE_PULL).is_some();
+                trace.tests.extend(label(keys::TEST).cloned());
+            }
             _ => {}
         }
     }
@@ -372,6 +378,7 @@ fn node_plan(canary: bool, before: NodeReport, after: NodeReport, trace: Trace) 
         wave: trace.wave,
         canary: canary && trace.wave.is_some(),
         pre_pull: trace.pre_pulled,
+        tests: trace.tests,
         image_before: before.driver_pod.map(|(_, image)| image),
         image_after: after.driver_pod.map(|(_, image)| image),
         evicts: trace.evicted,

@@ -102,6 +102,9 @@ pub struct NodePlan {
     pub canary: bool,
     /// Whether the images are pulled before it is cordoned.
     pub pre_pull: bool,
+    /// The `validation.tests` that run on it, in order. They are assumed to pass.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<String>,
     /// Its driver image now.
     pub image_before: Option<String>,
     /// Its driver image in the end.
@@ -156,7 +159,8 @@ impl Plan {
             let mut effect = node.effect.as_done().to_owned();
             let remarks = [(node.canary, ", canary"), (node.pre_pull, ", pre-pulled")];
             effect.extend(remarks.iter().filter(|(applies, _)| *applies).map(|(_, remark)| *remark));
-            let pods = [("waits for", &node.waits_for), ("evicts", &node.evicts)].into_iter();
+            let pods =
+                [("waits for", &node.waits_for), ("evicts", &node.evicts), ("runs", &node.tests)].into_iter();
             let pods = pods
                 .filter(|(_, pods)| !pods.is_empty())
                 .map(|(verb, pods)| format!("{verb} {}", pods.join(", ")));

@@ -5,8 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gpu_driver_api::keys;
 use gpu_driver_decide::{Input, PodRef, Update, WatchedDaemonSet, Write};
 use gpu_driver_model::{Controller, Phase, Pod, Scheduling, eviction};
+use gpu_driver_upgrade::Standing;
 use serde_json::{Value, json};
 
 use crate::Snapshot;
@@ -31,12 +33,20 @@ fn owner(pod: &Pod) -> Option<&str> {
 fn start(pod: &mut Pod) {
     (pod.phase, pod.ready, pod.runs_manager) = (Phase::Running, true, false);
     pod.driver.iter_mut().for_each(|driver| driver.pulled = true);
+    if is_test(pod) {
+        (pod.phase, pod.ready) = (Phase::Finished, false);
+    }
+}
+
+/// Every test is assumed to pass.
+fn is_test(pod: &Pod) -> bool {
+    pod.driver.is_some() && pod.labels.contains(keys::TEST)
 }
 
 /// Whether this is a driver or pre-pull pod that is not ready yet but shows no trouble. Such a pod is assumed
 /// to become ready.
 fn is_starting(pod: &Pod) -> bool {
-    !pod.ready
+    (!pod.ready || is_test(pod))
         && pod.phase != Phase::Finished
         && pod.driver.as_ref().is_some_and(|driver| driver.trouble.is_empty())
 }
@@ -53,7 +63,24 @@ impl World {
         let mut world =
             Self { snapshot, templates: BTreeMap::new(), changed: BTreeSet::new(), unsettled, serial: 0 };
         sets.into_iter().for_each(|set| _ = world.write(Write::PutDaemonSet(set.0)));
+        let nodes = world.snapshot.nodes.values().filter(|node| !Standing::of(node).is_failed());
+        for node in nodes.map(|node| node.name.clone()).collect::<Vec<_>>() {
+            world.return_gpus(&node);
+        }
         world
+    }
+
+    /// A node in mid-upgrade is assumed to get back the GPUs that it had.
+    fn return_gpus(&mut self, name: &str) {
+        let Some(node) = self.snapshot.nodes.get(name) else { return };
+        if let Some(before) =
+            Standing::of(node).gpus_before().filter(|before| node.allocatable_gpus < *before)
+        {
+            let mut node = node.clone();
+            node.allocatable_gpus = before;
+            node.resource_version = version_after(&node.resource_version);
+            self.snapshot.apply(Input::Nodes(Update::Applied(node)));
+        }
     }
 
     /// Makes a write. Returns false if it is one that changes no decision.
@@ -143,6 +170,7 @@ impl World {
                 pod.ready = true;
                 self.put(pod);
             }
+            self.return_gpus(&node);
             pod.name = format!("{}-{}", pod.name, self.serial);
             self.create(pod, &node);
         }

@@ -21,6 +21,9 @@ impl<'a> NodeUpgrade<'_, 'a> {
         if let Some(verdict) = self.restore_cordon() {
             return verdict;
         }
+        if let Some(verdict) = self.await_end_of_test() {
+            return verdict;
+        }
         if self.must_be_emptied()
             && let Some(verdict) = self.empty_behind_fence()
         {
@@ -84,6 +87,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
     fn restore_cordon(&mut self) -> Option<Verdict<'a>> {
         let mut patch = NodePatch::default();
         cordon::hold(self.cx.profile(), self.member.node, &mut self.progress, &mut patch);
+        self.cx.policy.marks.put(self.cx.keys(), self.member.node, &mut patch);
         self.record(self.state, &mut patch);
         let reason = self.progress.failure.unwrap_or(Reason::Evicting);
         (!patch.is_empty()).then(|| Verdict::wait_with(reason, "cordoning it").patching(patch))

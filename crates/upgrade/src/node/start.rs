@@ -48,6 +48,9 @@ impl<'a> NodeUpgrade<'_, 'a> {
     fn cordon_and_start(mut self, mut patch: NodePatch) -> Verdict<'a> {
         let node = self.member.node;
         cordon::hold(self.cx.profile(), node, &mut self.progress, &mut patch);
+        self.cx.policy.marks.put(self.cx.keys(), node, &mut patch);
+        self.count_gpus();
+        self.progress.tests = None;
         patch.taint(node, &self.cx.keys().waiting_for_idle, None);
         patch.taint(node, &self.cx.keys().outdated, None);
         let (state, reason) = if self.must_be_emptied() {

@@ -34,6 +34,11 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
 
     /// Notes that the driver pod now on the node is the one to delete, so that its successor never is.
     pub(super) fn choose_pod_to_delete(&mut self) {
+        self.count_gpus();
+        self.progress.replaced.get_or_insert(self.cx.now);
+        self.progress.keeps_jobs = !self.must_be_emptied();
+        self.progress.gpus_dropped = false;
+        self.progress.tests = None;
         let uid = self.member.live_pod().map(|pod| pod.uid.clone());
         self.progress.replace = Some(uid.unwrap_or_default());
         let ready = self.validators().filter(|pod| pod.ready);

@@ -14,15 +14,22 @@ impl<'a> NodeUpgrade<'_, 'a> {
         if !self.member.has_ready_pod() {
             return self.await_driver_pod();
         }
-        match self.unmet_check() {
-            Some(verdict) => self.await_validation(verdict),
-            None => self.return_to_service(),
-        }
+        self.unmet_check().unwrap_or_else(|| self.return_to_service())
     }
 
     /// What keeps a node with a ready driver pod out of service. Every check of a new driver belongs here.
-    fn unmet_check(&self) -> Option<Verdict<'a>> {
-        self.restart_daemon_set_pods().or_else(|| self.unmet_validation())
+    fn unmet_check(&mut self) -> Option<Verdict<'a>> {
+        if let Some(verdict) = self.unmet_health().or_else(|| self.follow_test()) {
+            return Some(verdict);
+        }
+        let of_pods = self.restart_daemon_set_pods().or_else(|| self.unmet_validation());
+        if let Some(verdict) = of_pods.or_else(|| self.leftover_test_pod(Reason::Validating)) {
+            return Some(self.await_validation(Reason::ValidationFailed, verdict));
+        }
+        if let Some(verdict) = self.unmet_gpu_count() {
+            return Some(self.await_validation(Reason::GpusMissing, verdict));
+        }
+        self.start_test()
     }
 
     /// The pods of `podDeletion.daemonSets` cannot be paused, so they have started while there was no driver,
@@ -75,17 +82,20 @@ impl<'a> NodeUpgrade<'_, 'a> {
         }
     }
 
-    fn await_validation(&mut self, verdict: Verdict<'a>) -> Verdict<'a> {
+    /// Gives `verdict` until the validation deadline, and then fails the node with `failure`.
+    pub(super) fn await_validation(&mut self, failure: Reason, verdict: Verdict<'a>) -> Verdict<'a> {
         if self.has_reached_validation() {
-            self.fail_after(self.cx.policy.validation_timeout, Reason::ValidationFailed, verdict)
+            let own_deadline = verdict.deadline;
+            let verdict = self.fail_after(self.cx.policy.validation_timeout, failure, verdict);
+            Verdict { deadline: verdict.deadline.into_iter().chain(own_deadline).min(), ..verdict }
         } else {
+            self.progress.gpus_dropped = self.member.gpus < self.progress.gpus.unwrap_or(1);
             self.enter(UpgradeState::ValidationRequired, verdict)
         }
     }
 
     fn has_reached_validation(&self) -> bool {
-        self.state == UpgradeState::ValidationRequired
-            || self.progress.failure == Some(Reason::ValidationFailed)
+        self.state == UpgradeState::ValidationRequired || self.progress.check_failed()
     }
 
     fn return_to_service(&self) -> Verdict<'a> {

@@ -81,7 +81,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
 
 /// Whether a DaemonSet will put a pod on the node. driver-manager stops such pods during an upgrade by
 /// pausing node labels, and this copy of the node may predate their return, so a paused label counts as restored.
-fn will_run_on(daemon_set: &DaemonSetOutline, node: &Node) -> bool {
+pub(super) fn will_run_on(daemon_set: &DaemonSetOutline, node: &Node) -> bool {
     let is_met = |requirement: &Requirement| {
         let value = node.labels.get(requirement.key());
         let restored = value.and_then(operands::restored);

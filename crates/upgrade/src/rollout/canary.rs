@@ -149,7 +149,9 @@ fn advance(cx: Context, settings: &Canary, chosen: &[&Member], plan: &mut Plan) 
     if plan.rollout.phase == Some(RolloutPhase::Halted) {
         plan.rollout.soaking_since = None;
     }
-    let all_upgraded = chosen.iter().all(|member| member.is_upgraded() && !member.node.not_ready);
+    let all_upgraded = chosen.iter().all(|member| {
+        member.is_upgraded() && !member.node.not_ready && cx.raised_in_service(member).is_none()
+    });
     if chosen.is_empty() || !all_upgraded {
         plan.rollout.soaking_since = None;
         return RolloutPhase::Canary;

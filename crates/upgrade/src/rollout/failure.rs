@@ -7,6 +7,7 @@ use crate::budget::Budget;
 use crate::context::Context;
 use crate::fleet::{Member, MemberIndex};
 use crate::outcome::Plan;
+use crate::progress::Progress;
 
 /// Why the fleet must go back to the last driver that worked, if it must.
 ///
@@ -20,9 +21,20 @@ pub(super) fn why_roll_back(cx: Context, canaries: Option<&Canaries>, failed_nod
     let member = bad_canary.or_else(|| first_of_too_many_driver_failures(cx, failed_nodes))?;
     let cause = match member.driver_pod {
         Some(pod) if !pod.ready => pod.why_not_ready(),
-        _ => "validation did not pass".into(),
+        _ => member.standing.progress.as_deref().map(failed_check).unwrap_or_default(),
     };
     Some(format!("the new driver failed on {}: {cause}", member.node.name))
+}
+
+/// The rollback clears the node's own record, so the rollout's message is where this is kept.
+fn failed_check(progress: &Progress) -> String {
+    let of_test = progress.tests.as_ref().and_then(|tests| tests.latest.as_ref()?.failure.clone());
+    match (progress.failure, of_test, progress.gpus) {
+        (Some(Reason::TestFailed), Some(failure), _) => failure,
+        (Some(Reason::GpusMissing), _, Some(before)) => format!("not all of its {before} GPUs came back"),
+        (Some(Reason::NodeUnhealthy), ..) => "one of validation.unhealthyConditions turned True".into(),
+        _ => "validation did not pass".into(),
+    }
 }
 
 fn first_of_too_many_driver_failures<'a>(cx: Context<'_, 'a>, failed_nodes: usize) -> Option<&'a Member<'a>> {

@@ -5,6 +5,7 @@
 mod budget;
 mod controls;
 mod evictions;
+mod gpus;
 mod jobs;
 mod other_vendor;
 mod policy;

@@ -12,6 +12,8 @@ fn a_bad_value_is_refused_with_its_field() {
         bad[field] = value;
         json!({"windows": [{"start": "03:00", "end": "04:00"}, bad]})
     };
+    let test =
+        |field: &str, value| json!({"validation": {"tests": [{"name": "a", "image": "a", field: value}]}});
     let cases = [
         ("maxParallelUpgrades", json!({"maxParallelUpgrades": -1})),
         ("maxUnavailable", json!({"maxUnavailable": -1})),
@@ -30,6 +32,26 @@ fn a_bad_value_is_refused_with_its_field() {
         ("restartTimeoutSeconds", json!({"restartTimeoutSeconds": -1})),
         ("validation.podSelector", json!({"validation": {"podSelector": "app: validator"}})),
         ("validation.timeoutSeconds", json!({"validation": {"timeoutSeconds": -1}})),
+        ("validation.tests[0].name", json!({"validation": {"tests": [{"name": "Burn In", "image": "a"}]}})),
+        (
+            "validation.tests[1].name",
+            json!({"validation": {"tests": [{"name": "a", "image": "a"}, {"name": "a"}]}}),
+        ),
+        ("validation.tests[0].image", json!({"validation": {"tests": [{"name": "a"}]}})),
+        ("validation.tests[0].env", test("env", json!([{"name": "A=b"}]))),
+        ("validation.tests[0].resources", test("resources", json!({"limits": {"memory": "-1"}}))),
+        ("validation.tests[0].timeoutSeconds", test("timeoutSeconds", json!(-1))),
+        ("validation.unhealthyConditions", json!({"validation": {"unhealthyConditions": ["Ready"]}})),
+        ("whileUpgrading.labels", json!({"whileUpgrading": {"labels": {"a": "free text"}}})),
+        (
+            "whileUpgrading.labels",
+            json!({"whileUpgrading": {"labels": {"nvidia.com/gpu.deploy.driver": "false"}}}),
+        ),
+        ("whileUpgrading.annotations", json!({"whileUpgrading": {"annotations": {"a b": ""}}})),
+        (
+            "whileUpgrading.annotations",
+            json!({"whileUpgrading": {"annotations": {"karpenter.sh/do-not-disrupt": ""}}}),
+        ),
         ("windows[1].days", window("days", json!(["Mon-Fri"]))),
         ("windows[1].start", window("start", json!("25:00"))),
         ("windows[1].end", window("end", json!(null))),

@@ -11,6 +11,8 @@ pub(crate) struct Host {
     pub(crate) node: Node,
     pub(crate) driver: Pod,
     pub(crate) pods: Vec<Pod>,
+    pub(crate) gpus: u32,
+    pub(crate) test_pods: Vec<Pod>,
     pub(crate) need: Need,
     pub(crate) pool: &'static str,
     pub(crate) pull: Pull<'static>,
@@ -108,6 +110,7 @@ pub(crate) struct Rig {
     /// The pods whose eviction the last plan asked for in vain.
     pub(crate) refused: Vec<String>,
     pub(crate) daemon_sets: Vec<DaemonSetOutline>,
+    pub(crate) plugin: Option<DaemonSetOutline>,
     pub(crate) hold: Option<Hold>,
     pub(crate) on_trial: bool,
     pub(crate) revision: &'static str,
@@ -134,6 +137,8 @@ impl Rig {
                 node: from_value(json!({"metadata": metadata})).unwrap(),
                 driver: Pod::default(),
                 pods: Vec::new(),
+                gpus: 0,
+                test_pods: Vec::new(),
                 need: Need::None,
                 pool: "ubuntu",
                 pull: Pull::NotStarted,
@@ -169,10 +174,13 @@ impl Rig {
             (member.passed_fence, member.fence_stalled) = (host.passed_fence, host.fence_stalled);
             member.backing_off = host.backing_off;
             member.on_trial = self.on_trial;
+            (member.gpus, member.test_pods) = (host.gpus, &host.test_pods);
             member
         });
         let members: Vec<_> = members.collect();
         let mut fleet = Fleet::new(&members);
+        let plugins: Vec<_> = self.plugin.iter().collect();
+        fleet.plugins = &plugins;
         (fleet.budgets, fleet.daemon_sets, fleet.hold) =
             (&self.budgets, &self.daemon_sets, self.hold.as_ref());
         (fleet.release.revision, fleet.release.stored) = (self.revision, Some(&self.rollout));
@@ -186,6 +194,7 @@ impl Rig {
         let mut plan = plan(&fleet, &self.policy, self.now);
         self.notes = std::mem::take(&mut plan.notes);
         self.stepped = plan.steps.iter().map(|step| step.member).collect();
+        let tests = std::mem::take(&mut plan.tests);
         self.refused.clear();
         plan.steps.retain_mut(|step| {
             let Action::Evict(pods) = &mut step.action else { return true };
@@ -205,8 +214,22 @@ impl Rig {
         let changed = !deeds.is_empty() || plan.rollout != self.rollout;
         (self.rollout, self.waits, self.tally, self.wake_at) =
             (plan.rollout, plan.waits, plan.tally, plan.wake_at);
+        let mut test_pods_changed = !tests.is_empty();
+        for (host, standing) in self.hosts.iter_mut().zip(&standings) {
+            let is_spent =
+                |pod: &&mut Pod| host.need != Need::None || !standing.keeps_test_pod(pod, &host.driver);
+            for pod in host.test_pods.iter_mut().filter(is_spent) {
+                test_pods_changed |= !std::mem::replace(&mut pod.terminating, true);
+            }
+            // One that runs stays until a test ends it.
+            host.test_pods.retain(|pod| !pod.terminating || pod.phase == Phase::Running);
+        }
+        for (member, wanted) in tests {
+            let metadata = json!({"name": wanted.name, "labels": {keys::TEST: wanted.test.name}});
+            self.hosts[member].test_pods.push(from_value(json!({"metadata": metadata})).unwrap());
+        }
         deeds.into_iter().for_each(|(member, deed)| self.hosts[member].carry_out(deed));
-        changed
+        changed || test_pods_changed
     }
 
     /// Plans until nothing is left to do, and describes each node as `state/Reason`, with a `*` if it is

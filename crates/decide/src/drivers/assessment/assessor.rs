@@ -55,7 +55,8 @@ impl<'a> Assessor<'a> {
             standing,
             has_gpu: has_gpu(node),
             has_discovery_labels: has_discovery_labels(node),
-            has_pre_pull_pod: driver_pods.len() < entry.own_pods.len(),
+            gpus: entry.gpus_offered(),
+            has_passing_pod: driver_pods.len() < entry.own_pods.len(),
             ..Assessment::default()
         };
         Self { node, entry, config, catalog, store, driver_pods, current, found, patch: NodePatch::default() }

@@ -1,6 +1,6 @@
 //! What is found out about one node.
 
-use gpu_driver_model::{Node, NodePatch, Pod};
+use gpu_driver_model::{Node, NodePatch, Pod, Role};
 use gpu_driver_placement::{Components, Pool};
 use gpu_driver_upgrade::{Hold, Need, Standing};
 
@@ -88,8 +88,11 @@ pub(crate) struct Assessment {
     pub(crate) is_abandoned: bool,
     /// A DaemonSet that none of our resources owns runs a driver on it. The hold names that.
     pub(crate) has_other_driver: bool,
-    pub(crate) has_pre_pull_pod: bool,
     pub(crate) held_pod: Option<HeldPod>,
+    /// How many GPUs it offers.
+    pub(crate) gpus: u32,
+    /// Whether it has a pre-pull pod or a test pod.
+    pub(crate) has_passing_pod: bool,
     /// Whether pods other than the operator's own, or their claims, went into this assessment.
     pub(crate) depends_on_other_pods: bool,
     pub(crate) trail: Trail,
@@ -157,7 +160,15 @@ impl<'a> AssessedNode<'a> {
     }
 
     pub(crate) fn pre_pull_pods(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
-        let pods = if self.assessment.has_pre_pull_pod { self.entry.own_pods.as_slice() } else { &[] };
-        pods.iter().filter(|pod| !pod.is_driver())
+        self.passing_pods(Role::PrePull)
+    }
+
+    pub(crate) fn test_pods(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        self.passing_pods(Role::Test)
+    }
+
+    fn passing_pods(&self, role: Role) -> impl Iterator<Item = &'a Pod> + use<'a> {
+        let pods = if self.assessment.has_passing_pod { self.entry.own_pods.as_slice() } else { &[] };
+        pods.iter().filter(move |pod| pod.driver.as_ref().is_some_and(|details| details.role == role))
     }
 }

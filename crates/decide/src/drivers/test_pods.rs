@@ -1,0 +1,55 @@
+//! Creating and deleting the pods that run `validation.tests`.
+
+use gpu_driver_render::{TestGpus, TestPods};
+use gpu_driver_upgrade::{Need, TestPod};
+
+use super::assessment::AssessedNode;
+use super::facts::Facts;
+use crate::decision::Write;
+
+/// Adds the write for a test's pod to `writes`, and for the claim template that it needs if that is missing.
+pub(super) fn create(
+    facts: Facts,
+    assessed: AssessedNode,
+    wanted: &TestPod,
+    writes: &mut Vec<Write>,
+) -> Option<()> {
+    let daemon_set = &facts.catalog.daemon_sets[assessed.assessment.due_daemon_set()?];
+    let (pods, node) = (TestPods(facts.store.daemon_set(&daemon_set.name)?), assessed.node);
+    let gpus = match facts.store.dra_version.zip(device_class(assessed)) {
+        Some((version, class)) => {
+            let template = pods.claim_template(class, version);
+            let exists = facts.store.companion(template.kind, &template.name).is_some();
+            let write = Write::ApplyCompanion(template);
+            if !exists && !writes.contains(&write) {
+                writes.push(write);
+            }
+            TestGpus::Claim(class)
+        }
+        None => TestGpus::Resources(&node.gpu_resources),
+    };
+    let seconds = wanted.timeout.map(|timeout| timeout.as_secs());
+    let pod = pods.pod(&wanted.name, &node.name, &wanted.test, gpus, seconds)?;
+    writes.push(Write::CreatePod(node.name.clone(), Box::new(pod)));
+    Some(())
+}
+
+/// The class to claim, unless a device plugin offers the node's GPUs. MIG devices may be parts of the whole
+/// GPUs beside them, so that both could never be had at once.
+fn device_class(assessed: AssessedNode) -> Option<&'static str> {
+    let slices = &assessed.entry.slices;
+    let is_mig_only =
+        slices.iter().all(|it| it.whole_gpus == 0) && slices.iter().any(|it| it.mig_devices > 0);
+    let class = if is_mig_only { "mig.nvidia.com" } else { "gpu.nvidia.com" };
+    (assessed.node.allocatable_gpus == 0 && !slices.is_empty()).then_some(class)
+}
+
+/// Deletes a test pod whose result has been recorded, or is no longer wanted.
+pub(super) fn delete_spent(assessed: AssessedNode) -> Option<Write> {
+    let assessment = assessed.assessment;
+    let driver = assessed.driver_pod().filter(|_| assessment.need() == Need::None);
+    let mut live = assessed.test_pods().filter(|pod| !pod.terminating);
+    let spent =
+        live.find(|pod| !driver.is_some_and(|driver| assessment.standing.keeps_test_pod(pod, driver)))?;
+    Some(Write::DeletePod(spent.into(), None))
+}
