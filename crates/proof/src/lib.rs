@@ -41,6 +41,16 @@ pub const NEWER: &str = "580.3";
 pub const CRASHING: &str = "666.1";
 /// A driver version whose image does not exist.
 pub const MISSING: &str = "404.1";
+/// A driver version that starts, but finds one GPU fewer.
+pub const LOSSY: &str = "707.1";
+/// A driver version that finds every GPU, and on which every test fails.
+pub const UNSOUND: &str = "500.1";
+/// The node condition that a health monitor raises.
+pub const FAULTY: &str = "GpuFault";
+/// The label and the annotation for `whileUpgrading`.
+pub const MARK: &str = "example.com/maintenance";
+/// How many GPUs a node with a device plugin has.
+const GPUS: u32 = 2;
 
 /// The NVIDIADriver that has the nodes which no other selects.
 pub const DEFAULT: &str = "default";

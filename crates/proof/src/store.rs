@@ -131,7 +131,16 @@ impl Object {
     pub(crate) fn node(node: Node) -> Self {
         let taints: Vec<_> = node.taints.iter().map(|taint| &taint.key).collect();
         let spec = (&node.labels, &node.annotations, node.unschedulable, taints);
-        let identity = digest(&(&node.uid, &node.resource_version, spec, node.not_ready, &node.boot_id));
+        let raised: Vec<_> = node.raised_conditions.iter().map(|condition| condition.since).collect();
+        let identity = digest(&(
+            &node.uid,
+            &node.resource_version,
+            spec,
+            node.allocatable_gpus,
+            raised,
+            node.not_ready,
+            &node.boot_id,
+        ));
         Self::Node(Shared::known_by(identity, node))
     }
 

@@ -42,6 +42,10 @@ impl Checks {
         Ok(Self { skips_gpu_count: given.gpu_count == Some(false), tests, unhealthy_conditions })
     }
 
+    pub(crate) fn watches_conditions(&self) -> bool {
+        !self.unhealthy_conditions.is_empty()
+    }
+
     /// One of `unhealthyConditions` that has turned `True` at `from` or later, or does not say when.
     pub(crate) fn raised_since<'a>(
         &self,

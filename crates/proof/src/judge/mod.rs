@@ -1,6 +1,7 @@
 //! The operator's promises, checked against what really happens. This shares no logic with the operator.
 
 mod admission;
+mod gpus;
 mod jobs;
 mod requests;
 mod rest;
@@ -58,6 +59,8 @@ promises! {
     Guards = "A node has the autoscaler annotations while it upgrades, and afterwards only those of others.",
     ScaleDown = "No node starts that an autoscaler is removing.",
     StartupTaint = "The startup taint stays until a driver has been ready on the node.",
+    GpusWork = "A node returns to service only with all its GPUs, every test passed, and no unhealthy condition.",
+    Marks = "A node has `whileUpgrading`'s label and annotation while it upgrades, and its own values otherwise.",
     NoFutileWrite = "With current watches, every write changes something.",
 }
 
@@ -247,6 +250,8 @@ impl World {
     pub(crate) fn judge_patch(&mut self, before: &Node, after: &Node, permit: Permit) {
         let (name, mut memory) = (&after.name, self.memory(&after.name));
         self.judge_steering(after);
+        self.judge_return(before, after);
+        self.judge_marks(after);
         self.judge_trail(before, after);
         let reopens = before.unschedulable && !after.unschedulable;
         if reopens || memory.cordon == Some(HandCordon::Visible) {

@@ -4,7 +4,7 @@ use gpu_driver_api::keys;
 use gpu_driver_model::{Controller, Node};
 
 use crate::store::{Driver, version};
-use crate::{CRASHING, MISSING, World};
+use crate::{CRASHING, LOSSY, MISSING, UNSOUND, World};
 
 const TRACES: [&str; 4] = [keys::PROGRESS, keys::OPERATOR_CORDON, keys::MANAGER_CORDON, keys::SAFE_LOAD];
 
@@ -16,15 +16,22 @@ impl World {
                 || (driver.is_aborted() && !driver.is_rolled_back())
                 || !driver.is_automatic()
                 || driver.rollout()["phase"] == "AwaitingPromotion"
-                || [CRASHING, MISSING].contains(&driver.version_in_force())
+                || [CRASHING, MISSING, LOSSY, UNSOUND].contains(&driver.version_in_force())
         };
         let is_out = |node: &Node| {
-            node.not_ready || node.is_being_removed() || self.memory(&node.name).cordon.is_some()
+            node.not_ready
+                || !node.raised_conditions.is_empty()
+                || node.is_being_removed()
+                || self.memory(&node.name).cordon.is_some()
         };
         self.admission.is_some()
             || self.truth.drivers.iter().any(|driver| holds_back(driver))
             || self.truth.nodes.iter().any(|node| is_out(node))
-            || self.truth.pods.iter().any(|pod| pod.requests_gpu && pod.controller == Controller::None)
+            || self
+                .truth
+                .pods
+                .iter()
+                .any(|pod| pod.requests_gpu && pod.controller == Controller::None && pod.driver.is_none())
     }
 
     /// Whether some node or driver has been written more than `most` times.

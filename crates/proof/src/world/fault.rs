@@ -3,14 +3,14 @@
 use std::collections::VecDeque;
 
 use gpu_driver_api::keys::{self, nfd};
-use gpu_driver_model::{Controller, Node, Phase, Pod};
+use gpu_driver_model::{Controller, Node, Phase, Pod, RaisedCondition, Second};
 use k8s_openapi::api::core::v1::Taint;
 use serde_json::{Value, json};
 
 use super::{Admission, News, World};
 use crate::judge::HandCordon;
 use crate::store::{Driver, Object, Set, Watch};
-use crate::{DEFAULT, JOB, OLD, RACK, TEAM};
+use crate::{DEFAULT, FAULTY, GPUS, JOB, MARK, OLD, RACK, TEAM};
 
 /// The taint that joining nodes have, and that every driver names as its `startupTaint`.
 pub(crate) const STARTUP_TAINT: &str = "example.com/no-driver-yet";
@@ -87,6 +87,12 @@ pub enum Fault {
     ScaleDown(String, bool),
     /// Someone else keeps autoscalers from removing a node.
     Guard(String),
+    /// A node gets a device plugin, and offers its GPUs from now on.
+    Plugin(String),
+    /// A health monitor raises the condition [`FAULTY`] on a node, or clears it.
+    Unhealthy(String, bool),
+    /// Someone gives a node that is in service its name as the label and the annotation [`MARK`].
+    OwnMark(String),
 }
 
 /// Every third node has another OS.
@@ -210,6 +216,23 @@ impl World {
             Fault::Discovered(node, present) => self.edit_node(node, |node| discover(node, *present)),
             Fault::ScaleDown(node, begun) => {
                 self.edit_node(node, |node| taint(node, keys::AUTOSCALER_REMOVAL_TAINTS[0], *begun));
+            }
+            Fault::Plugin(name) => {
+                self.edit_machine(name, |machine| machine.has_plugin = true);
+                self.offer_gpus(name, GPUS);
+            }
+            Fault::Unhealthy(name, is_raised) => {
+                let raised = is_raised.then(|| RaisedCondition::new(FAULTY, Second::of(self.now)));
+                self.edit_node(name, |node| node.raised_conditions = raised.into_iter().collect());
+            }
+            Fault::OwnMark(name) => {
+                if self.truth.nodes.get(name).is_some_and(|node| !node.unschedulable) {
+                    self.edit_machine(name, |machine| machine.has_own_mark = true);
+                    self.edit_node(name, |node| {
+                        node.labels = node.labels.with(MARK, Some(name));
+                        node.annotations = node.annotations.with(MARK, Some(name));
+                    });
+                }
             }
             Fault::Guard(name) => {
                 let (key, value) = keys::AUTOSCALER_GUARDS[0];

@@ -10,7 +10,7 @@ use super::{Step, World};
 use crate::judge::{Memory, Permit};
 use crate::shared::{Row, Shared};
 use crate::store::{Object, Set, modules, version};
-use crate::{CRASHING, MISSING};
+use crate::{CRASHING, GPUS, LOSSY, MISSING, UNSOUND};
 
 /// What is true of a node but is in no object.
 #[derive(Clone, Default, Hash)]
@@ -20,6 +20,11 @@ pub(crate) struct Machine {
     /// The digest of the modules in its kernel.
     pub(super) loaded: Option<String>,
     pub(crate) pulled: BTreeSet<String>,
+    /// Whether it offers the GPUs that its driver finds. Other nodes offer none.
+    pub(crate) has_plugin: bool,
+    pub(crate) has_own_mark: bool,
+    /// The tests that have passed, each after the UID of the driver pod that it ran on.
+    pub(crate) passed: BTreeSet<(String, String)>,
     pub(crate) memory: Memory,
 }
 
@@ -36,6 +41,7 @@ enum Work {
     FailPull,
     Pull,
     AskForSlot,
+    Test,
     Cordon,
     Evict(String),
     Start,
@@ -148,6 +154,8 @@ impl World {
         let node = self.truth.nodes.get(&pod.node).filter(|node| !node.not_ready)?;
         if pod.terminating {
             return Some(Work::Remove);
+        } else if pod.labels.contains(keys::TEST) {
+            return Some(Work::Test);
         } else if pod.unscheduled {
             let is_alone = self.truth.drivers_on(&node.name).count() == 1;
             return (is_alone && pod.selects_on.iter().all(|key| node.labels.contains(key)))
@@ -212,12 +220,34 @@ impl World {
                 self.edit_machine(&node.name, |machine| machine.pulled.insert(version(&pod).into()));
                 self.edit_pod(name, |pod| pod.phase = Phase::Finished);
             }
+            Work::Test => self.run_test(&pod),
             Work::Start => self.start_driver(&pod),
+        }
+    }
+
+    fn run_test(&mut self, test: &Pod) {
+        let driver =
+            self.truth.drivers_on(&test.node).find(|pod| pod.ready && version(pod) != UNSOUND).cloned();
+        if let Some((driver, name)) = driver.as_ref().zip(test.labels.get(keys::TEST)) {
+            self.edit_machine(&test.node, |machine| machine.passed.insert((driver.uid.clone(), name.into())));
+        }
+        self.edit_pod(&test.name, |pod| {
+            (pod.unscheduled, pod.phase, pod.failed) = (false, Phase::Finished, driver.is_none())
+        });
+    }
+
+    pub(super) fn offer_gpus(&mut self, name: &str, count: u32) {
+        if self.machines.get(name).is_some_and(|machine| machine.has_plugin) {
+            self.edit_node(name, |node| {
+                node.allocatable_gpus = count;
+                node.gpu_resources = [("nvidia.com/gpu", count.to_string())].into_iter().collect();
+            });
         }
     }
 
     fn start_driver(&mut self, pod: &Pod) {
         let works = version(pod) != CRASHING;
+        self.offer_gpus(&pod.node, GPUS - u32::from(version(pod) == LOSSY));
         self.edit_machine(&pod.node, |machine| {
             machine.loaded = works.then(|| modules(pod).into());
             machine.pulled.insert(version(pod).into());

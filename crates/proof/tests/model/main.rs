@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a helper that fails should fail its test")]
 
 mod controls;
+mod gpus;
 mod invariants;
 mod jobs;
 mod requests;

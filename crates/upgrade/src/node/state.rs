@@ -35,7 +35,9 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
     /// Notes that the driver pod now on the node is the one to delete, so that its successor never is.
     pub(super) fn choose_pod_to_delete(&mut self) {
         self.count_gpus();
-        self.progress.replaced.get_or_insert(self.cx.now);
+        if self.cx.policy.checks.watches_conditions() {
+            self.progress.replaced.get_or_insert(self.cx.now);
+        }
         self.progress.keeps_jobs = !self.must_be_emptied();
         self.progress.gpus_dropped = false;
         self.progress.tests = None;
