@@ -928,16 +928,89 @@ spec:
                       validation:
                         description: What must pass before a node is released.
                         properties:
+                          gpuCount:
+                            description: Whether the node must offer as many GPUs as before its upgrade. On when unset.
+                            type: boolean
                           podSelector:
                             description: >-
                               A label selector for the pods that must become ready on the new driver.
                               `app=nvidia-operator-validator` when unset.
                             type: string
+                          tests:
+                            description: >-
+                              Pods that run in turn on the cordoned node, with all its GPUs. Each must
+                              succeed.
+                            items:
+                              properties:
+                                args:
+                                  description: Its arguments.
+                                  items:
+                                    type: string
+                                  type: array
+                                command:
+                                  description: Replaces the image's entry point.
+                                  items:
+                                    type: string
+                                  type: array
+                                env:
+                                  description: Its environment.
+                                  items:
+                                    properties:
+                                      name:
+                                        description: Its name.
+                                        type: string
+                                      value:
+                                        description: Its value.
+                                        type: string
+                                    required:
+                                    - name
+                                    type: object
+                                  type: array
+                                image:
+                                  description: >-
+                                    Its image, as a whole reference. It is pulled with the driver's pull secrets.
+                                    Required.
+                                  type: string
+                                name:
+                                  description: "Its name: at most 30 lower-case letters, digits and dashes. Required."
+                                  type: string
+                                resources:
+                                  description: Its compute resources. All the node's GPUs are added, unless these name some.
+                                  properties:
+                                    limits:
+                                      additionalProperties:
+                                        x-kubernetes-int-or-string: true
+                                      description: The most that it may use.
+                                      type: object
+                                    requests:
+                                      additionalProperties:
+                                        x-kubernetes-int-or-string: true
+                                      description: What is reserved for it.
+                                      type: object
+                                  type: object
+                                timeoutSeconds:
+                                  description: >-
+                                    Seconds for it to start and end, before the node fails. 600 when unset; 0 is
+                                    unlimited.
+                                  format: int64
+                                  minimum: 0.0
+                                  type: integer
+                              type: object
+                            type: array
                           timeoutSeconds:
-                            description: Seconds before the node fails. 600 when unset; 0 is unlimited.
+                            description: >-
+                              Seconds for those pods to become ready and the GPUs to return, before the node
+                              fails. 600 when unset; 0 is unlimited.
                             format: int64
                             minimum: 0.0
                             type: integer
+                          unhealthyConditions:
+                            description: >-
+                              Types of node conditions. One that turns `True` on the new driver fails the
+                              node, also during a canary's soak.
+                            items:
+                              type: string
+                            type: array
                         type: object
                       waitForCompletion:
                         description: Jobs to wait for before anything is evicted.
@@ -957,6 +1030,20 @@ spec:
                         format: int64
                         minimum: 0.0
                         type: integer
+                      whileUpgrading:
+                        description: Labels and annotations that a node has from its cordon to its release.
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Node annotations.
+                            type: object
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: Node labels.
+                            type: object
+                        type: object
                       windows:
                         description: When set, nodes start only inside one of these.
                         items:
