@@ -145,5 +145,5 @@ async fn a_condition_fails_a_soaking_canary(lab: &Lab) -> Result<()> {
     ensure!(group.in_state(0, "upgrade-failed").await?["spec"]["unschedulable"] == true);
     set_condition("False").await?;
     in_phase("Soaking").await?;
-    group.released().await
+    verify!(upgrade_traces(&group.node(0).await?).is_empty())
 }
