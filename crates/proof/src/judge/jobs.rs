@@ -3,6 +3,7 @@
 use gpu_driver_api::{Reason, keys};
 use gpu_driver_model::{Controller, Node, Pod};
 
+use super::requests::is_named;
 use super::{Promise, is_failed, is_held, is_held_state};
 use crate::request::Body;
 use crate::shared::Shared;
@@ -140,7 +141,7 @@ impl World {
         let is_well = |node: &Node| {
             let by_hand = node.unschedulable && node.annotations.get(keys::OPERATOR_CORDON) != Some("false");
             let serves = self.view.drivers_on(&node.name).all(|pod| pod.ready && !pod.terminating);
-            !by_hand && !is_failed(node) && !node.not_ready && (serves || is_held(node))
+            !by_hand && !is_named(node) && !is_failed(node) && !node.not_ready && (serves || is_held(node))
         };
         controls.iter().all(|field| driver.policy()[field].is_null())
             && orders.reasons.iter().all(|reason| usual.contains(reason))
