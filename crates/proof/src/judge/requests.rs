@@ -49,7 +49,10 @@ impl World {
         peers: &[Shared<Node>],
     ) {
         let (rollout, starts) = (driver.rollout(), || format!("{} starts, to get {next}", node.name));
-        let is_same_rollout = driver.status["observedGeneration"] == driver.generation
+        // The search stores nothing of a status but the rollout.
+        let observed = &driver.status["observedGeneration"];
+        let is_same_rollout = (*observed == driver.generation
+            || (observed.is_null() && !driver.status.is_null()))
             && driver.annotations.get(keys::RETRY).is_none_or(|retry| rollout["retried"] == **retry);
         let came_too_late = !rollout["abort"]["until"].is_null();
         if driver.names_its_rollout(keys::ABORT) && is_same_rollout && !came_too_late {

@@ -14,7 +14,8 @@ fn abort() {
     Scenario {
         faults: vec![Ask(DEFAULT, keys::ABORT)],
         witnesses: vec![Tested(Promise::Abort), Tested(Promise::Rollback), Tested(Promise::Trail), Finished],
-        ..upgrade(2, json!({}))
+        // The search stores a rollout, and so its ID, only with canaries or rollbacks.
+        ..upgrade(1, json!({"canary": {}}))
     }
     .check();
 }
