@@ -56,7 +56,8 @@ impl World {
         let is_confined = self.truth.set_of(pod).is_some_and(|set| {
             set.template.node_label.is_some() && workload(&set.template.pod) == workload(pod)
         });
-        if is_confined && self.first_ready(version(pod)).is_none() {
+        // The controller may still be making pods from the template that it had before the trial began.
+        if is_confined && pod.labels.contains(keys::TRIAL) && self.first_ready(version(pod)).is_none() {
             self.check(Promise::Unproven, is_held(node), || {
                 format!("{} gets {} without a slot", node.name, version(pod))
             });
