@@ -166,14 +166,22 @@ driver:
       deleteEmptyDir: false
     # NVIDIA's CRDs lack the fields below, so they are written only when set.
     # restartTimeoutSeconds: 1800
-    # validation: {podSelector: app=nvidia-operator-validator, timeoutSeconds: 600}
+    # validation:
+    #   podSelector: app=nvidia-operator-validator
+    #   timeoutSeconds: 600
+    #   gpuCount: true
+    #   tests: [{name: burn-in, image: registry.example/burn-in:1.0, timeoutSeconds: 900}]
+    #   unhealthyConditions: [GpuXidError]
+    # whileUpgrading: {labels: {example.com/maintenance: "true"}, annotations: {}}
     # paused: true
     # windows: [{days: [Sat, Sun], start: "22:00", end: "06:00", timeZone: Europe/Berlin}]
-    # canary: {nodes: 1, soakSeconds: 600, manual: false}
+    # canary: {nodes: 1, nodeSelector: {example.com/canary: "true"}, soakSeconds: 600, manual: false}
     # maxFailedNodes: 2
     # onFailure: Rollback
     # prePull: true
-    # order: IdleFirst
+    # order: ByJob
+    # jobs: {labels: [example.com/experiment]}
+    # together: {key: nvidia.com/gpu.clique}
     # waitForIdleSeconds: 3600
     # topology: {key: topology.kubernetes.io/zone, maxUnavailable: 1}
     # drainOnRestart: false

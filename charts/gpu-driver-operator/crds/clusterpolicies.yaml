@@ -771,6 +771,11 @@ spec:
                           manual:
                             description: After the soak, waits for `kubectl gpu-driver promote`.
                             type: boolean
+                          nodeSelector:
+                            additionalProperties:
+                              type: string
+                            description: Labels that they must have. A pool in which no node has them gets no canary.
+                            type: object
                           nodes:
                             description: "How many: a number or a percentage, rounded up. At least one from each pool. 1 when unset."
                             x-kubernetes-int-or-string: true
@@ -810,6 +815,19 @@ spec:
                           Whether a change that only restarts the pod evicts GPU pods first. On when unset, and always on for
                           a precompiled driver.
                         type: boolean
+                      jobs:
+                        description: >-
+                          How the pods of one job are recognised, besides by the labels of well-known
+                          controllers.
+                        properties:
+                          labels:
+                            description: >-
+                              More keys of pod labels. Pods of one namespace with the same value of one are a
+                              job.
+                            items:
+                              type: string
+                            type: array
+                        type: object
                       maxFailedNodes:
                         description: >-
                           When set, failed nodes give up their parallel slot, and the rollout halts once
@@ -838,6 +856,7 @@ spec:
                         enum:
                         - Name
                         - IdleFirst
+                        - ByJob
                         type: string
                       paused:
                         description: No new node starts; those in flight finish.
@@ -887,6 +906,15 @@ spec:
                         format: int64
                         minimum: 0.0
                         type: integer
+                      together:
+                        description: Nodes that must run one driver version, such as those of an NVLink rack.
+                        properties:
+                          key:
+                            description: >-
+                              The node label whose value names the group, such as `nvidia.com/gpu.clique`. A
+                              node without it goes alone.
+                            type: string
+                        type: object
                       topology:
                         description: A budget for each rack, zone or other domain, besides the overall one.
                         properties:
@@ -900,16 +928,89 @@ spec:
                       validation:
                         description: What must pass before a node is released.
                         properties:
+                          gpuCount:
+                            description: Whether the node must offer as many GPUs as before its upgrade. On when unset.
+                            type: boolean
                           podSelector:
                             description: >-
                               A label selector for the pods that must become ready on the new driver.
                               `app=nvidia-operator-validator` when unset.
                             type: string
+                          tests:
+                            description: >-
+                              Pods that run in turn on the cordoned node, with all its GPUs. Each must
+                              succeed.
+                            items:
+                              properties:
+                                args:
+                                  description: Its arguments.
+                                  items:
+                                    type: string
+                                  type: array
+                                command:
+                                  description: Replaces the image's entry point.
+                                  items:
+                                    type: string
+                                  type: array
+                                env:
+                                  description: Its environment.
+                                  items:
+                                    properties:
+                                      name:
+                                        description: Its name.
+                                        type: string
+                                      value:
+                                        description: Its value.
+                                        type: string
+                                    required:
+                                    - name
+                                    type: object
+                                  type: array
+                                image:
+                                  description: >-
+                                    Its image, as a whole reference. It is pulled with the driver's pull secrets.
+                                    Required.
+                                  type: string
+                                name:
+                                  description: "Its name: at most 30 lower-case letters, digits and dashes. Required."
+                                  type: string
+                                resources:
+                                  description: Its compute resources. All the node's GPUs are added, unless these name some.
+                                  properties:
+                                    limits:
+                                      additionalProperties:
+                                        x-kubernetes-int-or-string: true
+                                      description: The most that it may use.
+                                      type: object
+                                    requests:
+                                      additionalProperties:
+                                        x-kubernetes-int-or-string: true
+                                      description: What is reserved for it.
+                                      type: object
+                                  type: object
+                                timeoutSeconds:
+                                  description: >-
+                                    Seconds for it to start and end, before the node fails. 600 when unset; 0 is
+                                    unlimited.
+                                  format: int64
+                                  minimum: 0.0
+                                  type: integer
+                              type: object
+                            type: array
                           timeoutSeconds:
-                            description: Seconds before the node fails. 600 when unset; 0 is unlimited.
+                            description: >-
+                              Seconds for those pods to become ready and the GPUs to return, before the node
+                              fails. 600 when unset; 0 is unlimited.
                             format: int64
                             minimum: 0.0
                             type: integer
+                          unhealthyConditions:
+                            description: >-
+                              Types of node conditions. One that turns `True` on the new driver fails the
+                              node, also during a canary's soak.
+                            items:
+                              type: string
+                            type: array
                         type: object
                       waitForCompletion:
                         description: Jobs to wait for before anything is evicted.
@@ -925,10 +1026,24 @@ spec:
                             type: integer
                         type: object
                       waitForIdleSeconds:
-                        description: "With `IdleFirst`: seconds for which a busy node is only tainted `PreferNoSchedule`, in the hope that it empties."
+                        description: "With `order` set to `IdleFirst` or `ByJob`: seconds for which a busy node is only tainted `PreferNoSchedule`, in the hope that it empties."
                         format: int64
                         minimum: 0.0
                         type: integer
+                      whileUpgrading:
+                        description: Labels and annotations that a node has from its cordon to its release.
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Node annotations.
+                            type: object
+                          labels:
+                            additionalProperties:
+                              type: string
+                            description: Node labels.
+                            type: object
+                        type: object
                       windows:
                         description: When set, nodes start only inside one of these.
                         items:
@@ -1743,6 +1858,84 @@ spec:
                   - type
                   type: object
                 type: array
+              estimatedSecondsLeft:
+                description: >-
+                  How long the nodes that are left will take at the pace so far, besides any wait
+                  for a window or a person.
+                format: int64
+                type: integer
+              history:
+                description: The last 10 rollouts, the present one first.
+                items:
+                  properties:
+                    departed:
+                      description: The part of the cost that is from nodes which have since left.
+                      properties:
+                        evictions:
+                          default: 0
+                          description: Pods that were evicted from them.
+                          format: int64
+                          type: integer
+                        nodeSecondsOutOfService:
+                          default: 0
+                          description: The time from cordon to release, summed over the nodes.
+                          format: int64
+                          type: integer
+                        nodes:
+                          default: 0
+                          description: Nodes that have been through an upgrade.
+                          format: int64
+                          type: integer
+                      type: object
+                    evictions:
+                      default: 0
+                      description: Pods that were evicted from them.
+                      format: int64
+                      type: integer
+                    finished:
+                      description: >-
+                        When it ended. For one that is rolled back or aborted, when the last node was
+                        back.
+                      format: date-time
+                      type: string
+                    from:
+                      description: The version that it replaces on most nodes. Absent for a first install.
+                      type: string
+                    id:
+                      default: ""
+                      description: Its `status.rollout.id`.
+                      type: string
+                    nodeSecondsOutOfService:
+                      default: 0
+                      description: The time from cordon to release, summed over the nodes.
+                      format: int64
+                      type: integer
+                    nodes:
+                      default: 0
+                      description: Nodes that have been through an upgrade.
+                      format: int64
+                      type: integer
+                    outcome:
+                      default: UnderWay
+                      description: What has become of it.
+                      enum:
+                      - UnderWay
+                      - Halted
+                      - Complete
+                      - RolledBack
+                      - Aborted
+                      - Superseded
+                      type: string
+                    started:
+                      description: When it began.
+                      format: date-time
+                      type: string
+                    to:
+                      default: ""
+                      description: The version that the spec asked for.
+                      type: string
+                  type: object
+                type: array
               namespace:
                 description: The operator's namespace.
                 type: string
@@ -1811,6 +2004,23 @@ spec:
               rollout:
                 description: The current rollout.
                 properties:
+                  abort:
+                    description: The abort annotation, as it was understood.
+                    properties:
+                      rollout:
+                        description: The one rollout that it applies to. A pause applies to all.
+                        type: string
+                      until:
+                        description: When it ends.
+                        format: date-time
+                        type: string
+                      value:
+                        description: The annotation's value.
+                        type: string
+                    type: object
+                  aborted:
+                    description: A person has ended it.
+                    type: boolean
                   canaries:
                     description: The nodes that go first.
                     items:
@@ -1819,6 +2029,20 @@ spec:
                   canariesPassed:
                     description: The rest of the fleet may follow the canaries.
                     type: boolean
+                  expedite:
+                    description: The expedite annotation, as it was understood.
+                    properties:
+                      rollout:
+                        description: The one rollout that it applies to. A pause applies to all.
+                        type: string
+                      until:
+                        description: When it ends.
+                        format: date-time
+                        type: string
+                      value:
+                        description: The annotation's value.
+                        type: string
+                    type: object
                   id:
                     description: Identifies this attempt.
                     type: string
@@ -1844,6 +2068,20 @@ spec:
                     description: When the next maintenance window opens, while none is open.
                     format: date-time
                     type: string
+                  pause:
+                    description: The pause annotation, as it was understood.
+                    properties:
+                      rollout:
+                        description: The one rollout that it applies to. A pause applies to all.
+                        type: string
+                      until:
+                        description: When it ends.
+                        format: date-time
+                        type: string
+                      value:
+                        description: The annotation's value.
+                        type: string
+                    type: object
                   phase:
                     description: How far a rollout has come.
                     enum:
@@ -1865,12 +2103,18 @@ spec:
                   retried:
                     description: The last value of the retry annotation that was acted on.
                     type: string
+                  reverts:
+                    description: The spec has returned to `lastReady`, so nodes go back at once.
+                    type: boolean
                   revision:
                     description: The fingerprint of the driver pod that the spec asks for.
                     type: string
                   soakingSince:
                     description: Since when all canaries have been healthy.
                     format: date-time
+                    type: string
+                  version:
+                    description: The version that the spec asks for.
                     type: string
                 type: object
               state:

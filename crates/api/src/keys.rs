@@ -11,6 +11,8 @@ pub const NO_POOL: &str = "none";
 /// The node's container runtime, which decides the toolkit DaemonSet that it is in. On such a DaemonSet, an
 /// annotation with the same value.
 pub const RUNTIME: &str = "nvidia.com/gpu-driver.runtime";
+/// Node label: the version of the driver that runs on the node, made a valid label.
+pub const VERSION: &str = "nvidia.com/gpu-driver.version";
 /// Node label: the workload of a node when sandbox workloads are on.
 pub const WORKLOAD: &str = "nvidia.com/gpu.workload.config";
 /// Node label: the [`UpgradeState`](crate::UpgradeState).
@@ -34,11 +36,17 @@ pub const ADMIN_ACCESS: &str = "resource.kubernetes.io/admin-access";
 pub const UPGRADE_ENABLED: &str = "nvidia.com/gpu-driver-upgrade-enabled";
 /// Node annotation: `true` sends the node through cordon, eviction and validation.
 pub const UPGRADE_REQUESTED: &str = "nvidia.com/gpu-driver-upgrade-requested";
+/// Node annotation: `true`, or the ID or version of a rollout, has the node go next, even in a pause.
+pub const UPGRADE_NEXT: &str = "nvidia.com/gpu-driver-upgrade.next";
+/// Node annotation: what the latest rollout to touch the node has cost there, as JSON.
+pub const LAST_UPGRADE: &str = "nvidia.com/gpu-driver-upgrade.last";
 /// Node annotation: set by a driver pod that needs an empty node. The pod waits until the operator has
 /// evicted the GPU pods and removed the annotation.
 pub const SAFE_LOAD: &str = "nvidia.com/gpu-driver-upgrade.driver-wait-for-safe-load";
 /// Node annotation: the operator's record of an upgrade that is queued or under way, as JSON.
 pub const PROGRESS: &str = "nvidia.com/gpu-driver-upgrade.progress";
+/// Node annotation: what `whileUpgrading` has put on the node and what was there before, as JSON.
+pub const EARLIER_VALUES: &str = "nvidia.com/gpu-driver-upgrade.earlier-values";
 /// Node annotation: what `podDeletion` says of the pods that use the driver, as JSON, for driver-manager.
 pub const DRIVER_USERS: &str = "nvidia.com/gpu-driver-upgrade.driver-users";
 /// Node annotation: the node's boot ID when it joined its pool.
@@ -63,6 +71,8 @@ pub const AUTOSCALER_GUARDS: [(&str, &str); 2] = [
 
 /// Node taint: steers new pods away from a busy node that is queued for an upgrade.
 pub const WAITING_FOR_IDLE_TAINT: &str = "nvidia.com/gpu-driver-upgrade.waiting-for-idle";
+/// Node taint: steers new pods from a node that is queued for an upgrade to those that have had theirs.
+pub const OUTDATED_TAINT: &str = "nvidia.com/gpu-driver-upgrade.outdated";
 /// Node taints that autoscalers set on a node that they are removing.
 pub const AUTOSCALER_REMOVAL_TAINTS: &[&str] =
     &["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption"];
@@ -71,6 +81,12 @@ pub const AUTOSCALER_REMOVAL_TAINTS: &[&str] =
 pub const DRAIN_SKIP: &str = "nvidia.com/gpu-driver-upgrade-drain.skip";
 /// Pod label: marks a pod that only pulls images ahead of an upgrade. The value identifies the images.
 pub const PRE_PULL: &str = "nvidia.com/gpu-driver.pre-pull";
+/// Pod label: marks a pod that was made while its driver was not proven. The value is its workload fingerprint.
+pub const TRIAL: &str = "nvidia.com/gpu-driver.trial";
+/// Node label, with that value appended: such a pod may be scheduled on the node.
+pub const TRIAL_NODE_PREFIX: &str = "nvidia.com/gpu-driver.trial-";
+/// Pod label: marks a pod that runs one of `validation.tests`. The value is the test's name.
+pub const TEST: &str = "nvidia.com/gpu-driver-upgrade.test";
 /// Pod annotation: the fingerprint of everything that needs a new pod when it changes.
 pub const WORKLOAD_FINGERPRINT: &str = "nvidia.com/gpu-driver.workload";
 /// Label of a driver pod that reads a ConfigMap or Secret: the same fingerprint, less their contents.
@@ -125,6 +141,13 @@ pub const WITNESS: &str = "nvidia.com/gpu-driver.witness";
 pub const PROMOTE: &str = "nvidia.com/gpu-driver-upgrade.promote";
 /// Annotation on a driver resource: each new value starts a halted or rolled-back rollout again.
 pub const RETRY: &str = "nvidia.com/gpu-driver-upgrade.retry";
+/// Annotation on a driver resource: `true`, a duration or a time. No node starts until then.
+pub const PAUSE: &str = "nvidia.com/gpu-driver-upgrade.pause";
+/// Annotation on a driver resource: `true`, or the ID or version of the rollout that is to ignore windows and
+/// idle waits. A duration or a time may follow.
+pub const EXPEDITE: &str = "nvidia.com/gpu-driver-upgrade.expedite";
+/// Annotation on a driver resource: `true`, or the ID or version of the rollout that is to be rolled back now.
+pub const ABORT: &str = "nvidia.com/gpu-driver-upgrade.abort";
 /// Annotation on a driver resource: `true` upgrades nodes without first trying the new pod in a dry run.
 pub const SKIP_DRY_RUN: &str = "nvidia.com/gpu-driver-upgrade.skip-dry-run";
 /// On a ClusterPolicy or GPUCluster: `true` has its components deployed, and `false` leaves them as they are.

@@ -95,7 +95,7 @@ reasons! {
         "Run `kubectl gpu-driver resume`.";
     OutsideWindow = "OutsideWindow",
         "No maintenance window is open.",
-        "Wait for `status.rollout.nextWindow`, or change `windows`.";
+        "Wait for `status.rollout.nextWindow`, change `windows`, or run `kubectl gpu-driver expedite`.";
     WaitingForCanary = "WaitingForCanary",
         "The canaries are upgrading or soaking.",
         "Wait.";
@@ -103,10 +103,10 @@ reasons! {
         "The canaries have passed, and the policy asks for a person's consent.",
         "Run `kubectl gpu-driver promote`.";
     Halted = "Halted",
-        "Too many nodes, or a canary, have failed.",
+        "Too many nodes, or a canary, have failed, or the rollout was aborted with no driver to go back to.",
         "Fix or revert the spec, or remove what blocks the failed nodes.";
     RolledBack = "RolledBack",
-        "The new driver failed, and the one that worked before is in force.",
+        "The new driver failed or its rollout was aborted, and the one that worked before is in force.",
         "Change the spec, or run `kubectl gpu-driver retry`.";
     PrePulling = "PrePulling",
         "The new images are being pulled before the node is cordoned.",
@@ -145,11 +145,23 @@ reasons! {
         "The new driver pod was not ready within `restartTimeoutSeconds`.",
         "Read the pod's events and logs, then fix or revert the spec.";
     Validating = "Validating",
-        "No validator pod has become ready on the new driver yet.",
+        "The validator pods are not ready on the new driver yet, or the node's GPUs are not all back.",
         "Wait.";
     ValidationFailed = "ValidationFailed",
         "No validator pod became ready on the new driver within `validation.timeoutSeconds`.",
         "Read its log, or correct `validation.podSelector`. The node is released when it passes.";
+    GpusMissing = "GPUsMissing",
+        "At the end of `validation.timeoutSeconds`, the node offered fewer GPUs than before its upgrade.",
+        "Read the logs of its driver and its plugin, then repair the node or revert the spec. It is released when they are back.";
+    Testing = "Testing",
+        "One of `validation.tests` is running on the node.",
+        "Wait.";
+    TestFailed = "TestFailed",
+        "One of `validation.tests` has failed, or did not end in time.",
+        "Read the message or the pod's log. Then correct the test or the driver, or run `kubectl gpu-driver retry`.";
+    NodeUnhealthy = "NodeUnhealthy",
+        "One of `validation.unhealthyConditions` has turned `True` on the new driver.",
+        "Run `kubectl describe node`, then repair the node or revert the spec. It is released when the condition clears.";
     WriteFailed = "WriteFailed",
         "The API server refused a write for this node.",
         "Read the message; check admission webhooks and the operator's permissions.";
@@ -180,4 +192,16 @@ reasons! {
     ComponentsNotAskedFor = "ComponentsNotAskedFor",
         "Components are left as they are: a release that deployed drivers only has managed the resource, or its annotation says so.",
         "Annotate it `nvidia.com/gpu-driver.deploy-components=true`, or set the chart's `deployComponents`.";
+    WaitingForGroup = "WaitingForGroup",
+        "The node goes with the other nodes of its job or of its `together` group, and waits for them.",
+        "Wait. If it lasts, run `kubectl gpu-driver explain` for the node that the message names.";
+    GroupBlocked = "GroupBlocked",
+        "Another node of its `together` group has failed or cannot start, and all must run one driver version.",
+        "Remove what stops the node that the message names, or take that node's `together.key` label off.";
+    GroupTooLarge = "GroupTooLarge",
+        "Its `together` group has more nodes than may be out of service at once.",
+        "Raise `maxParallelUpgrades`, `maxUnavailable` and any `topology.maxUnavailable` to the size of the group.";
+    NoCanary = "NoCanary",
+        "No node that is due the new driver, and can start, matches `canary.nodeSelector`.",
+        "Label a node to match, change the selector, or name a canary with `kubectl gpu-driver upgrade NODE`.";
 }

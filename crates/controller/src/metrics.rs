@@ -91,6 +91,9 @@ fn add_totals(registry: &mut Registry, overview: &Overview, last_success: i64, l
     let sum = |count: fn(&DriverReport) -> usize| {
         overview.drivers.values().filter(|driver| driver.automatic).map(count).sum::<usize>() as i64
     };
+    // A first install can fail without automatic upgrades too.
+    let failed = sum(|driver| driver.tally.failed - driver.tally.failed_installs)
+        + overview.drivers.values().map(|driver| driver.tally.failed_installs).sum::<usize>() as i64;
     let status = if overview.configured { all_ready(overview).into() } else { -i64::from(leading) };
     // There is no periodic reconciliation, so while all is ready the last success is now.
     let last_success = if all_ready(overview) { Timestamp::now().as_second() } else { last_success };
@@ -100,14 +103,14 @@ fn add_totals(registry: &mut Registry, overview: &Overview, last_success: i64, l
         (
             "nodes_upgrades_in_progress",
             "Nodes admitted to an upgrade, failed ones included",
-            sum(|driver| driver.tally.upgrading + driver.tally.failed),
+            sum(|driver| driver.tally.upgrading + driver.tally.failed - driver.tally.failed_installs),
         ),
         (
             "nodes_upgrades_done",
             "Nodes in upgrade-done",
             sum(|driver| driver.states.get(&UpgradeState::Done).copied().unwrap_or(0)),
         ),
-        ("nodes_upgrades_failed", "Nodes in upgrade-failed", sum(|driver| driver.tally.failed)),
+        ("nodes_upgrades_failed", "Nodes whose upgrade or first install has failed", failed),
         ("nodes_upgrades_pending", "Nodes queued for an upgrade", sum(|driver| driver.tally.waiting)),
         (
             "nodes_upgrades_available",
@@ -168,6 +171,8 @@ fn add_drivers(registry: &mut Registry, overview: &Overview) {
     let halted = family("gpu_driver_rollout_halted", "1 if the rollout has halted or been rolled back");
     let nodes = family("gpu_driver_nodes", "Nodes by upgrade state");
     let waiting = family("gpu_driver_nodes_waiting", "Unfinished nodes by what they wait for");
+    let versions =
+        family("gpu_driver_nodes_by_version", "Nodes by the version of the driver that runs on them");
     for (id, report) in &overview.drivers {
         let set = |family: &Family<Labels, Gauge>, more: Option<(&'static str, &str)>, value: usize| {
             let labels = [("driver", id.to_string())]
@@ -179,6 +184,9 @@ fn add_drivers(registry: &mut Registry, overview: &Overview) {
         set(&halted, None, report.halted.into());
         for state in UpgradeState::ALL {
             set(&nodes, Some(("state", state.as_str())), report.states.get(state).copied().unwrap_or(0));
+        }
+        for (version, count) in &report.versions {
+            set(&versions, Some(("version", version)), *count);
         }
         for (reason, count) in &report.reasons {
             set(&waiting, Some(("reason", Reason::as_str(*reason))), *count);

@@ -167,6 +167,7 @@ impl From<&Pod> for PodRef {
 
 /// One request. Not marked `non_exhaustive`: a caller that skipped a new kind would stall.
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "most are patches, and a box would change a public field")]
 pub enum Write {
     /// Patch a node.
     PatchNode {
@@ -190,7 +191,7 @@ pub enum Write {
     Evict(PodRef),
     /// Delete one of the operator's pods; with a resource version, only if it is still at that.
     DeletePod(PodRef, Option<String>),
-    /// Create a pre-pull pod on the node with this name.
+    /// Create a pod of the operator's, such as a pre-pull pod or a test pod, on the node with this name.
     CreatePod(String, Box<k8s_openapi::api::core::v1::Pod>),
     /// Create a DaemonSet or, if it has a resource version, replace it.
     PutDaemonSet(Box<DaemonSet>),
@@ -279,12 +280,13 @@ impl Write {
         }
     }
 
-    /// Whether it only labels a node `upgrade-required`. A node can start its upgrade without that label,
+    /// Whether it only marks a node as queued, by label or taint. A node can start its upgrade without either,
     /// so the write can wait until more pressing ones are done.
     pub fn only_informs(&self) -> bool {
         matches!(self, Self::PatchNode { patch, takes_slot: false, .. }
-            if patch.new_label(keys::UPGRADE_STATE) == Some(UpgradeState::Required.as_str())
-                && patch.changes_only(&[keys::UPGRADE_STATE, keys::PROGRESS]))
+            if patch.changes_only(&[keys::OUTDATED_TAINT])
+                || (patch.new_label(keys::UPGRADE_STATE) == Some(UpgradeState::Required.as_str())
+                    && patch.changes_only(&[keys::UPGRADE_STATE, keys::PROGRESS, keys::OUTDATED_TAINT])))
     }
 
     /// The pod that it deletes, if that is a component's and has earlier settings.
@@ -315,6 +317,11 @@ impl fmt::Display for Write {
             Self::Fence(pod, _) => write!(f, "check that every pod on node {} is known", pod.node),
             Self::Evict(pod) => write!(f, "evict pod {}/{}", pod.namespace, pod.name),
             Self::DeletePod(pod, _) => write!(f, "delete pod {}/{}", pod.namespace, pod.name),
+            Self::CreatePod(node, pod)
+                if pod.metadata.labels.iter().any(|it| it.contains_key(keys::TEST)) =>
+            {
+                write!(f, "create a test pod on {node}")
+            }
             Self::CreatePod(node, _) => write!(f, "create a pre-pull pod on {node}"),
             Self::PutDaemonSet(set) => {
                 write!(f, "write DaemonSet {}", set.metadata.name.as_deref().unwrap_or_default())

@@ -30,6 +30,7 @@ mod control;
 mod drivers;
 mod error;
 mod explain;
+mod history;
 mod load;
 mod manifest;
 mod output;
@@ -37,13 +38,16 @@ mod plan;
 mod snapshot;
 mod status;
 
-pub use control::{Done, hold, pause, promote, resume, retry, retry_node};
+pub use control::{
+    Done, abort, expedite, hold, pause, pause_for, promote, resume, retry, retry_node, upgrade,
+};
 pub use error::Error;
 pub use explain::{ChainLink, Explanation, Wait, explain};
+pub use history::{DriverHistory, History, history};
 pub use manifest::Manifest;
 pub use output::{Format, Report, harmless};
 pub use plan::{
-    Applied, ComponentEffect, ComponentPlan, Effect, Ending, NodePlan, Plan, PlanOptions, Wave, plan,
+    Applied, ComponentEffect, ComponentPlan, Effect, Ending, JobPlan, NodePlan, Plan, PlanOptions, Wave, plan,
 };
 pub use snapshot::Snapshot;
 pub use status::{

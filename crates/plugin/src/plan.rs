@@ -4,6 +4,7 @@ mod component_pods;
 mod components;
 mod dry_run;
 mod forecast;
+mod jobs;
 mod report;
 mod world;
 
@@ -11,6 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::Client;
 
 pub use self::components::{ComponentEffect, ComponentPlan};
+pub use self::jobs::JobPlan;
 pub use self::report::{Applied, Effect, Ending, NodePlan, Plan, Wave};
 use crate::output::some_of;
 use crate::{Error, Manifest, Snapshot};

@@ -8,6 +8,7 @@ use gpu_driver_model::cordon::{self, Holder};
 use gpu_driver_model::{Node, NodePatch};
 
 use crate::keys::remove_annotation;
+use crate::marks;
 use crate::profile::Profile;
 use crate::progress::Progress;
 use crate::standing::Standing;
@@ -54,7 +55,9 @@ pub(crate) fn release(profile: &Profile, node: &Node, standing: &Standing) -> No
     lift_cordon(profile, &adopted, &mut patch);
     remove_annotation(node, &keys.cordon, &mut patch);
     remove_annotation(node, &keys.progress, &mut patch);
+    marks::restore(keys, node, &mut patch);
     patch.taint(node, &keys.waiting_for_idle, None);
+    patch.taint(node, &keys.outdated, None);
     let mut progress = standing.progress.as_deref().cloned().unwrap_or_default();
     recover_guards(profile, node, &mut progress);
     for (key, value) in AUTOSCALER_GUARDS {
@@ -131,7 +134,7 @@ impl Profile {
         }
         let mut patch = release(self, node, &standing);
         patch.label(node, &keys.state, None);
-        for key in [&keys.enabled, &keys.requested, &keys.safe_load] {
+        for key in [&keys.enabled, &keys.requested, &keys.safe_load, &keys.next, &keys.last] {
             remove_annotation(node, key, &mut patch);
         }
         patch

@@ -19,6 +19,8 @@ pub struct Fleet<'a> {
     pub budgets: &'a [DisruptionBudget],
     /// The cluster's DaemonSets, to tell which nodes get a validator.
     pub daemon_sets: &'a [DaemonSetOutline],
+    /// Those of them that offer GPUs. Where one is due, a node's GPUs are counted only once its pod is ready.
+    pub plugins: &'a [&'a DaemonSetOutline],
     /// Why no node may start an upgrade. Nodes that have started finish theirs.
     pub hold: Option<&'a Hold>,
     /// What is being rolled out.
@@ -80,6 +82,19 @@ pub struct Release<'a> {
     pub promote: Option<&'a str>,
     /// Any text that a person sets. Each new value retries the failed nodes and a rolled-back rollout.
     pub retry: Option<&'a str>,
+    /// The version that the spec asks for, as people know it.
+    pub version: &'a str,
+    /// The version that upgraded nodes get. After a rollback it is not the spec's.
+    pub version_in_force: &'a str,
+    /// Whether each node is to keep a [`LastUpgrade`](crate::LastUpgrade) once it is released.
+    pub keeps_records: bool,
+    /// What a person has set to pause: `true`, a duration such as `2h`, or an RFC 3339 time.
+    pub pause: Option<&'a str>,
+    /// What a person has set to have one rollout ignore windows and idle waits: its ID, its version, or `true` for
+    /// the present one. A duration or a time may follow.
+    pub expedite: Option<&'a str>,
+    /// What a person has set to roll one rollout back now: its ID, its version, or `true` for the present one.
+    pub abort: Option<&'a str>,
 }
 
 impl Release<'_> {
@@ -162,6 +177,12 @@ pub struct Member<'a> {
     pub pods: &'a [Pod],
     /// Its driver pod. If it has several, the one that must go.
     pub driver_pod: Option<&'a Pod>,
+    /// The version of the driver that runs on it, if the caller knows one.
+    pub version: &'a str,
+    /// How many GPUs it offers now. If that is 0 when its upgrade starts, it is held to no count.
+    pub gpus: u32,
+    /// Its [`TestPod`](crate::TestPod)s, which must not be among `pods`. Any without their label are ignored.
+    pub test_pods: &'a [Pod],
     /// What must happen to its driver.
     pub need: Need,
     /// The name of the group of nodes that share its driver DaemonSet. Each pool gets a canary. Empty if
@@ -184,6 +205,8 @@ pub struct Member<'a> {
     pub admitting: bool,
     /// Whether its last write failed and the caller is waiting to try again. Its slot goes to the next node.
     pub backing_off: bool,
+    /// Whether its pool's new driver is [not proven](Release::is_proven), so that it gets it only with a slot.
+    pub on_trial: bool,
 }
 
 impl<'a> Member<'a> {
@@ -207,6 +230,9 @@ impl<'a> Member<'a> {
             pods,
             driver_pod,
             need,
+            version: "",
+            gpus: 0,
+            test_pods: &[],
             pool: "default",
             hold: None,
             pull: Pull::NotStarted,
@@ -215,6 +241,7 @@ impl<'a> Member<'a> {
             settling: false,
             admitting: false,
             backing_off: false,
+            on_trial: false,
         }
     }
 
@@ -265,7 +292,7 @@ impl<'a> Member<'a> {
         }
         let has_new_driver = self.need == Need::None && !self.settling;
         // A driver pod that became ready after its deadline is about to take the node out of the failed state.
-        let is_recovering = self.runs_new_driver() && progress.failure != Some(Reason::ValidationFailed);
+        let is_recovering = self.runs_new_driver() && !progress.check_failed();
         has_new_driver && !is_recovering && !self.node.not_ready
     }
 
@@ -278,6 +305,11 @@ impl<'a> Member<'a> {
             || self.node.not_ready
             || self.hold.is_some();
         standing.is_admitted() || !is_left_out
+    }
+
+    /// Whether it has started its upgrade, or the patch that starts it is on its way.
+    pub(crate) fn has_slot(&self) -> bool {
+        self.admitting || self.standing.is_admitted()
     }
 
     /// Whether it counts against `maxUnavailable`.

@@ -29,10 +29,26 @@ pub struct Keys {
     pub cordon: String,
     /// `-upgrade.waiting-for-idle`, a node taint: steers new pods away from a busy node in the queue.
     pub waiting_for_idle: String,
+    /// `-upgrade.outdated`, a node taint: steers new pods from the nodes in the queue to upgraded ones.
+    pub outdated: String,
     /// `-upgrade-drain.skip`, a pod label: `true` exempts the pod from a full drain.
     pub drain_skip: String,
     /// `-upgrade.fence`, an annotation on the driver pod: see [`Action::Fence`](crate::Action::Fence).
     pub fence: String,
+    /// `-upgrade.earlier-values`, a node annotation: what `whileUpgrading` has replaced, as JSON.
+    pub earlier_values: String,
+    /// `-upgrade.test`, a pod label: the caller gives it to each [`TestPod`](crate::TestPod), with the test's name.
+    pub test: String,
+    /// `-upgrade.next`, a node annotation: a person sets it to have the node go next, even in a pause.
+    pub next: String,
+    /// `-upgrade.last`, a node annotation: the [`LastUpgrade`](crate::LastUpgrade), as JSON.
+    pub last: String,
+    /// `-upgrade.pause`: the annotation that notes name for [`Release::pause`](crate::Release::pause).
+    pub pause: String,
+    /// `-upgrade.expedite`: the same for [`Release::expedite`](crate::Release::expedite).
+    pub expedite: String,
+    /// `-upgrade.abort`: the same for [`Release::abort`](crate::Release::abort).
+    pub abort: String,
 }
 
 impl Keys {
@@ -48,14 +64,31 @@ impl Keys {
             progress: key("-upgrade.progress"),
             cordon: key("-operator.node-initial-state.unschedulable"),
             waiting_for_idle: key("-upgrade.waiting-for-idle"),
+            outdated: key("-upgrade.outdated"),
             drain_skip: key("-upgrade-drain.skip"),
             fence: key("-upgrade.fence"),
+            earlier_values: key("-upgrade.earlier-values"),
+            test: key("-upgrade.test"),
+            next: key("-upgrade.next"),
+            last: key("-upgrade.last"),
+            pause: key("-upgrade.pause"),
+            expedite: key("-upgrade.expedite"),
+            abort: key("-upgrade.abort"),
         }
     }
 
     /// A node annotation that the planner reads must be listed here, or another vendor's nodes lose it.
-    pub(crate) fn node_annotations(&self) -> [&str; 5] {
-        [&self.enabled, &self.requested, &self.safe_load, &self.progress, &self.cordon]
+    pub(crate) fn node_annotations(&self) -> [&str; 8] {
+        [
+            &self.earlier_values,
+            &self.enabled,
+            &self.requested,
+            &self.safe_load,
+            &self.progress,
+            &self.cordon,
+            &self.next,
+            &self.last,
+        ]
     }
 }
 

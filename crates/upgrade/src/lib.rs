@@ -34,6 +34,8 @@
 //! | fleet, member | The nodes of one driver, and one of them |
 //! | slot | Permission for one node to upgrade. The policy's limits decide how many there are |
 //! | admitted | Of a node: given a slot and cordoned, and not yet back in service |
+//! | group | The nodes that share a value of `together.key` |
+//! | batch | Queued nodes that should start at once, because they share a job or a group |
 //! | fence | Proof that the list of a node's pods is complete: [`Action::Fence`] |
 //!
 //! # Where each decision is made
@@ -43,30 +45,43 @@
 //! | Question | File in `src/` | Function |
 //! |---|---|---|
 //! | May a node join the queue? | `queue.rs` | `why_ineligible` |
-//! | In which order do nodes go? | `queue.rs` | `sort` |
+//! | In which order do nodes go? | `queue/order.rs` | `sort` |
+//! | Which nodes start at once, and when? | `queue/batches.rs`, `queue/batch_admission.rs` | `add_job`, `decide_batch` |
+//! | When are new pods steered away from queued nodes? | `queue/labels.rs` | `steers_jobs` |
+//! | What does a node wait for from the rest of its `together` group? | `node/in_step.rs` | `keep_in_step` |
 //! | Why does a queued node wait? | `queue/admission.rs` | `decide` |
 //! | Why does it wait for a slot? | `budget.rs` | `take_slot` |
 //! | Is the rollout paused, or outside its windows? | `rollout.rs` | `update` |
+//! | Which of a person's annotations are in force? | `rollout/requests.rs` | `update` |
 //! | Which nodes are canaries, and have they passed? | `rollout/canary.rs` | `choose`, `advance` |
 //! | What starts a rollback, or halts a rollout? | `rollout/failure.rs` | `why_roll_back`, `why_halt` |
+//! | Is a new driver proven? | `proven.rs` | `is_proven` |
+//! | Has a first install failed? | `queue/first_install.rs` | `failure` |
 //! | What does an upgrading node do next? | `node.rs` | `next_step` |
 //! | What is put on a node while it upgrades? | `cordon.rs` | `hold`, `release` |
+//! | Which of the user's labels and annotations are? | `marks.rs` | `put`, `restore` |
 //! | Which pods are evicted, and when? | `node/eviction.rs` | `remove_jobs` |
 //! | When may the driver pod be deleted? | `node/replacement.rs` | `empty_and_replace` |
 //! | Which validator pods count? | `node/validators.rs` | `unmet_validation` |
+//! | Are a node's GPUs all back? | `node/gpus.rs` | `unmet_gpu_count` |
+//! | Which test runs, and has it passed? | `node/testing.rs` | `next_test`, `follow_test` |
+//! | Does a node condition count against the new driver? | `node/health.rs` | `unmet_health`, `fail_unhealthy_canary` |
 //! | When does a node return to service? | `node/validation.rs` | `await_working_driver` |
 
 // Each group imports only from itself and the groups above it.
 
 // Which driver it is, and what is stored on its nodes.
+mod asked;
 mod cordon;
 mod keys;
+mod marks;
 mod profile;
 mod progress;
 mod read;
 mod standing;
 
 // What the planner is given, and what it answers.
+mod checks;
 mod context;
 mod fleet;
 mod outcome;
@@ -76,7 +91,11 @@ mod window;
 
 // Limits that apply in several stages.
 mod budget;
+mod estimate;
 mod mode;
+mod proven;
+mod together;
+mod trail;
 
 // The stages: nodes that have started, and the rollout as a whole.
 mod node;
@@ -92,8 +111,9 @@ mod plan;
 pub use cordon::forget;
 pub use fleet::{Fleet, Hold, Member, Need, Pull, Release};
 pub use keys::Keys;
-pub use outcome::{Action, Plan, Step, Tally, Transition, Wait};
+pub use outcome::{Action, Plan, Step, Tally, TestPod, Transition, Wait};
 pub use plan::plan;
 pub use policy::{Mode, Policy};
 pub use profile::Profile;
 pub use standing::Standing;
+pub use trail::LastUpgrade;

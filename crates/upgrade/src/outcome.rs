@@ -1,8 +1,10 @@
 //! What the planner answers.
 
-use gpu_driver_api::{Reason, Rollout, UpgradeState};
+use gpu_driver_api::{Reason, Rollout, UpgradeState, ValidationTest};
 use gpu_driver_model::{NodePatch, Pod};
 use jiff::{SignedDuration, Timestamp};
+
+use crate::checks::Test;
 
 /// What to do now for one fleet.
 #[derive(Clone, Debug, Default)]
@@ -10,6 +12,9 @@ use jiff::{SignedDuration, Timestamp};
 pub struct Plan<'a> {
     /// What to write. No step depends on another. Those that move an upgrade on come before label updates.
     pub steps: Vec<Step<'a>>,
+    /// The pods to create for `validation.tests`, each with its node as an index into
+    /// [`Fleet::members`](crate::Fleet::members).
+    pub tests: Vec<(usize, TestPod)>,
     /// What each unfinished node waits for.
     pub waits: Vec<Wait>,
     /// When to plan again if nothing changes before.
@@ -18,6 +23,11 @@ pub struct Plan<'a> {
     pub rollout: Rollout,
     /// How many nodes are upgrading, waiting and failed.
     pub tally: Tally,
+    /// What a person has asked for that is not done, and how to ask for it.
+    pub notes: Vec<String>,
+    /// The nodes whose first driver has not come up, as ascending indexes into
+    /// [`Fleet::members`](crate::Fleet::members). Each has a wait.
+    pub failed_installs: Vec<usize>,
 }
 
 impl Plan<'_> {
@@ -35,8 +45,10 @@ pub struct Tally {
     pub upgrading: usize,
     /// Nodes that need an upgrade and had not started it before this plan.
     pub waiting: usize,
-    /// Nodes whose upgrade has failed.
+    /// Nodes whose upgrade or first install has failed.
     pub failed: usize,
+    /// Those of them whose first install has. They are not cordoned, and hold no slot.
+    pub failed_installs: usize,
     /// How many more nodes the policy's limits would let start.
     pub slots: usize,
 }
@@ -57,6 +69,7 @@ pub struct Step<'a> {
 
 /// A write. Not marked `non_exhaustive`: a caller that skipped a new kind would stall upgrades.
 #[derive(Clone, Debug)]
+#[allow(clippy::large_enum_variant, reason = "most are patches, and a box would change a public field")]
 pub enum Action<'a> {
     /// Patch the node, on condition that it has not changed since it was read.
     Patch {
@@ -85,6 +98,27 @@ pub enum Action<'a> {
     PrePull,
 }
 
+/// A pod that runs a test once, with all the GPUs of a cordoned node.
+///
+/// Label it [`Keys::test`](crate::Keys::test) and report it in [`Member::test_pods`](crate::Member::test_pods). Delete
+/// it once its node needs another driver, or [`Standing::keeps_test_pod`](crate::Standing::keeps_test_pod) denies it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct TestPod {
+    /// The name that it must have.
+    pub name: String,
+    /// What it runs.
+    pub test: ValidationTest,
+    /// How long it may take.
+    pub timeout: Option<SignedDuration>,
+}
+
+impl TestPod {
+    pub(crate) fn new(name: String, test: &Test) -> Self {
+        Self { name, test: test.given.clone(), timeout: test.timeout }
+    }
+}
+
 /// A node has started, failed or finished.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -95,11 +129,27 @@ pub struct Transition {
     pub detail: String,
     /// For a node that has finished, how long its upgrade took.
     pub out_of_service: Option<SignedDuration>,
+    /// The version of the driver that it ran before. Empty if it had none, or that is not known.
+    pub from_version: String,
+    /// The version that it gets. Empty if it is to have no driver.
+    pub to_version: String,
+    /// The ID of the rollout.
+    pub rollout: String,
+    /// The pods that have been evicted from it so far, each as `namespace/name`.
+    pub evicted: Vec<String>,
 }
 
 impl Transition {
     pub(crate) fn to(state: UpgradeState) -> Self {
-        Self { state, detail: String::new(), out_of_service: None }
+        Self {
+            state,
+            detail: String::new(),
+            out_of_service: None,
+            from_version: String::new(),
+            to_version: String::new(),
+            rollout: String::new(),
+            evicted: Vec::new(),
+        }
     }
 }
 

@@ -2,10 +2,12 @@
 
 use gpu_driver_api::{FieldError, OnFailure, Order, UpgradePolicy};
 use gpu_driver_model::eviction::Rules;
-use gpu_driver_model::{Claims, DriverUsers, Pod, Selector, syntax};
+use gpu_driver_model::{Claims, DriverUsers, Pod, Requirement, Selector, syntax};
 use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
+use crate::checks::Checks;
+use crate::marks::Marks;
 use crate::profile::Profile;
 use crate::window::Window;
 
@@ -45,13 +47,19 @@ pub struct Policy {
     /// `validation.podSelector`, if the user set it.
     pub(crate) validator: Option<Selector>,
     pub(crate) validation_timeout: Option<SignedDuration>,
+    pub(crate) checks: Checks,
+    pub(crate) marks: Marks,
     pub(crate) paused: bool,
     pub(crate) windows: Vec<Window>,
     pub(crate) canary: Option<Canary>,
     pub(crate) max_failed: Option<usize>,
     pub(crate) rolls_back: bool,
     pub(crate) pre_pull: bool,
-    pub(crate) idle_first: bool,
+    pub(crate) order: Order,
+    /// `jobs.labels`.
+    pub(crate) job_labels: Vec<String>,
+    /// `together.key`.
+    pub(crate) together: Option<String>,
     pub(crate) wait_for_idle: Option<SignedDuration>,
     /// A node label, and how many nodes with the same value of it may be unavailable.
     pub(crate) topology: Option<(String, Amount)>,
@@ -68,6 +76,7 @@ pub(crate) struct Drain {
 #[derive(Clone, Debug)]
 pub(crate) struct Canary {
     pub(crate) nodes: Amount,
+    pub(crate) selector: Selector,
     pub(crate) soak: Option<SignedDuration>,
     pub(crate) manual: bool,
 }
@@ -129,12 +138,11 @@ impl Policy {
         let jobs = given.wait_for_completion.clone().unwrap_or_default();
         let deletion = given.pod_deletion.clone().unwrap_or_default();
         let validation = given.validation.clone().unwrap_or_default();
-        let idle_first = given.order == Some(Order::IdleFirst);
         let wait_for_idle = seconds("waitForIdleSeconds", given.wait_for_idle_seconds, 0)?;
-        if wait_for_idle.is_some() && !idle_first {
+        if wait_for_idle.is_some() && !matches!(given.order, Some(Order::IdleFirst | Order::ByJob)) {
             return Err(FieldError::new(
                 "waitForIdleSeconds",
-                "needs `order: IdleFirst`; set that, or remove this",
+                "needs `order: IdleFirst` or `order: ByJob`; set one, or remove this",
             ));
         }
         let windows = given.windows.iter().flatten().enumerate();
@@ -156,6 +164,9 @@ impl Policy {
             restart_timeout: seconds("restartTimeoutSeconds", given.restart_timeout_seconds, 1800)?,
             validator: selector("validation.podSelector", validation.pod_selector.as_deref())?,
             validation_timeout: seconds("validation.timeoutSeconds", validation.timeout_seconds, 600)?,
+            checks: Checks::read(&validation).map_err(|error| error.under("validation"))?,
+            marks: Marks::read(&given.while_upgrading.clone().unwrap_or_default())
+                .map_err(|error| error.under("whileUpgrading"))?,
             paused: on(given.paused),
             windows: windows
                 .map(|(index, window)| {
@@ -166,7 +177,9 @@ impl Policy {
             max_failed: count("maxFailedNodes", given.max_failed_nodes)?,
             rolls_back: given.on_failure == Some(OnFailure::Rollback),
             pre_pull: on(given.pre_pull),
-            idle_first,
+            order: given.order.unwrap_or(Order::ByJob),
+            job_labels: job_labels(given)?,
+            together: given.together.as_ref().map(together).transpose()?,
             wait_for_idle,
             topology: given.topology.as_ref().map(topology).transpose()?,
             drain_on_restart: given.drain_on_restart != Some(false),
@@ -243,13 +256,17 @@ impl Default for Policy {
             restart_timeout: None,
             validator: None,
             validation_timeout: None,
+            checks: Checks::default(),
+            marks: Marks::default(),
             paused: false,
             windows: Vec::new(),
             canary: None,
             max_failed: None,
             rolls_back: false,
             pre_pull: false,
-            idle_first: false,
+            order: Order::ByJob,
+            job_labels: Vec::new(),
+            together: None,
             wait_for_idle: None,
             topology: None,
             drain_on_restart: true,
@@ -269,12 +286,34 @@ impl Drain {
 
 impl Canary {
     fn read(given: &gpu_driver_api::Canary) -> Result<Self, FieldError> {
+        let labels = given.node_selector.iter().flatten().map(|(key, value)| Requirement::equal(key, value));
         Ok(Self {
+            selector: labels
+                .collect::<Result<_, _>>()
+                .map_err(|error| FieldError::new("canary.nodeSelector", error))?,
             nodes: Amount::read("canary.nodes", given.nodes.as_ref(), Amount::Nodes(1))?,
             soak: seconds("canary.soakSeconds", given.soak_seconds, 0)?,
             manual: on(given.manual),
         })
     }
+}
+
+fn job_labels(given: &UpgradePolicy) -> Result<Vec<String>, FieldError> {
+    let keys = given.jobs.as_ref().and_then(|jobs| jobs.labels.clone()).unwrap_or_default();
+    if let Some(key) = keys.iter().find(|key| !syntax::is_label_key(key)) {
+        let problem = format!("{key:?} is not a label key; name a pod label such as example.com/experiment");
+        return Err(FieldError::new("jobs.labels", problem));
+    }
+    Ok(keys)
+}
+
+fn together(given: &gpu_driver_api::Together) -> Result<String, FieldError> {
+    let key = given.key.clone().unwrap_or_default();
+    if !syntax::is_label_key(&key) {
+        let problem = format!("{key:?} is not a label key; name a node label such as nvidia.com/gpu.clique");
+        return Err(FieldError::new("together.key", problem));
+    }
+    Ok(key)
 }
 
 fn topology(given: &gpu_driver_api::Topology) -> Result<(String, Amount), FieldError> {

@@ -1,8 +1,9 @@
 //! What a node's labels and annotations say about its upgrade.
 
 use gpu_driver_api::UpgradeState;
-use gpu_driver_model::Node;
+use gpu_driver_model::{Node, Phase, Pod};
 
+use crate::asked;
 use crate::profile::Profile;
 use crate::progress::Progress;
 
@@ -18,12 +19,16 @@ pub struct Standing {
     pub(crate) skip: bool,
     /// A person has annotated the node to be upgraded.
     pub(crate) requested: bool,
+    /// The value with which a person has annotated the node to go next.
+    pub(crate) next: Option<Box<str>>,
     /// A driver pod waits for the node to be emptied before it loads its modules.
     pub(crate) safe_load: bool,
     /// The node is being deleted, by a person or an autoscaler.
     pub(crate) being_removed: bool,
     /// The node has an annotation or taint from an upgrade, which must be removed when that is over.
     pub(crate) has_traces: bool,
+    /// The node has the taint [`Keys::outdated`](crate::Keys::outdated).
+    pub(crate) steers_away: bool,
     /// NVIDIA's operator may have left it in mid-upgrade: it has a state, and has never been put in a pool.
     pub(crate) may_be_inherited: bool,
     /// These facts were read from the keys of a profile other than NVIDIA's.
@@ -41,8 +46,11 @@ impl Standing {
         let label = node.labels.get(&keys.state).filter(|label| !label.is_empty());
         let state = label.and_then(UpgradeState::parse);
         let progress = node.annotations.get(&keys.progress);
+        let steers_away = node.has_taint(&keys.outdated);
         let has_traces = progress.is_some()
+            || steers_away
             || node.annotations.contains(&keys.cordon)
+            || node.annotations.contains(&keys.earlier_values)
             || profile.predecessor_annotations().iter().any(|key| node.annotations.contains(key))
             || node.has_taint(&keys.waiting_for_idle);
         Self {
@@ -51,9 +59,11 @@ impl Standing {
             progress: progress.and_then(|text| serde_json::from_str(text).ok()),
             skip: node.labels.is_true(&keys.skip),
             requested: node.annotations.is_true(&keys.requested),
+            next: asked::if_set(node.annotations.get(&keys.next)).map(Into::into),
             safe_load: node.annotations.get(&keys.safe_load).is_some_and(|value| !value.is_empty()),
             being_removed: node.is_being_removed(),
             has_traces,
+            steers_away,
             may_be_inherited: state.is_some_and(UpgradeState::in_progress)
                 && !node.labels.contains(&keys.pool),
             of_other_vendor: !profile.is_nvidia(),
@@ -84,6 +94,22 @@ impl Standing {
             Some(state) if state.in_progress() => state == UpgradeState::Failed,
             _ => self.progress.as_ref().is_some_and(|progress| progress.failure.is_some()),
         }
+    }
+
+    /// How many GPUs the node offered when its upgrade began, if it is in one and offered any.
+    pub fn gpus_before(&self) -> Option<u32> {
+        self.progress.as_ref()?.gpus
+    }
+
+    /// Whether a [`TestPod`](crate::TestPod) is to stay on a node whose `driver` pod is current: while its result
+    /// is awaited, or for its log once it has failed. The caller deletes every other test pod.
+    pub fn keeps_test_pod(&self, pod: &Pod, driver: &Pod) -> bool {
+        let Some(record) = self.progress.as_ref().and_then(|progress| progress.tests.as_ref()) else {
+            return false;
+        };
+        let Some(run) = record.latest.as_ref().filter(|run| run.pod == pod.name) else { return false };
+        let is_current = record.driver == driver.uid && !driver.terminating && !self.is_asked_to_empty();
+        is_current && (run.failure.is_none() || pod.phase == Phase::Finished)
     }
 
     /// Whether a person or a driver pod has asked for the node to be emptied.

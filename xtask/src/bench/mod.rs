@@ -3,6 +3,7 @@
 mod decision;
 mod fleet;
 mod floor;
+mod jobs;
 mod manager;
 mod observer;
 mod plot;
@@ -70,7 +71,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         return run_optimized();
     }
     if cfg!(debug_assertions) {
-        eprintln!("This build is not optimized, so its figures mean little.");
+        eprintln!("This build is not optimized, so its times and its use of memory mean little.");
     }
     let mut report = Report::new(options.json);
     tokio::runtime::Runtime::new()?.block_on(async {
@@ -109,18 +110,20 @@ async fn measure(trials: &[Trial], options: &Options, report: &mut Report) -> Re
             real_node::measure(report).await?;
             continue;
         }
+        let operator = options.operator.clone().map_or_else(|| workspace_binary(OPERATOR), Ok)?;
+        if trial.experiment == Experiment::Jobs {
+            jobs::measure(&operator, report).await?;
+            continue;
+        }
         let contents =
             if trial.experiment == Experiment::Stack { Contents::Stack } else { Contents::Drivers };
         shared.take_if(|fleet: &mut Fleet| fleet.contents != contents);
         let fleet = match &mut shared {
             Some(fleet) => fleet,
-            None => {
-                let operator = options.operator.clone().map_or_else(|| workspace_binary(OPERATOR), Ok)?;
-                shared.insert(Fleet::start(trial.nodes, operator, contents).await?)
-            }
+            None => shared.insert(Fleet::start(trial.nodes, operator, contents).await?),
         };
         match trial.experiment {
-            Experiment::Decision | Experiment::RealNode => {}
+            Experiment::Decision | Experiment::Jobs | Experiment::RealNode => {}
             Experiment::Manager => manager::measure(fleet, report).await?,
             Experiment::Restart => rest::restart(fleet, report).await?,
             Experiment::Settled => rest::settled(fleet, report).await?,

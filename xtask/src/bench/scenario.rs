@@ -38,6 +38,8 @@ pub(super) enum Scenario {
     Manager,
     /// The control plane while 1,000 nodes upgrade with no limit.
     Unlimited,
+    /// Restarts of each training job, for several sizes of job, on 20 nodes whatever --nodes says.
+    Jobs,
     /// An upgrade of 5,000 nodes, to the end. Slow.
     FullUpgrade,
     /// From a ready driver to an allocatable GPU, on the guest of node-test. Slow.
@@ -62,6 +64,7 @@ impl Pace {
 pub(super) enum Experiment {
     Decision,
     RealNode,
+    Jobs,
     Manager,
     Restart,
     Settled,
@@ -133,6 +136,7 @@ impl Scenario {
             Self::Decision => vec![trial(5000, Experiment::Decision)],
             Self::Manager => vec![trial(20, Experiment::Manager)],
             Self::Unlimited => vec![trial(1000, Experiment::Unlimited)],
+            Self::Jobs => vec![Trial { nodes: super::jobs::NODES, experiment: Experiment::Jobs }],
             Self::FullUpgrade => vec![upgrade(5000, false)],
             Self::RealNode => vec![Trial { nodes: 1, experiment: Experiment::RealNode }],
         }
@@ -145,6 +149,7 @@ impl fmt::Display for Trial {
         match self.experiment {
             Experiment::Decision => write!(f, "one decision"),
             Experiment::RealNode => write!(f, "real kernel and kubelet in QEMU"),
+            Experiment::Jobs => write!(f, "training jobs, 4 at once"),
             Experiment::Manager => write!(f, "driver-manager after a reboot"),
             Experiment::Restart => write!(f, "restart"),
             Experiment::Settled => write!(f, "settled"),

@@ -68,7 +68,7 @@ pub(super) fn offers_no_gpu(component: &Component, entry: &NodeEntry) -> bool {
 /// `None` once it has.
 fn settles_at(pod: &Pod, now: Timestamp) -> Option<Timestamp> {
     let has_restarted = pod.component.as_ref()?.has_restarted;
-    let ready_since = pod.ready_since.map(Second::start)?;
+    let ready_since = pod.ready_since.map(Second::timestamp)?;
     let at = ready_since.checked_add(if has_restarted { AFTER_RESTART } else { FIRST_START }).ok()?;
     (now < at && ready_since.duration_since(now) < WRONG_CLOCK).then_some(at)
 }

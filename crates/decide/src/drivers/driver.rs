@@ -13,6 +13,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
+use super::asked::Asked;
 use super::memory::Memory;
 use super::ownership::was_written_for;
 use super::selection::selection;
@@ -39,7 +40,7 @@ pub(crate) struct Driver {
     pub(super) delegated_policy: Option<UpgradePolicy>,
     /// What is wrong with its spec, or why its gate is closed. No node starts meanwhile.
     pub(crate) fault: Option<Hold>,
-    /// A pod selector of its policy cannot be read, so it is unknown what to wait for, evict or validate.
+    /// A pod selector or a check of its policy cannot be read, so it is unknown what to wait for, evict or validate.
     pub(crate) has_unreadable_pod_selector: bool,
     pub(crate) not_acted_on: Vec<String>,
     pub(crate) skips_dry_run: bool,
@@ -55,6 +56,7 @@ pub(crate) struct Driver {
     can_roll_back: bool,
     promote_annotation: Option<String>,
     retry_annotation: Option<String>,
+    pub(super) asked: Asked,
 }
 
 /// A kind of object that a driver pod reads files or variables from.
@@ -99,6 +101,7 @@ impl Driver {
             can_roll_back: false,
             promote_annotation: annotation(keys::PROMOTE),
             retry_annotation: annotation(keys::RETRY),
+            asked: Asked::of(meta, kind),
         }
     }
 
@@ -258,8 +261,9 @@ impl Driver {
                 }
                 Err(error) => error,
             };
-            self.has_unreadable_pod_selector |=
-                error.field.ends_with("podSelector") || error.field.starts_with("podDeletion");
+            self.has_unreadable_pod_selector |= error.field.ends_with("podSelector")
+                || error.field.starts_with("podDeletion")
+                || error.field.starts_with("validation");
             let top_field = error.field.split(['.', '[']).next().unwrap_or_default();
             let removed = remove_field(&mut readable, &[top_field]);
             self.fail(Grip::Frozen, hold_of(&error.under(path).into()));

@@ -4,18 +4,21 @@
 //! |---|---|
 //! | `driver`, `selection` | What does each resource ask for, on which nodes, and is that usable? |
 //! | `ownership`, `daemon_set` | Whose is each DaemonSet, and is it as it should be? |
+//! | `asked` | What has a person asked of its rollout? |
 //! | `memory` | What do the DaemonSets remember of a rollout? |
 //! | `catalog` | All of those, with the ways to look them up |
 //! | `assessment/` | For one node: which driver, which DaemonSet, what is missing, which labels? |
 //! | `counts` | How many nodes has each driver and DaemonSet? |
 //! | `pools` | Which DaemonSets are created, replaced, or deleted as stale? |
-//! | `upgrades`, `pre_pull` | What does the state machine do next with each driver's nodes? |
+//! | `upgrades`, `pre_pull`, `test_pods` | What does the state machine do next with each driver's nodes? |
 //! | `rollback` | Which driver would a rollback return to? |
+//! | `trial` | Is a pool's driver still to be proven, and what do nodes without a slot get meanwhile? |
 //! | `anchors` | What keeps a deleted resource's objects from the garbage collector, and for how long? |
 //! | `new_pods` | Would admission let a node's next driver pod in? |
 //! | `upkeep` | Which labels and repairs do the other nodes need? |
 
 pub(crate) mod anchors;
+mod asked;
 mod assessment;
 mod catalog;
 mod counts;
@@ -30,6 +33,8 @@ mod pools;
 mod pre_pull;
 mod rollback;
 mod selection;
+mod test_pods;
+mod trial;
 mod upgrades;
 mod upkeep;
 
@@ -37,7 +42,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_driver_upgrade::{Hold, Wait};
 
-pub(crate) use self::assessment::{AssessedNode, Assessment, assess};
+pub(crate) use self::assessment::{AssessedNode, Assessment, assess, id_of};
 pub(crate) use self::catalog::Catalog;
 pub(crate) use self::counts::Counts;
 pub(crate) use self::driver::{Driver, Source};

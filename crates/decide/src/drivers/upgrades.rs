@@ -11,8 +11,9 @@ use super::driver::Driver;
 use super::facts::Facts;
 use super::index::DriverIndex;
 use super::new_pods::NewPods;
-use super::pre_pull;
+use super::{pre_pull, test_pods, trial};
 use crate::decision::{Decision, Origin, Target, Write};
+use crate::store::plugin_of;
 
 /// What the state machine made of one driver's nodes.
 pub(crate) struct Upgrade<'a> {
@@ -21,6 +22,8 @@ pub(crate) struct Upgrade<'a> {
     pub(crate) waits: Vec<Wait>,
     pub(crate) tally: Tally,
     pub(crate) rollout: Rollout,
+    /// What a person has asked for that is not done.
+    pub(crate) notes: Vec<String>,
     /// Why none of its nodes may start.
     pub(crate) hold: Option<Hold>,
     /// What admission says to the pod that some of its nodes need.
@@ -61,17 +64,20 @@ pub(super) fn advance<'a>(
         if lacks_companion_for_new_pod(facts, assessed) {
             member.hold = member.hold.or(cannot_create);
         }
-        // Without its pod selectors, a node that has started cannot tell what to wait for, so it stands still.
+        // Without its pod selectors and checks, a node that has started cannot tell what to wait for, so it stands still.
         member.settling |= driver.has_unreadable_pod_selector && member.standing.is_admitted();
         members.push(member);
     }
 
+    let plugins: Vec<_> =
+        facts.store.component_outlines.iter().filter(|it| plugin_of(it).is_some()).collect();
     let mut fleet = Fleet::new(&members);
     fleet.claims = Some(&facts.store.claims);
     fleet.budgets = &facts.store.budgets;
     fleet.daemon_sets = &facts.store.outlines;
+    fleet.plugins = &plugins;
     fleet.hold = hold.as_ref();
-    fleet.release = driver.release();
+    fleet.release = driver.steered_release();
     let plan = plan(&fleet, &driver.policy, facts.now);
     decision.wake(plan.wake_at);
     let uid: Arc<str> = driver.uid.as_str().into();
@@ -80,6 +86,12 @@ pub(super) fn advance<'a>(
         let origin = Origin { driver: uid.clone(), new_pod: new_pods.template(assessed) };
         decision.origins.insert(assessed.node.name.clone(), origin);
         write_step(facts, driver, assessed, step, &mut decision.writes);
+    }
+    for (member, pod) in &plan.tests {
+        decision
+            .origins
+            .insert(nodes[*member].node.name.clone(), Origin { driver: uid.clone(), new_pod: None });
+        test_pods::create(facts, nodes[*member], pod, &mut decision.writes);
     }
 
     let mut waits = plan.waits;
@@ -91,7 +103,10 @@ pub(super) fn advance<'a>(
     }
     for (position, (assessed, member)) in nodes.iter().zip(&members).enumerate() {
         let is_in_upgrade = member.standing.is_admitted() || member.wants_upgrade() || member.admitting;
-        if !is_in_upgrade && !assessed.assessment.is_ready() {
+        if !is_in_upgrade
+            && !assessed.assessment.is_ready()
+            && plan.failed_installs.binary_search(&position).is_err()
+        {
             let (reason, detail) = why_no_ready_driver(member);
             waits.push(Wait::new(position, reason, detail));
         }
@@ -99,7 +114,15 @@ pub(super) fn advance<'a>(
     report_unanswered_dry_runs(&new_pods, &nodes, &mut waits);
     report_failed_writes(facts, &nodes, &mut waits);
     report_stale_view(facts, &nodes, &mut waits);
-    Upgrade { tally: plan.tally, rollout: plan.rollout, refused_pod: new_pods.refusal(), nodes, waits, hold }
+    Upgrade {
+        tally: plan.tally,
+        rollout: plan.rollout,
+        notes: plan.notes,
+        refused_pod: new_pods.refusal(),
+        nodes,
+        waits,
+        hold,
+    }
 }
 
 /// Why the API server does not take the new template of one of a driver's DaemonSets.
@@ -136,6 +159,10 @@ fn member<'a>(facts: Facts<'a>, assessed: AssessedNode<'a>, decision: &mut Decis
     );
     member.pool = destination.map_or("", |daemon_set| &daemon_set.name);
     member.pull = destination.map_or(Pull::Done, |it| pre_pull::state(assessed, it, facts.now, decision));
+    member.version = &assessment.trail.version;
+    member.on_trial = destination.is_some_and(|daemon_set| daemon_set.is_on_trial());
+    member.gpus = assessment.gpus;
+    member.test_pods = &entry.own_pods;
     member.hold = assessment.hold.as_deref();
     member.settling = assessment.is_settling(facts.catalog);
     member.passed_fence = &entry.passed_fence;
@@ -147,10 +174,13 @@ fn member<'a>(facts: Facts<'a>, assessed: AssessedNode<'a>, decision: &mut Decis
 
 fn write_step(facts: Facts, driver: &Driver, assessed: AssessedNode, step: Step, writes: &mut Vec<Write>) {
     let node = assessed.node;
+    let of_trial = trial::label_with(facts, assessed, &step);
     match step.action {
         Action::Patch { patch: of_upgrade, detach, transition } => {
             let mut patch = assessed.assessment.patch.as_deref().cloned().unwrap_or_default();
             patch.merge(of_upgrade);
+            assessed.assessment.trail.add_label(node, &mut patch);
+            patch.merge(of_trial);
             if detach {
                 patch.label(node, keys::POOL, Some(keys::NO_POOL));
             }

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use serde_json::{Value, from_value, json};
 
 use super::components;
+use super::jobs::JobsOfPods;
 use super::world::World;
 use super::{Effect, Ending, NodePlan, Plan, PlanOptions, Wave};
 use crate::output::count;
@@ -23,7 +24,8 @@ const MOST_IDLE_WAKE_UPS: usize = 400;
 const DECISIONS_PER_NODE: usize = 50;
 const SPARE_DECISIONS: usize = 10_000;
 /// The waits that hold back a whole wave: the nodes that are upgraded together.
-const GATES: [Reason; 3] = [Reason::OutsideWindow, Reason::WaitingForCanary, Reason::AwaitingPromotion];
+const GATES: [Reason; 4] =
+    [Reason::Paused, Reason::OutsideWindow, Reason::WaitingForCanary, Reason::AwaitingPromotion];
 
 const SITE_GUESSED: &str = "the operator's Deployment could not be read, so components may wrongly seem to be \
     updated, and new ones to lack an image";
@@ -36,6 +38,7 @@ struct Trace {
     /// It only gets new contents of a ConfigMap or Secret, for which it is idle already and nothing is evicted.
     is_refreshed: bool,
     pre_pulled: bool,
+    tests: Vec<String>,
     evicted: Vec<String>,
     awaited: Vec<String>,
 }
@@ -83,6 +86,7 @@ impl Snapshot {
         }
 
         let (at_first, site_guessed) = (self.clone(), self.site_guessed);
+        let jobs = JobsOfPods::new(&mut self, now);
         let mut forecast = Forecast::new(self, &before, now);
         let installed = digests(&forecast.world.snapshot);
         forecast.run(&options)?;
@@ -110,12 +114,13 @@ impl Snapshot {
             state: driver.status.as_ref().map(|status| status.state).unwrap_or_default(),
             problem: Wait::of_driver(driver),
         };
-        let (nodes, drivers) = (nodes.collect(), drivers.iter().map(ending).collect());
+        let (nodes, drivers): (Vec<_>, _) = (nodes.collect(), drivers.iter().map(ending).collect());
         let components = components::compare(&at_first, &forecast.world.snapshot);
         if site_guessed && !components.is_empty() {
             notes.push(SITE_GUESSED.into());
         }
-        Ok(Plan { applied: Vec::new(), waves: forecast.waves, nodes, drivers, components, notes })
+        let jobs = jobs.interrupted_by(&nodes);
+        Ok(Plan { applied: Vec::new(), waves: forecast.waves, nodes, jobs, drivers, components, notes })
     }
 
     /// Stores an object, and names it if it is a driver's resource.
@@ -287,7 +292,12 @@ impl Forecast {
                 trace.emptied = true;
                 trace.evicted.push(format!("{}/{}", pod.namespace, pod.name));
             }
-            Write::CreatePod(node, _) => self.trace(node).pre_pulled = true,
+            Write::CreatePod(node, pod) => {
+                let label = |key| pod.metadata.labels.as_ref().and_then(|labels| labels.get(key));
+                let trace = self.trace(node);
+                trace.pre_pulled |= label(keys::PRE_PULL).is_some();
+                trace.tests.extend(label(keys::TEST).cloned());
+            }
             _ => {}
         }
     }
@@ -377,6 +387,7 @@ fn node_plan(canary: bool, before: NodeReport, after: NodeReport, trace: Trace) 
         wave: trace.wave,
         canary: canary && trace.wave.is_some(),
         pre_pull: trace.pre_pulled,
+        tests: trace.tests,
         image_before: before.driver_pod.map(|(_, image)| image),
         image_after: after.driver_pod.map(|(_, image)| image),
         evicts: trace.evicted,

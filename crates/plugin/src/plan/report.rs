@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::components::{self, ComponentPlan};
+use super::jobs::{self, JobPlan};
 use crate::output::{self, Page, Tone, count, some_of};
 use crate::{Error, Format, Report, Wait};
 
@@ -20,6 +21,8 @@ pub struct Plan {
     pub waves: Vec<Wave>,
     /// Every node that has a driver or is due one, by name.
     pub nodes: Vec<NodePlan>,
+    /// The jobs that lose pods, by name. A pod that is part of no job shows only under its node.
+    pub jobs: Vec<JobPlan>,
     /// How each driver ends up.
     pub drivers: Vec<Ending>,
     /// Every component that there is, before or after.
@@ -102,6 +105,9 @@ pub struct NodePlan {
     pub canary: bool,
     /// Whether the images are pulled before it is cordoned.
     pub pre_pull: bool,
+    /// The `validation.tests` that run on it, in order. They are assumed to pass.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<String>,
     /// Its driver image now.
     pub image_before: Option<String>,
     /// Its driver image in the end.
@@ -133,6 +139,7 @@ impl Report for Plan {
                 page.line(Tone::Heading, format!("{} would be {}", applied.object, applied.change));
             }
             self.write_waves(page);
+            jobs::write_table(&self.jobs, page);
             self.write_blockers(page);
             components::write(&self.components, page);
             self.write_summary(page);
@@ -158,7 +165,8 @@ impl Plan {
             let mut effect = node.effect.as_done().to_owned();
             let remarks = [(node.canary, ", canary"), (node.pre_pull, ", pre-pulled")];
             effect.extend(remarks.iter().filter(|(applies, _)| *applies).map(|(_, remark)| *remark));
-            let pods = [("waits for", &node.waits_for), ("evicts", &node.evicts)].into_iter();
+            let pods =
+                [("waits for", &node.waits_for), ("evicts", &node.evicts), ("runs", &node.tests)].into_iter();
             let pods = pods
                 .filter(|(_, pods)| !pods.is_empty())
                 .map(|(verb, pods)| format!("{verb} {}", pods.join(", ")));
@@ -178,6 +186,7 @@ impl Plan {
         page.gap();
         for (index, wave) in self.waves.iter().enumerate().filter(|(_, wave)| !wave.after.is_empty()) {
             let gates = wave.after.iter().map(|reason| match reason {
+                Reason::Paused => "the end of the pause",
                 Reason::OutsideWindow => "a window",
                 Reason::WaitingForCanary => "the canaries' soak",
                 Reason::AwaitingPromotion => "`kubectl gpu-driver promote`",

@@ -65,8 +65,14 @@ pub struct DriverStatus {
     pub state: State,
     /// The phase of its rollout.
     pub phase: Option<RolloutPhase>,
-    /// Whether its policy is paused.
+    /// Whether it is paused, by its policy or by annotation.
     pub paused: bool,
+    /// When that ends by itself.
+    pub paused_until: Option<Timestamp>,
+    /// Whether its rollout ignores windows and idle waits.
+    pub expedited: bool,
+    /// How long the nodes that are left will take, besides any wait for a window or a person.
+    pub estimated_seconds_left: Option<i64>,
     /// Why it is not done.
     pub reason: Option<Reason>,
     /// The details.
@@ -108,7 +114,8 @@ impl Overview {
         state_of: impl Fn(&str) -> Option<UpgradeState>,
         now: Timestamp,
     ) -> Self {
-        let drivers: Vec<_> = drivers.iter().map(|driver| DriverStatus::new(driver, &state_of)).collect();
+        let drivers: Vec<_> =
+            drivers.iter().map(|driver| DriverStatus::new(driver, &state_of, now)).collect();
         let in_use = drivers.iter().filter(|driver| driver.state != State::Disabled || !driver.observed);
         let of_stacks = stacks.iter().filter(|stack| stack.is_in_use()).map(|stack| stack.outcome);
         let outcome = in_use.map(|driver| driver.outcome).chain(of_stacks).max().unwrap_or(Outcome::Halted);
@@ -129,8 +136,17 @@ impl Report for Overview {
     }
 }
 
+/// Whether a queued node that waits for this stays in service until a person has seen to it.
+fn cannot_start(reason: &str) -> bool {
+    use Reason::{DaemonSetPod, EmptyDirPod, GroupBlocked, GroupTooLarge, UnmanagedPod};
+    matches!(
+        Reason::parse(reason),
+        Some(UnmanagedPod | EmptyDirPod | DaemonSetPod | GroupBlocked | GroupTooLarge)
+    )
+}
+
 impl DriverStatus {
-    fn new(driver: &Driver, state_of: impl Fn(&str) -> Option<UpgradeState>) -> Self {
+    fn new(driver: &Driver, state_of: impl Fn(&str) -> Option<UpgradeState>, now: Timestamp) -> Self {
         let status = driver.status.clone().unwrap_or_default();
         let (rollout, nodes) = (status.rollout.unwrap_or_default(), status.nodes.unwrap_or_default());
         let progress = driver.condition("Progressing").and_then(|progress| Reason::parse(&progress.reason));
@@ -139,8 +155,12 @@ impl DriverStatus {
         let cannot_pull = progress == Some(Reason::ImagePullFailed)
             && nodes.waiting > 0
             && !status.blockers.iter().any(pulling);
-        let failed =
-            cannot_pull || matches!(rollout.phase, Some(RolloutPhase::Halted | RolloutPhase::RolledBack));
+        let stay_in_service = status.blockers.iter().filter(|blocker| cannot_start(&blocker.reason)).count();
+        let none_can_start =
+            nodes.waiting > 0 && usize::try_from(nodes.waiting).is_ok_and(|all| all <= stay_in_service);
+        let failed = cannot_pull
+            || none_can_start
+            || matches!(rollout.phase, Some(RolloutPhase::Halted | RolloutPhase::RolledBack));
         let outcome = match status.state {
             _ if !driver.is_observed() => Outcome::UnderWay,
             State::Ready => Outcome::Done,
@@ -158,6 +178,8 @@ impl DriverStatus {
                 rollout.message,
             ),
         };
+        let (paused_by_spec, pause) = (driver.policy.paused == Some(true), driver.pause(now));
+        let expedite = rollout.expedite.filter(|request| request.rollout == rollout.id);
         let mut images: Vec<_> = status.pools.into_iter().map(|pool| pool.image).collect();
         images.sort();
         images.dedup();
@@ -175,7 +197,11 @@ impl DriverStatus {
             observed: driver.is_observed(),
             state: status.state,
             phase: rollout.phase,
-            paused: driver.policy.paused == Some(true),
+            paused: paused_by_spec || pause.is_some(),
+            paused_until: pause.flatten().filter(|_| !paused_by_spec),
+            expedited: expedite.is_some_and(|request| request.until.is_none_or(|until| now < until.0))
+                && rollout.phase != Some(RolloutPhase::RolledBack),
+            estimated_seconds_left: status.estimated_seconds_left,
             reason,
             message,
             images,
@@ -229,8 +255,24 @@ impl DriverStatus {
         if let Some(opening) = self.next_window {
             page.line(Tone::Plain, format!("  Next window: {opening}"));
         }
+        self.write_timing(page);
         self.not_acted_on.iter().for_each(|note| page.line(Tone::Plain, format!("  Note: {note}")));
         self.write_nodes(page, now);
+    }
+
+    fn write_timing(&self, page: &mut Page) {
+        if let Some(until) = self.paused_until {
+            page.line(Tone::Plain, format!("  Paused until {until}"));
+        }
+        if self.expedited {
+            page.line(Tone::Plain, "  Expedited: windows and idle waits are ignored");
+        }
+        if let Some(left) = self.estimated_seconds_left.map(output::duration) {
+            page.line(
+                Tone::Plain,
+                format!("  Time left: about {left}, besides waits for a window or a person"),
+            );
+        }
     }
 
     /// One row for each node in flight, and one for each cause that holds others back.

@@ -1,7 +1,11 @@
 //! The operator's promises, checked against what really happens. This shares no logic with the operator.
 
 mod admission;
+mod gpus;
+mod jobs;
+mod requests;
 mod rest;
+mod trial;
 
 use gpu_driver_api::keys;
 use gpu_driver_model::{Node, Phase, Pod};
@@ -32,19 +36,31 @@ promises! {
     Jobs = "No driver is replaced under a GPU pod.",
     Cordons = "No one else's cordon is lifted.",
     OneDriver = "No node runs two drivers.",
-    Paused = "No node starts while the rollout is paused.",
-    Windows = "Outside the windows, a node starts only to roll back.",
+    Paused = "No node starts while the rollout is paused, unless a person has named it.",
+    Windows = "Outside the windows, a node starts only to go back, or in an expedited rollout.",
     Canary = "Until a new driver has soaked and been promoted, only canaries get it.",
+    Unproven = "Until a new driver is proven, only a node with a slot gets it.",
+    FirstInstall = "A node is labelled `upgrade-done` only once a driver has been ready on it.",
     MaxFailed = "With more than `maxFailedNodes` failed, a node starts only to roll back.",
     Rollback = "A DaemonSet differs from the spec only in a rollback, to a driver that has worked.",
+    Abort = "Once a rollout is aborted, no node starts in order to get its driver.",
+    CanarySelector = "A driver that has yet to work goes only to nodes that `canary.nodeSelector` matches or a person names.",
+    NamedFirst = "No node starts ahead of one that a person has named.",
+    Trail = "The version label names a driver that has run, and each release is recorded on its node.",
     PrePull = "A node is cordoned only once it has the new image.",
     IdleFirst = "No node starts ahead of one with fewer GPU pods.",
+    WholeJob = "A job that fits the budget starts whole, and is not evicted while more of its nodes can be cordoned.",
+    Steering = "Only a queued node steers pods away, and it refuses none.",
+    Together = "No node is emptied before its group is cordoned, or returns before its group has the new driver.",
+    StaysInService = "No node starts that is known to have a pod which may not be evicted.",
     WaitForIdle = "A busy node starts only once it has been tainted for `waitForIdleSeconds`.",
     Topology = "A node starts only within the budget of its domain.",
     DrainOnRestart = "Unless `drainOnRestart` is false, no driver pod is even restarted under a GPU pod.",
     Guards = "A node has the autoscaler annotations while it upgrades, and afterwards only those of others.",
     ScaleDown = "No node starts that an autoscaler is removing.",
     StartupTaint = "The startup taint stays until a driver has been ready on the node.",
+    GpusWork = "A node returns to service only with all its GPUs, every test passed, and no unhealthy condition.",
+    Marks = "A node has `whileUpgrading`'s label and annotation while it upgrades, and its own values otherwise.",
     NoFutileWrite = "With current watches, every write changes something.",
 }
 
@@ -53,6 +69,8 @@ pub(crate) struct Findings {
     pub(crate) broken: Option<(Promise, String)>,
     /// A bit for each promise that the last step put to the test.
     pub(crate) tested: u32,
+    /// How many times a person has named a node. Each may add a canary.
+    pub(crate) named: usize,
     /// When each version was first ready on any node.
     first_ready: Vec<(String, Timestamp)>,
 }
@@ -145,6 +163,7 @@ impl World {
 
     /// Judges a request as it is sent. A policy binds the operator once its watch has shown it.
     pub(crate) fn judge_request(&mut self, request: &Request, orders: &Orders) -> Permit {
+        self.judge_jobs(request, orders);
         match &request.body {
             Body::PatchNode { name, .. } => {
                 self.judge_admission(request, orders);
@@ -152,7 +171,10 @@ impl World {
                     self.view.drivers_on(name).any(|pod| pod.phase == Phase::Running && !pod.terminating);
                 return Permit { saw_no_driver: !saw_driver, ..Permit::default() };
             }
-            Body::PutSet { template, .. } => self.judge_template(template),
+            Body::PutSet { name, template, .. } => {
+                self.judge_template(template);
+                self.judge_reach(name, template);
+            }
             Body::DeletePod { pod, .. } => return self.permit(pod).unwrap_or_default(),
             _ => {}
         }
@@ -179,7 +201,8 @@ impl World {
         };
         let version = version(&template.pod);
         if driver.spec["version"] != version {
-            let allowed = driver.policy()["onFailure"] == "Rollback" && driver.is_rolled_back();
+            let may_roll_back = driver.policy()["onFailure"] == "Rollback" || driver.is_aborted();
+            let allowed = may_roll_back && driver.is_rolled_back();
             self.check(Promise::Rollback, allowed && self.first_ready(version).is_some(), || {
                 format!("driver {} gets {version}, and its spec says {}", driver.name, driver.spec["version"])
             });
@@ -226,6 +249,10 @@ impl World {
     /// Judges a patch of the operator's or driver-manager's that has been made.
     pub(crate) fn judge_patch(&mut self, before: &Node, after: &Node, permit: Permit) {
         let (name, mut memory) = (&after.name, self.memory(&after.name));
+        self.judge_steering(after);
+        self.judge_return(before, after);
+        self.judge_marks(after);
+        self.judge_trail(before, after);
         let reopens = before.unschedulable && !after.unschedulable;
         if reopens || memory.cordon == Some(HandCordon::Visible) {
             let managers = after.annotations.contains(keys::MANAGER_CORDON);
@@ -239,6 +266,7 @@ impl World {
                 format!("{name} has the annotations {guards:?}")
             });
         }
+        self.judge_done_label(before, after);
         if before.has_taint(STARTUP_TAINT) && !after.has_taint(STARTUP_TAINT) {
             self.check(Promise::StartupTaint, memory.has_served, || format!("{name} loses its taint"));
         }

@@ -4,7 +4,7 @@ use gpu_driver_api::keys;
 use gpu_driver_model::{Controller, Node};
 
 use crate::store::{Driver, version};
-use crate::{CRASHING, MISSING, World};
+use crate::{CRASHING, LOSSY, MISSING, UNSOUND, World};
 
 const TRACES: [&str; 4] = [keys::PROGRESS, keys::OPERATOR_CORDON, keys::MANAGER_CORDON, keys::SAFE_LOAD];
 
@@ -12,18 +12,26 @@ impl World {
     /// Whether something is in the way that only a person can remove.
     pub fn is_obstructed(&self) -> bool {
         let holds_back = |driver: &Driver| {
-            driver.policy()["paused"] == true
+            driver.is_paused()
+                || (driver.is_aborted() && !driver.is_rolled_back())
                 || !driver.is_automatic()
                 || driver.rollout()["phase"] == "AwaitingPromotion"
-                || [CRASHING, MISSING].contains(&driver.version_in_force())
+                || [CRASHING, MISSING, LOSSY, UNSOUND].contains(&driver.version_in_force())
         };
         let is_out = |node: &Node| {
-            node.not_ready || node.is_being_removed() || self.memory(&node.name).cordon.is_some()
+            node.not_ready
+                || !node.raised_conditions.is_empty()
+                || node.is_being_removed()
+                || self.memory(&node.name).cordon.is_some()
         };
         self.admission.is_some()
             || self.truth.drivers.iter().any(|driver| holds_back(driver))
             || self.truth.nodes.iter().any(|node| is_out(node))
-            || self.truth.pods.iter().any(|pod| pod.requests_gpu && pod.controller == Controller::None)
+            || self
+                .truth
+                .pods
+                .iter()
+                .any(|pod| pod.requests_gpu && pod.controller == Controller::None && pod.driver.is_none())
     }
 
     /// Whether some node or driver has been written more than `most` times.
@@ -59,6 +67,7 @@ impl World {
             return Some("is left cordoned");
         } else if TRACES.iter().any(|key| node.annotations.contains(key))
             || node.has_taint(keys::WAITING_FOR_IDLE_TAINT)
+            || node.has_taint(keys::OUTDATED_TAINT)
         {
             return Some("has traces of an upgrade");
         }
@@ -74,6 +83,8 @@ impl World {
             || version(pod) != owner.version_in_force()
         {
             Some("has the wrong driver")
+        } else if pod.ready && node.labels.get(keys::VERSION) != Some(version(pod)) {
+            Some("has the wrong version label")
         } else if !pod.ready || node.has_taint(crate::world::STARTUP_TAINT) {
             Some("is not ready for jobs")
         } else {

@@ -3,14 +3,14 @@
 use std::collections::VecDeque;
 
 use gpu_driver_api::keys::{self, nfd};
-use gpu_driver_model::{Controller, Node, Phase, Pod};
+use gpu_driver_model::{Controller, Node, Phase, Pod, RaisedCondition, Second};
 use k8s_openapi::api::core::v1::Taint;
 use serde_json::{Value, json};
 
 use super::{Admission, News, World};
 use crate::judge::HandCordon;
 use crate::store::{Driver, Object, Set, Watch};
-use crate::{DEFAULT, OLD, RACK, TEAM};
+use crate::{DEFAULT, FAULTY, GPUS, JOB, MARK, OLD, RACK, TEAM};
 
 /// The taint that joining nodes have, and that every driver names as its `startupTaint`.
 pub(crate) const STARTUP_TAINT: &str = "example.com/no-driver-yet";
@@ -41,6 +41,12 @@ pub enum Fault {
     Promote(&'static str),
     /// A driver's rollout is retried.
     Retry(&'static str),
+    /// A driver gets this annotation, which names its current rollout.
+    Ask(&'static str, &'static str),
+    /// A driver gets the pause annotation, or loses it.
+    PauseByAnnotation(&'static str, bool),
+    /// A person has a node go next.
+    Name(String),
     /// A driver is created, with the policy of another.
     Create(&'static str),
     /// A driver is deleted.
@@ -61,6 +67,8 @@ pub enum Fault {
     Job(String),
     /// The same, with a job that cannot be evicted.
     BareJob(String),
+    /// The same, with a pod of the one job that has the label [`JOB`].
+    JobPod(String),
     /// The jobs on a node end.
     JobsEnd(String),
     /// An administrator deletes a node's driver pod.
@@ -79,6 +87,12 @@ pub enum Fault {
     ScaleDown(String, bool),
     /// Someone else keeps autoscalers from removing a node.
     Guard(String),
+    /// A node gets a device plugin, and offers its GPUs from now on.
+    Plugin(String),
+    /// A health monitor raises the condition [`FAULTY`] on a node, or clears it.
+    Unhealthy(String, bool),
+    /// Someone gives a node that is in service its name as the label and the annotation [`MARK`].
+    OwnMark(String),
 }
 
 /// Every third node has another OS.
@@ -134,6 +148,21 @@ impl World {
                 let id = driver.rollout()["id"].as_str().unwrap_or_default().to_owned();
                 driver.annotations.insert(keys::PROMOTE, id);
             }),
+            Fault::Ask(driver, key) => self.edit_driver(driver, |driver| {
+                if let Some(id) = driver.rollout()["id"].as_str().map(String::from) {
+                    driver.annotations.insert(key, id);
+                }
+            }),
+            Fault::PauseByAnnotation(driver, paused) => self.edit_driver(driver, |driver| {
+                driver.annotations.remove(keys::PAUSE);
+                driver.annotations.extend(paused.then(|| (keys::PAUSE, "true".into())));
+            }),
+            Fault::Name(node) => {
+                self.findings.named += 1;
+                self.edit_node(node, |node| {
+                    node.annotations = node.annotations.with(keys::UPGRADE_NEXT, Some("true"))
+                });
+            }
             Fault::Retry(driver) => self.edit_driver(driver, |driver| {
                 driver.annotations.entry(keys::RETRY).or_default().push('+');
             }),
@@ -166,12 +195,13 @@ impl World {
                     self.edit_machine(name, |machine| machine.memory.cordon = Some(HandCordon::Visible));
                 }
             }
-            Fault::Job(node) => self.bind_job(node, Controller::Workload),
-            Fault::BareJob(node) => self.bind_job(node, Controller::None),
+            Fault::Job(node) => self.bind_job(node, Controller::Workload, None),
+            Fault::JobPod(node) => self.bind_job(node, Controller::Workload, Some("train")),
+            Fault::BareJob(node) => self.bind_job(node, Controller::None, None),
             Fault::JobsEnd(node) => self.remove_pods(node, |pod| pod.requests_gpu),
             Fault::DeleteDriverPod(node) => {
-                let name = self.truth.drivers_on(node).next().map(|pod| pod.name.clone());
-                self.edit_pod(&name.unwrap_or_default(), |pod| pod.terminating = true);
+                let pod = self.truth.drivers_on(node).next().cloned();
+                pod.iter().for_each(|pod| self.delete_pod(pod));
             }
             Fault::Join(name) if self.machines.get(name).is_none() => self.join(name),
             Fault::Join(_) => {}
@@ -186,6 +216,23 @@ impl World {
             Fault::Discovered(node, present) => self.edit_node(node, |node| discover(node, *present)),
             Fault::ScaleDown(node, begun) => {
                 self.edit_node(node, |node| taint(node, keys::AUTOSCALER_REMOVAL_TAINTS[0], *begun));
+            }
+            Fault::Plugin(name) => {
+                self.edit_machine(name, |machine| machine.has_plugin = true);
+                self.offer_gpus(name, GPUS);
+            }
+            Fault::Unhealthy(name, is_raised) => {
+                let raised = is_raised.then(|| RaisedCondition::new(FAULTY, Second::of(self.now)));
+                self.edit_node(name, |node| node.raised_conditions = raised.into_iter().collect());
+            }
+            Fault::OwnMark(name) => {
+                if self.truth.nodes.get(name).is_some_and(|node| !node.unschedulable) {
+                    self.edit_machine(name, |machine| machine.has_own_mark = true);
+                    self.edit_node(name, |node| {
+                        node.labels = node.labels.with(MARK, Some(name));
+                        node.annotations = node.annotations.with(MARK, Some(name));
+                    });
+                }
             }
             Fault::Guard(name) => {
                 let (key, value) = keys::AUTOSCALER_GUARDS[0];
@@ -269,7 +316,7 @@ impl World {
         self.edit_machine(name, |machine| machine.memory.note_hand_cordon(&node, cordoned));
     }
 
-    fn bind_job(&mut self, name: &str, controller: Controller) {
+    fn bind_job(&mut self, name: &str, controller: Controller, part_of: Option<&str>) {
         let is_open = |node: &Node| !node.unschedulable && !node.not_ready;
         let has_room = self.truth.jobs_on(name).count() < 2;
         let has_driver = self.truth.drivers_on(name).any(|pod| pod.ready && !pod.terminating);
@@ -277,6 +324,7 @@ impl World {
             let mut job = Pod::default();
             (job.namespace, job.node, job.controller) = ("ml".into(), name.into(), controller);
             (job.phase, job.ready, job.requests_gpu) = (Phase::Running, true, true);
+            job.labels = job.labels.with(JOB, part_of);
             self.add_pod(job);
         }
     }

@@ -10,7 +10,7 @@ use super::{Step, World};
 use crate::judge::{Memory, Permit};
 use crate::shared::{Row, Shared};
 use crate::store::{Object, Set, modules, version};
-use crate::{CRASHING, MISSING};
+use crate::{CRASHING, GPUS, LOSSY, MISSING, UNSOUND};
 
 /// What is true of a node but is in no object.
 #[derive(Clone, Default, Hash)]
@@ -20,6 +20,11 @@ pub(crate) struct Machine {
     /// The digest of the modules in its kernel.
     pub(super) loaded: Option<String>,
     pub(crate) pulled: BTreeSet<String>,
+    /// Whether it offers the GPUs that its driver finds. Other nodes offer none.
+    pub(crate) has_plugin: bool,
+    pub(crate) has_own_mark: bool,
+    /// The tests that have passed, each after the UID of the driver pod that it ran on.
+    pub(crate) passed: BTreeSet<(String, String)>,
     pub(crate) memory: Memory,
 }
 
@@ -31,10 +36,12 @@ impl Row for Machine {
 
 /// What the kubelet, or the pod's driver-manager, does next.
 enum Work {
+    Bind,
     Remove,
     FailPull,
     Pull,
     AskForSlot,
+    Test,
     Cordon,
     Evict(String),
     Start,
@@ -94,7 +101,17 @@ impl World {
     }
 
     fn is_unwanted(&self, pod: &Pod, node: &Node) -> bool {
-        !pod.terminating && self.truth.set_of(pod).is_none_or(|set| !wants(set, node))
+        let set = self.truth.set_of(pod);
+        // Of two pods the controller keeps one that is scheduled, and then the older.
+        let rank = |pod: &Pod| (pod.unscheduled, pod.uid.len(), pod.uid.clone());
+        let is_kept_instead = |other: &Pod| {
+            other.uid != pod.uid
+                && !other.terminating
+                && self.truth.set_of(other) == set
+                && rank(other) < rank(pod)
+        };
+        let is_excess = || self.truth.drivers_on(&node.name).any(|other| is_kept_instead(other));
+        !pod.terminating && (set.is_none_or(|set| !wants(set, node)) || is_excess())
     }
 
     fn unwanted_pod<'a>(&'a self, node: &'a Node) -> Option<&'a Shared<Pod>> {
@@ -111,13 +128,20 @@ impl World {
         let Some(node) = self.truth.nodes.get(name).cloned() else { return };
         if let Some(pod) = self.unwanted_pod(&node).cloned() {
             self.judge_removal(&pod, Permit::UNLABELLED);
-            self.edit_pod(&pod.name, |pod| pod.terminating = true);
+            self.delete_pod(&pod);
         } else if let Some(Set { uid, observed: Some((_, template)), .. }) =
             self.lacking_set(&node).map(|set| &**set)
         {
             let mut pod = template.pod.clone();
             pod.node = name.into();
             pod.driver.iter_mut().for_each(|driver| driver.owner_uid.clone_from(uid));
+            // Only a wait for a label is modelled. Any other pod is scheduled as it is made.
+            pod.unscheduled = template.node_label.as_ref().is_some_and(|key| !node.labels.contains(key));
+            if pod.unscheduled {
+                pod.selects_on = template.node_label.iter().cloned().collect();
+            } else {
+                self.judge_binding(&pod, &node);
+            }
             self.add_pod(pod);
             self.edit_machine(name, |machine| machine.memory.moved_early = false);
         }
@@ -130,12 +154,20 @@ impl World {
         let node = self.truth.nodes.get(&pod.node).filter(|node| !node.not_ready)?;
         if pod.terminating {
             return Some(Work::Remove);
+        } else if pod.labels.contains(keys::TEST) {
+            return Some(Work::Test);
+        } else if pod.unscheduled {
+            let is_alone = self.truth.drivers_on(&node.name).count() == 1;
+            return (is_alone && pod.selects_on.iter().all(|key| node.labels.contains(key)))
+                .then_some(Work::Bind);
         } else if version(pod) == MISSING {
             return (!pod.driver.as_ref()?.pull_failed).then_some(Work::FailPull);
         } else if !pod.is_driver() {
             return Some(Work::Pull);
         }
-        let has_rival = self.truth.drivers_on(&node.name).any(|other| other.uid != pod.uid);
+        // The operator names its own pods, and binds them without the scheduler, so no anti-affinity holds them.
+        let has_rival = pod.name == pod.uid
+            && self.truth.drivers_on(&node.name).any(|other| other.uid != pod.uid && !other.unscheduled);
         // The DaemonSet controller removes a pod in less time than a driver takes to start.
         if self.is_unwanted(pod, node) || (has_rival && self.truth.set_of(pod)?.template.exclusive) {
             return None;
@@ -175,6 +207,10 @@ impl World {
         }
         match work {
             Work::AskForSlot | Work::Cordon => {}
+            Work::Bind => {
+                self.judge_binding(&pod, &node);
+                self.edit_pod(name, |pod| pod.unscheduled = false);
+            }
             Work::Remove => self.publish(Object::Pod(pod), false),
             Work::Evict(job) => self.edit_pod(&job, |job| job.terminating = true),
             Work::FailPull => {
@@ -184,12 +220,34 @@ impl World {
                 self.edit_machine(&node.name, |machine| machine.pulled.insert(version(&pod).into()));
                 self.edit_pod(name, |pod| pod.phase = Phase::Finished);
             }
+            Work::Test => self.run_test(&pod),
             Work::Start => self.start_driver(&pod),
+        }
+    }
+
+    fn run_test(&mut self, test: &Pod) {
+        let driver =
+            self.truth.drivers_on(&test.node).find(|pod| pod.ready && version(pod) != UNSOUND).cloned();
+        if let Some((driver, name)) = driver.as_ref().zip(test.labels.get(keys::TEST)) {
+            self.edit_machine(&test.node, |machine| machine.passed.insert((driver.uid.clone(), name.into())));
+        }
+        self.edit_pod(&test.name, |pod| {
+            (pod.unscheduled, pod.phase, pod.failed) = (false, Phase::Finished, driver.is_none())
+        });
+    }
+
+    pub(super) fn offer_gpus(&mut self, name: &str, count: u32) {
+        if self.machines.get(name).is_some_and(|machine| machine.has_plugin) {
+            self.edit_node(name, |node| {
+                node.allocatable_gpus = count;
+                node.gpu_resources = [("nvidia.com/gpu", count.to_string())].into_iter().collect();
+            });
         }
     }
 
     fn start_driver(&mut self, pod: &Pod) {
         let works = version(pod) != CRASHING;
+        self.offer_gpus(&pod.node, GPUS - u32::from(version(pod) == LOSSY));
         self.edit_machine(&pod.node, |machine| {
             machine.loaded = works.then(|| modules(pod).into());
             machine.pulled.insert(version(pod).into());

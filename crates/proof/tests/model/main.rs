@@ -6,8 +6,12 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a helper that fails should fail its test")]
 
 mod controls;
+mod gpus;
 mod invariants;
+mod jobs;
+mod requests;
 mod search;
+mod trial;
 
 use gpu_driver_proof::{DEFAULT, Fault, NEW};
 use serde_json::{Value, json};

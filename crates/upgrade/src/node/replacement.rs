@@ -21,6 +21,9 @@ impl<'a> NodeUpgrade<'_, 'a> {
         if let Some(verdict) = self.restore_cordon() {
             return verdict;
         }
+        if let Some(verdict) = self.await_end_of_test() {
+            return verdict;
+        }
         if self.must_be_emptied()
             && let Some(verdict) = self.empty_behind_fence()
         {
@@ -42,7 +45,9 @@ impl<'a> NodeUpgrade<'_, 'a> {
         let hold = self.member.hold.map(Verdict::held);
         let driver_is_untouched = self.progress.replace.is_none();
         if driver_is_untouched {
-            let verdict = hold.or_else(|| self.reason_to_back_out().map(Verdict::wait))?;
+            let verdict = hold
+                .or_else(|| self.reason_to_back_out().map(Verdict::wait))
+                .or_else(|| super::why_not_emptiable(self.cx, self.member))?;
             Some(verdict.patching(self.back_to_queue()))
         } else {
             let has_job_to_spare = self.member.spares_jobs() && !self.cx.is_idle(self.member);
@@ -67,7 +72,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
         }
     }
 
-    fn back_to_queue(&self) -> NodePatch {
+    pub(super) fn back_to_queue(&self) -> NodePatch {
         let (node, keys) = (self.member.node, self.cx.keys());
         let mut patch = cordon::release(self.cx.profile(), node, self.member.standing);
         patch.label(node, &keys.state, None);
@@ -82,6 +87,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
     fn restore_cordon(&mut self) -> Option<Verdict<'a>> {
         let mut patch = NodePatch::default();
         cordon::hold(self.cx.profile(), self.member.node, &mut self.progress, &mut patch);
+        self.cx.policy.marks.put(self.cx.keys(), self.member.node, &mut patch);
         self.record(self.state, &mut patch);
         let reason = self.progress.failure.unwrap_or(Reason::Evicting);
         (!patch.is_empty()).then(|| Verdict::wait_with(reason, "cordoning it").patching(patch))

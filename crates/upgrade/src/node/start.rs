@@ -6,6 +6,7 @@ use gpu_driver_model::NodePatch;
 use super::state::NodeUpgrade;
 use crate::cordon;
 use crate::fleet::Need;
+use crate::keys::remove_annotation;
 use crate::outcome::Transition;
 use crate::progress::Progress;
 use crate::verdict::Verdict;
@@ -15,6 +16,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
         self.progress = Progress { started: Some(self.cx.now), ..Progress::default() };
         let mut patch = NodePatch::default();
         self.member.keep_manual_request(self.cx.keys(), &mut patch);
+        remove_annotation(self.member.node, &self.cx.keys().next, &mut patch);
         cordon::adopt_from_nvidia_operator(
             self.cx.profile(),
             self.member.node,
@@ -46,7 +48,11 @@ impl<'a> NodeUpgrade<'_, 'a> {
     fn cordon_and_start(mut self, mut patch: NodePatch) -> Verdict<'a> {
         let node = self.member.node;
         cordon::hold(self.cx.profile(), node, &mut self.progress, &mut patch);
+        self.cx.policy.marks.put(self.cx.keys(), node, &mut patch);
+        self.count_gpus();
+        self.progress.tests = None;
         patch.taint(node, &self.cx.keys().waiting_for_idle, None);
+        patch.taint(node, &self.cx.keys().outdated, None);
         let (state, reason) = if self.must_be_emptied() {
             (self.first_emptying_state(), Reason::Evicting)
         } else {

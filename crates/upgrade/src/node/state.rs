@@ -34,6 +34,13 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
 
     /// Notes that the driver pod now on the node is the one to delete, so that its successor never is.
     pub(super) fn choose_pod_to_delete(&mut self) {
+        self.count_gpus();
+        if self.cx.policy.checks.watches_conditions() {
+            self.progress.replaced.get_or_insert(self.cx.now);
+        }
+        self.progress.keeps_jobs = !self.must_be_emptied();
+        self.progress.gpus_dropped = false;
+        self.progress.tests = None;
         let uid = self.member.live_pod().map(|pod| pod.uid.clone());
         self.progress.replace = Some(uid.unwrap_or_default());
         let ready = self.validators().filter(|pod| pod.ready);
@@ -47,7 +54,7 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
 
     /// Adds the state label and the progress record to `patch`.
     pub(super) fn record(&self, state: UpgradeState, patch: &mut NodePatch) {
-        self.progress.write(self.cx.keys(), self.member.node, state, patch);
+        self.progress_for(state).write(self.cx.keys(), self.member.node, state, patch);
     }
 
     /// Moves the node to `state`, which starts that state's deadline and clears any failure.

@@ -5,9 +5,13 @@
 mod budget;
 mod controls;
 mod evictions;
+mod gpus;
+mod jobs;
 mod other_vendor;
 mod policy;
+mod requests;
 mod rig;
 mod states;
 mod takeover;
+mod trial;
 mod validators;

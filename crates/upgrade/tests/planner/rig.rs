@@ -11,10 +11,15 @@ pub(crate) struct Host {
     pub(crate) node: Node,
     pub(crate) driver: Pod,
     pub(crate) pods: Vec<Pod>,
+    pub(crate) gpus: u32,
+    pub(crate) test_pods: Vec<Pod>,
     pub(crate) need: Need,
     pub(crate) pool: &'static str,
     pub(crate) pull: Pull<'static>,
     pub(crate) admitting: bool,
+    pub(crate) backing_off: bool,
+    /// No step for it has any effect.
+    pub(crate) loses_writes: bool,
     pub(crate) passed_fence: &'static str,
     pub(crate) fence_stalled: bool,
     /// Everything done to it but node patches.
@@ -56,6 +61,7 @@ impl Host {
 
     fn carry_out(&mut self, action: Deed) {
         match action {
+            _ if self.loses_writes => {}
             Deed::Patch(patch, detach) => {
                 patch.apply(&mut self.node);
                 self.node.resource_version =
@@ -87,6 +93,14 @@ enum Deed {
     Pull,
 }
 
+/// The annotations that steer a rollout.
+#[derive(Default)]
+pub(crate) struct Asked {
+    pub(crate) pause: Option<String>,
+    pub(crate) expedite: Option<String>,
+    pub(crate) abort: Option<String>,
+}
+
 #[derive(Default)]
 pub(crate) struct Rig {
     pub(crate) hosts: Vec<Host>,
@@ -96,12 +110,20 @@ pub(crate) struct Rig {
     /// The pods whose eviction the last plan asked for in vain.
     pub(crate) refused: Vec<String>,
     pub(crate) daemon_sets: Vec<DaemonSetOutline>,
+    pub(crate) plugin: Option<DaemonSetOutline>,
     pub(crate) hold: Option<Hold>,
+    pub(crate) on_trial: bool,
     pub(crate) revision: &'static str,
     pub(crate) promote: Option<String>,
     pub(crate) retry: Option<&'static str>,
+    pub(crate) asked: Asked,
+    pub(crate) has_no_earlier_driver: bool,
+    pub(crate) keeps_records: bool,
+    pub(crate) notes: Vec<String>,
     pub(crate) rollout: Rollout,
     pub(crate) waits: Vec<Wait>,
+    /// The nodes that the last plan had steps for, in its order.
+    pub(crate) stepped: Vec<usize>,
     pub(crate) tally: Tally,
     pub(crate) wake_at: Option<Timestamp>,
 }
@@ -115,10 +137,14 @@ impl Rig {
                 node: from_value(json!({"metadata": metadata})).unwrap(),
                 driver: Pod::default(),
                 pods: Vec::new(),
+                gpus: 0,
+                test_pods: Vec::new(),
                 need: Need::None,
                 pool: "ubuntu",
                 pull: Pull::NotStarted,
                 admitting: false,
+                backing_off: false,
+                loses_writes: false,
                 passed_fence: "",
                 fence_stalled: false,
                 done: Vec::new(),
@@ -146,17 +172,29 @@ impl Rig {
                 Member::with_driver_pod(&host.node, standing, &host.pods, Some(&host.driver), host.need);
             (member.pool, member.pull, member.admitting) = (host.pool, host.pull, host.admitting);
             (member.passed_fence, member.fence_stalled) = (host.passed_fence, host.fence_stalled);
+            member.backing_off = host.backing_off;
+            member.on_trial = self.on_trial;
+            (member.gpus, member.test_pods) = (host.gpus, &host.test_pods);
             member
         });
         let members: Vec<_> = members.collect();
         let mut fleet = Fleet::new(&members);
+        let plugins: Vec<_> = self.plugin.iter().collect();
+        fleet.plugins = &plugins;
         (fleet.budgets, fleet.daemon_sets, fleet.hold) =
             (&self.budgets, &self.daemon_sets, self.hold.as_ref());
         (fleet.release.revision, fleet.release.stored) = (self.revision, Some(&self.rollout));
         (fleet.release.promote, fleet.release.retry) = (self.promote.as_deref(), self.retry);
-        fleet.release.can_roll_back = true;
+        fleet.release.keeps_records = self.keeps_records;
+        fleet.release.can_roll_back = !self.has_no_earlier_driver;
+        (fleet.release.version, fleet.release.pause) = ("2.0", self.asked.pause.as_deref());
+        (fleet.release.expedite, fleet.release.abort) =
+            (self.asked.expedite.as_deref(), self.asked.abort.as_deref());
 
         let mut plan = plan(&fleet, &self.policy, self.now);
+        self.notes = std::mem::take(&mut plan.notes);
+        self.stepped = plan.steps.iter().map(|step| step.member).collect();
+        let tests = std::mem::take(&mut plan.tests);
         self.refused.clear();
         plan.steps.retain_mut(|step| {
             let Action::Evict(pods) = &mut step.action else { return true };
@@ -176,8 +214,22 @@ impl Rig {
         let changed = !deeds.is_empty() || plan.rollout != self.rollout;
         (self.rollout, self.waits, self.tally, self.wake_at) =
             (plan.rollout, plan.waits, plan.tally, plan.wake_at);
+        let mut test_pods_changed = !tests.is_empty();
+        for (host, standing) in self.hosts.iter_mut().zip(&standings) {
+            let is_spent =
+                |pod: &&mut Pod| host.need != Need::None || !standing.keeps_test_pod(pod, &host.driver);
+            for pod in host.test_pods.iter_mut().filter(is_spent) {
+                test_pods_changed |= !std::mem::replace(&mut pod.terminating, true);
+            }
+            // One that runs stays until a test ends it.
+            host.test_pods.retain(|pod| !pod.terminating || pod.phase == Phase::Running);
+        }
+        for (member, wanted) in tests {
+            let metadata = json!({"name": wanted.name, "labels": {keys::TEST: wanted.test.name}});
+            self.hosts[member].test_pods.push(from_value(json!({"metadata": metadata})).unwrap());
+        }
         deeds.into_iter().for_each(|(member, deed)| self.hosts[member].carry_out(deed));
-        changed
+        changed || test_pods_changed
     }
 
     /// Plans until nothing is left to do, and describes each node as `state/Reason`, with a `*` if it is

@@ -111,9 +111,9 @@ fn nothing_is_evicted_from_a_node_that_cannot_be_emptied() {
     for (spoil, reason, permission) in cases {
         let mut rig = busy(json!({}));
         spoil(rig.hosts[0].add_job());
-        assert_eq!(rig.settle(), [format!("*failed/{reason}")]);
+        assert_eq!(rig.settle(), [format!("queued/{reason}")]);
         assert!(rig.waits[0].detail.contains("ml/job-1"), "{:?}", rig.waits);
-        assert_eq!(rig.hosts[0].done, ["fence"]);
+        assert!(rig.hosts[0].done.is_empty());
 
         if permission.is_null() {
             rig.hosts[0].pods.pop();
@@ -236,8 +236,9 @@ fn a_change_of_mind_strands_no_cordon() {
     ];
     for (change, end) in cases {
         let mut rig = busy(json!({}));
-        rig.hosts[0].pods[0].controller = Controller::None;
-        assert_eq!(rig.settle(), ["*failed/UnmanagedPod"]);
+        rig.protect_jobs();
+        rig.settle();
+        assert_eq!(rig.after(300), ["*failed/DisruptionBudget"]);
         change(&mut rig);
         assert_eq!(rig.settle(), [end]);
     }
@@ -292,7 +293,7 @@ fn a_node_reopened_by_hand_is_cordoned_and_fenced_again() {
 fn a_pod_that_never_started_is_replaced_without_a_slot() {
     let mut rig = Rig::new(1, json!({"maxUnavailable": 0}));
     (rig.hosts[0].driver.phase, rig.hosts[0].driver.ready) = (gpu_driver_model::Phase::Pending, false);
-    assert_eq!(rig.settle(), ["done"]);
+    assert_eq!(rig.settle(), ["none"]);
     assert_eq!(rig.hosts[0].done, ["discard"]);
 }
 

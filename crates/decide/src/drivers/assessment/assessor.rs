@@ -36,7 +36,7 @@ impl<'a> Assessor<'a> {
     ) -> Self {
         let own_pods = entry.own_pods.iter().enumerate().map(|(index, pod)| (OwnPodIndex(index), pod));
         let mut driver_pods: Vec<_> = own_pods.filter(|(_, pod)| pod.is_driver()).collect();
-        driver_pods.sort_by_key(|(_, pod)| (pod.terminating, pod.phase != Phase::Running));
+        driver_pods.sort_by_key(|(_, pod)| (pod.terminating, pod.phase != Phase::Running, pod.unscheduled));
         let current = match node.labels.get(keys::POOL) {
             Some(label) => catalog.daemon_set_labelled(label),
             None => {
@@ -55,13 +55,15 @@ impl<'a> Assessor<'a> {
             standing,
             has_gpu: has_gpu(node),
             has_discovery_labels: has_discovery_labels(node),
-            has_pre_pull_pod: driver_pods.len() < entry.own_pods.len(),
+            gpus: entry.gpus_offered(),
+            has_passing_pod: driver_pods.len() < entry.own_pods.len(),
             ..Assessment::default()
         };
         Self { node, entry, config, catalog, store, driver_pods, current, found, patch: NodePatch::default() }
     }
 
-    pub(super) fn finish(self) -> Assessment {
+    pub(super) fn finish(mut self) -> Assessment {
+        self.read_trail();
         Assessment { patch: (!self.patch.is_empty()).then(|| Box::new(self.patch)), ..self.found }
     }
 

@@ -51,6 +51,7 @@ impl Assessor<'_> {
         self.found.awaited_components =
             components.filter(|_| self.found.situation == Situation::WaitingToJoin);
         self.mark_who_empties_it(has_arrived);
+        self.label_for_trial();
         self.name_driver_users();
         self.remove_startup_taint();
         self.look_for_dead_manager();
@@ -91,7 +92,8 @@ impl Assessor<'_> {
         let node = self.node;
         let Some(driver) = self.upgraded_by() else {
             let has_traces = self.found.standing != Standing::default()
-                || node.annotations.contains(keys::UPGRADE_ENABLED);
+                || node.annotations.contains(keys::UPGRADE_ENABLED)
+                || node.annotations.contains(keys::LAST_UPGRADE);
             if has_traces && !self.is_upgraded_by_other_operator() {
                 self.patch.merge(forget(node));
             }
