@@ -284,7 +284,7 @@ impl Write {
     /// so the write can wait until more pressing ones are done.
     pub fn only_informs(&self) -> bool {
         matches!(self, Self::PatchNode { patch, takes_slot: false, .. }
-            if patch.changes_only(&[keys::OUTDATED_TAINT])
+            if (!patch.is_empty() && patch.changes_only(&[keys::OUTDATED_TAINT]))
                 || (patch.new_label(keys::UPGRADE_STATE) == Some(UpgradeState::Required.as_str())
                     && patch.changes_only(&[keys::UPGRADE_STATE, keys::PROGRESS, keys::OUTDATED_TAINT])))
     }

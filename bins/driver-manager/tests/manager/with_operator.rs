@@ -33,6 +33,10 @@ async fn busy_driver_waits_its_turn_and_heals(lab: &Lab) -> Result<()> {
     let job = lab.run_job(GpuJob::on(busy)).await?;
     let monitor = lab.monitor().await?;
 
+    // Without dry runs there is no trial either, so a deleted pod gives way to the new driver's.
+    let no_trial = json!({"metadata": {"annotations": {keys::SKIP_DRY_RUN: "true"}}});
+    lab.patch("NVIDIADriver", "default", no_trial).await?;
+
     // The first node takes the only slot and keeps it.
     let slow_job = lab.hold_terminating(Pods::all().on(first).named("job"));
     lab.label_node(busy, json!({keys::UPGRADE_SKIP: "true"})).await?;

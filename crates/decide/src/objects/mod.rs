@@ -90,8 +90,8 @@ mod tests {
 
     /// A bundle that is no driver's: an exporter with a ConfigMap that it shares.
     fn exporter(name: &str, owner: &str) -> Bundle {
-        let settings = json!({"metadata": {"name": "settings", "ownerReferences": [{"uid": owner}]}});
-        let settings = Companion::new(CompanionKind::ConfigMap, "settings", &settings);
+        let settings = json!({"metadata": {"name": "nvidia-settings", "ownerReferences": [{"uid": owner}]}});
+        let settings = Companion::new(CompanionKind::ConfigMap, "nvidia-settings", &settings);
         let metadata = json!({"name": name, "labels": {keys::MANAGED.0: keys::MANAGED.1}});
         Bundle::new(from_value(json!({"metadata": metadata})).unwrap(), vec![settings])
     }
