@@ -15,6 +15,7 @@ const NODE_CHANGES: usize = 500;
 const SPEC_CHANGES: usize = 50;
 const NEW_VERSION: &str = "595.91.07";
 const TARGET_MS: f64 = 5.0;
+const FIRST_TARGET_MS: f64 = 20.0;
 
 pub(super) fn measure(nodes: usize, report: &mut Report) -> Result<()> {
     let drivers = nodes.div_ceil(NODES_PER_DRIVER);
@@ -43,7 +44,8 @@ pub(super) fn measure(nodes: usize, report: &mut Report) -> Result<()> {
         simulation.forget_derived();
         Ok(())
     })?;
-    report.note("with nothing kept, as after a start, median", percentile_ms(&first, 50), "ms");
+    let median = percentile_ms(&first, 50);
+    report.figure("with nothing kept, as after a start, median", median, "ms", Some(FIRST_TARGET_MS));
     Ok(())
 }
 

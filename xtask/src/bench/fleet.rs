@@ -18,7 +18,7 @@ pub(super) const DRIVER: &str = "default";
 /// The ClusterPolicy that the chart creates.
 pub(super) const POLICY: &str = "cluster-policy";
 /// With [`Contents::Drivers`].
-pub(super) const PODS_PER_NODE: usize = 3;
+const PODS_PER_NODE: usize = 3;
 /// A wait fails when no node has moved for this long. NVIDIA's operator has a timer of two minutes.
 pub(super) const STALL: Duration = Duration::from_secs(300);
 /// Longer than the operator holds back a change of status.
@@ -28,9 +28,9 @@ const SET_UP_WRITERS: usize = 32;
 /// What the operator deploys.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Contents {
-    /// The validator is a stand-in of the lab's.
+    /// The validator is a stand-in of the lab's, and driver-manager does not run.
     Drivers,
-    /// The chart's default components.
+    /// The chart's default components, which driver-manager restarts for each new driver.
     Stack,
 }
 
@@ -40,6 +40,8 @@ pub(super) struct Fleet {
     pub(super) lab: Lab,
     pub(super) nodes: Vec<String>,
     pub(super) contents: Contents,
+    /// With its job.
+    pub(super) pods_per_node: usize,
     binary: PathBuf,
     job: Value,
     upgrades: usize,
@@ -58,22 +60,25 @@ impl Fleet {
     pub(super) async fn start(size: usize, binary: PathBuf, contents: Contents) -> Result<Self> {
         let started = Instant::now();
         // Kubernetes' default limits, so that too many requests at once are answered with 429.
-        let builder = Lab::builder().without_manager().api_server_arg("--max-requests-inflight=400");
+        let builder = Lab::builder().api_server_arg("--max-requests-inflight=400");
+        let builder = if contents == Contents::Drivers { builder.without_manager() } else { builder };
         let lab = builder.api_server_arg("--max-mutating-requests-inflight=200").start().await?;
         // Waiting for pods to stop would add alike to rollout and floor, and so flatter their ratio.
         lab.set_stop_delay(std::time::Duration::ZERO);
         let specs = NodeSpec::new("gpu-node").realistic().times(size);
         let nodes: Vec<_> = specs.iter().map(|spec| spec.name().to_owned()).collect();
         let observer = Observer::start(&lab.client(), &nodes);
-        let mut fleet = Self { lab, nodes, observer, contents, binary, job: Value::Null, upgrades: 0 };
+        let mut fleet =
+            Self { lab, nodes, observer, contents, pods_per_node: 0, binary, job: Value::Null, upgrades: 0 };
 
         fleet.lab.add_nodes(specs.into_iter().take(1)).await?;
         let originals = fleet.install_on_first_node().await?;
+        fleet.pods_per_node = originals.len() - 1;
         fleet.lab.stop_controllers().await;
         for original in &originals {
             fleet.create(fleet.nodes[1..].iter().map(|node| fleet.copy(original, node))).await?;
         }
-        fleet.until_all("run their pods", |sight| sight.ready_pods() == originals.len() - 1).await?;
+        fleet.until_all("run their pods", |sight| sight.ready_pods() == fleet.pods_per_node).await?;
         fleet.lab.start_controllers()?;
         fleet.until_daemon_sets_agree().await?;
 
@@ -147,7 +152,7 @@ impl Fleet {
     pub(super) async fn put_jobs_back(&self) -> Result<()> {
         let idle = self.observer.nodes().filter(|(_, sight)| sight.borrow().job().is_none());
         self.create(idle.map(|(node, _)| self.copy(&self.job, node))).await?;
-        self.until_all("run their pods", |sight| sight.ready_pods() == PODS_PER_NODE).await?;
+        self.until_all("run their pods", |sight| sight.ready_pods() == self.pods_per_node).await?;
         self.until_daemon_sets_agree().await
     }
 

@@ -11,20 +11,25 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::fleet::{Fleet, STALL};
+use super::fleet::{Contents, Fleet, STALL};
 use super::observer::Sight;
 
 /// Replaces the driver pod of every node. The next node starts as soon as one has finished.
 pub(super) async fn roll_out(fleet: &Fleet, at_once: usize) -> Result<()> {
     let client = &fleet.lab.client();
     let upgrade = |(node, sight): (_, &watch::Sender<Sight>)| {
-        let upgraded = timeout(STALL, upgrade(client, node, sight.subscribe()));
+        let upgraded = timeout(STALL, upgrade(client, fleet.contents, node, sight.subscribe()));
         async move { upgraded.await.with_context(|| format!("the floor is stuck on {node}"))? }
     };
     stream::iter(fleet.observer.nodes()).map(Ok).try_for_each_concurrent(at_once, upgrade).await
 }
 
-async fn upgrade(client: &Client, node: &str, mut sight: watch::Receiver<Sight>) -> Result<()> {
+async fn upgrade(
+    client: &Client,
+    contents: Contents,
+    node: &str,
+    mut sight: watch::Receiver<Sight>,
+) -> Result<()> {
     let before = sight.borrow().clone();
     let (job, old) = before.job().zip(before.ready_driver()).context("a node lacks its job or its driver")?;
 
@@ -34,6 +39,11 @@ async fn upgrade(client: &Client, node: &str, mut sight: watch::Receiver<Sight>)
     let pods = Request::new(format!("/api/v1/namespaces/{}/pods", old.namespace));
     send::<IgnoredAny>(client, pods.delete(&old.name, &DeleteParams::default())).await?;
     sight.wait_for(|now| now.ready_driver().is_some_and(|new| new.uid != old.uid)).await?;
+    if contents == Contents::Stack {
+        // driver-manager has stopped the components, and no job could run before they are back.
+        let old = before.ready_validator().context("a node lacks its validator")?;
+        sight.wait_for(|now| now.ready_validator().is_some_and(|new| new.uid != old.uid)).await?;
+    }
     set_cordoned(client, node, false).await
 }
 

@@ -42,6 +42,9 @@ pub(crate) struct Options {
     /// Pods take this long to start during an upgrade.
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pod_start: Option<Duration>,
+    /// Run the chart's default components, and driver-manager, on the nodes of every scenario.
+    #[arg(long)]
+    stack: bool,
     /// Measure this program, started with the arguments, variables and permissions of the chart's operator.
     #[arg(long, value_name = "PATH")]
     operator: Option<PathBuf>,
@@ -97,7 +100,7 @@ fn run_optimized() -> Result<()> {
     Err(error).with_context(|| format!("starting {}", optimized.display()))
 }
 
-/// Runs trials of one size. Those that need a cluster without components share one.
+/// Runs trials of one size. Those that need the same cluster share it.
 async fn measure(trials: &[Trial], options: &Options, report: &mut Report) -> Result<()> {
     let mut shared = None;
     for trial in trials {
@@ -115,8 +118,8 @@ async fn measure(trials: &[Trial], options: &Options, report: &mut Report) -> Re
             jobs::measure(&operator, report).await?;
             continue;
         }
-        let contents =
-            if trial.experiment == Experiment::Stack { Contents::Stack } else { Contents::Drivers };
+        let has_stack = options.stack || trial.experiment == Experiment::Stack;
+        let contents = if has_stack { Contents::Stack } else { Contents::Drivers };
         shared.take_if(|fleet: &mut Fleet| fleet.contents != contents);
         let fleet = match &mut shared {
             Some(fleet) => fleet,

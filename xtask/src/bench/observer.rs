@@ -43,6 +43,10 @@ impl Sight {
         self.pods.iter().find(|pod| pod.driver_image.is_some() && pod.ready_since.is_some())
     }
 
+    pub(super) fn ready_validator(&self) -> Option<&SeenPod> {
+        self.pods.iter().find(|pod| pod.name.contains("validator") && pod.ready_since.is_some())
+    }
+
     pub(super) fn ready_pods(&self) -> usize {
         self.pods.iter().filter(|pod| pod.ready_since.is_some()).count()
     }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::fleet::{Fleet, PODS_PER_NODE};
+use super::fleet::{Contents, Fleet};
 use super::report::Report;
 use super::usage;
 
@@ -13,11 +13,13 @@ const UNRELATED_PODS_PER_NODE: usize = 30;
 const UNRELATED_NAMESPACE: &str = "web";
 
 /// In MiB.
-pub(super) fn rss_target(nodes: usize) -> Option<f64> {
-    match nodes {
-        100 => Some(20.0),
-        1000 => Some(40.0),
-        5000 => Some(100.0),
+pub(super) fn rss_target(fleet: &Fleet) -> Option<f64> {
+    match (fleet.nodes.len(), fleet.contents) {
+        (100, Contents::Drivers) => Some(20.0),
+        (100, Contents::Stack) => Some(22.0),
+        (1000, Contents::Drivers) => Some(40.0),
+        (1000, Contents::Stack) => Some(48.0),
+        (5000, _) => Some(96.0),
         _ => None,
     }
 }
@@ -34,7 +36,7 @@ pub(super) async fn restart(fleet: &Fleet, report: &mut Report) -> Result<()> {
     report.growth("watches open", fleet.nodes.len(), watches as f64, 1.0);
     let pid = operator.process.pid();
     report.note("operator CPU", usage::cpu_seconds(pid)?, "s");
-    report.figure("peak RSS", usage::peak_rss_mib(pid)?, "MiB", rss_target(fleet.nodes.len()));
+    report.figure("peak RSS", usage::peak_rss_mib(pid)?, "MiB", rss_target(fleet));
     operator.process.terminate().await;
     Ok(())
 }
@@ -75,7 +77,7 @@ pub(super) async fn unrelated_pods(fleet: &Fleet, report: &mut Report) -> Result
 
     let pods_of = |node| (0..UNRELATED_PODS_PER_NODE).map(move |app| Ok(unrelated_pod(node, app)));
     fleet.create(fleet.nodes.iter().map(String::as_str).flat_map(pods_of)).await?;
-    let pods = PODS_PER_NODE + UNRELATED_PODS_PER_NODE;
+    let pods = fleet.pods_per_node + UNRELATED_PODS_PER_NODE;
     fleet.until_all("run their pods", |sight| sight.ready_pods() == pods).await?;
     fleet.settle(&watching).await?;
     let watched = usage::peak_rss_mib(watching.process.pid())?;

@@ -9,19 +9,11 @@ use serde_json::Value;
 
 use super::fleet::{Fleet, POLICY, Running, STALL};
 use super::report::Report;
+use super::rest::rss_target;
 use super::usage;
 
 /// Twice the interval at which NVIDIA's operator looks at an unready pod.
 const WINDOW: Duration = Duration::from_secs(10);
-
-/// In MiB.
-fn rss_target(nodes: usize) -> Option<f64> {
-    match nodes {
-        100 => Some(22.0),
-        1000 => Some(48.0),
-        _ => None,
-    }
-}
 
 pub(super) async fn measure(fleet: &Fleet, report: &mut Report) -> Result<()> {
     let operator = fleet.start_operator().await?;
@@ -37,7 +29,7 @@ pub(super) async fn measure(fleet: &Fleet, report: &mut Report) -> Result<()> {
     report.figure(&format!("requests in {WINDOW:?}, beside one unready pod"), requests, "", Some(0.0));
 
     let peak = usage::peak_rss_mib(operator.process.pid())?;
-    report.figure("peak RSS", peak, "MiB", rss_target(fleet.nodes.len()));
+    report.figure("peak RSS", peak, "MiB", rss_target(fleet));
     operator.process.terminate().await;
     Ok(())
 }

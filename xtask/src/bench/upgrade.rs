@@ -84,7 +84,7 @@ pub(super) async fn paced(
         let target = match nodes {
             _ if pace != usual_pace(nodes) => None,
             20 => Some(1.1),
-            100 | 1000 => Some(1.5),
+            100 | 1000 => Some(1.25),
             _ => None,
         };
         report.figure("upgrade time over the floor", ratio, "x", target);
@@ -97,7 +97,7 @@ pub(super) async fn paced(
     if [100, 1000].contains(&nodes) {
         report.growth("operator CPU for each node", nodes, cpu, 2.0);
     }
-    report.figure("peak RSS", cost.peak_rss_mib, "MiB", rss_target(nodes));
+    report.figure("peak RSS", cost.peak_rss_mib, "MiB", rss_target(fleet));
     Ok(floor.map(|floor| Curves { operator: rollout.finished, floor: floor.finished }))
 }
 
@@ -129,7 +129,7 @@ pub(super) async fn unlimited(fleet: &mut Fleet, report: &mut Report) -> Result<
     let in_flight = most_at_once(cost.requests.iter().map(|request| (request.time, request.ended)));
     report.note("most operator requests in the API server at once", in_flight as f64, "");
     cost.report_requests(fleet.nodes.len(), report);
-    report.figure("peak RSS", cost.peak_rss_mib, "MiB", rss_target(fleet.nodes.len()));
+    report.figure("peak RSS", cost.peak_rss_mib, "MiB", rss_target(fleet));
     Ok(())
 }
 
@@ -237,7 +237,7 @@ impl Cost {
     }
 
     fn report_requests(&self, nodes: usize, report: &mut Report) {
-        let target = if nodes >= 1000 { 9.0 } else { 12.0 };
+        let target = if nodes >= 1000 { 8.0 } else { 12.0 };
         report.figure("requests for each node", self.requests.len() as f64 / nodes as f64, "", Some(target));
         let times = || self.requests.iter().map(|request| request.time);
         if let Some((first, last)) = times().min().zip(times().max()) {

@@ -10,8 +10,8 @@ use gpu_driver_decide::{Input, PodRef, Update, WatchedDaemonSet, Write};
 use gpu_driver_model::{Controller, Labels, Phase, Pod, Scheduling, eviction};
 use gpu_driver_render::{Companion, CompanionKind};
 use gpu_driver_stack::PART_LABEL;
-use kube::ResourceExt;
 use gpu_driver_upgrade::Standing;
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::Snapshot;
