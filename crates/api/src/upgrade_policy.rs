@@ -46,7 +46,7 @@ section! {
         jobs: Jobs,
         /// Nodes that must run one driver version, such as those of an NVLink rack.
         together: Together,
-        /// With `order` set to `IdleFirst` or `ByJob`: seconds for which a busy node is only tainted `PreferNoSchedule`, in the hope that it empties.
+        /// Unless `order` is `Name`: seconds for which a busy node is only tainted `PreferNoSchedule`, in the hope that it empties.
         #[schemars(range(min = 0))]
         wait_for_idle_seconds: i64,
         /// A budget for each rack, zone or other domain, besides the overall one.

@@ -134,7 +134,7 @@ pub async fn retry(client: &Client, driver: Option<&str>) -> Result<Done, Error>
         Some(RolloutPhase::Halted) if driver.rollout().is_some_and(|it| it.aborted == Some(true)) => {
             "its rollout goes on"
         }
-        _ if failed => "its failed nodes start again",
+        _ if failed => "its failed upgrades start again; to retry a first install, delete its driver pod",
         Some(RolloutPhase::Halted) => {
             return Err(Error::NotApplicable(format!(
                 "{} has no failed node to retry: a canary broke after its upgrade; delete that driver pod, or change the spec",
@@ -174,7 +174,8 @@ pub async fn retry_node(client: &Client, name: &str) -> Result<Done, Error> {
     match edit_node(client, name, requeue).await {
         Ok((_, true)) => Ok(Done::new(name, true, "its upgrade starts again")),
         Ok((node, false)) => Err(Error::NotApplicable(format!(
-            "node {name} has not failed (its state is {}); see `kubectl gpu-driver explain {name}`",
+            "node {name} has not failed an upgrade (its state is {}); see `kubectl gpu-driver explain {name}`. To retry \
+             a first install, delete its driver pod",
             node.labels.get(keys::UPGRADE_STATE).unwrap_or("unset")
         ))),
         Err(Error::NotFound(problem)) => {

@@ -31,7 +31,7 @@ pub struct Run {
     /// Steps taken.
     pub steps: usize,
     /// For each of [`Promise::ALL`](crate::Promise::ALL), by its bit, whether it was put to the test.
-    pub tested: u32,
+    pub tested: u64,
 }
 
 /// Injects `faults` faults into a fleet with several drivers and a random policy, and then lets it be.

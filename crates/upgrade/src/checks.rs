@@ -86,15 +86,20 @@ impl Test {
         }
         let resources = given.resources.iter().flat_map(|it| it.limits.iter().chain(&it.requests)).flatten();
         for (resource, amount) in resources {
-            if !syntax::is_label_key(resource)
-                || !amount.0.starts_with(|c: char| c.is_ascii_digit() || "+.".contains(c))
-            {
+            if !syntax::is_label_key(resource) || !is_amount(&amount.0) {
                 let problem = format!(
                     "{resource:?}: {:?} is not a resource and its amount; write one such as memory: 8Gi",
                     amount.0
                 );
                 return Err(FieldError::new("resources", problem));
             }
+        }
+        let (requests, limits) = given.resources.as_ref().map(|it| (&it.requests, &it.limits)).unzip();
+        let limit_of = |name| limits?.as_ref()?.get(name);
+        let mut requests = requests.into_iter().flatten().flatten();
+        if let Some((name, _)) = requests.find(|(name, it)| name.contains('/') && limit_of(*name) != Some(*it)) {
+            let problem = format!("the request for {name} needs a limit of the same amount; write it under limits");
+            return Err(FieldError::new("resources", problem));
         }
         let seconds = given.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT);
         if seconds < 0 {
@@ -104,6 +109,13 @@ impl Test {
         let timeout = (seconds > 0).then(|| SignedDuration::from_secs(seconds));
         Ok(Self { name, id, timeout, given: given.clone() })
     }
+}
+
+/// Whether Kubernetes reads `text` as a quantity that is not negative.
+fn is_amount(text: &str) -> bool {
+    const SUFFIXES: [&str; 15] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei", "n", "u", "m", "k", "M", "G", "T", "P", "E"];
+    let number = SUFFIXES.iter().find_map(|suffix| text.strip_suffix(suffix)).unwrap_or(text);
+    number.parse::<f64>().is_ok_and(|number| number.is_finite() && number.is_sign_positive())
 }
 
 /// FNV-1a, which unlike the standard library's hash is the same in every release.

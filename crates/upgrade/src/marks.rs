@@ -11,14 +11,16 @@ use serde::{Deserialize, Serialize};
 use crate::keys::{Keys, remove_annotation};
 
 /// Setting one of these would move the driver or its components, or undo the planner's own records.
-const RESERVED: [&str; 8] = [
+const RESERVED: [&str; 10] = [
     "nvidia.com/gpu-driver",
     "nvidia.com/gpu-operator",
     "nvidia.com/driver-manager",
     keys::deploy::PREFIX,
     keys::GPU_PRESENT,
     keys::WORKLOAD,
-    keys::HOSTNAME,
+    "kubernetes.io/",
+    "node.kubernetes.io/instance-type",
+    "topology.kubernetes.io/",
     keys::nfd::PREFIX,
 ];
 

@@ -139,10 +139,10 @@ impl Policy {
         let deletion = given.pod_deletion.clone().unwrap_or_default();
         let validation = given.validation.clone().unwrap_or_default();
         let wait_for_idle = seconds("waitForIdleSeconds", given.wait_for_idle_seconds, 0)?;
-        if wait_for_idle.is_some() && !matches!(given.order, Some(Order::IdleFirst | Order::ByJob)) {
+        if wait_for_idle.is_some() && given.order == Some(Order::Name) {
             return Err(FieldError::new(
                 "waitForIdleSeconds",
-                "needs `order: IdleFirst` or `order: ByJob`; set one, or remove this",
+                "does not go with `order: Name`; remove one of the two",
             ));
         }
         let windows = given.windows.iter().flatten().enumerate();

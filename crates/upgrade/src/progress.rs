@@ -32,6 +32,9 @@ pub(crate) struct Progress {
     /// The version of the driver that the node ran when it started.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) from: String,
+    /// Its `together` group when it started. GPU Feature Discovery's labels go while there is no driver.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) group: String,
     /// The pods that have been, or are being, evicted, each as `namespace/name`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) evicted: Vec<String>,
@@ -95,6 +98,11 @@ impl Progress {
     pub(crate) fn write(&self, keys: &Keys, node: &Node, state: UpgradeState, patch: &mut NodePatch) {
         patch.label(node, &keys.state, Some(state.as_str()));
         patch.annotate(node, &keys.progress, serde_json::to_string(self).ok().as_deref());
+    }
+
+    /// Whether the node still has the driver from before the rollout. A canary that was taken back has not.
+    pub(crate) fn has_first_driver(&self) -> bool {
+        self.replace.is_none() && self.replaced.is_none()
     }
 
     /// Whether the node failed because of the new driver, not because it could not be emptied.

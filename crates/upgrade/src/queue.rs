@@ -14,7 +14,7 @@ use gpu_driver_api::Reason;
 
 pub(crate) use self::admission::{Admission, Turn};
 pub(crate) use self::batches::{Batches, leave_out_groups};
-pub(crate) use self::first_install::report_failures as report_failed_installs;
+pub(crate) use self::first_install::{failure as install_failure, report_failures as report_failed_installs};
 pub(crate) use self::jobs::Jobs;
 pub(crate) use self::labels::{Taints, queued_patch, steers_jobs, up_to_date_patch};
 pub(crate) use self::order::sort;

@@ -26,7 +26,9 @@ pub(crate) fn group_of<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<&
     let key = cx.policy.together.as_ref().filter(|_| cx.policy.mode == Mode::Automatic)?;
     let is_due = !matches!(member.need, Need::None | Need::Refresh) && cx.must_be_emptied(member);
     let takes_part = (is_due || member.has_slot() || member.settling) && !member.standing.being_removed;
-    takes_part.then(|| member.node.labels.get(key)).flatten().filter(|name| !name.is_empty())
+    // The skip label is how a person gives up on a node whose label is gone.
+    let recorded = || Some(&*member.standing.progress.as_ref()?.group).filter(|_| !member.standing.skip);
+    takes_part.then(|| member.node.labels.get(key).or_else(recorded)).flatten().filter(|name| !name.is_empty())
 }
 
 pub(crate) fn groups<'a>(cx: Context<'_, 'a>) -> Vec<Group<'a>> {

@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::assessment::version_of;
 use super::driver::Driver;
+use crate::store::Store;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Asked {
@@ -25,6 +26,26 @@ impl Asked {
 }
 
 impl Driver {
+    /// Reports the annotations that have no effect, and drops those that would have too much.
+    pub(super) fn check_asked(&mut self, store: &Store) {
+        let missing = store.fields_missing_from_crd(self.id.kind);
+        // Without a record of the rollout that they were meant for, they would apply to every later one.
+        if missing.iter().any(|path| ["status.rollout", "status.rollout.abort"].contains(&&**path)) {
+            for (key, value) in [(keys::EXPEDITE, self.asked.expedite.take()), (keys::ABORT, self.asked.abort.take())] {
+                let note = format!("annotation {key} needs newer CRDs; run `gpu-driver-operator apply-crds`");
+                self.not_acted_on.extend(value.map(|_| note));
+            }
+        }
+    }
+
+    /// The note for a ClusterPolicy that is asked to steer a rollout, though it runs no driver.
+    pub(crate) fn asked_in_vain(&self) -> Option<String> {
+        let Asked { pause, expedite, abort } = &self.asked;
+        let all = [(keys::PAUSE, pause), (keys::EXPEDITE, expedite), (keys::ABORT, abort)];
+        let (key, _) = all.into_iter().find(|(_, value)| value.is_some() && self.kind.is_policy())?;
+        Some(format!("annotation {key}: it runs no driver of its own; annotate each NVIDIADriver"))
+    }
+
     /// [`Self::release`], with its versions and what has been asked of it.
     pub(super) fn steered_release(&self) -> Release<'_> {
         let mut release = self.release();

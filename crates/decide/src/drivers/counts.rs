@@ -22,6 +22,8 @@ pub(crate) struct DaemonSetCounts {
     pub(crate) has_unlabelled_node: bool,
     /// Whether a node is in service with a ready pod of its template.
     pub(crate) works: bool,
+    /// Nodes whose first driver cannot be pulled, or crashes.
+    pub(crate) hopeless_installs: i32,
 }
 
 #[derive(Clone, Default)]
@@ -103,6 +105,10 @@ impl<'a> Counts<'a> {
                 && assessment.need() == Need::None
                 && !assessment.standing.is_admitted()
                 && !node.not_ready);
+        if !assessment.is_ready() && assessment.standing.state().is_none() {
+            let pod = assessed.driver_pod().and_then(|pod| pod.driver.as_deref());
+            counts.hopeless_installs += i32::from(pod.is_some_and(|it| it.pull_failed || it.is_crash_looping()));
+        }
         counts.flaws.outdated += usize::from(!is_current);
         counts.flaws.unready += usize::from(!assessment.is_ready());
     }

@@ -126,6 +126,7 @@ impl Driver {
 
         driver.hold_for(store.fields_of(ResourceKind::NvidiaDriver, resource).loss().as_ref());
         driver.hold_for(config.loss.as_ref());
+        driver.check_asked(store);
 
         let (path, given) = match &spec.upgrade_policy {
             Some(own) => ("spec.upgradePolicy", own.clone()),
@@ -183,6 +184,7 @@ impl Driver {
             driver.claimant.workloads = workloads;
             driver.claimant.grip = if runs { Grip::Active } else { Grip::Retired };
             driver.hold_for(config.loss.as_ref());
+            driver.check_asked(store);
             driver
         };
 

@@ -46,6 +46,7 @@ pub(super) fn write_objects(
         }
     }
 
+    let all_counts = counts;
     for (daemon_set, counts) in catalog.daemon_sets.iter().zip(&counts.daemon_sets) {
         let driver = daemon_set.driver.filter(|_| !daemon_set.is_deleting).map(|it| &catalog.drivers[it]);
         let Some((driver, live)) = driver.zip(facts.store.daemon_set(&daemon_set.name)) else { continue };
@@ -54,7 +55,8 @@ pub(super) fn write_objects(
             continue;
         }
         let mut record = next_takeover_step(daemon_set, driver, counts, facts.now, decision);
-        let trial = trial::wanted(daemon_set, live, driver, counts);
+        let trial = trial::wanted(daemon_set, live, driver, counts)
+            .filter(|_| !trial::is_left_to_other_pools(facts, all_counts, daemon_set, driver, counts));
         let trial_changes = trial.as_ref() != daemon_set.record.trial.as_deref();
         if trial_changes {
             record.get_or_insert_with(|| daemon_set.record.clone()).trial = trial.map(Box::new);

@@ -10,11 +10,11 @@ use gpu_driver_upgrade::{Action, Step};
 use k8s_openapi::api::apps::v1::DaemonSet;
 
 use super::assessment::{AssessedNode, HeldPod};
-use super::counts::DaemonSetCounts;
+use super::counts::{Counts, DaemonSetCounts};
 use super::daemon_set::DriverDaemonSet;
 use super::driver::Driver;
 use super::facts::Facts;
-use super::index::DriverIndex;
+use super::index::{DaemonSetIndex, DriverIndex};
 use crate::decision::Write;
 
 /// Without automatic upgrades, deleting a pod is how a person gets the new driver. Dry runs are skipped where
@@ -43,6 +43,25 @@ pub(super) fn wanted(
     })?;
     trial.is_enforced = can_enforce(driver);
     trial.differs_from(next.unwrap_or(live)).then_some(trial)
+}
+
+/// Whether no driver starts on any node of a pool, and another pool has proven the new one. Its nodes take no
+/// slot, so its own trial would never end.
+pub(super) fn is_left_to_other_pools(
+    facts: Facts,
+    all: &Counts,
+    daemon_set: &DriverDaemonSet,
+    driver: &Driver,
+    counts: &DaemonSetCounts,
+) -> bool {
+    let catalog = facts.catalog;
+    let mut pools = daemon_set.driver.iter().flat_map(|index| &catalog.daemon_sets_by_driver[*index]);
+    let works = |pool: &DaemonSetIndex| {
+        all.daemon_sets[*pool].works && !catalog.daemon_sets[*pool].replacement_outdates_pods
+    };
+    counts.due > 0
+        && counts.hopeless_installs == counts.due
+        && driver.release().is_proven(&driver.policy, pools.any(works))
 }
 
 /// A pool that appears while another is on trial begins on trial too, with the driver to roll back to.

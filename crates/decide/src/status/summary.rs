@@ -66,7 +66,7 @@ impl<'a> Summary<'a> {
         let has_nodes_or_daemon_sets =
             counts.has_nodes || !facts.catalog.daemon_sets_by_driver[index].is_empty();
         if driver.is_retired() && !has_nodes_or_daemon_sets {
-            return;
+            return self.status.not_acted_on.extend(driver.asked_in_vain());
         }
         let fault = outcome.faults.get(&index);
         self.runs_driver = true;

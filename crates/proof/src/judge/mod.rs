@@ -68,7 +68,7 @@ promises! {
 pub(crate) struct Findings {
     pub(crate) broken: Option<(Promise, String)>,
     /// A bit for each promise that the last step put to the test.
-    pub(crate) tested: u32,
+    pub(crate) tested: u64,
     /// How many times a person has named a node. Each may add a canary.
     pub(crate) named: usize,
     /// When each version was first ready on any node.

@@ -26,7 +26,7 @@ fn expedite_and_revert() {
         faults: vec![Ask(DEFAULT, keys::EXPEDITE), Version(DEFAULT, OLD)],
         depth: 2,
         witnesses: vec![Tested(Promise::Budget), Waits(Reason::OutsideWindow), Finished],
-        ..upgrade(1, json!({"windows": [{"start": "01:00", "end": "01:02"}]}))
+        ..upgrade(1, json!({"windows": [{"start": "01:00", "end": "01:02"}], "onFailure": "Halt"}))
     }
     .check();
 }

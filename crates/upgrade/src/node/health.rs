@@ -51,6 +51,7 @@ pub(crate) fn fail_unhealthy_canary<'a>(cx: Context<'_, 'a>, member: &Member<'a>
         ..Progress::default()
     };
     upgrade.count_gpus();
+    upgrade.note_group();
     let mut patch = NodePatch::default();
     cordon::hold(cx.profile(), member.node, &mut upgrade.progress, &mut patch);
     cx.policy.marks.put(cx.keys(), member.node, &mut patch);

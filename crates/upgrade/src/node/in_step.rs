@@ -9,6 +9,7 @@ use super::state::NodeUpgrade;
 use crate::context::Context;
 use crate::fleet::{Member, MemberIndex, Need};
 use crate::outcome::Action;
+use crate::progress::deadline;
 use crate::together::Group;
 use crate::verdict::Verdict;
 
@@ -87,12 +88,20 @@ fn waiting_for<'a>(group: &Group, last: &Member, stage: Stage) -> Verdict<'a> {
 pub(crate) fn must_give_up(cx: Context, group: &Group, is_starting: impl Fn(MemberIndex) -> bool) -> bool {
     let nodes = group.nodes.iter().map(|index| (*index, cx.fleet.member(*index)));
     let (cordoned, rest): (Vec<_>, Vec<_>) = nodes.partition(|(_, member)| member.standing.is_admitted());
+    // A node that has waited this long for a mate's cordon would fail, though it has evicted nothing.
+    let has_waited_enough = cordoned.iter().any(|(_, member)| {
+        let since = member.standing.progress.as_ref().map(|progress| progress.since);
+        since.and_then(|since| deadline(since, cx.policy.eviction_timeout)).is_some_and(|end| end <= cx.now)
+    });
     let may_follow = |(index, member): &(MemberIndex, &Member)| {
-        is_starting(*index) || member.admitting || member.settling || member.backing_off
+        is_starting(*index) || member.admitting || member.settling || (member.backing_off && !has_waited_enough)
+    };
+    let can_go_back = |member: &Member| {
+        is_untouched(member) && member.standing.progress.as_ref().is_some_and(|it| it.has_first_driver())
     };
     !rest.is_empty()
         && !rest.iter().any(may_follow)
-        && cordoned.iter().all(|(_, member)| is_untouched(member))
+        && cordoned.iter().all(|(_, member)| can_go_back(member))
 }
 
 /// Returns a node of a group that [`must_give_up`] to service and to the queue.

@@ -43,8 +43,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
     /// One whose driver may be gone stays cordoned and waits.
     fn stop_if_blocked(&mut self) -> Option<Verdict<'a>> {
         let hold = self.member.hold.map(Verdict::held);
-        let driver_is_untouched = self.progress.replace.is_none();
-        if driver_is_untouched {
+        if self.progress.has_first_driver() {
             let verdict = hold
                 .or_else(|| self.reason_to_back_out().map(Verdict::wait))
                 .or_else(|| super::why_not_emptiable(self.cx, self.member))?;

@@ -44,12 +44,19 @@ impl<'a> NodeUpgrade<'_, 'a> {
         Verdict { resumes, ..self.cordon_and_start(NodePatch::default()) }
     }
 
+    pub(super) fn note_group(&mut self) {
+        if let Some(group) = self.cx.policy.together.as_ref().and_then(|key| self.member.node.labels.get(key)) {
+            self.progress.group = group.into();
+        }
+    }
+
     /// Cordons the node and gives it its first state, in one patch.
     fn cordon_and_start(mut self, mut patch: NodePatch) -> Verdict<'a> {
         let node = self.member.node;
         cordon::hold(self.cx.profile(), node, &mut self.progress, &mut patch);
         self.cx.policy.marks.put(self.cx.keys(), node, &mut patch);
         self.count_gpus();
+        self.note_group();
         self.progress.tests = None;
         patch.taint(node, &self.cx.keys().waiting_for_idle, None);
         patch.taint(node, &self.cx.keys().outdated, None);

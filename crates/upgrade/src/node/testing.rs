@@ -27,7 +27,9 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
     pub(super) fn next_test(&self) -> Option<&'c Test> {
         let passed = self.test_record().map_or(&[][..], |record| &record.passed);
         let test = self.cx.policy.checks.tests.iter().find(|test| !passed.contains(&test.id))?;
-        let has_spared_jobs = self.progress.keeps_jobs && !self.cx.is_idle(self.member);
+        // After an abort or a revert, a node may still have the driver and the jobs that it started with.
+        let may_have_jobs = self.progress.keeps_jobs || self.progress.replace.is_none();
+        let has_spared_jobs = may_have_jobs && !self.cx.is_idle(self.member);
         (!has_spared_jobs && !self.cx.policy.hosts_vms).then_some(test)
     }
 

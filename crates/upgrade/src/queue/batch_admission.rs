@@ -57,7 +57,11 @@ impl<'a> Admission<'_, 'a> {
         budget: &mut Budget<'_, 'a>,
     ) -> Vec<(MemberIndex, Turn<'a>)> {
         let mut all = self.candidates(batch, budget);
+        let ready = undecided(&all).count();
         units(&mut all).for_each(wait_for_whole_group);
+        if !all.iter().any(Candidate::follows_soon) {
+            self.pre_pulls.forget_ready_nodes(ready - undecided(&all).count());
+        }
         if batch.has_begun {
             // Its other nodes are out of service already, so whatever can start now does.
             for unit in units(&mut all) {
@@ -108,6 +112,7 @@ impl<'a> Admission<'_, 'a> {
         let eventual = self.eventual.get_or_insert_with(|| budget.once_upgrades_finish(self.cx));
         for unit in units(all) {
             if let Err(reason) = eventual.take_slots(undecided(unit)) {
+                self.pre_pulls.forget_ready_nodes(undecided(unit).count());
                 keep_waiting(
                     unit,
                     reason,

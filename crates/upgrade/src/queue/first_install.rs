@@ -38,7 +38,7 @@ fn due_at(cx: Context, pod: &Pod) -> Option<Timestamp> {
 }
 
 /// Why the node's first install has failed, if it has. The limits are those of an upgrade.
-pub(super) fn failure(cx: Context, member: &Member) -> Option<Reason> {
+pub(crate) fn failure(cx: Context, member: &Member) -> Option<Reason> {
     let pod = awaited_pod(member)?;
     let driver = pod.driver.as_deref()?;
     if driver.is_crash_looping() {
@@ -49,7 +49,7 @@ pub(super) fn failure(cx: Context, member: &Member) -> Option<Reason> {
 }
 
 /// A node that has yet to run the proven driver is no fair trial of a new one, so it does not queue. It does
-/// if that driver cannot start on it and its pool has no better node, or its group could not go without it.
+/// if that driver cannot start on it and there is no better node, or its group could not go without it.
 pub(super) fn sits_out_trial<'a>(cx: Context, member: &Member) -> Option<Verdict<'a>> {
     if !member.on_trial || !is_under_way(member) {
         return None;
@@ -58,8 +58,12 @@ pub(super) fn sits_out_trial<'a>(cx: Context, member: &Member) -> Option<Verdict
         let driver = awaited_pod(member).and_then(|pod| pod.driver.as_deref());
         driver.is_some_and(|driver| driver.pull_failed) || failure(cx, member).is_some()
     };
-    let is_better =
-        |other: &Member| other.pool == member.pool && other.takes_part_in_rollout() && !is_stuck(other);
+    // Where no driver starts in a whole pool, as on an OS without an image, another pool's trial stands for its own.
+    let cannot_start = member.live_pod().and_then(|pod| pod.driver.as_deref());
+    let cannot_start = cannot_start.is_some_and(|driver| driver.pull_failed || driver.is_crash_looping());
+    let is_better = |other: &Member| {
+        (cannot_start || other.pool == member.pool) && other.takes_part_in_rollout() && !is_stuck(other)
+    };
     let can_be_spared = || group_of(cx, member).is_none() && cx.fleet.members.iter().any(is_better);
     let sits_out = !is_stuck(member) || can_be_spared();
     let detail = "it gets the proven driver first, and is upgraded later";

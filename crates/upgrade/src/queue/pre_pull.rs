@@ -44,6 +44,11 @@ impl<'c, 'a> PrePulls<'c, 'a> {
         self.remaining = self.remaining.saturating_sub(1);
     }
 
+    /// Takes back the count of nodes that turn out not to be next, or they would keep all others from pulling.
+    pub(super) fn forget_ready_nodes(&mut self, nodes: usize) {
+        self.remaining = self.remaining.saturating_add(nodes);
+    }
+
     /// Once one node of a batch may pull, all that start with it may. Those that have their images would
     /// otherwise wait for ever, or go without the others.
     pub(super) fn make_room_for(&mut self, batch: impl Iterator<Item = &'a Member<'a>>) {

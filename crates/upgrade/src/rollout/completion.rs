@@ -3,6 +3,8 @@
 use gpu_driver_api::{Rollout, RolloutPhase};
 
 use crate::context::Context;
+use crate::fleet::Member;
+use crate::queue::install_failure;
 
 /// Whether the canaries are done with, and every node that can take part runs the new driver.
 pub(super) fn is_complete(cx: Context, rollout: &Rollout, phase: RolloutPhase) -> bool {
@@ -12,7 +14,8 @@ pub(super) fn is_complete(cx: Context, rollout: &Rollout, phase: RolloutPhase) -
         return false;
     }
     let is_past_canaries = phase == RolloutPhase::Progressing || rollout.canaries.is_none();
-    let mut taking_part = members.iter().filter(|member| member.takes_part_in_rollout()).peekable();
+    let takes_part = |member: &&Member| member.takes_part_in_rollout() && install_failure(cx, member).is_none();
+    let mut taking_part = members.iter().filter(takes_part).peekable();
     is_past_canaries && taking_part.peek().is_some() && taking_part.all(|member| member.is_upgraded())
 }
 

@@ -301,3 +301,27 @@ fn earlier_labels_and_annotations_come_back_on_every_way_out() {
         );
     }
 }
+
+#[test]
+fn a_node_that_kept_its_driver_and_its_job_through_a_revert_is_not_tested() {
+    let mut rig = Rig::new(1, with_tests(60));
+    rig.hosts[0].add_job();
+    rig.protect_jobs();
+    assert_eq!(rig.settle(), ["*pod-deletion/DisruptionBudget"]);
+    rig.hosts[0].need = Need::None;
+    assert_eq!(rig.settle(), ["done"]);
+}
+
+#[test]
+fn an_unhealthy_canary_that_cannot_be_emptied_stays_cordoned() {
+    let validation = json!({"unhealthyConditions": ["Xid"]});
+    let mut rig = Rig::new(2, json!({"canary": {"soakSeconds": 600}, "validation": validation}));
+    rig.settle();
+    start_driver(&mut rig, 8);
+    rig.settle();
+    rig.hosts[0].add_job().controller = gpu_driver_model::Controller::None;
+    raise(&mut rig, "Xid", 0);
+    assert_eq!(rig.settle()[0], "*failed/NodeUnhealthy");
+    rig.hosts[0].need = Need::Reinstall;
+    assert_eq!(rig.settle()[0], "*failed/UnmanagedPod");
+}

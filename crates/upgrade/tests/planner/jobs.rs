@@ -379,3 +379,33 @@ fn evictions_come_before_the_cordons_of_other_nodes() {
     assert!((0..5).any(|_| rig.pass() && evictions(&rig) == 1));
     assert_eq!(rig.stepped, [0, 1]);
 }
+
+#[test]
+fn a_group_holds_together_while_its_labels_are_away() {
+    let mut rig = fleet("1 1", 2, json!({}));
+    assert_eq!(rig.settle(), [RESTARTING; 2]);
+    rig.hosts.iter_mut().for_each(|host| host.node.labels = host.node.labels.with(RACK, None));
+    rig.hosts[0].start_driver();
+    assert_eq!(rig.after(1800), ["*pod-restart/GroupBlocked", "*failed/RestartTimedOut"]);
+    rig.hosts[1].label(keys::UPGRADE_SKIP, "true");
+    assert_eq!(rig.settle()[0], "done");
+}
+
+#[test]
+fn a_group_that_will_get_no_slots_does_not_keep_others_from_pulling() {
+    let mut rig = fleet("1 1 - -", 2, json!({}));
+    rig.set_policy(json!({"maxParallelUpgrades": 2, "maxUnavailable": 2, "prePull": true, "order": "Name", "together": {"key": RACK}}));
+    rig.hosts[..2].iter_mut().for_each(|host| host.pull = Pull::Done);
+    rig.hosts[3].node.not_ready = true;
+    assert_eq!(rig.settle()[2], "queued/PrePulling");
+}
+
+#[test]
+fn a_node_whose_mate_cannot_be_cordoned_is_given_back_and_does_not_fail() {
+    let mut rig = fleet("1a 1", 2, json!({}));
+    rig.hosts[1].loses_writes = true;
+    (0..5).for_each(|_| _ = rig.pass());
+    (rig.hosts[1].loses_writes, rig.hosts[1].backing_off) = (false, true);
+    assert_eq!(rig.settle()[0], IN_STEP);
+    assert_eq!(rig.after(300)[0], "queued/GroupBlocked");
+}

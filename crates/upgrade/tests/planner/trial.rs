@@ -118,3 +118,16 @@ fn a_failed_install_does_not_keep_its_group_from_the_trial() {
     rig.on_trial = true;
     assert_eq!(rig.admitted(), [0, 1]);
 }
+
+#[test]
+fn a_failed_install_in_a_pool_of_its_own_takes_no_slot_and_lets_the_rollout_complete() {
+    let mut rig = Rig::new(2, json!({"onFailure": "Rollback"}));
+    install(&mut rig, 0, Need::Reinstall);
+    rig.hosts[0].pool = "no-image";
+    rig.hosts[0].crash(11);
+    rig.on_trial = true;
+    assert_eq!(rig.admitted(), [1]);
+    rig.hosts[1].start_driver();
+    rig.settle();
+    assert_eq!(rig.phase(), RolloutPhase::Complete);
+}
