@@ -82,6 +82,13 @@ gpuCluster:
 # deployComponents: true
 # Leave the ClusterPolicy, GPUCluster and NVIDIADriver, and so the drivers and components, in place on uninstall.
 keepResources: false
+uninstall:
+  # While GPU pods run on a driver that would be removed. Refuse changes nothing. Drain empties the nodes first, under
+  # the driver's upgradePolicy. Ignore takes the drivers from under them.
+  gpuPods: Refuse
+  # Unset, the pre-delete hook is left out of `helm template`, whose output would run it at once if it were applied.
+  # true renders it there too, for a tool that runs it only on removal. false never renders it.
+  # hook: true
 
 driver:
   enabled: true

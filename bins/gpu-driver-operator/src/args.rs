@@ -10,6 +10,7 @@ use clap::{ArgAction, CommandFactory, Parser, Subcommand};
 use gpu_driver_controller::{Election, Settings, Site};
 use jiff::{SignedDuration, Timestamp};
 
+use crate::cleanup::CleanupArgs;
 use crate::logging::Logging;
 
 /// Installs and upgrades NVIDIA GPU drivers across a Kubernetes cluster. Without a subcommand it runs the controller.
@@ -47,18 +48,8 @@ pub(crate) struct Args {
 pub(crate) enum Command {
     /// Create or update the three CRDs, and wait until they are served
     ApplyCrds,
-    /// Remove the operator's finalizers, node labels, annotations and cordons; evicts nothing
-    Cleanup {
-        /// Scale this Deployment to zero first; a running operator would undo the clean-up
-        #[arg(long, value_name = "NAME")]
-        stop_deployment: Option<String>,
-        /// Keep the node labels that NVIDIA's operator and the other GPU components select on
-        #[arg(long)]
-        keep_shared_labels: bool,
-        /// Also delete the CRDs, and with them every driver resource and driver pod
-        #[arg(long)]
-        delete_crds: bool,
-    },
+    /// Remove the operator's finalizers, node labels, annotations and cordons
+    Cleanup(CleanupArgs),
 }
 
 fn renew_deadline(text: &str) -> Result<Duration> {

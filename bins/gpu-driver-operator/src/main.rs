@@ -1,6 +1,7 @@
 //! Installs and upgrades NVIDIA GPU drivers across a Kubernetes cluster.
 
 mod args;
+mod cleanup;
 mod logging;
 
 use std::path::Path;
@@ -8,7 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use gpu_driver_client::Source;
-use gpu_driver_controller::{Cleanup, apply_crds, cleanup, run};
+use gpu_driver_controller::{Error, apply_crds, run};
 use kube::Client;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -23,7 +24,8 @@ async fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error:#}");
-            ExitCode::FAILURE
+            let is_refusal = error.downcast_ref().is_some_and(Error::is_refusal);
+            if is_refusal { cleanup::REFUSED.into() } else { ExitCode::FAILURE }
         }
     }
 }
@@ -50,13 +52,9 @@ async fn execute(args: Args) -> Result<()> {
             run(connect(kubeconfig)?, settings, shutdown).await?;
         }
         Some(Command::ApplyCrds) => apply_crds(&connect(kubeconfig)?).await?,
-        Some(Command::Cleanup { stop_deployment, keep_shared_labels, delete_crds }) => {
-            let mut options = Cleanup::default();
-            options.namespace = args.namespace()?.into();
-            options.stop_deployment.clone_from(stop_deployment);
-            options.keep_shared_labels = *keep_shared_labels;
-            options.delete_crds = *delete_crds;
-            cleanup(&connect(kubeconfig)?, &options).await?;
+        Some(Command::Cleanup(flags)) => {
+            let options = flags.options(args.namespace()?);
+            gpu_driver_controller::cleanup(&connect(kubeconfig)?, &options).await?;
         }
     }
     Ok(())

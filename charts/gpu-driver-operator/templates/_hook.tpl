@@ -1,6 +1,6 @@
 {{/*
 A hook Job that runs the operator's binary, with an account of its own.
-Takes .root, .name, .events, .args, .clusterRules and optionally .namespaceRules.
+Takes .root, .name, .events, .args, .clusterRules and optionally .namespaceRules and .jobSpec, as YAML text.
 */}}
 {{- define "hook.job" -}}
 {{- $annotations := dict "helm.sh/hook" .events "helm.sh/hook-delete-policy" "before-hook-creation,hook-succeeded" }}
@@ -15,8 +15,12 @@ metadata:
   annotations:
     {{- toYaml $annotations | nindent 4 }}
     helm.sh/hook-weight: "1"
+    helm.sh/hook-output-log-policy: hook-failed
 spec:
   backoffLimit: 3
+  {{- with .jobSpec }}
+  {{- . | nindent 2 }}
+  {{- end }}
   template:
     metadata:
       labels: {{- include "operator.labels" .root | nindent 8 }}

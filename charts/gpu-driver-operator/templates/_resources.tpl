@@ -9,9 +9,23 @@
 {{- if or .Values.keepResources .Values.operator.cleanupCRD }}{"helm.sh/resource-policy": "keep"}{{ else }}{}{{ end -}}
 {{- end -}}
 
+{{/*
+The annotations that say how a resource is removed. Argo CD deletes the later wave first, so the operator is still
+there to drain the nodes. It cannot refuse while GPU pods run, and asks a person instead.
+*/}}
+{{- define "resource.removal" -}}
+{{- $annotations := include "resource.keep" . | fromJson -}}
+{{- if $annotations -}}
+{{- $_ := set $annotations "argocd.argoproj.io/sync-options" "Delete=false" -}}
+{{- else if eq (include "uninstall.gpuPods" .) "Refuse" -}}
+{{- $_ := set $annotations "argocd.argoproj.io/sync-options" "Delete=confirm" -}}
+{{- end -}}
+{{- set $annotations "argocd.argoproj.io/sync-wave" "1" | toJson -}}
+{{- end -}}
+
 {{/* The annotations of a ClusterPolicy or GPUCluster. */}}
 {{- define "resource.annotations" -}}
-{{- $annotations := include "resource.keep" . | fromJson -}}
+{{- $annotations := include "resource.removal" . | fromJson -}}
 {{- if kindIs "bool" .Values.deployComponents -}}
 {{- $_ := set $annotations "nvidia.com/gpu-driver.deploy-components" (toString .Values.deployComponents) -}}
 {{- end -}}

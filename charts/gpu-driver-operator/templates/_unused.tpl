@@ -3,7 +3,7 @@
 {{- $container := "enabled repository image version imagePullPolicy imagePullSecrets args env" -}}
 "": >-
   operator clusterPolicy gpuCluster keepResources driver daemonsets gds gdrcopy sandboxWorkloads vgpuManager
-  hostPaths psa platform resourceQuota extraObjects nameOverride global deployComponents
+  hostPaths psa platform resourceQuota extraObjects nameOverride global deployComponents uninstall
   {{ .Files.Get "component-defaults.yaml" | fromYaml | keys | join " " }}
 operator: >-
   repository image version imagePullPolicy imagePullSecrets replicas env labels annotations priorityClassName

@@ -11,11 +11,17 @@
   verbs: [get, list, watch, create, patch]
 {{- end -}}
 
+{{- define "applyCrds.jobSpec" -}}
+# Nothing else deletes a Job that kubectl has applied, and the next version could not be applied over it.
+ttlSecondsAfterFinished: 3600
+{{- end -}}
+
 {{- if .Values.operator.upgradeCRD }}
 {{- include "hook.job" (dict
   "root" .
   "name" "gpu-driver-operator-apply-crds"
   "events" "pre-install,pre-upgrade"
   "args" (list "apply-crds")
+  "jobSpec" (include "applyCrds.jobSpec" .)
   "clusterRules" (include "applyCrds.clusterRules" .)) }}
 {{- end }}

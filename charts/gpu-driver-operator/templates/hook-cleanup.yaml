@@ -4,7 +4,7 @@
   verbs: [get, list, patch]
 - apiGroups: [nvidia.com]
   resources: [nvidiadrivers, clusterpolicies, gpuclusters]
-  verbs: [get, list, patch]
+  verbs: [get, list, patch{{ if eq (include "uninstall.gpuPods" .) "Drain" }}, watch, delete{{ end }}]
 - apiGroups: [nvidia.com]
   resources: [nvidiadrivers/finalizers, clusterpolicies/finalizers, gpuclusters/finalizers]
   verbs: [update]
@@ -12,9 +12,12 @@
 - apiGroups: [apps]
   resources: [daemonsets]
   verbs: [list]
-# To see whether a pod still needs the DRA plugin.
+# To see whether a pod still needs a driver or the DRA plugin.
 - apiGroups: [""]
   resources: [pods]
+  verbs: [list]
+- apiGroups: [resource.k8s.io]
+  resources: [resourceclaims]
   verbs: [list]
 # For the drivers' anchors, whose names are not known beforehand.
 - apiGroups: [rbac.authorization.k8s.io]
@@ -41,14 +44,30 @@
   verbs: [get, list, watch, update]
 {{- end -}}
 
+{{- define "cleanup.jobSpec" -}}
+# The exit status of a refusal, which another try would only repeat.
+podFailurePolicy:
+  rules:
+    - action: FailJob
+      onExitCodes: {operator: In, values: [3]}
+{{- end -}}
+
+{{- if include "uninstall.hasHook" . }}
 {{- $args := list "cleanup" "--stop-deployment=gpu-driver-operator" }}
 {{- /* Components that stay would lose their pods without the labels. */}}
 {{- if or .Values.operator.keepSharedLabels .Values.keepResources }}{{ $args = append $args "--keep-shared-labels" }}{{ end }}
 {{- if .Values.operator.cleanupCRD }}{{ $args = append $args "--delete-crds" }}{{ end }}
+{{- $resources := include "uninstall.resources" . | fromJsonArray }}
+{{- if or $resources .Values.operator.cleanupCRD }}
+{{- $args = append $args (printf "--gpu-pods=%s" (include "uninstall.gpuPods" . | lower)) }}
+{{- range $resources }}{{ $args = append $args (printf "--resource=%s" .) }}{{ end }}
+{{- end }}
 {{- include "hook.job" (dict
   "root" .
   "name" "gpu-driver-operator-cleanup"
   "events" "pre-delete"
   "args" $args
+  "jobSpec" (include "cleanup.jobSpec" .)
   "clusterRules" (include "cleanup.clusterRules" .)
   "namespaceRules" (include "cleanup.namespaceRules" .)) }}
+{{- end }}

@@ -6,9 +6,7 @@ apiVersion: nvidia.com/v1alpha1
 kind: NVIDIADriver
 metadata:
   name: default
-  {{- with include "resource.keep" . | fromJson }}
-  annotations: {{- toYaml . | nindent 4 }}
-  {{- end }}
+  annotations: {{- include "resource.removal" . | fromJson | toYaml | nindent 4 }}
 spec:
   {{- /* A default instance may not have a selector. */}}
   default: {{ empty $options.nodeSelector }}

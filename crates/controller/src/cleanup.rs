@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::{Stream, StreamExt, stream};
 use gpu_driver_api::keys;
-use gpu_driver_decide::{Object, ResourceKind, WatchedDaemonSet, unlabel_beside};
+use gpu_driver_decide::{Object, ResourceId, ResourceKind, WatchedDaemonSet, unlabel_beside};
 use gpu_driver_model::{DaemonSetOutline, Named, Node, NodePatch, Pod, Scheduling};
 use gpu_driver_node::{Change, NodeEditor, RequestError, send, watch};
 use gpu_driver_placement::is_observed;
@@ -17,7 +17,7 @@ use kube::core::Request;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::{Error, claim_holders, crds, requests};
+use crate::{Error, GpuPods, claim_holders, crds, gpu_pods, requests};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 const NODES_AT_ONCE: usize = 16;
@@ -34,11 +34,16 @@ pub struct Cleanup {
     pub keep_shared_labels: bool,
     /// Deletes the CRDs, and so every driver resource and driver pod.
     pub delete_crds: bool,
+    /// The resources that the caller deletes afterwards.
+    pub resources: Vec<ResourceId>,
+    /// What to do while GPU pods need a driver that goes with those resources, or with the CRDs.
+    pub gpu_pods: GpuPods,
 }
 
 /// Removes the operator's finalizers, anchors, labels, annotations and cordons. Driver pods keep running
 /// for as long as their resources exist. It can be run again after any failure.
 pub async fn cleanup(client: &Client, options: &Cleanup) -> Result<(), Error> {
+    gpu_pods::protect(client, options).await?;
     let dra_nodes = if options.keep_shared_labels {
         Vec::new()
     } else {
@@ -121,7 +126,7 @@ async fn patch_nodes(
     results.into_iter().try_for_each(|result| result.map(drop))
 }
 
-fn absent_is_fine<T: Default>(error: RequestError) -> Result<T, RequestError> {
+pub(crate) fn absent_is_fine<T: Default>(error: RequestError) -> Result<T, RequestError> {
     if error.code() == Some(404) { Ok(T::default()) } else { Err(error) }
 }
 

@@ -19,10 +19,12 @@ mod cleanup;
 mod crds;
 mod engine;
 mod events;
+mod gpu_pods;
 mod health;
 mod lease;
 mod metrics;
 mod reads;
+mod removal;
 mod requests;
 mod run;
 mod server;
@@ -30,9 +32,10 @@ mod writes;
 
 pub use cleanup::{Cleanup, cleanup};
 pub use crds::apply_crds;
-pub use gpu_driver_decide::Site;
+pub use gpu_driver_decide::{ResourceId, ResourceKind, Site};
 pub use gpu_driver_watch::{Observation, watch_cluster};
 pub use lease::Election;
+pub use removal::GpuPods;
 pub use run::{Settings, run};
 
 /// Why the operator, or one of its subcommands, cannot go on.
@@ -64,9 +67,29 @@ pub enum Error {
          first, or keep the plugin with --keep-shared-labels"
     )]
     ClaimHeld(String),
+    /// These pods would lose their driver. Nothing has been changed.
+    #[error(
+        "nothing was changed, because GPU pods would lose their driver: {}. End them and try again, or set the \
+         chart's value uninstall.gpuPods (the flag --gpu-pods) to Drain or Ignore, or keep the drivers with \
+         keepResources=true. Helm upgrades a release that shows as uninstalling only after `helm rollback` to \
+         its present revision",
+        removal::name_some(.0)
+    )]
+    GpuPodsRun(Vec<String>),
+    /// Deleting this resource would not drain its nodes. Nothing has been changed.
+    #[error(
+        "nothing was changed, because {0} has GPU pods and lacks the operator's finalizer, so its nodes would \
+         not be drained; start the operator and try again, or end the pods"
+    )]
+    CannotDrain(String),
 }
 
 impl Error {
+    /// Whether a clean-up has declined to go on because of pods that run. Trying again at once would not help.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::ClaimHeld(_) | Self::GpuPodsRun(_) | Self::CannotDrain(_))
+    }
+
     fn while_trying_to(doing: impl Into<String>) -> impl FnOnce(gpu_driver_node::RequestError) -> Self {
         |source| Self::Request { doing: doing.into(), source }
     }
