@@ -1,6 +1,8 @@
 {{- $rule := (.Values.operator.metrics).prometheusRule }}
 {{- if ($rule).enabled }}
 {{- $driver := "{{ $labels.driver }}" }}
+{{- $component := "{{ $labels.component }} of {{ $labels.resource }}" }}
+{{- $node := "{{ $labels.node }}" }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -26,28 +28,47 @@ spec:
             summary: The rollout of GPU driver {{ $driver }} has halted.
             description: Run `kubectl gpu-driver status` to see which nodes failed and why.
         - alert: GPUDriverUpgradeFailed
-          expr: max(gpu_operator_nodes_upgrades_failed) > 0
+          expr: max by (driver) (gpu_driver_nodes{state="upgrade-failed"}) > 0
           for: 15m
           labels: {severity: warning}
           annotations:
-            summary: A GPU driver has failed to upgrade, or to install, on some nodes.
+            summary: GPU driver {{ $driver }} has failed to upgrade, or to install, on some nodes.
             description: Run `kubectl gpu-driver explain NODE` for the cause and what to do.
         - alert: GPUDriverUpgradeStalled
           expr: >-
-            max(gpu_operator_nodes_upgrades_in_progress) > 0
-            and max(changes(gpu_operator_nodes_upgrades_done[2h])) == 0
+            sum by (driver) (gpu_driver_nodes{state!~"upgrade-(done|required|failed)"}) > 0
+            and max by (driver) (changes(gpu_driver_nodes{state="upgrade-done"}[2h])) == 0
           for: 2h
           labels: {severity: warning}
           annotations:
-            summary: Nodes are being upgraded, but none has finished for hours.
+            summary: Nodes of GPU driver {{ $driver }} are being upgraded, but none has finished for hours.
             description: Run `kubectl gpu-driver status` to see what they wait for.
+        # Its own rollout explains why a driver is not ready, but not why a node outside an upgrade has no ready pod.
         - alert: GPUDriverNotReady
           expr: >-
-            max by (driver) (gpu_driver_ready) == 0
-            unless on () max(gpu_operator_nodes_upgrades_in_progress + gpu_operator_nodes_upgrades_pending) > 0
+            (max by (driver) (gpu_driver_ready) == 0
+            unless sum by (driver) (gpu_driver_nodes{state!="upgrade-done"}) > 0)
+            or max by (driver) (gpu_driver_nodes_waiting{reason="DriverNotReady"}) > 0
           for: 1h
           labels: {severity: warning}
           annotations:
             summary: GPU driver {{ $driver }} is not ready, and no upgrade explains it.
             description: The Error condition in its status gives the reason.
+        - alert: GPUComponentFailing
+          expr: max by (resource, component) (gpu_driver_component_failing) == 1
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: GPU component {{ $component }} does not work on some nodes, and no driver explains it.
+            description: Run `kubectl gpu-driver status` to see where, and `kubectl gpu-driver explain NODE` for why.
+        # Prometheus remembers the count, so that it outlasts a restart of the operator and a change of driver.
+        - alert: GPUNodeLostGPUs
+          expr: >-
+            max by (node, driver) (gpu_driver_node_gpus)
+            < on (node) group_left () max by (node) (max_over_time(gpu_driver_node_gpus[1d]))
+          for: 30m
+          labels: {severity: warning}
+          annotations:
+            summary: Node {{ $node }} offers fewer GPUs than it did within the last day.
+            description: Run `kubectl gpu-driver explain {{ $node }}`. A change of MIG or sharing settings does this too.
 {{- end }}

@@ -1,7 +1,10 @@
-//! The metrics of NVIDIA's operator, and ours by driver, state and reason.
+//! The metrics of NVIDIA's operator, and ours by driver, state, reason and component.
+
+mod gpus;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
 
 use gpu_driver_api::{Reason, UpgradeState};
 use gpu_driver_decide::{DriverReport, Overview, ResourceId};
@@ -13,6 +16,8 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
+use self::gpus::LostGpuTime;
+
 type Labels = Vec<(&'static str, String)>;
 
 pub(crate) struct Metrics {
@@ -21,6 +26,7 @@ pub(crate) struct Metrics {
     decisions: Counter<u64, AtomicU64>,
     unready_decisions: Counter<u64, AtomicU64>,
     out_of_service: Family<Labels, Histogram>,
+    lost_gpu_time: Mutex<LostGpuTime>,
 }
 
 fn all_ready(overview: &Overview) -> bool {
@@ -33,6 +39,7 @@ impl Metrics {
             last: Mutex::default(),
             decisions: Counter::default(),
             unready_decisions: Counter::default(),
+            lost_gpu_time: Mutex::default(),
             // From ten seconds to nearly two days.
             out_of_service: Family::new_with_constructor(|| {
                 Histogram::new(exponential_buckets(10.0, 2.0, 15))
@@ -49,6 +56,9 @@ impl Metrics {
         }
         let last_success =
             if all_ready(&overview) || all_ready(&last.0) { Timestamp::now().as_second() } else { last.1 };
+        let out_of_service = overview.gpus.by_driver().iter().map(|it| (&it.driver, it.out_of_service));
+        let of_running = out_of_service.filter(|(driver, _)| overview.drivers.contains_key(driver));
+        self.lost_gpu_time.lock().unwrap_or_else(PoisonError::into_inner).update(of_running, Instant::now());
         *last = (overview, last_success);
     }
 
@@ -81,6 +91,12 @@ impl Metrics {
         );
         add_totals(&mut registry, &overview, last_success, leading);
         add_drivers(&mut registry, &overview);
+        add_components(&mut registry, &overview);
+        let mut lost_gpu_time = self.lost_gpu_time.lock().unwrap_or_else(PoisonError::into_inner);
+        if !leading {
+            *lost_gpu_time = LostGpuTime::default();
+        }
+        gpus::add(&mut registry, overview, &lost_gpu_time);
         let mut text = String::new();
         _ = prometheus_client::encoding::text::encode(&mut text, &registry);
         text
@@ -192,4 +208,27 @@ fn add_drivers(registry: &mut Registry, overview: &Overview) {
             set(&waiting, Some(("reason", Reason::as_str(*reason))), *count);
         }
     }
+}
+
+fn add_components(registry: &mut Registry, overview: &Overview) {
+    let (nodes, failing) = (Family::<Labels, Gauge>::default(), Family::<Labels, Gauge>::default());
+    for report in &overview.components {
+        let labels = vec![("resource", report.resource.to_string()), ("component", report.name.into())];
+        failing.get_or_create(&labels).set(report.is_failing.into());
+        for (state, count) in
+            [("desired", report.desired), ("ready", report.ready), ("updated", report.updated)]
+        {
+            nodes.get_or_create(&[labels.clone(), vec![("state", state.into())]].concat()).set(count as i64);
+        }
+    }
+    registry.register(
+        "gpu_driver_component_nodes",
+        "Nodes that should run the component, and those on which it is ready and updated",
+        nodes,
+    );
+    registry.register(
+        "gpu_driver_component_failing",
+        "1 if the component is refused, or is not ready somewhere for a cause of its own",
+        failing,
+    );
 }

@@ -54,7 +54,7 @@ pub use decision::{Decision, DryRun, Failure, Feedback, PodRef, Target, Write};
 pub use dispatch::{Dispatch, Ledger, Read, Uptime, WriteError};
 pub use gpu_driver_model::Update;
 pub use gpu_driver_render::Site;
-pub use report::{DriverReport, Link, NodeReport, Overview};
+pub use report::{ComponentReport, DriverGpus, DriverReport, GpuReport, Link, NodeReport, Overview};
 /// The earlier name of [`WatchedDaemonSet`].
 #[deprecated = "use `WatchedDaemonSet`"]
 pub use store::WatchedDaemonSet as Set;

@@ -1,6 +1,7 @@
 //! What a decision found, for metrics and for people.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use gpu_driver_api::{Reason, UpgradeState};
 use gpu_driver_upgrade::{Need, Tally};
@@ -28,6 +29,73 @@ pub struct Overview {
     pub has_image_stream: bool,
     /// Every resource that has a driver.
     pub drivers: BTreeMap<ResourceId, DriverReport>,
+    /// Every component that is deployed.
+    pub components: Vec<ComponentReport>,
+    /// The GPUs of each node.
+    pub gpus: GpuReport,
+}
+
+/// One component, in counts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ComponentReport {
+    /// The ClusterPolicy or GPUCluster that it belongs to.
+    pub resource: ResourceId,
+    /// Its name, as in status.
+    pub name: &'static str,
+    /// Nodes that should run it.
+    pub desired: usize,
+    /// Nodes on which it is ready.
+    pub ready: usize,
+    /// Nodes on which it has the present settings.
+    pub updated: usize,
+    /// Whether it is refused, or is not ready somewhere though the node and all that it needs there work.
+    pub is_failing: bool,
+}
+
+/// How many GPUs are offered, as a device plugin or the DRA driver counts them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GpuReport {
+    pub(crate) drivers: Vec<DriverGpus>,
+    /// The nodes' names, end to end. Every decision fills this, and so allocates nothing for each node.
+    pub(crate) names: String,
+    pub(crate) nodes: Vec<NodeGpus>,
+}
+
+/// The GPUs of one driver's nodes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DriverGpus {
+    /// Its resource.
+    pub driver: ResourceId,
+    /// Those of the nodes that are not in an upgrade.
+    pub in_service: u64,
+    /// Those that the nodes in an upgrade, failed ones included, had when it began.
+    pub out_of_service: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct NodeGpus {
+    /// Where it is in [`GpuReport::names`].
+    pub(crate) name: Range<usize>,
+    /// Its position in [`GpuReport::drivers`].
+    pub(crate) driver: Option<usize>,
+    pub(crate) offered: u32,
+}
+
+impl GpuReport {
+    /// Each driver. A ClusterPolicy may have two, for its `driver` and its `vgpuManager`.
+    pub fn by_driver(&self) -> &[DriverGpus] {
+        &self.drivers
+    }
+
+    /// The name, the driver and the count of each GPU node, but for those whose upgrade is under way.
+    pub fn by_node(&self) -> impl Iterator<Item = (&str, Option<&ResourceId>, u32)> {
+        self.nodes.iter().map(|node| {
+            let driver = node.driver.map(|position| &self.drivers[position].driver);
+            (&self.names[node.name.clone()], driver, node.offered)
+        })
+    }
 }
 
 /// One driver, in counts.

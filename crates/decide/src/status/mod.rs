@@ -26,7 +26,7 @@ use crate::drivers::{Facts, Outcome, anchors};
 pub(crate) fn write(facts: Facts, outcome: &Outcome, stacks: &StackOutcome, decision: &mut Decision) {
     // Status keeps whole seconds, and must compare equal once it has been stored.
     let now = Time(Timestamp::from_second(facts.now.as_second()).unwrap_or(facts.now));
-    decision.overview = overview::of_cluster(facts, &outcome.counts);
+    decision.overview = overview::of_cluster(facts, &outcome.counts, stacks);
     let mut waiting = blockers::most_pressing(facts.catalog, outcome);
 
     for resource in StoredResource::all(facts.store) {

@@ -1,5 +1,6 @@
 //! Finds the control plane's programs, installing pinned versions when the machine has none.
 
+mod checkers;
 mod releases;
 
 use std::collections::BTreeMap;

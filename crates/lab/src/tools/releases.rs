@@ -56,7 +56,7 @@ impl ReleaseSites {
     }
 }
 
-fn architecture() -> Result<&'static str> {
+pub(super) fn architecture() -> Result<&'static str> {
     match (std::env::consts::OS, std::env::consts::ARCH) {
         ("linux", "x86_64") => Ok("amd64"),
         ("linux", "aarch64") => Ok("arm64"),
@@ -74,7 +74,7 @@ fn fetch(url: &str) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
-fn fetch_verified(url: &str, checksums_url: &str) -> Result<Vec<u8>> {
+pub(super) fn fetch_verified(url: &str, checksums_url: &str) -> Result<Vec<u8>> {
     let checksums = String::from_utf8(fetch(checksums_url)?)?;
     let file = url.rsplit('/').next().unwrap_or(url);
     // A line is a bare checksum, or a checksum and the file that it is for.
@@ -99,7 +99,7 @@ fn sha256_hex(content: &[u8]) -> String {
     Sha256::digest(content).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn unpack(archive: &[u8], program: &str, folder: &Path) -> Result<()> {
+pub(super) fn unpack(archive: &[u8], program: &str, folder: &Path) -> Result<()> {
     for entry in tar::Archive::new(flate2::read::GzDecoder::new(archive)).entries()? {
         let mut entry = entry?;
         if entry.header().entry_type().is_file() && entry.path()?.ends_with(program) {
