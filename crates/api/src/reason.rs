@@ -204,4 +204,7 @@ reasons! {
     NoCanary = "NoCanary",
         "No node that is due the new driver, and can start, matches `canary.nodeSelector`.",
         "Label a node to match, change the selector, or name a canary with `kubectl gpu-driver upgrade NODE`.";
+    FieldsLost = "FieldsLost",
+        "A CRD has been replaced by one that drops fields, such as `paused`, so it is unknown what the spec asks for.",
+        "Run `gpu-driver-operator apply-crds` or upgrade the chart, then apply the resource again. Remove NVIDIA's Helm release.";
 }

@@ -30,7 +30,7 @@ pub struct Status {
     /// The operator's namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
-    /// `Ready`, `Error`, `Progressing` and `ComponentsManaged`.
+    /// `Ready`, `Error`, `Progressing`, `ComponentsManaged` and `FieldsKept`; and, while true, `Reconciling` or `Stalled`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The generation of the spec that this status describes.

@@ -54,7 +54,7 @@ impl Cache {
         };
         let invalid = match &change {
             Change::Nothing => Invalid::Nothing,
-            Change::Status | Change::Crd | Change::Fence => Invalid::Decision,
+            Change::Status | Change::Fence => Invalid::Decision,
             Change::DisruptionBudget | Change::Outline if self.is_at_rest => Invalid::Nothing,
             Change::DisruptionBudget | Change::Outline => Invalid::Decision,
             Change::Node(node) | Change::OwnPod(node) => Invalid::Node(*node),
@@ -68,7 +68,7 @@ impl Cache {
             }
             Change::Secret(name) if is_read(Source::Secret, name) => Invalid::Everything,
             Change::ConfigMap(_) | Change::Secret(_) => Invalid::Nothing,
-            Change::Configuration | Change::Namespace => Invalid::Everything,
+            Change::Configuration | Change::Namespace | Change::Crd => Invalid::Everything,
         };
         self.drop_invalid(invalid)
     }

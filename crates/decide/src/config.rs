@@ -6,7 +6,7 @@ use gpu_driver_placement::{Components, Gate, active_policy, host_root};
 use gpu_driver_render::Kind;
 
 use crate::decision::Write;
-use crate::store::Store;
+use crate::store::{Loss, ResourceKind, Store};
 
 /// On OpenShift, any other namespace may be shared with other operators.
 const OWN_NAMESPACE_ON_OPENSHIFT: &str = "nvidia-gpu-operator";
@@ -18,18 +18,25 @@ pub(crate) struct Config {
     pub(crate) host_root: String,
     /// The ClusterPolicy in force.
     pub(crate) policy: Option<ClusterPolicy>,
+    /// What a replaced CRD has taken from that ClusterPolicy or from the GPUCluster. Drivers inherit from both.
+    pub(crate) loss: Option<Loss>,
     has_gpu_cluster: bool,
 }
 
 impl Config {
     pub(crate) fn new(store: &Store) -> Self {
         let policy = active_policy(store.policies.values().map(|policy| &policy.object));
-        let mut gpu_clusters = store.gpu_clusters.values().map(|cluster| &cluster.object);
-        let gpu_cluster = gpu_clusters.find(|cluster| cluster.metadata.deletion_timestamp.is_none());
+        let stored_policy = policy.and_then(|policy| store.policies.get(policy.metadata.name.as_ref()?));
+        let stored_cluster = store.gpu_clusters.values().find(|it| it.meta().deletion_timestamp.is_none());
+        let gpu_cluster = stored_cluster.map(|cluster| &cluster.object);
+        let loss = stored_policy
+            .and_then(|it| store.fields_of(ResourceKind::ClusterPolicy, it).loss())
+            .or_else(|| store.fields_of(ResourceKind::GpuCluster, stored_cluster?).loss());
         Self {
             gate: Gate::new(policy, gpu_cluster),
             host_root: host_root(policy, gpu_cluster).into(),
             policy: policy.cloned(),
+            loss,
             has_gpu_cluster: gpu_cluster.is_some(),
         }
     }

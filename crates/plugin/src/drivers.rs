@@ -117,7 +117,7 @@ impl Driver {
             return None;
         }
         let reason = if self.is_disabled() { NoConfiguration } else { Reason::parse(&error.reason)? };
-        matches!(reason, NoConfiguration | ReconcileFailed | MissingReference | ConflictingNodeSelector)
+        matches!(reason, NoConfiguration | ReconcileFailed | MissingReference | ConflictingNodeSelector | FieldsLost)
             .then_some((reason, &error.message))
     }
 }

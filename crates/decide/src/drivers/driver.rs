@@ -18,7 +18,7 @@ use super::memory::Memory;
 use super::ownership::was_written_for;
 use super::selection::selection;
 use crate::config::Config;
-use crate::store::{Resource, ResourceId, ResourceKind, Store, remove_field};
+use crate::store::{Loss, Resource, ResourceId, ResourceKind, Store, remove_field};
 
 const DELEGATED_POLICY: &str = "ClusterPolicy spec.driver.upgradePolicy";
 const KEPT_POLICY_NOTE: &str = "spec.upgradePolicy is unset and no ClusterPolicy delegates any more, so the \
@@ -124,6 +124,9 @@ impl Driver {
             }
         }
 
+        driver.hold_for(store.fields_of(ResourceKind::NvidiaDriver, resource).loss().as_ref());
+        driver.hold_for(config.loss.as_ref());
+
         let (path, given) = match &spec.upgrade_policy {
             Some(own) => ("spec.upgradePolicy", own.clone()),
             None => {
@@ -152,6 +155,9 @@ impl Driver {
             }
             return remembered;
         };
+        if config.loss.is_some() && remembered.is_some() {
+            return remembered;
+        }
         let stored = config.policy_name().and_then(|name| store.policies.get(name));
         let unreadable = stored.and_then(|stored| stored.unreadable_for_driver());
         if let Some(error) = unreadable.filter(|error| error.field.starts_with("spec.driver.upgradePolicy")) {
@@ -176,6 +182,7 @@ impl Driver {
             let mut driver = Self::new(resource, kind, Rank::Policy);
             driver.claimant.workloads = workloads;
             driver.claimant.grip = if runs { Grip::Active } else { Grip::Retired };
+            driver.hold_for(config.loss.as_ref());
             driver
         };
 
@@ -245,6 +252,14 @@ impl Driver {
         self.fault.get_or_insert(hold);
         if matches!(self.claimant.grip, Grip::Active | Grip::Frozen) {
             self.claimant.grip = grip;
+        }
+    }
+
+    /// A field that is lost must not count as unset, or a paused rollout would go at full speed.
+    fn hold_for(&mut self, loss: Option<&Loss>) {
+        if let Some(loss) = loss {
+            self.has_unreadable_pod_selector |= loss.concerns_started_nodes();
+            self.fail(Grip::Frozen, loss.hold());
         }
     }
 

@@ -28,6 +28,8 @@ pub(crate) struct Upgrade<'a> {
     pub(crate) hold: Option<Hold>,
     /// What admission says to the pod that some of its nodes need.
     pub(crate) refused_pod: Option<Hold>,
+    /// Whether a failed node is about to go on, so that the tally is already out of date.
+    pub(crate) is_recovering: bool,
 }
 
 impl<'a> Upgrade<'a> {
@@ -80,6 +82,11 @@ pub(super) fn advance<'a>(
     fleet.release = driver.steered_release();
     let plan = plan(&fleet, &driver.policy, facts.now);
     decision.wake(plan.wake_at);
+    let is_recovering = plan.steps.iter().any(|step| {
+        let has_failed =
+            members[step.member].standing.is_failed() || plan.failed_installs.binary_search(&step.member).is_ok();
+        has_failed && (step.takes_slot || matches!(step.action, Action::Replace(_) | Action::Discard(_)))
+    });
     let uid: Arc<str> = driver.uid.as_str().into();
     for step in plan.steps {
         let assessed = nodes[step.member];
@@ -119,6 +126,7 @@ pub(super) fn advance<'a>(
         rollout: plan.rollout,
         notes: plan.notes,
         refused_pod: new_pods.refusal(),
+        is_recovering,
         nodes,
         waits,
         hold,

@@ -4,10 +4,11 @@ use gpu_driver_api::{Reason, RolloutPhase, State, Status};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::resource::StoredResource;
+use super::stall::{self, RECONCILING, STALLED};
 use super::summary::Summary;
 use super::verdict::Verdict;
 use crate::decision::Write;
-use crate::store::{MANAGED_CONDITION, Store, remove_field};
+use crate::store::{FIELDS_CONDITION, MANAGED_CONDITION, Store, remove_field};
 
 /// Waits that end without a person's help.
 const PASSING: [Reason; 9] = [
@@ -32,6 +33,7 @@ pub(super) fn status_write(
 ) -> Option<Write> {
     let missing_fields = store.fields_missing_from_crd(resource.id.kind);
     let progress = progress(&summary);
+    let unfinished = (verdict.state != State::Ready).then(|| unfinished(&resource, &summary, &verdict, &progress));
     let management = summary.stack.as_ref().map(|stack| stack.management());
     let mut status = summary.status;
     status.state = verdict.state;
@@ -55,6 +57,12 @@ pub(super) fn status_write(
     }
     if let Some((is_managed, reason, message)) = management {
         status.conditions.push(condition(MANAGED_CONDITION, is_managed, reason.as_str(), message));
+    }
+    if let Some((are_kept, reason, message)) = resource.fields.condition() {
+        status.conditions.push(condition(FIELDS_CONDITION, are_kept, reason.as_str(), message));
+    }
+    if let Some((kind, reason, message)) = unfinished {
+        status.conditions.push(condition(kind, true, reason.as_str(), message));
     }
 
     let status = as_the_crd_keeps_it(status, missing_fields)?;
@@ -109,10 +117,29 @@ fn progress(summary: &Summary) -> Option<(bool, Reason, String)> {
     Some((is_moving, reason, message))
 }
 
+/// The condition that tells Helm and Flux whether to wait for a resource that is not ready, with its reason and message.
+fn unfinished(
+    resource: &StoredResource,
+    summary: &Summary,
+    verdict: &Verdict,
+    progress: &Option<(bool, Reason, String)>,
+) -> (&'static str, Reason, String) {
+    let of_driver = progress.as_ref().map(|(_, reason, _)| *reason).filter(|it| *it != Reason::Reconciled);
+    let mut before = resource.status.iter().flat_map(|status| &status.conditions);
+    let was_stalled = before.any(|it| it.type_ == STALLED && it.observed_generation == resource.meta.generation);
+    // A spec that mends a halt must not be reported as stalled in the moment before it takes effect.
+    let cause = stall::cause(summary, verdict, of_driver).filter(|_| was_stalled || !summary.is_recovering);
+    match cause {
+        Some(reason) => (STALLED, reason, verdict.message.clone()),
+        None => (RECONCILING, of_driver.unwrap_or(verdict.reason), verdict.message.clone()),
+    }
+}
+
 /// Whether more than counts and details have changed.
 fn has_news(stored: &Status, new: &Status) -> bool {
     let generation = |status: &Status| status.conditions.first().map(|ready| ready.observed_generation);
-    stored.state != new.state || stored.rollout != new.rollout || generation(stored) != generation(new)
+    let is_stalled = |status: &Status| status.conditions.iter().any(|it| it.type_ == STALLED);
+    stored.state != new.state || is_stalled(stored) != is_stalled(new) || stored.rollout != new.rollout || generation(stored) != generation(new)
 }
 
 fn outdated_crd_note(missing_fields: &[String]) -> Option<String> {

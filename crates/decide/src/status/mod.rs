@@ -7,6 +7,7 @@ mod explain;
 mod history;
 mod overview;
 mod resource;
+mod stall;
 mod summary;
 mod verdict;
 
@@ -43,7 +44,8 @@ pub(crate) fn write(facts: Facts, outcome: &Outcome, stacks: &StackOutcome, deci
         let refused_finalizer = facts.feedback.refusal(&Target::Finalizers(resource.id.clone()));
         let finalizer_is_refused = refused_finalizer.is_some();
         let uid = resource.meta.uid.as_deref().unwrap_or_default();
-        summary.fault = summary.fault.or(refused_finalizer).or_else(|| anchors::refusal(facts, uid));
+        let loss = resource.fields.clone().loss().map(|loss| loss.hold());
+        summary.fault = loss.or(summary.fault).or(refused_finalizer).or_else(|| anchors::refusal(facts, uid));
         summary.needs_finalizer |= resource.is_deleting() && anchors::delays_deletion(facts.store, uid);
 
         let verdict = verdict::judge(facts, outcome, &resource, &summary);

@@ -3,26 +3,27 @@
 use gpu_driver_api::Status;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::store::{Resource, ResourceId, ResourceKind, Store};
+use crate::store::{Fields, Resource, ResourceId, ResourceKind, Store};
 
 pub(super) struct StoredResource<'a> {
     pub(super) id: ResourceId,
     pub(super) meta: &'a ObjectMeta,
     pub(super) status: Option<&'a Status>,
+    pub(super) fields: Fields,
 }
 
 impl<'a> StoredResource<'a> {
     pub(super) fn all(store: &'a Store) -> impl Iterator<Item = Self> {
-        let drivers = store.nvidia_drivers.values().map(|it| Self::new(ResourceKind::NvidiaDriver, it));
-        let policies = store.policies.values().map(|it| Self::new(ResourceKind::ClusterPolicy, it));
-        let gpu_clusters = store.gpu_clusters.values().map(|it| Self::new(ResourceKind::GpuCluster, it));
+        let drivers = store.nvidia_drivers.values().map(|it| Self::new(ResourceKind::NvidiaDriver, it, store));
+        let policies = store.policies.values().map(|it| Self::new(ResourceKind::ClusterPolicy, it, store));
+        let gpu_clusters = store.gpu_clusters.values().map(|it| Self::new(ResourceKind::GpuCluster, it, store));
         drivers.chain(policies).chain(gpu_clusters)
     }
 
-    fn new<T: kube::Resource>(kind: ResourceKind, resource: &'a Resource<T>) -> Self {
+    fn new<T: kube::Resource>(kind: ResourceKind, resource: &'a Resource<T>, store: &Store) -> Self {
         let meta = resource.meta();
         let id = ResourceId { kind, name: meta.name.clone().unwrap_or_default() };
-        Self { id, meta, status: resource.status.as_ref() }
+        Self { id, meta, status: resource.status.as_ref(), fields: store.fields_of(kind, resource) }
     }
 
     pub(super) fn is_deleting(&self) -> bool {

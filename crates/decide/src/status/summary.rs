@@ -30,6 +30,8 @@ pub(super) struct Summary<'a> {
     pub(super) unfinished_state: &'static str,
     /// All that is unfinished is a change that the DaemonSet controller has yet to acknowledge.
     pub(super) only_awaits_acknowledgement: bool,
+    /// A new spec, or a retry, has yet to reach the failed nodes.
+    pub(super) is_recovering: bool,
     /// Its components, if it is of a kind that has any.
     pub(super) stack: Option<StackSummary<'a>>,
     /// The driver whose rollout status has.
@@ -75,6 +77,8 @@ impl<'a> Summary<'a> {
         if upgrade.hold.is_none() {
             self.status.not_acted_on.extend(upgrade.notes.iter().cloned());
         }
+        let is_changing = facts.catalog.daemon_sets_of(index).any(|daemon_set| daemon_set.is_changing());
+        self.is_recovering |= upgrade.is_recovering || (is_changing && upgrade.hold.is_none());
         self.add_to_report(driver, upgrade);
         self.add_node_counts(counts.nodes);
 

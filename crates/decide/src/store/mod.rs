@@ -4,6 +4,7 @@ mod anchor;
 mod change;
 mod daemon_set;
 mod input;
+mod lost_fields;
 mod nodes;
 mod object;
 mod openshift;
@@ -30,6 +31,7 @@ pub use self::object::Object;
 pub(crate) use self::object::remove_field;
 use self::openshift::OpenShiftObjects;
 pub(crate) use self::others::{Plugin, is_others_driver, plugin_of, runs_others_driver};
+pub(crate) use self::lost_fields::{FIELDS_CONDITION, Fields, Loss};
 pub(crate) use self::resource::MANAGED_CONDITION;
 pub use self::resource::{Resource, ResourceId, ResourceKind};
 pub use self::schema::Schema;
@@ -93,6 +95,11 @@ impl Store {
     /// The fields of ours that the installed CRD of `kind` would drop.
     pub(crate) fn fields_missing_from_crd(&self, kind: ResourceKind) -> &[String] {
         self.schemas.get(kind.crd_name()).map_or(&[], |schema| &schema.lacks)
+    }
+
+    /// Whether a resource of this kind still has the fields that its owner wrote.
+    pub(crate) fn fields_of<T: kube::Resource>(&self, kind: ResourceKind, resource: &Resource<T>) -> Fields {
+        resource.fields(kind, self.schemas.get(kind.crd_name()).map(|schema| &*schema.lacks))
     }
 
     /// Whether some GPU node runs CRI-O, and none containerd.

@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 use serde_path_to_error::Segment;
 
+use super::lost_fields::fields_at_risk;
 use super::object::remove_field;
 
 /// The condition that says whether the operator manages a resource's components. It is read back.
@@ -88,6 +89,8 @@ pub struct Resource<T> {
     pub unreadable: Option<FieldError>,
     /// Every field that could not be read.
     pub(crate) all_unreadable: Vec<FieldError>,
+    /// The fields that it sets, and NVIDIA's CRD would drop.
+    pub(super) fields_at_risk: Vec<String>,
 }
 
 impl<T> Resource<T> {
@@ -127,6 +130,7 @@ impl<T: kube::Resource> Resource<T> {
                 == (&two.uid, two.generation, &two.deletion_timestamp, &two.annotations)
             && (one.deletion_timestamp.is_none() || one.finalizers == two.finalizers)
             && rollout(self) == rollout(other)
+            && (&self.fields_at_risk, self.vanished_fields()) == (&other.fields_at_risk, other.vanished_fields())
             && [true, false].iter().all(|it| self.manages_components(*it) == other.manages_components(*it))
     }
 }
@@ -150,6 +154,7 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Resource<T> {
         members.entry("spec").or_insert(json!({}));
         members.get_mut("metadata").and_then(Value::as_object_mut).map(|meta| meta.remove("managedFields"));
         let (mut value, mut all_unreadable) = (Value::Object(members), Vec::new());
+        let fields_at_risk = fields_at_risk(&value);
         // Drops one unreadable field at a time, until the rest can be read.
         loop {
             let error = match serde_path_to_error::deserialize(&value) {
@@ -159,6 +164,7 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Resource<T> {
                         status,
                         unreadable: all_unreadable.first().cloned(),
                         all_unreadable,
+                        fields_at_risk,
                     });
                 }
                 Err(error) => error,
