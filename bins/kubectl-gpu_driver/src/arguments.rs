@@ -7,7 +7,8 @@ use jiff::{SignedDuration, Span, SpanRelativeTo};
 #[derive(Parser)]
 #[command(name = "kubectl-gpu_driver", bin_name = "kubectl gpu-driver", version)]
 #[command(
-    after_help = "Exit status: 0 success, 1 error, 2 wrong usage, 3 a rollout is halted or a plan is blocked."
+    after_help = "Exit status: 0 success, 1 error, 2 wrong usage, 3 a rollout is halted, a plan is blocked or doctor \
+                  has found a problem, 4 --timeout has passed, 5 a watched status is not live."
 )]
 pub(crate) struct Arguments {
     #[command(subcommand)]
@@ -61,6 +62,9 @@ pub(crate) enum Command {
         /// Follow the rollout. Exit with 0 when it is done, and with 3 when it has halted.
         #[arg(short, long)]
         watch: bool,
+        /// Stop following after this time, such as 30m, and exit with 4.
+        #[arg(long, requires = "watch", value_name = "DURATION", value_parser = duration)]
+        timeout: Option<SignedDuration>,
     },
     /// Show each driver's last rollouts, and what they have cost.
     History {

@@ -8,7 +8,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::Parser;
 use gpu_driver_client::Source;
 use gpu_driver_plugin::{self as plugin, Manifest, Outcome, PlanOptions, StatusWatch};
@@ -18,8 +18,23 @@ use crate::arguments::{Arguments, Command, Timed};
 use crate::screen::Screen;
 
 const HALTED: u8 = 3;
+const TIMED_OUT: u8 = 4;
+const NOT_LIVE: u8 = 5;
 /// What a shell reports for a program that a closed pipe has ended.
 const PIPE_CLOSED: u8 = 141;
+
+/// A watch has ended without learning how the rollout ends.
+#[derive(Debug)]
+struct Inconclusive {
+    exit_status: u8,
+    why: String,
+}
+
+impl std::fmt::Display for Inconclusive {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.why)
+    }
+}
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
@@ -35,7 +50,7 @@ async fn main() -> ExitCode {
         Err(error) if error.is::<screen::Closed>() => PIPE_CLOSED.into(),
         Err(error) => {
             let _ = writeln!(std::io::stderr(), "error: {}", plugin::harmless(&in_words(&error)));
-            ExitCode::FAILURE
+            error.downcast_ref::<Inconclusive>().map_or(ExitCode::FAILURE, |it| it.exit_status.into())
         }
     }
 }
@@ -55,8 +70,9 @@ async fn run(arguments: Arguments) -> Result<bool> {
     let (client, namespace) = (|| connect(&arguments), arguments.namespace.as_deref());
     let done = match &arguments.command {
         Command::Completion { shell } => return screen::write(&completion::script(*shell)).map(|()| true),
-        Command::Status { driver, watch } => {
-            return status(&client()?, driver.as_deref(), *watch, screen).await;
+        Command::Status { driver, watch, timeout } => {
+            let client = client()?;
+            return within(*timeout, status(&client, namespace, driver.as_deref(), *watch, screen)).await;
         }
         Command::Explain { node } => {
             return screen.show(&plugin::explain(&client()?, namespace, node).await?).map(|()| true);
@@ -92,17 +108,39 @@ async fn run(arguments: Arguments) -> Result<bool> {
     screen.show(&done).map(|()| true)
 }
 
-async fn status(client: &Client, driver: Option<&str>, follows: bool, mut screen: Screen) -> Result<bool> {
-    let (mut watch, mut overview) = StatusWatch::start(client, driver).await?;
+async fn within(
+    limit: Option<jiff::SignedDuration>,
+    watch: impl Future<Output = Result<bool>>,
+) -> Result<bool> {
+    let Some(limit) = limit else { return watch.await };
+    tokio::time::timeout(limit.unsigned_abs(), watch).await.unwrap_or_else(|_| {
+        bail!(Inconclusive { exit_status: TIMED_OUT, why: format!("timed out after {limit:#}") })
+    })
+}
+
+async fn status(
+    client: &Client,
+    namespace: Option<&str>,
+    driver: Option<&str>,
+    follows: bool,
+    mut screen: Screen,
+) -> Result<bool> {
+    let (mut watch, mut overview) = StatusWatch::start_in(client, namespace, driver).await?;
     if !follows {
         return screen.show(&overview).map(|()| true);
     }
     screen.update(&overview)?;
     while !watch.has_ended(&overview) {
         let before = std::mem::replace(&mut overview, watch.next().await?);
-        if screen.redraws || before.drivers != overview.drivers || before.stacks != overview.stacks {
+        let has_changed = before.operator.state != overview.operator.state
+            || before.drivers != overview.drivers
+            || before.stacks != overview.stacks;
+        if screen.redraws || has_changed {
             screen.update(&overview)?;
         }
+    }
+    if let Some(why) = overview.why_unknown() {
+        bail!(Inconclusive { exit_status: NOT_LIVE, why: format!("cannot follow the rollout: {why}") });
     }
     Ok(overview.outcome == Outcome::Done)
 }

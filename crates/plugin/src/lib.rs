@@ -30,9 +30,11 @@ mod control;
 mod drivers;
 mod error;
 mod explain;
+mod fetch;
 mod history;
 mod load;
 mod manifest;
+mod operator;
 mod output;
 mod plan;
 mod snapshot;
@@ -45,11 +47,13 @@ pub use error::Error;
 pub use explain::{ChainLink, Explanation, Wait, explain};
 pub use history::{DriverHistory, History, history};
 pub use manifest::Manifest;
+pub use operator::{OperatorState, OperatorStatus};
 pub use output::{Format, Report, harmless};
 pub use plan::{
     Applied, ComponentEffect, ComponentPlan, Effect, Ending, JobPlan, NodePlan, Plan, PlanOptions, Wave, plan,
 };
 pub use snapshot::Snapshot;
 pub use status::{
-    ChainStep, ComponentBlocker, DriverStatus, Outcome, Overview, StackStatus, StatusWatch, WaitingNode,
+    ChainStep, ComponentBlocker, DriverStatus, Outcome, Overview, StackStatus, StatusSource, StatusWatch,
+    WaitingNode,
 };

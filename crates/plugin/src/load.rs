@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use crate::drivers::{self, List};
 use crate::{Error, Snapshot};
 
-const OPERATOR_SELECTOR: &str = "app.kubernetes.io/component=gpu-driver-operator";
+pub(crate) const OPERATOR_SELECTOR: &str = "app.kubernetes.io/component=gpu-driver-operator";
 /// A placeholder for driver-manager's image when the cluster does not show it. No decision about a node
 /// depends on it.
 const SOME_MANAGER: &str = "gpu-driver-operator";
@@ -113,7 +113,7 @@ async fn find_namespace(client: &Client) -> Result<String, Error> {
 }
 
 /// The operator's settings, from the environment of its Deployment.
-fn site_of(deployment: &Deployment, namespace: &str) -> Option<Site> {
+pub(crate) fn site_of(deployment: &Deployment, namespace: &str) -> Option<Site> {
     let containers = &deployment.spec.as_ref()?.template.spec.as_ref()?.containers;
     let env = |name: &str| {
         let mut all = containers.iter().flat_map(|container| container.env.iter().flatten());

@@ -1,7 +1,9 @@
 //! `status`: what the operator has reported, once or as it changes.
 
+mod liveness;
 mod offers;
 mod overview;
+mod source;
 mod stack;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,11 +21,15 @@ use kube::Client;
 use kube::api::ApiResource;
 use tokio::time::{Instant, timeout_at};
 
+use self::liveness::Liveness;
 use self::offers::Offer;
 pub use self::overview::{DriverStatus, Outcome, Overview, WaitingNode};
+pub use self::source::StatusSource;
 pub use self::stack::{ChainStep, ComponentBlocker, StackStatus};
 use crate::Error;
 use crate::drivers::{self, Driver};
+use crate::fetch::{Collection, items};
+use crate::operator;
 
 /// A halt must last this long to end a watch. Just after a fix or a retry, status still shows the old halt.
 const HALT_GRACE: Duration = Duration::from_secs(3);
@@ -33,6 +39,8 @@ const BURST: Duration = Duration::from_millis(100);
 const LONGEST_OUTAGE: Duration = Duration::from_secs(120);
 /// Failures that are further apart than this belong to separate outages: a failing watch retries sooner.
 const OUTAGE_GAP: Duration = Duration::from_secs(45);
+/// A watch that follows `helm install` gives the operator this long to start.
+const OPERATOR_PATIENCE: Duration = Duration::from_secs(120);
 
 #[allow(clippy::large_enum_variant, reason = "each is consumed at once")]
 enum Event {
@@ -61,6 +69,11 @@ pub struct StatusWatch {
     gpu_nodes: Store<Node>,
     slices: Store<GpuSlice>,
     halted_since: Option<Instant>,
+    /// Since when the outcome has been [`Outcome::Unknown`].
+    unknown_since: Option<Instant>,
+    liveness: Liveness,
+    /// Looked up only if some resource has no status to tell it by.
+    crds_are_nvidias: bool,
     /// The first and the latest failure of the present outage.
     outage: Option<(Instant, Instant)>,
 }
@@ -68,8 +81,22 @@ pub struct StatusWatch {
 impl StatusWatch {
     /// Starts to watch, and gives the status as it is now.
     pub async fn start(client: &Client, driver: Option<&str>) -> Result<(Self, Overview), Error> {
+        Self::start_in(client, None, driver).await
+    }
+
+    /// As [`Self::start`], for an operator in this namespace. Without one, it is looked up.
+    pub async fn start_in(
+        client: &Client,
+        namespace: Option<&str>,
+        driver: Option<&str>,
+    ) -> Result<(Self, Overview), Error> {
         // A plain list fails at once, and says why, where a watch would keep trying.
-        drivers::list(client).await?;
+        let listed = drivers::list(client).await?;
+        let liveness = Liveness::start(client, operator::namespace(client, namespace).await?).await;
+        let crds_are_nvidias = match listed.iter().find(|driver| driver.status.is_none()) {
+            Some(driver) => crd_drops_counts(client, driver.id.kind).await,
+            None => false,
+        };
         let (state, nodes) =
             (keys::UPGRADE_STATE, ApiResource::erase::<k8s_openapi::api::core::v1::Node>(&()));
         let in_flight = format!("{state},{state} notin ({},{})", UpgradeState::Required, UpgradeState::Done);
@@ -91,6 +118,9 @@ impl StatusWatch {
             gpu_nodes: None,
             slices: None,
             halted_since: None,
+            unknown_since: None,
+            liveness,
+            crds_are_nvidias,
             outage: None,
         };
         while status.drivers.is_none()
@@ -107,19 +137,36 @@ impl StatusWatch {
 
     /// Whether there is nothing more to wait for after `overview`, the one last given.
     pub fn has_ended(&self, overview: &Overview) -> bool {
+        let has_lasted = |since: Option<Instant>, time| since.is_some_and(|since| since.elapsed() >= time);
+        let patience = if overview.awaits_operator() { OPERATOR_PATIENCE } else { HALT_GRACE };
         overview.outcome == Outcome::Done
-            || self.halted_since.is_some_and(|since| since.elapsed() >= HALT_GRACE)
+            || has_lasted(self.halted_since, HALT_GRACE)
+            || has_lasted(self.unknown_since, patience)
     }
 
     /// The status after the next change, or after a second without one.
     pub async fn next(&mut self) -> Result<Overview, Error> {
         let mut deadline = Instant::now() + Duration::from_secs(1);
+        let before = self.own_statuses();
         while let Ok(received) = timeout_at(deadline, self.receive()).await {
             received?;
             deadline = deadline.min(Instant::now() + BURST);
         }
+        if self.own_statuses().iter().any(|status| !before.contains(status)) {
+            self.liveness.note_written_status();
+        }
         self.watch_gpus().await?;
+        self.liveness.refresh(&self.client).await;
         self.overview()
+    }
+
+    /// Every status that this operator has written.
+    fn own_statuses(&self) -> Vec<Status> {
+        let all = (self.drivers.iter().flatten().map(|(_, it)| &it.status))
+            .chain(self.policies.iter().flatten().map(|(_, it)| &it.status))
+            .chain(self.gpu_clusters.iter().flatten().map(|(_, it)| &it.status));
+        let is_own = |status: &&Status| StatusSource::of(Some(status), false) == StatusSource::Operator;
+        all.flatten().filter(is_own).cloned().collect()
     }
 
     /// Starts to watch what the plugins offer, where that is of interest and allowed, and waits for the first list.
@@ -178,7 +225,8 @@ impl StatusWatch {
             };
             let counts: Vec<_> =
                 drivers.iter().filter(serves).filter_map(|it| it.status.as_ref()?.nodes).collect();
-            StackStatus::new(&id, meta, status, &counts, self.offer(id.kind))
+            let source = StatusSource::of(status, self.crds_are_nvidias);
+            StackStatus::new(&id, meta, status, source, &counts, self.offer(id.kind))
         };
         self.stack_resources().map(stack).collect()
     }
@@ -223,11 +271,27 @@ impl StatusWatch {
         let state_of = |node: &str| {
             UpgradeState::parse(self.in_flight.as_ref()?.get(node)?.labels.get(keys::UPGRADE_STATE)?)
         };
-        let overview = Overview::new(&shown, stacks, state_of, Timestamp::now());
-        self.halted_since =
-            self.halted_since.or(Some(Instant::now())).filter(|_| overview.outcome == Outcome::Halted);
+        let now = Timestamp::now();
+        let describe = |driver: &&Driver| {
+            let source = StatusSource::of(driver.status.as_ref(), self.crds_are_nvidias);
+            DriverStatus::new(driver, source, state_of, now)
+        };
+        let (drivers, liveness) = (shown.iter().map(describe).collect(), &self.liveness);
+        let overview = Overview::new(drivers, stacks, liveness.operator(), &liveness.namespace, now);
+        let since = |before: Option<Instant>, outcome| {
+            before.or(Some(Instant::now())).filter(|_| overview.outcome == outcome)
+        };
+        self.halted_since = since(self.halted_since, Outcome::Halted);
+        self.unknown_since = since(self.unknown_since, Outcome::Unknown);
         Ok(overview)
     }
+}
+
+/// False if the CRD cannot be read.
+async fn crd_drops_counts(client: &Client, kind: ResourceKind) -> bool {
+    let Ok(Some(crd)) = Collection::crds().get(client, kind.crd_name()).await else { return false };
+    let counts = "/schema/openAPIV3Schema/properties/status/properties/nodes";
+    items(&crd["spec"]["versions"]).iter().all(|version| version.pointer(counts).is_none())
 }
 
 /// Takes a change in. A refusal with one of the codes `as_empty` means that there are no such objects.

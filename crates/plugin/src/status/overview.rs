@@ -1,13 +1,13 @@
 //! The status of the drivers and components at one moment.
 
-use gpu_driver_api::{NodeCounts, Reason, RolloutPhase, State, UpgradeState};
+use gpu_driver_api::{Blocker, NodeCounts, Reason, RolloutPhase, State, UpgradeState};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::StackStatus;
+use super::{StackStatus, StatusSource};
 use crate::drivers::Driver;
 use crate::output::{self, Page, Tone, age, count, some_of};
-use crate::{Error, Format, Report};
+use crate::{Error, Format, OperatorState, OperatorStatus, Report};
 
 const BAR_WIDTH: i64 = 30;
 pub(super) const UNOBSERVED: &str =
@@ -24,13 +24,15 @@ pub enum Outcome {
     UnderWay,
     /// It has failed, or the resource cannot be used.
     Halted,
+    /// Status does not tell: this operator is not at work, or the status or the CRD is NVIDIA's.
+    Unknown,
 }
 
 impl Outcome {
     pub(super) fn tone(self) -> Tone {
         match self {
             Self::Done => Tone::Good,
-            Self::UnderWay => Tone::Busy,
+            Self::UnderWay | Self::Unknown => Tone::Busy,
             Self::Halted => Tone::Bad,
         }
     }
@@ -42,10 +44,14 @@ impl Outcome {
 pub struct Overview {
     /// The worst outcome of any driver that is in use, and of the components.
     pub outcome: Outcome,
+    /// Which operator is at work.
+    pub operator: OperatorStatus,
     /// The drivers.
     pub drivers: Vec<DriverStatus>,
     /// The components, by the resource that asks for them.
     pub stacks: Vec<StackStatus>,
+    #[serde(skip)]
+    namespace: String,
     #[serde(skip)]
     now: Timestamp,
 }
@@ -61,6 +67,8 @@ pub struct DriverStatus {
     pub outcome: Outcome,
     /// Whether the operator has seen its latest change. If not, the rest describes an earlier one.
     pub observed: bool,
+    /// Where its status comes from.
+    pub source: StatusSource,
     /// Its `status.state`.
     pub state: State,
     /// The phase of its rollout.
@@ -109,27 +117,73 @@ pub struct WaitingNode {
 
 impl Overview {
     pub(super) fn new(
-        drivers: &[&Driver],
+        mut drivers: Vec<DriverStatus>,
         mut stacks: Vec<StackStatus>,
-        state_of: impl Fn(&str) -> Option<UpgradeState>,
+        operator: OperatorStatus,
+        namespace: &str,
         now: Timestamp,
     ) -> Self {
-        let drivers: Vec<_> =
-            drivers.iter().map(|driver| DriverStatus::new(driver, &state_of, now)).collect();
         let in_use = drivers.iter().filter(|driver| driver.state != State::Disabled || !driver.observed);
         let of_stacks = stacks.iter().filter(|stack| stack.is_in_use()).map(|stack| stack.outcome);
-        let outcome = in_use.map(|driver| driver.outcome).chain(of_stacks).max().unwrap_or(Outcome::Halted);
+        let mut outcome =
+            in_use.map(|driver| driver.outcome).chain(of_stacks).max().unwrap_or(Outcome::Halted);
         for stack in stacks.iter_mut().filter(|stack| drivers.iter().any(|it| it.name == stack.name)) {
             stack.not_acted_on.clear();
         }
         stacks.retain(|stack| stack.is_in_use() || !stack.not_acted_on.is_empty());
-        Self { outcome, drivers, stacks, now }
+        if matches!(operator.state, OperatorState::Absent | OperatorState::Nvidia) {
+            outcome = Outcome::Unknown;
+            drivers.iter_mut().for_each(|driver| driver.outcome = outcome);
+            stacks.iter_mut().for_each(|stack| stack.outcome = outcome);
+        }
+        Self { outcome, operator, drivers, stacks, namespace: namespace.into(), now }
+    }
+
+    fn sources(&self) -> impl Iterator<Item = StatusSource> {
+        self.drivers.iter().map(|driver| driver.source).chain(self.stacks.iter().map(|stack| stack.source))
+    }
+
+    /// Whether an unknown outcome may clear up by itself, once this operator has started or taken over.
+    pub(super) fn awaits_operator(&self) -> bool {
+        let has = |wanted| self.sources().any(|source| source == wanted);
+        match self.operator.state {
+            _ if has(StatusSource::NvidiaCrd) => false,
+            OperatorState::Running => true,
+            OperatorState::Absent => !has(StatusSource::NvidiaOperator),
+            OperatorState::Nvidia | OperatorState::Unknown => false,
+        }
+    }
+
+    /// Why the outcome is [`Outcome::Unknown`], if it is.
+    pub fn why_unknown(&self) -> Option<&str> {
+        (self.outcome == Outcome::Unknown).then(|| match self.operator.state {
+            _ if self.sources().any(|it| it == StatusSource::NvidiaCrd) => "the installed CRDs are NVIDIA's",
+            OperatorState::Absent | OperatorState::Nvidia => &self.operator.message,
+            OperatorState::Running | OperatorState::Unknown => "NVIDIA's operator wrote the status",
+        })
+    }
+
+    fn write_operator(&self, page: &mut Page) {
+        let (message, namespace) = (&self.operator.message, &self.namespace);
+        match self.operator.state {
+            OperatorState::Running => {}
+            OperatorState::Unknown => page.line(Tone::Plain, format!("Note: {message}")),
+            OperatorState::Nvidia => {
+                page.line(Tone::Bad, format!("Not live: {message}, so this operator is not at work."));
+            }
+            OperatorState::Absent => {
+                page.line(Tone::Bad, format!("Not live: {message}. What follows may be out of date."));
+                let advice = format!("kubectl -n {namespace} describe deployment gpu-driver-operator");
+                page.line(Tone::Plain, format!("What to do: Start the operator. See `{advice}`."));
+            }
+        }
     }
 }
 
 impl Report for Overview {
     fn print(&self, format: Format) -> Result<String, Error> {
         output::print(self, format, |page| {
+            self.write_operator(page);
             self.drivers.iter().for_each(|driver| driver.write(page, self.now));
             self.stacks.iter().for_each(|stack| stack.write(page, self.now));
         })
@@ -145,13 +199,25 @@ fn cannot_start(reason: &str) -> bool {
     )
 }
 
+/// Whether some nodes have failed, and no other is queued or still starting its first driver. A failed first
+/// install halts no rollout, so the phase does not show it.
+fn only_failed_nodes_remain(nodes: NodeCounts, blockers: &[Blocker]) -> bool {
+    let is_starting = |it: &Blocker| it.component.is_none() && it.reason == Reason::DriverNotReady.as_str();
+    nodes.failed > 0 && nodes.waiting == 0 && !blockers.iter().any(is_starting)
+}
+
 impl DriverStatus {
-    fn new(driver: &Driver, state_of: impl Fn(&str) -> Option<UpgradeState>, now: Timestamp) -> Self {
+    pub(super) fn new(
+        driver: &Driver,
+        source: StatusSource,
+        state_of: impl Fn(&str) -> Option<UpgradeState>,
+        now: Timestamp,
+    ) -> Self {
         let status = driver.status.clone().unwrap_or_default();
         let (rollout, nodes) = (status.rollout.unwrap_or_default(), status.nodes.unwrap_or_default());
         let progress = driver.condition("Progressing").and_then(|progress| Reason::parse(&progress.reason));
         // A failed pre-pull marks no node as failed, but no node can start either, so it counts as a halt.
-        let pulling = |blocker: &gpu_driver_api::Blocker| blocker.reason == Reason::PrePulling.as_str();
+        let pulling = |blocker: &Blocker| blocker.reason == Reason::PrePulling.as_str();
         let cannot_pull = progress == Some(Reason::ImagePullFailed)
             && nodes.waiting > 0
             && !status.blockers.iter().any(pulling);
@@ -160,8 +226,10 @@ impl DriverStatus {
             nodes.waiting > 0 && usize::try_from(nodes.waiting).is_ok_and(|all| all <= stay_in_service);
         let failed = cannot_pull
             || none_can_start
+            || only_failed_nodes_remain(nodes, &status.blockers)
             || matches!(rollout.phase, Some(RolloutPhase::Halted | RolloutPhase::RolledBack));
         let outcome = match status.state {
+            _ if source.is_nvidias() => Outcome::Unknown,
             _ if !driver.is_observed() => Outcome::UnderWay,
             State::Ready => Outcome::Done,
             _ if (failed || driver.fault().is_some()) && nodes.upgrading == 0 => Outcome::Halted,
@@ -195,6 +263,7 @@ impl DriverStatus {
             name: driver.id.to_string(),
             outcome,
             observed: driver.is_observed(),
+            source,
             state: status.state,
             phase: rollout.phase,
             paused: paused_by_spec || pause.is_some(),
@@ -236,6 +305,9 @@ impl DriverStatus {
             Tone::Heading,
             format!("{}: {}{phase}{}", self.name, self.state, if self.paused { ", paused" } else { "" }),
         );
+        if self.source != StatusSource::Operator {
+            return self.source.write(page);
+        }
         let tone = self.outcome.tone();
         let counts = format!("{ready} ready, {upgrading} upgrading, {waiting} waiting, {failed} failed");
         page.line(tone, format!("  {} {updated}/{desired} updated, {counts}", self.bar()));

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
 
-use super::Outcome;
 use super::offers::Offer;
+use super::{Outcome, StatusSource};
 use crate::chain::{DRIVER, ESSENTIAL, GPUS};
 use crate::drivers::component_fault;
 use crate::output::{Page, Tone, age, some_of};
@@ -23,6 +23,8 @@ pub struct StackStatus {
     pub outcome: Outcome,
     /// Whether the operator has seen its latest change. If not, the rest describes an earlier one.
     pub observed: bool,
+    /// Where its status comes from.
+    pub source: StatusSource,
     /// False while its components are left as they are.
     pub managed: bool,
     /// The steps from the driver to allocatable GPUs.
@@ -73,6 +75,7 @@ impl StackStatus {
         id: &ResourceId,
         meta: &ObjectMeta,
         status: Option<&Status>,
+        source: StatusSource,
         drivers: &[NodeCounts],
         offer: Option<Offer>,
     ) -> Self {
@@ -97,6 +100,7 @@ impl StackStatus {
         let blockers: Vec<_> = blockers.collect();
         let is_ready = blockers.is_empty() && status.components.iter().all(|it| it.state == State::Ready);
         let outcome = match (observed, is_ready) {
+            _ if source.is_nvidias() => Outcome::Unknown,
             (true, true) => Outcome::Done,
             (true, false) if is_faulty => Outcome::Halted,
             _ => Outcome::UnderWay,
@@ -106,6 +110,7 @@ impl StackStatus {
             name: id.to_string(),
             outcome,
             observed,
+            source,
             managed: managed != Some(false),
             breaks_at: chain.iter().find(|step| step.ready < step.desired).map(|step| step.name.clone()),
             allocatable: offer.map(|offer| offer.devices),
@@ -124,12 +129,16 @@ impl StackStatus {
     pub(super) fn write(&self, page: &mut Page, now: Timestamp) {
         let ready = self.components.iter().filter(|component| component.state == State::Ready).count();
         let summary = match self.components.len() {
+            _ if self.source != StatusSource::Operator => "components unknown".into(),
             0 if !self.managed => "components are not managed".into(),
             0 => "no components".into(),
             all => format!("{ready} of {all} components ready"),
         };
         page.gap();
         page.line(Tone::Heading, format!("{}: {summary}", self.name));
+        if self.source != StatusSource::Operator {
+            return self.source.write(page);
+        }
         if !self.observed {
             page.line(Tone::Busy, super::overview::UNOBSERVED);
         }
