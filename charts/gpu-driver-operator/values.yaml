@@ -54,6 +54,8 @@ operator:
   cleanupCRD: false
   # On uninstall, leave the node labels that NVIDIA's operator and the components use. keepResources does too.
   keepSharedLabels: false
+  # Only log what taking over from NVIDIA's operator would do: no lease, no right to write, no hook. See docs/migrating.md.
+  observe: false
   metrics:
     # This and prometheusRule need the Prometheus Operator's CRDs.
     serviceMonitor:

@@ -31,6 +31,9 @@ pub(crate) struct Args {
     /// Where to serve /healthz and /readyz; 0 turns them off
     #[arg(long, default_value = ":8081")]
     health_probe_bind_address: String,
+    /// Take no lease and write nothing, but log what taking over from NVIDIA's operator would do
+    #[arg(long)]
+    pub(crate) observe: bool,
     /// Act only while holding the Lease that NVIDIA's operator also uses
     #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value = "false", default_missing_value = "true", value_parser = BoolishValueParser::new())]
     leader_elect: bool,
@@ -94,6 +97,7 @@ impl Args {
             |address: &String| Some(address.clone()).filter(|address| !["", "0"].contains(&address.as_str()));
         settings.metrics_address = unless_off(&self.metrics_bind_address);
         settings.probe_address = unless_off(&self.health_probe_bind_address);
+        settings.stands_by = self.observe;
         if self.leader_elect {
             let given = self.leader_elect_namespace.as_deref().filter(|name| !name.is_empty());
             let namespace =

@@ -3,6 +3,7 @@
 mod args;
 mod cleanup;
 mod logging;
+mod observe;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -49,7 +50,12 @@ async fn execute(args: Args) -> Result<()> {
                 namespace = settings.site.namespace,
                 "starting"
             );
-            run(connect(kubeconfig)?, settings, shutdown).await?;
+            let client = connect(kubeconfig)?;
+            let report = observe::report(&client, settings.site.clone());
+            tokio::select! {
+                ended = run(client.clone(), settings, shutdown) => ended?,
+                () = report, if args.observe => {}
+            }
         }
         Some(Command::ApplyCrds) => apply_crds(&connect(kubeconfig)?).await?,
         Some(Command::Cleanup(flags)) => {

@@ -48,6 +48,22 @@ pub(crate) struct Timed {
     pub(crate) duration: Option<SignedDuration>,
 }
 
+#[derive(clap::Args)]
+pub(crate) struct Migrate {
+    /// Confirm that the migration is complete. Exit with 3 if it is not.
+    #[arg(long, conflicts_with_all = ["script", "repository", "chart"])]
+    pub(crate) check: bool,
+    /// Print only the commands, as a shell script.
+    #[arg(long, conflicts_with = "output")]
+    pub(crate) script: bool,
+    /// Where you have pushed the operator's image. By default, the commands read $IMAGE_REPOSITORY.
+    #[arg(long)]
+    pub(crate) repository: Option<String>,
+    /// The operator's chart, as a path or an oci:// reference [default: charts/gpu-driver-operator].
+    #[arg(long)]
+    pub(crate) chart: Option<String>,
+}
+
 fn duration(text: &str) -> Result<SignedDuration, &'static str> {
     let parsed = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
     parsed.ok().filter(SignedDuration::is_positive).ok_or("write a duration such as 90m, 2h or 3d")
@@ -91,6 +107,8 @@ pub(crate) enum Command {
         #[arg(long, default_value_t = 10, value_name = "MINUTES")]
         wave_minutes: u16,
     },
+    /// Show what taking over from NVIDIA's operator would do, and the commands for it. Writes nothing.
+    Migrate(Migrate),
     /// Let no new node start. Those in flight finish.
     Pause(Timed),
     /// Let a paused rollout go on.

@@ -14,7 +14,7 @@ use gpu_driver_client::Source;
 use gpu_driver_plugin::{self as plugin, Manifest, Outcome, PlanOptions, StatusWatch};
 use kube::Client;
 
-use crate::arguments::{Arguments, Command, Timed};
+use crate::arguments::{Arguments, Command, Migrate, Timed};
 use crate::screen::Screen;
 
 const HALTED: u8 = 3;
@@ -85,6 +85,7 @@ async fn run(arguments: Arguments) -> Result<bool> {
             let plan = plugin::plan(&client()?, namespace, &manifest, options).await?;
             return screen.show(&plan).map(|()| plan.completes());
         }
+        Command::Migrate(flags) => return migrate(&client()?, &arguments, flags, screen).await,
         Command::History { driver } => {
             return screen.show(&plugin::history(&client()?, driver.as_deref()).await?).map(|()| true);
         }
@@ -143,6 +144,26 @@ async fn status(
         bail!(Inconclusive { exit_status: NOT_LIVE, why: format!("cannot follow the rollout: {why}") });
     }
     Ok(overview.outcome == Outcome::Done)
+}
+
+async fn migrate(
+    client: &Client,
+    arguments: &Arguments,
+    flags: &Migrate,
+    mut screen: Screen,
+) -> Result<bool> {
+    let namespace = arguments.namespace.as_deref();
+    if flags.check {
+        let check = plugin::check_migration(client, namespace).await?;
+        return screen.show(&check).map(|()| check.done);
+    }
+    let mut options = plugin::MigrateOptions::default();
+    options.repository.clone_from(&flags.repository);
+    options.chart = flags.chart.clone().unwrap_or(options.chart);
+    options.kubeconfig = arguments.kubeconfig.as_ref().map(|path| path.display().to_string());
+    options.context.clone_from(&arguments.context);
+    let migration = plugin::migrate(client, namespace, &options).await?;
+    if flags.script { screen::write(&migration.script()) } else { screen.show(&migration) }.map(|()| true)
 }
 
 fn read(files: &[PathBuf]) -> Result<Manifest> {

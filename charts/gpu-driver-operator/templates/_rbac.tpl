@@ -41,3 +41,14 @@ subjects:
 {{- end }}
 {{- end }}
 {{- end -}}
+
+{{/* Each of these two takes rules as YAML text, and gives them back: whole, or with only the verbs that read. */}}
+{{- define "rbac.whole" }}{{ . }}{{ end -}}
+
+{{- define "rbac.readOnly" -}}
+{{- $rules := list -}}
+{{- range $rule := fromYamlArray . -}}
+{{- if has "watch" $rule.verbs }}{{ $rules = append $rules (set $rule "verbs" (list "get" "list" "watch")) }}{{ end -}}
+{{- end -}}
+{{- toYaml $rules -}}
+{{- end -}}

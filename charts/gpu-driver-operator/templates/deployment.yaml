@@ -1,4 +1,8 @@
 {{- $operator := .Values.operator }}
+{{- $hasDriver := and .Values.driver.enabled .Values.driver.nvidiaDriverCRD.enabled .Values.driver.nvidiaDriverCRD.deployDefaultCR }}
+{{- if and $operator.observe (or $hasDriver .Values.clusterPolicy.deployCR .Values.gpuCluster.deployCR) }}
+{{- fail "operator.observe only watches the resources of another operator: set clusterPolicy.deployCR, gpuCluster.deployCR and driver.nvidiaDriverCRD.deployDefaultCR to false" }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -41,7 +45,7 @@ spec:
         - name: gpu-driver-operator
           command: [/usr/bin/gpu-driver-operator]
           args:
-            - --leader-elect
+            - {{ $operator.observe | default false | ternary "--observe" "--leader-elect" }}
             {{- if $operator.logging.develMode }}
             - --zap-devel
             {{- else }}

@@ -16,7 +16,7 @@
 ttlSecondsAfterFinished: 3600
 {{- end -}}
 
-{{- if .Values.operator.upgradeCRD }}
+{{- if and .Values.operator.upgradeCRD (not .Values.operator.observe) }}
 {{- include "hook.job" (dict
   "root" .
   "name" "gpu-driver-operator-apply-crds"

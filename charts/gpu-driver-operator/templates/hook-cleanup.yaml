@@ -52,7 +52,7 @@ podFailurePolicy:
       onExitCodes: {operator: In, values: [3]}
 {{- end -}}
 
-{{- if include "uninstall.hasHook" . }}
+{{- if and (include "uninstall.hasHook" .) (not .Values.operator.observe) }}
 {{- $args := list "cleanup" "--stop-deployment=gpu-driver-operator" }}
 {{- /* Components that stay would lose their pods without the labels. */}}
 {{- if or .Values.operator.keepSharedLabels .Values.keepResources }}{{ $args = append $args "--keep-shared-labels" }}{{ end }}

@@ -149,8 +149,9 @@
   verbs: [get, list, watch, create, update]
 {{- end -}}
 
+{{- $filter := .Values.operator.observe | default false | ternary "rbac.readOnly" "rbac.whole" }}
 {{- include "rbac.account" (dict
   "root" .
   "name" "gpu-driver-operator"
-  "clusterRules" (include "operator.clusterRules" .)
-  "namespaceRules" (include "operator.namespaceRules" .)) }}
+  "clusterRules" (include "operator.clusterRules" . | include $filter)
+  "namespaceRules" (include "operator.namespaceRules" . | include $filter)) }}

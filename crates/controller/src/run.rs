@@ -21,12 +21,14 @@ pub struct Settings {
     pub probe_address: Option<String>,
     /// Without it, this must be the only operator in the cluster.
     pub election: Option<Election>,
+    /// Only serves the ports, as a replica does that never leads. It sends no request.
+    pub stands_by: bool,
 }
 
 impl Settings {
     /// No ports and no election.
     pub fn new(site: Site) -> Self {
-        Self { site, metrics_address: None, probe_address: None, election: None }
+        Self { site, metrics_address: None, probe_address: None, election: None, stands_by: false }
     }
 }
 
@@ -44,6 +46,11 @@ pub async fn run(
         &metrics,
     )
     .await?;
+    if settings.stands_by {
+        health.standby();
+        shutdown.await;
+        return Ok(());
+    }
     let engine = || Engine::new(&client, &settings.site, &health, &metrics);
     let Some(election) = &settings.election else {
         engine().run(|| true, shutdown).await;

@@ -34,11 +34,13 @@ mod fetch;
 mod history;
 mod load;
 mod manifest;
+mod migrate;
 mod operator;
 mod output;
 mod plan;
 mod snapshot;
 mod status;
+mod takeover;
 
 pub use control::{
     Done, abort, expedite, hold, pause, pause_for, promote, resume, retry, retry_node, upgrade,
@@ -47,6 +49,9 @@ pub use error::Error;
 pub use explain::{ChainLink, Explanation, Wait, explain};
 pub use history::{DriverHistory, History, history};
 pub use manifest::Manifest;
+pub use migrate::{
+    MigrateOptions, Migration, MigrationCheck, MigrationStep, Requirement, check_migration, migrate,
+};
 pub use operator::{OperatorState, OperatorStatus};
 pub use output::{Format, Report, harmless};
 pub use plan::{
@@ -57,3 +62,4 @@ pub use status::{
     ChainStep, ComponentBlocker, DriverStatus, Outcome, Overview, StackStatus, StatusSource, StatusWatch,
     WaitingNode,
 };
+pub use takeover::{Disruption, Takeover, TakeoverWatch};

@@ -50,27 +50,32 @@ impl Snapshot {
         let deployed = list::<Deployment>(client, Some(&namespace), "deployments", OPERATOR_SELECTOR).await;
         let site = deployed.ok().and_then(|all| site_of(all.first()?, &namespace));
         let site_guessed = site.is_none();
-        let mut snapshot = Self::new(match site {
+        let site = match site {
             Some(site) => site,
             None => guess_site(client, &namespace).await?,
-        });
+        };
+        let mut snapshot = Self::load_for(client, site).await?;
         snapshot.site_guessed = site_guessed;
-
-        let mut observations = pin!(watch_cluster(client, &namespace, &ALL_DISPENSABLE));
-        loop {
-            match observations.next().await {
-                Some(Observation::Changed(input)) => snapshot.apply(input),
-                Some(Observation::Failed { kind, error }) => snapshot.do_without(&kind, error)?,
-                Some(Observation::Synced) | None => break,
-                Some(_) => {}
-            }
-        }
         let reported = snapshot.drivers().find_map(|driver| driver.status?.namespace);
         match reported.filter(|reported| *reported != namespace && site_guessed) {
             Some(reported) => Err(Error::NotFound(format!(
                 "the operator runs in namespace {reported}, not in {namespace}; leave out -n"
             ))),
             None => Ok(snapshot),
+        }
+    }
+
+    /// Lists everything that an operator with these settings would watch.
+    pub(crate) async fn load_for(client: &Client, site: Site) -> Result<Self, Error> {
+        let mut observations = pin!(watch_cluster(client, &site.namespace, &ALL_DISPENSABLE));
+        let mut snapshot = Self::new(site);
+        loop {
+            match observations.next().await {
+                Some(Observation::Changed(input)) => snapshot.apply(input),
+                Some(Observation::Failed { kind, error }) => snapshot.do_without(&kind, error)?,
+                Some(Observation::Synced) | None => return Ok(snapshot),
+                Some(_) => {}
+            }
         }
     }
 

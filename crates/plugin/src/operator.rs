@@ -136,7 +136,7 @@ fn judge(namespace: &str, lease: Result<LeaseSighting, String>, deployments: &[V
 }
 
 /// The operator takes its flags with one dash or two, and with or without a value.
-fn has_flag(deployment: &Value, flag: &str) -> bool {
+pub(crate) fn has_flag(deployment: &Value, flag: &str) -> bool {
     let containers = items(&deployment["spec"]["template"]["spec"]["containers"]).iter();
     let words = containers.flat_map(|container| [&container["command"], &container["args"]]).flat_map(items);
     words.filter_map(|word| text(word).strip_prefix('-')).any(|word| {

@@ -97,8 +97,11 @@ impl Test {
         let (requests, limits) = given.resources.as_ref().map(|it| (&it.requests, &it.limits)).unzip();
         let limit_of = |name| limits?.as_ref()?.get(name);
         let mut requests = requests.into_iter().flatten().flatten();
-        if let Some((name, _)) = requests.find(|(name, it)| name.contains('/') && limit_of(*name) != Some(*it)) {
-            let problem = format!("the request for {name} needs a limit of the same amount; write it under limits");
+        if let Some((name, _)) =
+            requests.find(|(name, it)| name.contains('/') && limit_of(*name) != Some(*it))
+        {
+            let problem =
+                format!("the request for {name} needs a limit of the same amount; write it under limits");
             return Err(FieldError::new("resources", problem));
         }
         let seconds = given.timeout_seconds.unwrap_or(DEFAULT_TIMEOUT);
@@ -113,7 +116,8 @@ impl Test {
 
 /// Whether Kubernetes reads `text` as a quantity that is not negative.
 fn is_amount(text: &str) -> bool {
-    const SUFFIXES: [&str; 15] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei", "n", "u", "m", "k", "M", "G", "T", "P", "E"];
+    const SUFFIXES: [&str; 15] =
+        ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei", "n", "u", "m", "k", "M", "G", "T", "P", "E"];
     let number = SUFFIXES.iter().find_map(|suffix| text.strip_suffix(suffix)).unwrap_or(text);
     number.parse::<f64>().is_ok_and(|number| number.is_finite() && number.is_sign_positive())
 }

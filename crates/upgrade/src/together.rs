@@ -28,7 +28,10 @@ pub(crate) fn group_of<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<&
     let takes_part = (is_due || member.has_slot() || member.settling) && !member.standing.being_removed;
     // The skip label is how a person gives up on a node whose label is gone.
     let recorded = || Some(&*member.standing.progress.as_ref()?.group).filter(|_| !member.standing.skip);
-    takes_part.then(|| member.node.labels.get(key).or_else(recorded)).flatten().filter(|name| !name.is_empty())
+    takes_part
+        .then(|| member.node.labels.get(key).or_else(recorded))
+        .flatten()
+        .filter(|name| !name.is_empty())
 }
 
 pub(crate) fn groups<'a>(cx: Context<'_, 'a>) -> Vec<Group<'a>> {

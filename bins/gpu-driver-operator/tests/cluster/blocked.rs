@@ -143,6 +143,7 @@ async fn bad_version(lab: &Lab, version: &str, timeout: u32, reason: &str, fix: 
     group
         .status("has halted", |resource| {
             condition(resource, "Progressing")["reason"] == "Halted"
+                && condition(resource, "Stalled")["status"] == "True"
                 && resource["status"]["nodes"]["failed"] == 1
         })
         .await?;

@@ -23,6 +23,7 @@ mod disturbed;
 mod driver_image;
 mod evictions;
 mod gpus;
+mod guides;
 mod invalid;
 mod migrating;
 mod options;

@@ -1,46 +1,33 @@
-//! The commands of the installation and migration guides, as they are written there.
+//! A migration from start to end, with a stand-in for NVIDIA's chart.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use gpu_driver_api::keys;
-use gpu_driver_lab::{Lab, NodeSpec, OperatorOptions, workspace_root};
-use serde_json::json;
+use gpu_driver_lab::{Lab, NodeSpec, OperatorOptions, condition};
+use serde_json::{Value, json};
 
+use crate::guides::{commands, run};
 use crate::support::*;
 use crate::takeover::foreign_fleet;
 
-/// The shell blocks under the heading that starts with `heading`.
-fn commands(page: &str, heading: &str) -> Result<String> {
-    let text = std::fs::read_to_string(workspace_root().join("docs").join(page))?;
-    let section =
-        text.split("\n## ").find(|section| section.starts_with(heading)).context("no such heading")?;
-    let blocks: String =
-        section.split("```sh\n").skip(1).filter_map(|block| block.split("```").next()).collect();
-    Some(blocks).filter(|blocks| !blocks.is_empty()).context("no commands")
+const DISCOVERY: &str = "gpu-operator-node-feature-discovery-worker";
+
+fn workload(kind: &str, name: &str) -> Value {
+    let labels = json!({"app": name});
+    let pod = json!({"containers": [{"name": "main", "image": "registry.example/theirs"}]});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
-async fn run(lab: &Lab, commands: &str) -> Result<()> {
-    let script = format!(
-        r#"set -e; PATH="$1:$PATH" NVIDIA_CHART="$2/theirs" IMAGE_REPOSITORY=registry.example; cd "$3"; {commands}"#
-    );
-    let tools = lab.tools().path("helm").parent().context("no folder")?.to_owned();
-    let [tools, folder, root] =
-        [tools, lab.folder().into(), workspace_root()].map(|path| path.to_string_lossy().into_owned());
-    lab.run_program("bash", &["-c", &script, "guide", &tools, &folder, &root]).await.map(drop)
-}
-
-/// A chart with what matters of NVIDIA's: a Deployment, and a ClusterPolicy that a value turns off.
+/// A chart with what matters of NVIDIA's: its operator, Node Feature Discovery, and a ClusterPolicy that a value turns off.
 fn write_their_chart(lab: &Lab) -> Result<()> {
     let chart = lab.folder().join("theirs");
-    let labels = json!({"app": "gpu-operator"});
-    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "operator", "image": "registry.example/theirs"}]}});
-    let spec = json!({"replicas": 1, "selector": {"matchLabels": labels}, "template": template});
-    let deployment = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "gpu-operator"}, "spec": spec});
     let policy = cluster_policy(json!({"driver": {"useNvidiaDriverCRD": true}}));
     std::fs::create_dir_all(chart.join("templates"))?;
     for (file, text) in [
         ("Chart.yaml", "{apiVersion: v2, name: gpu-operator, version: 1.0.0}".into()),
         ("values.yaml", "clusterPolicy: {deployCR: true}".into()),
-        ("templates/operator.yaml", deployment.to_string()),
+        ("templates/operator.yaml", workload("Deployment", "gpu-operator").to_string()),
+        ("templates/discovery.yaml", workload("DaemonSet", DISCOVERY).to_string()),
         (
             "templates/policy.yaml",
             format!("{{{{ if .Values.clusterPolicy.deployCR }}}}{policy}{{{{ end }}}}"),
@@ -51,68 +38,124 @@ fn write_their_chart(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
+async fn migration(lab: &Lab) -> Result<Value> {
+    Ok(serde_json::from_str(&run(lab, "kubectl gpu-driver migrate --output json").await?)?)
+}
+
+async fn observing_changes_nothing(lab: &Lab) -> Result<()> {
+    run(lab, &commands("migrating.md", "1.")?).await?;
+    let observer = lab.start_operator(BINARY, OperatorOptions::default()).await?;
+    lab.eventually("the observer reports", || async {
+        let log = observer.log();
+        verify!(log.contains("theirs-fleet") && log.contains("Would restart no pod"), "{log}")
+    })
+    .await?;
+    assert_eq!(observer.probe("/readyz").await?, 200);
+    let unwanted = |it: &&gpu_driver_lab::Request| it.is_write() || it.resource == "leases" || it.code == 403;
+    let requests = lab.operator_requests()?;
+    verify!(!requests.iter().any(|it| unwanted(&it)), "{:?}", requests.iter().find(unwanted))
+}
+
+/// NVIDIA's chart puts its CRDs back in a paused rollout.
+async fn a_replaced_crd_holds_the_rollout(fleet: &Group<'_>) -> Result<()> {
+    let lab = fleet.lab;
+    fleet.set(json!({"version": NEW, "upgradePolicy": {"paused": true}})).await?;
+    let says = |kind: &'static str, reason: &'static str| {
+        fleet.status(reason, move |resource| condition(resource, kind)["reason"] == reason)
+    };
+    assert_eq!(condition(&says("Reconciling", "Paused").await?, "Stalled"), &Value::Null);
+
+    let field =
+        "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/upgradePolicy/properties/paused";
+    let removal = json!([{"op": "remove", "path": field}]).to_string();
+    lab.kubectl(&["patch", "crd", "nvidiadrivers.nvidia.com", "--type=json", "--patch", &removal]).await?;
+    assert_eq!(condition(&says("Stalled", "FieldsLost").await?, "Reconciling"), &Value::Null);
+    lab.eventually("a write has erased the field", || async {
+        let now = jiff::Timestamp::now().to_string();
+        let written = lab
+            .patch(fleet.kind, &fleet.name, json!({"metadata": {"annotations": {"touched": now}}}))
+            .await?;
+        verify!(written["spec"]["upgradePolicy"]["paused"].is_null())
+    })
+    .await?;
+
+    run(
+        lab,
+        "helm upgrade gpu-driver-operator charts/gpu-driver-operator --namespace gpu-operator --reuse-values",
+    )
+    .await?;
+    fleet
+        .reports("notReady", "FieldsLost", &["was replaced for a while", "spec.upgradePolicy.paused"])
+        .await?;
+    lab.eventually("the field can be set again", || async {
+        let written = lab
+            .patch(
+                fleet.kind,
+                &fleet.name,
+                json!({"spec": {"version": OLD, "upgradePolicy": {"paused": true}}}),
+            )
+            .await?;
+        verify!(written["spec"]["upgradePolicy"]["paused"] == true)
+    })
+    .await?;
+    fleet.ready().await.map(drop)
+}
+
 #[tokio::test]
 async fn the_migration_and_the_way_back_restart_no_driver() -> Result<()> {
     let lab = Lab::start().await?;
     write_their_chart(&lab)?;
     run(&lab, r#"helm install gpu-operator "$NVIDIA_CHART" --namespace gpu-operator"#).await?;
     let fleet = foreign_fleet(&lab, "fleet", NodeSpec::new("gpu").times(2)).await?;
-    let uids = fleet.pod_uids().await?;
+    let (uids, monitor) = (fleet.pod_uids().await?, lab.monitor().await?);
+    let ready = json!({"type": "Ready", "status": "True", "reason": "Reconciled", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    lab.patch_status("NVIDIADriver", "fleet", json!({"state": "ready", "conditions": [ready]})).await?;
 
-    for step in ["1.", "2.", "3."] {
-        run(&lab, &commands("migrating.md", step)?).await?;
-    }
-    lab.start_operator(BINARY, OperatorOptions::default()).await?;
-    for step in ["4.", "5.", "The way back"] {
-        run(&lab, &commands("migrating.md", step)?).await?;
-        lab.get("ClusterPolicy", "cluster-policy").await?;
-    }
+    let takeover = migration(&lab).await?["takeover"].take();
+    assert_eq!(
+        takeover,
+        json!({"adopted": ["theirs-fleet"], "disruptions": [], "problems": [], "notActedOn": takeover["notActedOn"]})
+    );
+    fleet.upgrade().await?;
+    let disruption = migration(&lab).await?["takeover"]["disruptions"][0].take();
+    assert_eq!(
+        (text(&disruption["what"]), &disruption["nodes"]),
+        ("driver fleet: drained", &json!(fleet.nodes))
+    );
+    assert!(text(&disruption["why"]).contains(NEW), "{disruption}");
+    fleet.set(json!({"version": OLD})).await?;
+    observing_changes_nothing(&lab).await?;
+    let early = run(&lab, "kubectl gpu-driver migrate --check || echo status $?").await?;
+    assert!(early.matches("NO ").count() == 4 && early.contains("status 3"), "{early}");
+
+    // The lab starts the operator's process once the chart has given it a pod that does not observe.
+    let start = async {
+        lab.eventually("the chart is installed", || async {
+            verify!(
+                !lab.get("Deployment", "gpu-driver-operator").await?["spec"]
+                    .to_string()
+                    .contains("--observe")
+            )
+        })
+        .await?;
+        lab.start_operator(BINARY, OperatorOptions::default()).await
+    };
+    let script = commands("migrating.md", "2.")?;
+    let (said, _) = tokio::try_join!(run(&lab, &script), start)?;
+    ensure!(said.contains("The migration is done"), "{said}");
+    assert!(!lab.helm(&["list", "--output=json"]).await?.contains(r#""gpu-operator""#));
+    lab.get("DaemonSet", DISCOVERY).await?;
+
+    a_replaced_crd_holds_the_rollout(&fleet).await?;
+    run(&lab, &commands("migrating.md", "The way back")?).await?;
+    lab.get("Deployment", "gpu-operator").await?;
+    assert_eq!(lab.get("NVIDIADriver", "fleet").await?["spec"]["upgradePolicy"]["autoUpgrade"], false);
     fleet.stays_untouched(&uids).await?;
+    assert_eq!(monitor.sync().await?.ever_cordoned, [""; 0]);
     let labels = &fleet.node(0).await?["metadata"]["labels"];
     assert_eq!(
         [keys::OWNER, keys::deploy::DRIVER, keys::POOL].map(|key| text(&labels[key])),
         ["fleet", "true", ""]
     );
-    Ok(())
-}
-
-#[tokio::test]
-async fn the_installation_guide_ends_with_a_gpu_pod_and_uninstalling_leaves_nothing() -> Result<()> {
-    let lab = Lab::start().await?;
-    lab.add_nodes(
-        [NodeSpec::new("discovered"), NodeSpec::new("gpu").undiscovered()].map(NodeSpec::needs_plugin),
-    )
-    .await?;
-    let mut paths = vec![(&["3.", "4."][..], "ClusterPolicy", "cluster-policy")];
-    paths.extend(lab.has_dra().then_some((&["With DRA"][..], "GPUCluster", "gpu-cluster")));
-    for (steps, kind, name) in paths {
-        run(&lab, &commands("install.md", "Without Node Feature")?.replace("NODE", "gpu")).await?;
-        let install: String = steps.iter().map(|step| commands("install.md", step)).collect::<Result<_>>()?;
-        let install = install.replace("--create-namespace", "--skip-crds").replace("=30m", "=2m");
-        tokio::try_join!(run(&lab, &install), lab.start_operator(BINARY, OperatorOptions::default()))?;
-        lab.eventually("the pod has run", || async {
-            let pod = lab.get("Pod", "nvidia-smi").await?;
-            ensure!(pod["status"]["phase"] == "Succeeded", "its status is {}", pod["status"]);
-            Ok(())
-        })
-        .await?;
-        lab.driver_pod("gpu").await?;
-        let status = lab.get(kind, name).await?["status"].take();
-        ensure!(status["notActedOn"].as_array().is_none_or(Vec::is_empty), "{status}");
-
-        lab.kubectl(&["delete", "pod", "nvidia-smi"]).await?;
-        run(&lab, &commands("install.md", "Uninstalling")?).await?;
-        lab.eventually("nothing of the drivers and components is left", || async {
-            ensure!(lab.find(kind, name).await?.is_none(), "the {kind} is there");
-            for kind in
-                ["DaemonSet", "Pod", "RuntimeClass"].into_iter().chain(lab.has_dra().then_some("DeviceClass"))
-            {
-                let left = lab.list(kind, "").await?;
-                ensure!(left.is_empty(), "there is the {kind} {}", left[0]["metadata"]);
-            }
-            Ok(())
-        })
-        .await?;
-    }
     Ok(())
 }

@@ -76,7 +76,8 @@ pub(super) fn add_gpu_cluster(stacks: &mut Stacks, cluster: &Resource<GpuCluster
     resource.needs_finalizer = owned().any(|live| label(&live.metadata, PART_LABEL).is_some());
     let stack = gpu_driver_stack::of_gpu_cluster(&cluster.object, &store.site, &platform(store));
     let lost = store.fields_of(ResourceKind::GpuCluster, cluster).loss().into_iter().flat_map(|it| it.fields);
-    let lost = lost.map(|field| FieldError::new(field, "a replaced CRD has dropped it; see the condition FieldsKept"));
+    let lost = lost
+        .map(|field| FieldError::new(field, "a replaced CRD has dropped it; see the condition FieldsKept"));
     let unreadable: Vec<_> = lost.chain(cluster.all_unreadable.iter().cloned()).collect();
     add(stacks, resource, stack, &unreadable, store);
 }

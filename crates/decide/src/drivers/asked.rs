@@ -31,7 +31,9 @@ impl Driver {
         let missing = store.fields_missing_from_crd(self.id.kind);
         // Without a record of the rollout that they were meant for, they would apply to every later one.
         if missing.iter().any(|path| ["status.rollout", "status.rollout.abort"].contains(&&**path)) {
-            for (key, value) in [(keys::EXPEDITE, self.asked.expedite.take()), (keys::ABORT, self.asked.abort.take())] {
+            for (key, value) in
+                [(keys::EXPEDITE, self.asked.expedite.take()), (keys::ABORT, self.asked.abort.take())]
+            {
                 let note = format!("annotation {key} needs newer CRDs; run `gpu-driver-operator apply-crds`");
                 self.not_acted_on.extend(value.map(|_| note));
             }

@@ -107,7 +107,8 @@ impl<'a> Counts<'a> {
                 && !node.not_ready);
         if !assessment.is_ready() && assessment.standing.state().is_none() {
             let pod = assessed.driver_pod().and_then(|pod| pod.driver.as_deref());
-            counts.hopeless_installs += i32::from(pod.is_some_and(|it| it.pull_failed || it.is_crash_looping()));
+            counts.hopeless_installs +=
+                i32::from(pod.is_some_and(|it| it.pull_failed || it.is_crash_looping()));
         }
         counts.flaws.outdated += usize::from(!is_current);
         counts.flaws.unready += usize::from(!assessment.is_ready());

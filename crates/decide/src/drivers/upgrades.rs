@@ -83,8 +83,8 @@ pub(super) fn advance<'a>(
     let plan = plan(&fleet, &driver.policy, facts.now);
     decision.wake(plan.wake_at);
     let is_recovering = plan.steps.iter().any(|step| {
-        let has_failed =
-            members[step.member].standing.is_failed() || plan.failed_installs.binary_search(&step.member).is_ok();
+        let has_failed = members[step.member].standing.is_failed()
+            || plan.failed_installs.binary_search(&step.member).is_ok();
         has_failed && (step.takes_slot || matches!(step.action, Action::Replace(_) | Action::Discard(_)))
     });
     let uid: Arc<str> = driver.uid.as_str().into();

@@ -33,7 +33,8 @@ pub(super) fn status_write(
 ) -> Option<Write> {
     let missing_fields = store.fields_missing_from_crd(resource.id.kind);
     let progress = progress(&summary);
-    let unfinished = (verdict.state != State::Ready).then(|| unfinished(&resource, &summary, &verdict, &progress));
+    let unfinished =
+        (verdict.state != State::Ready).then(|| unfinished(&resource, &summary, &verdict, &progress));
     let management = summary.stack.as_ref().map(|stack| stack.management());
     let mut status = summary.status;
     status.state = verdict.state;
@@ -126,7 +127,8 @@ fn unfinished(
 ) -> (&'static str, Reason, String) {
     let of_driver = progress.as_ref().map(|(_, reason, _)| *reason).filter(|it| *it != Reason::Reconciled);
     let mut before = resource.status.iter().flat_map(|status| &status.conditions);
-    let was_stalled = before.any(|it| it.type_ == STALLED && it.observed_generation == resource.meta.generation);
+    let was_stalled =
+        before.any(|it| it.type_ == STALLED && it.observed_generation == resource.meta.generation);
     // A spec that mends a halt must not be reported as stalled in the moment before it takes effect.
     let cause = stall::cause(summary, verdict, of_driver).filter(|_| was_stalled || !summary.is_recovering);
     match cause {
@@ -139,7 +141,10 @@ fn unfinished(
 fn has_news(stored: &Status, new: &Status) -> bool {
     let generation = |status: &Status| status.conditions.first().map(|ready| ready.observed_generation);
     let is_stalled = |status: &Status| status.conditions.iter().any(|it| it.type_ == STALLED);
-    stored.state != new.state || is_stalled(stored) != is_stalled(new) || stored.rollout != new.rollout || generation(stored) != generation(new)
+    stored.state != new.state
+        || is_stalled(stored) != is_stalled(new)
+        || stored.rollout != new.rollout
+        || generation(stored) != generation(new)
 }
 
 fn outdated_crd_note(missing_fields: &[String]) -> Option<String> {

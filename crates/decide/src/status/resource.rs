@@ -14,9 +14,11 @@ pub(super) struct StoredResource<'a> {
 
 impl<'a> StoredResource<'a> {
     pub(super) fn all(store: &'a Store) -> impl Iterator<Item = Self> {
-        let drivers = store.nvidia_drivers.values().map(|it| Self::new(ResourceKind::NvidiaDriver, it, store));
+        let drivers =
+            store.nvidia_drivers.values().map(|it| Self::new(ResourceKind::NvidiaDriver, it, store));
         let policies = store.policies.values().map(|it| Self::new(ResourceKind::ClusterPolicy, it, store));
-        let gpu_clusters = store.gpu_clusters.values().map(|it| Self::new(ResourceKind::GpuCluster, it, store));
+        let gpu_clusters =
+            store.gpu_clusters.values().map(|it| Self::new(ResourceKind::GpuCluster, it, store));
         drivers.chain(policies).chain(gpu_clusters)
     }
 

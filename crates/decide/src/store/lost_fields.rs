@@ -48,8 +48,9 @@ const SIGNS_OF_OUR_CRD: [&str; 4] =
 /// The fields that `resource` sets and NVIDIA's CRDs lack. Of a section, its members are named: the CRD of
 /// an earlier release may have only some.
 pub(super) fn fields_at_risk(resource: &Value) -> Vec<String> {
-    let of_drivers =
-        DRIVER_SECTIONS.iter().flat_map(|section| DRIVER_FIELDS.iter().map(move |it| format!("{section}.{it}")));
+    let of_drivers = DRIVER_SECTIONS
+        .iter()
+        .flat_map(|section| DRIVER_FIELDS.iter().map(move |it| format!("{section}.{it}")));
     let mut found = Vec::new();
     for path in of_drivers.chain(GPU_CLUSTER_FIELDS.map(String::from)) {
         match path.split('.').try_fold(resource, |value, name| value.get(name)) {
@@ -110,7 +111,8 @@ impl<T: kube::Resource> Resource<T> {
             return if is_foreign || crd_lacks.is_none() { Fields::NeverOurs } else { kept() };
         };
         let is_dropped = |field: &&str| {
-            let is_within = |path| field.strip_prefix(path).is_some_and(|it| it.is_empty() || it.starts_with('.'));
+            let is_within =
+                |path| field.strip_prefix(path).is_some_and(|it| it.is_empty() || it.starts_with('.'));
             lacks.iter().map(String::as_str).any(is_within)
         };
         let crd_is_wrong = is_foreign || vanished.iter().any(is_dropped);
@@ -138,7 +140,9 @@ impl Fields {
     pub(crate) fn condition(&self) -> Option<(bool, Reason, String)> {
         match self {
             Self::NeverOurs => None,
-            Self::Kept(fields) => Some((true, Reason::Reconciled, listing("NVIDIA's CRD would drop these", fields))),
+            Self::Kept(fields) => {
+                Some((true, Reason::Reconciled, listing("NVIDIA's CRD would drop these", fields)))
+            }
             Self::Lost(loss) => Some((false, Reason::FieldsLost, loss.hold().detail)),
         }
     }
@@ -166,7 +170,9 @@ impl Loss {
 
     /// Whether a node that has started cannot tell what to evict, wait for or check.
     pub(crate) fn concerns_started_nodes(&self) -> bool {
-        self.fields.iter().any(|it| [".podDeletion.", ".validation", ".together"].iter().any(|part| it.contains(part)))
+        self.fields
+            .iter()
+            .any(|it| [".podDeletion.", ".validation", ".together"].iter().any(|part| it.contains(part)))
     }
 }
 
@@ -239,7 +245,8 @@ mod tests {
     fn every_field_that_nvidias_crds_lack_is_known_to_be_at_risk() {
         let folder = std::path::PathBuf::from(std::env::var_os("GPU_DRIVER_REFERENCE").unwrap());
         for kind in ResourceKind::ALL {
-            let text = std::fs::read_to_string(folder.join(format!("crds/{}.yaml", kind.api().plural))).unwrap();
+            let text =
+                std::fs::read_to_string(folder.join(format!("crds/{}.yaml", kind.api().plural))).unwrap();
             let schema: crate::store::Schema = serde_saphyr::from_str(&text).unwrap();
             assert!(schema.lacks.iter().any(|path| path == SIGNS_OF_OUR_CRD[0]));
             for path in schema.lacks.iter().filter(|path| path.starts_with("spec.")) {

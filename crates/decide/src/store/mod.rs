@@ -26,12 +26,12 @@ pub(crate) use self::anchor::{
 pub(crate) use self::change::{Change, NodeIndex};
 pub use self::daemon_set::WatchedDaemonSet;
 pub use self::input::Input;
+pub(crate) use self::lost_fields::{FIELDS_CONDITION, Fields, Loss};
 pub(crate) use self::nodes::{NodeEntry, Nodes};
 pub use self::object::Object;
 pub(crate) use self::object::remove_field;
 use self::openshift::OpenShiftObjects;
 pub(crate) use self::others::{Plugin, is_others_driver, plugin_of, runs_others_driver};
-pub(crate) use self::lost_fields::{FIELDS_CONDITION, Fields, Loss};
 pub(crate) use self::resource::MANAGED_CONDITION;
 pub use self::resource::{Resource, ResourceId, ResourceKind};
 pub use self::schema::Schema;

@@ -130,7 +130,8 @@ impl<T: kube::Resource> Resource<T> {
                 == (&two.uid, two.generation, &two.deletion_timestamp, &two.annotations)
             && (one.deletion_timestamp.is_none() || one.finalizers == two.finalizers)
             && rollout(self) == rollout(other)
-            && (&self.fields_at_risk, self.vanished_fields()) == (&other.fields_at_risk, other.vanished_fields())
+            && (&self.fields_at_risk, self.vanished_fields())
+                == (&other.fields_at_risk, other.vanished_fields())
             && [true, false].iter().all(|it| self.manages_components(*it) == other.manages_components(*it))
     }
 }

@@ -58,12 +58,17 @@ struct Forecast {
 
 impl Snapshot {
     /// What would follow if `objects` were stored as they are. Those of other kinds are ignored.
-    pub fn forecast(
+    pub fn forecast(self, objects: &[Value], now: Timestamp, options: PlanOptions) -> Result<Plan, Error> {
+        self.play(objects, now, options).map(|(plan, _)| plan)
+    }
+
+    /// The forecast, and the cluster at its end.
+    pub(crate) fn play(
         mut self,
         objects: &[Value],
         now: Timestamp,
         options: PlanOptions,
-    ) -> Result<Plan, Error> {
+    ) -> Result<(Plan, Self), Error> {
         let now = Timestamp::from_second(now.as_second()).unwrap_or(now);
         let before = self.cluster.explain(now);
         let mut notes = self.notes.clone();
@@ -120,7 +125,9 @@ impl Snapshot {
             notes.push(SITE_GUESSED.into());
         }
         let jobs = jobs.interrupted_by(&nodes);
-        Ok(Plan { applied: Vec::new(), waves: forecast.waves, nodes, jobs, drivers, components, notes })
+        let plan =
+            Plan { applied: Vec::new(), waves: forecast.waves, nodes, jobs, drivers, components, notes };
+        Ok((plan, forecast.world.snapshot))
     }
 
     /// Stores an object, and names it if it is a driver's resource.

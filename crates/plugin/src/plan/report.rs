@@ -75,7 +75,7 @@ pub enum Effect {
 }
 
 impl Effect {
-    fn as_done(self) -> &'static str {
+    pub(crate) fn as_done(self) -> &'static str {
         match self {
             Self::Drain => "drained",
             Self::Restart => "restarted",

@@ -94,14 +94,15 @@ pub(crate) fn must_give_up(cx: Context, group: &Group, is_starting: impl Fn(Memb
         since.and_then(|since| deadline(since, cx.policy.eviction_timeout)).is_some_and(|end| end <= cx.now)
     });
     let may_follow = |(index, member): &(MemberIndex, &Member)| {
-        is_starting(*index) || member.admitting || member.settling || (member.backing_off && !has_waited_enough)
+        is_starting(*index)
+            || member.admitting
+            || member.settling
+            || (member.backing_off && !has_waited_enough)
     };
     let can_go_back = |member: &Member| {
         is_untouched(member) && member.standing.progress.as_ref().is_some_and(|it| it.has_first_driver())
     };
-    !rest.is_empty()
-        && !rest.iter().any(may_follow)
-        && cordoned.iter().all(|(_, member)| can_go_back(member))
+    !rest.is_empty() && !rest.iter().any(may_follow) && cordoned.iter().all(|(_, member)| can_go_back(member))
 }
 
 /// Returns a node of a group that [`must_give_up`] to service and to the queue.

@@ -45,7 +45,8 @@ impl<'a> NodeUpgrade<'_, 'a> {
     }
 
     pub(super) fn note_group(&mut self) {
-        if let Some(group) = self.cx.policy.together.as_ref().and_then(|key| self.member.node.labels.get(key)) {
+        if let Some(group) = self.cx.policy.together.as_ref().and_then(|key| self.member.node.labels.get(key))
+        {
             self.progress.group = group.into();
         }
     }

@@ -14,7 +14,8 @@ pub(super) fn is_complete(cx: Context, rollout: &Rollout, phase: RolloutPhase) -
         return false;
     }
     let is_past_canaries = phase == RolloutPhase::Progressing || rollout.canaries.is_none();
-    let takes_part = |member: &&Member| member.takes_part_in_rollout() && install_failure(cx, member).is_none();
+    let takes_part =
+        |member: &&Member| member.takes_part_in_rollout() && install_failure(cx, member).is_none();
     let mut taking_part = members.iter().filter(takes_part).peekable();
     is_past_canaries && taking_part.peek().is_some() && taking_part.all(|member| member.is_upgraded())
 }

@@ -1,0 +1,123 @@
+//! `migrate --check`: whether a migration is complete.
+
+use kube::Client;
+use kube::api::ListParams;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::installation::Installation;
+use crate::fetch::{Collection, items, name_of, text};
+use crate::output::{self, Tone};
+use crate::{Error, Format, OperatorState, OperatorStatus, Report};
+
+const DO_THE_REST: &str = "run `kubectl gpu-driver migrate` for the steps that are left";
+const DISCOVERY_CRD: &str = "nodefeatures.nfd.k8s-sigs.io";
+
+/// The answer of `migrate --check`.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct MigrationCheck {
+    /// Whether every requirement is met.
+    pub done: bool,
+    /// What must be true after a migration.
+    pub requirements: Vec<Requirement>,
+}
+
+/// One thing that must be true after a migration.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Requirement {
+    /// What it is.
+    pub name: &'static str,
+    /// Why it is not met, and what to do.
+    pub problem: Option<String>,
+}
+
+/// Checks that this operator alone manages the cluster, and that nothing can bring NVIDIA's back.
+pub async fn check_migration(client: &Client, namespace: Option<&str>) -> Result<MigrationCheck, Error> {
+    let found = Installation::find(client, namespace).await?;
+    let operator = OperatorStatus::look_up(client, &found.namespace).await;
+    let is_worker = |set: &Value| {
+        name_of(set).contains("nfd-worker")
+            || set["metadata"]["labels"]["app.kubernetes.io/name"] == "node-feature-discovery"
+            || name_of(set).contains("node-feature-discovery")
+    };
+    let all_daemon_sets = Collection::v1("apps", "daemonsets", None);
+    let workers =
+        all_daemon_sets.list_trimmed(client, ListParams::default(), |it| Some(it).filter(is_worker)).await;
+    let workers = workers.map_err(Error::during("list daemonsets"))?;
+    let discovery_crd = Collection::crds().get(client, DISCOVERY_CRD).await;
+    let had_discovery = discovery_crd.map_err(Error::during(format!("read CRD {DISCOVERY_CRD}")))?.is_some();
+
+    let requirements = [
+        (
+            "This operator holds the lease",
+            (operator.state != OperatorState::Running)
+                .then(|| format!("{}; {DO_THE_REST}", operator.message)),
+        ),
+        ("It has taken over every resource, under its own CRDs", not_taken_over(&found)),
+        (
+            "NVIDIA's operator is gone",
+            found.theirs.as_ref().map(|it| format!("Deployment {} exists; {DO_THE_REST}", name_of(it))),
+        ),
+        ("NVIDIA's Helm release is gone", release_is_left(&found)),
+        ("Node Feature Discovery runs, if it did", discovery_is_down(&workers, had_discovery)),
+    ];
+    let requirements = Vec::from(requirements.map(|(name, problem)| Requirement { name, problem }));
+    Ok(MigrationCheck { done: requirements.iter().all(|it| it.problem.is_none()), requirements })
+}
+
+fn not_taken_over(found: &Installation) -> Option<String> {
+    if found.resources.is_empty() {
+        return Some("there is no ClusterPolicy, GPUCluster or NVIDIADriver; check --context".into());
+    }
+    found.resources.iter().find_map(|(kind, resource)| {
+        let mut conditions = items(&resource["status"]["conditions"]).iter();
+        let is_current = |it: &&Value| it["observedGeneration"] == resource["metadata"]["generation"];
+        let name = format!("{} {}", kind.api().kind, name_of(resource));
+        match conditions.find(|it| it["type"] == "FieldsKept").filter(is_current) {
+            Some(kept) if kept["status"] == "True" => None,
+            Some(lost) => Some(format!("{name}: {}", text(&lost["message"]))),
+            None => Some(format!(
+                "{name} has no current status from this operator, or the CRDs are NVIDIA's; {DO_THE_REST}"
+            )),
+        }
+    })
+}
+
+fn release_is_left(found: &Installation) -> Option<String> {
+    match &found.releases {
+        Err(cause) => Some(format!("this needs the right to list Secrets: {cause}")),
+        Ok(releases) => releases.first().map(|(namespace, name)| {
+            format!("upgrading {namespace}/{name} would put NVIDIA's CRDs back, and uninstalling it may delete every driver; {DO_THE_REST}")
+        }),
+    }
+}
+
+/// Helm leaves a chart's CRDs behind, so those tell that there was one.
+fn discovery_is_down(workers: &[Value], had_discovery: bool) -> Option<String> {
+    let runs = |set: &Value| set["status"]["numberReady"].as_i64() > Some(0);
+    match workers.first() {
+        _ if workers.iter().any(runs) => None,
+        Some(set) => Some(format!("DaemonSet {} has no ready pod; read its events", name_of(set))),
+        None => had_discovery.then(|| {
+            "it has no DaemonSet; install its chart with charts/node-feature-discovery-values.yaml".into()
+        }),
+    }
+}
+
+impl Report for MigrationCheck {
+    fn print(&self, format: Format) -> Result<String, Error> {
+        output::print(self, format, |page| {
+            for Requirement { name, problem } in &self.requirements {
+                match problem {
+                    None => page.line(Tone::Good, format!("yes  {name}")),
+                    Some(problem) => page.line(Tone::Bad, format!("NO   {name}: {problem}")),
+                }
+            }
+            page.gap();
+            let done = "The migration is done. `kubectl gpu-driver status` shows the drivers and components.";
+            page.line(Tone::Heading, if self.done { done } else { "The migration is not done." });
+        })
+    }
+}
