@@ -12,7 +12,7 @@ use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use crate::{Lab, RETRY_PAUSE, WORKLOAD_NAMESPACE, is_ready, locked};
+use crate::{Lab, OPENS_GPU, RETRY_PAUSE, WORKLOAD_NAMESPACE, claims, is_ready, locked};
 
 const JOB_LABEL: &str = "jobset.sigs.k8s.io/jobset-name";
 
@@ -25,6 +25,16 @@ pub struct Gangs {
 }
 
 impl Gangs {
+    /// The name of the job that a pod is a part of.
+    pub fn job_of(pod: &Value) -> Option<&str> {
+        pod["metadata"]["labels"][JOB_LABEL].as_str()
+    }
+
+    /// Each job's name, with how often it has restarted so far.
+    pub fn restarts_by_job(&self) -> Vec<(String, usize)> {
+        (0..).map(job_name).zip(self.restarts()).collect()
+    }
+
     /// How often each job has restarted so far.
     pub fn restarts(&self) -> Vec<usize> {
         locked(&self.restarts).clone()
@@ -98,15 +108,37 @@ impl Lab {
     /// Starts one job for each of `sizes`, with that many pods of `gpus_per_pod` GPUs, and waits until all run.
     /// They are named `train-0` and so on, and labelled as a JobSet's. The real scheduler places each pod.
     pub async fn run_gangs(&self, sizes: &[usize], gpus_per_pod: u32) -> Result<Gangs> {
+        let resources = json!({"limits": {"nvidia.com/gpu": gpus_per_pod.to_string()}});
+        self.start_gangs(sizes, resources, Value::Null).await
+    }
+
+    /// [`Lab::run_gangs`], with pods that get their GPUs through ResourceClaims.
+    pub async fn run_gangs_by_claim(&self, sizes: &[usize], gpus_per_pod: u32) -> Result<Gangs> {
+        let name = format!("gpus-{gpus_per_pod}");
+        let request =
+            json!({"name": "gpus", "exactly": {"deviceClassName": claims::DRIVER, "count": gpus_per_pod}});
+        self.apply(json!({
+            "apiVersion": "resource.k8s.io/v1", "kind": "ResourceClaimTemplate",
+            "metadata": {"name": name, "namespace": WORKLOAD_NAMESPACE},
+            "spec": {"spec": {"devices": {"requests": [request]}}},
+        }))
+        .await?;
+        let claims = json!([{"name": "gpus", "resourceClaimTemplateName": name}]);
+        self.start_gangs(sizes, json!({"claims": [{"name": "gpus"}]}), claims).await
+    }
+
+    async fn start_gangs(&self, sizes: &[usize], resources: Value, claims: Value) -> Result<Gangs> {
         let owner = self.job_owner().await?;
         let restarts = Arc::new(Mutex::new(vec![0; sizes.len()]));
         let mut controllers = JoinSet::new();
         for (index, &size) in sizes.iter().enumerate() {
-            let (name, limits) = (job_name(index), json!({"nvidia.com/gpu": gpus_per_pod.to_string()}));
-            let container = json!({"name": "train", "image": "registry.example/workload:v1", "resources": {"limits": limits}});
+            let name = job_name(index);
+            let labels = json!({JOB_LABEL: name, OPENS_GPU: "job"});
+            let container =
+                json!({"name": "train", "image": "registry.example/workload:v1", "resources": resources});
             let template = json!({
-                "metadata": {"generateName": format!("{name}-"), "labels": {JOB_LABEL: name}, "ownerReferences": [owner]},
-                "spec": {"restartPolicy": "OnFailure", "containers": [container]},
+                "metadata": {"generateName": format!("{name}-"), "labels": labels, "ownerReferences": [owner]},
+                "spec": {"restartPolicy": "OnFailure", "containers": [container], "resourceClaims": claims},
             });
             let (pods, restarts) = (Api::namespaced(self.client(), WORKLOAD_NAMESPACE), restarts.clone());
             let gang = Gang { pods, index, size, template, restarts, created: 0, is_stopping: false };

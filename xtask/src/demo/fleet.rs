@@ -1,11 +1,12 @@
 //! The fleet as the API server shows it at one moment.
 
 use anyhow::Result;
-use gpu_driver_api::{RolloutPhase, State, UpgradeState, keys};
-use gpu_driver_lab::{Lab, is_ready};
+use gpu_driver_api::{Reason, RolloutPhase, State, UpgradeState, keys};
+use gpu_driver_lab::{Gangs, Lab, is_ready};
 use serde_json::Value;
 
 use super::{DRIVER, workload};
+use crate::json::{items, text};
 
 pub(super) struct Fleet {
     pub(super) driver: Value,
@@ -21,7 +22,8 @@ pub(super) struct Node {
     pub(super) name: String,
     pub(super) state: Option<UpgradeState>,
     pub(super) cordoned: bool,
-    pub(super) has_job: bool,
+    /// The training job or the application that has a pod on it.
+    pub(super) job: Option<String>,
     /// How many it offers, as allocatable or in ResourceSlices.
     pub(super) gpus: usize,
     /// The tag of the driver's image, such as `595.91.07-rhel9`; empty without a driver pod.
@@ -53,18 +55,18 @@ impl Fleet {
         let (nodes, pods) = tokio::try_join!(lab.worker_nodes(), lab.list("Pod", ""))?;
         let node = |node: &Value| {
             let name = text(&node["metadata"]["name"]);
-            let mut here = pods.iter().filter(|pod| pod["spec"]["nodeName"] == name);
+            let here = pods.iter().filter(|pod| pod["spec"]["nodeName"] == name);
             let is_driver =
                 |pod: &&Value| pod["metadata"]["labels"][keys::COMPONENT] == keys::DRIVER_COMPONENT;
             let pod = here.clone().find(is_driver).unwrap_or(&Value::Null);
             let own_slices = slices.iter().filter(|slice| slice["spec"]["nodeName"] == name);
-            let published: usize = own_slices.map(|slice| items(&slice["spec"]["devices"]).len()).sum();
+            let published: usize = own_slices.map(|slice| items(&slice["spec"]["devices"]).count()).sum();
             Node {
                 gpus: published + text(&node["status"]["allocatable"]["nvidia.com/gpu"]).parse().unwrap_or(0),
                 name: name.into(),
                 state: UpgradeState::parse(text(&node["metadata"]["labels"][keys::UPGRADE_STATE])),
                 cordoned: node["spec"]["unschedulable"] == true,
-                has_job: here.any(|pod| pod["metadata"]["ownerReferences"][0]["kind"] == "Job"),
+                job: here.clone().find_map(job_of).map(Into::into),
                 tag: text(&pod["spec"]["containers"][0]["image"])
                     .rsplit(':')
                     .next()
@@ -73,15 +75,14 @@ impl Fleet {
                 pod: describe(pod).into(),
             }
         };
-        let serving =
-            pods.iter().find(|pod| pod["metadata"]["labels"]["app"] == workload::NAME && is_ready(pod));
+        let serving = pods.iter().find(|pod| job_of(pod) == Some(workload::NAME) && is_ready(pod));
         let serving_on = serving.map(|pod| text(&pod["spec"]["nodeName"]).into());
         Ok(Self { driver, stack, nodes: nodes.iter().map(node).collect(), serving_on })
     }
 
     /// The components that run on nodes, each with whether it is ready on all of them.
     pub(super) fn components(&self) -> impl Iterator<Item = (&str, bool)> {
-        let on_nodes = items(&self.stack["components"]).iter().filter(|it| it["desired"] != 0);
+        let on_nodes = items(&self.stack["components"]).filter(|it| it["desired"] != 0);
         on_nodes.map(|it| (text(&it["name"]), it["ready"] == self.nodes.len()))
     }
 
@@ -111,6 +112,12 @@ impl Fleet {
         text(&self.driver["status"]["rollout"]["phase"])
     }
 
+    /// What the driver's status says of a node that has failed for this reason.
+    pub(super) fn blocker(&self, reason: Reason) -> Option<String> {
+        let blocker = items(&self.driver["status"]["blockers"]).find(|it| it["reason"] == reason.as_str())?;
+        Some(format!("{}: {}", text(&blocker["node"]), text(&blocker["message"])))
+    }
+
     pub(super) fn headline(&self) -> String {
         let status = &self.driver["status"];
         let count = |name: &str| status["nodes"][name].as_u64().unwrap_or_default();
@@ -130,10 +137,7 @@ fn describe(pod: &Value) -> &str {
     }
 }
 
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
+fn job_of(pod: &Value) -> Option<&str> {
+    let is_application = pod["metadata"]["labels"]["app"] == workload::NAME;
+    is_application.then_some(workload::NAME).or_else(|| Gangs::job_of(pod))
 }

@@ -1,7 +1,9 @@
-//! From the chart to a GPU pod, and then a driver upgrade, on a simulated fleet: watched live and then judged.
+//! From the chart to a GPU pod, and then a driver upgrade under training jobs, on a simulated fleet: watched live and then judged.
 
 mod fleet;
+pub(crate) mod operator;
 mod summary;
+mod terminal;
 mod view;
 mod workload;
 
@@ -9,11 +11,12 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use futures::future::try_join_all;
-use gpu_driver_lab::{GpuJob, Lab, NodeSpec, OPERATOR, OperatorOptions, workspace_binary};
+use gpu_driver_lab::{Gangs, Lab, NAMESPACE, NodeSpec, OPERATOR, workspace_binary};
 use serde_json::json;
 
 use fleet::Fleet;
+use summary::LostGpu;
+use terminal::Terminal;
 use view::View;
 
 /// The NVIDIADriver that the chart creates.
@@ -21,10 +24,15 @@ const DRIVER: &str = "default";
 const OLD_VERSION: &str = "580.105.08";
 const NEW_VERSION: &str = "595.91.07";
 const CORDONED_BY_ADMINISTRATOR: &str = "ubuntu-5";
+const GPUS: u32 = 8;
+/// The nodes of each training job. As many stay idle as the largest has, so one interruption each is enough.
+const JOBS: [usize; 3] = [3, 2, 2];
+/// How long a node may take to offer its GPUs under `--bad-driver`. The default is ten minutes.
+const VALIDATION_SECONDS: u32 = 25;
 const MAX_UNAVAILABLE: usize = 4;
 /// One for each operating system; each gets a canary.
 const POOLS: usize = 2;
-const PATIENCE: Duration = Duration::from_secs(180);
+const PATIENCE: Duration = Duration::from_secs(300);
 const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
@@ -32,7 +40,7 @@ pub(crate) struct Options {
     /// Leave the cluster running until Ctrl-C, and print how to point kubectl at it.
     #[arg(long)]
     keep: bool,
-    /// Roll out a driver that crashes: the canaries fail and are rolled back.
+    /// Roll out a driver that starts but loses a GPU: the canaries fail and are rolled back.
     #[arg(long)]
     bad_driver: bool,
     /// Install a GPUCluster, so that pods get their GPUs through ResourceClaims.
@@ -44,61 +52,86 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     crate::cargo::run(["build", "--workspace", "--bins"])?;
     tokio::runtime::Runtime::new()?.block_on(async {
         println!("Starting etcd, kube-apiserver, kube-controller-manager and kube-scheduler.");
-        let lab = Lab::start().await?;
-        let outcome = tokio::select! {
-            outcome = show(&lab, options) => outcome,
-            _ = tokio::signal::ctrl_c() => bail!("interrupted"),
-        };
-        if options.keep {
-            if let Err(error) = &outcome {
-                println!("\nThe demo failed: {error:#}");
-            }
-            print_access(&lab);
-            tokio::signal::ctrl_c().await?;
+        let (lab, binary) = (Lab::start().await?, workspace_binary(OPERATOR)?);
+        tokio::select! {
+            outcome = play(&lab, options) => outcome,
+            outcome = operator::keep_running(&lab, &binary) => outcome,
         }
-        outcome
     })
 }
 
-async fn show(lab: &Lab, &Options { bad_driver, dra, .. }: &Options) -> Result<()> {
-    ensure!(!dra || lab.has_dra(), "--dra needs Kubernetes 1.34 or later, and the lab's programs are older");
-    let nodes = set_up(lab, dra).await?;
-    let monitor = lab.monitor().await?;
-    let mut change = json!({"version": NEW_VERSION});
-    if bad_driver {
-        lab.crash_loop(NEW_VERSION, 11);
-        change["upgradePolicy"] = json!({"canary": {"nodes": 1}, "onFailure": "Rollback"});
-        println!("Driver {NEW_VERSION} crashes on every node, and nobody knows yet.");
+async fn play(lab: &Lab, options: &Options) -> Result<()> {
+    let terminal = Terminal::new(lab)?;
+    // Held here, so that the jobs go on restarting in a cluster that is kept.
+    let mut gangs = None;
+    let story = async {
+        let gangs = gangs.insert(set_up(lab, options.dra).await?);
+        roll_out(lab, &terminal, gangs, options).await?;
+        anyhow::Ok(())
+    };
+    let outcome = tokio::select! {
+        outcome = story => outcome,
+        _ = tokio::signal::ctrl_c() => bail!("interrupted"),
+    };
+    if options.keep {
+        if let Err(error) = &outcome {
+            println!("\nThe demo failed: {error:#}");
+        }
+        println!(
+            "\nThe cluster stays up until Ctrl-C. For kubectl, its plugin and helm in another terminal:\n"
+        );
+        terminal.exports().iter().for_each(|line| println!("  {line}"));
+        println!("\nThe logs of the operator and the control plane are in {}.", lab.folder().display());
+        tokio::signal::ctrl_c().await?;
     }
-    let change = json!({"spec": change});
-    println!("\n$ kubectl patch nvidiadriver {DRIVER} --type merge --patch '{change}'\n");
+    outcome
+}
+
+/// The resources belong to Helm. Had anything else set the version, the next `helm upgrade` would meet a conflict.
+fn upgrade_command(bad_driver: bool) -> String {
+    let mut values = vec![format!("driver.version={NEW_VERSION}")];
+    if bad_driver {
+        let deadline = format!("validation.timeoutSeconds={VALIDATION_SECONDS}");
+        let policy = ["canary.nodes=1", "onFailure=Rollback", &deadline];
+        values.extend(policy.map(|value| format!("driver.upgradePolicy.{value}")));
+    }
+    let values = values.join(" \\\n    --set ");
+    format!(
+        "helm upgrade {OPERATOR} charts/{OPERATOR} --namespace {NAMESPACE} --reuse-values \\\n    --set {values}"
+    )
+}
+
+async fn roll_out(lab: &Lab, terminal: &Terminal<'_>, gangs: &Gangs, options: &Options) -> Result<()> {
+    let monitor = lab.monitor().await?;
+    if options.bad_driver {
+        lab.lose_gpus(NEW_VERSION, 1);
+        println!(
+            "Driver {NEW_VERSION} starts, but finds only {} of {GPUS} GPUs. Nobody knows yet.",
+            GPUS - 1
+        );
+    }
+    let command = upgrade_command(options.bad_driver);
+    println!("\n$ {command}\n");
     lab.set_start_delay(Duration::from_secs(1));
-    lab.patch("NVIDIADriver", DRIVER, change).await?;
+    terminal.run(&command).await?;
 
     let started = Instant::now();
-    let mut view = View::new();
-    let (fleet, ended) = loop {
-        let fleet = Fleet::read(lab, dra).await?;
-        view.draw(&fleet, started.elapsed());
-        let ended =
-            if bad_driver { fleet.has_rolled_back_to(OLD_VERSION) } else { fleet.is_ready_on(NEW_VERSION) };
-        if ended || started.elapsed() > PATIENCE {
-            break (fleet, ended);
-        }
-        tokio::time::sleep(BETWEEN_LOOKS).await;
-    };
+    let lost_gpu = follow(lab, gangs, options).await?;
+    lab.await_gangs(gangs).await?;
 
-    let history = monitor.sync().await?;
-    let mut findings = if bad_driver {
-        summary::of_rollback(&fleet, &history)
+    let (fleet, history) = (Fleet::read(lab, options.dra).await?, monitor.sync().await?);
+    let mut findings = Vec::new();
+    if options.bad_driver {
+        findings.extend(lost_gpu.findings());
+        findings.extend(summary::of_rollback(&fleet, &history));
     } else {
-        summary::of_upgrade(&fleet, &history)
-    };
+        findings.extend(summary::of_upgrade(&fleet, &history));
+    }
+    findings.push(summary::of_jobs(gangs));
     findings.extend(summary::of_gpus(&fleet));
-    findings.extend(summary::of_safety(&fleet, &history, nodes));
+    findings.extend(summary::of_safety(&fleet, &history));
     println!("\nRead from the cluster after {:.0} s:", started.elapsed().as_secs_f64());
     findings.iter().for_each(|finding| println!("  {finding}"));
-    ensure!(ended, "the rollout did not end within {PATIENCE:?}\n{}", lab.diagnostics());
     ensure!(
         findings.iter().all(|finding| finding.holds),
         "the rollout broke a promise\n{}",
@@ -107,8 +140,33 @@ async fn show(lab: &Lab, &Options { bad_driver, dra, .. }: &Options) -> Result<(
     Ok(())
 }
 
-/// Brings up the fleet on the old driver, and returns its size.
-async fn set_up(lab: &Lab, dra: bool) -> Result<usize> {
+/// Shows the rollout until it has ended.
+async fn follow(lab: &Lab, gangs: &Gangs, options: &Options) -> Result<LostGpu> {
+    let (started, mut view, mut lost_gpu) = (Instant::now(), View::new(), LostGpu::default());
+    loop {
+        let fleet = Fleet::read(lab, options.dra).await?;
+        view.draw(&fleet, gangs, started.elapsed());
+        lost_gpu.look(&fleet);
+        let has_ended = if options.bad_driver {
+            fleet.has_rolled_back_to(OLD_VERSION)
+        } else {
+            fleet.is_ready_on(NEW_VERSION)
+        };
+        if has_ended {
+            return Ok(lost_gpu);
+        }
+        ensure!(
+            started.elapsed() < PATIENCE,
+            "the rollout did not end within {PATIENCE:?}\n{}",
+            lab.diagnostics()
+        );
+        tokio::time::sleep(BETWEEN_LOOKS).await;
+    }
+}
+
+/// Brings up the fleet on the old driver, with its jobs.
+async fn set_up(lab: &Lab, dra: bool) -> Result<Gangs> {
+    ensure!(!dra || lab.has_dra(), "--dra needs Kubernetes 1.34 or later, and the lab's programs are older");
     let mut nodes = NodeSpec::new("ubuntu").times(8);
     let rhel = NodeSpec::new("rhel").os("rhel", "9.6").kernel("5.14.0-570.12.1.el9_6.x86_64");
     nodes.extend(rhel.runtime("cri-o://1.34.1").times(4));
@@ -116,7 +174,7 @@ async fn set_up(lab: &Lab, dra: bool) -> Result<usize> {
         "Adding {} simulated GPU nodes: Ubuntu 24.04 with containerd, and RHEL 9.6 with CRI-O.",
         nodes.len()
     );
-    let nodes = lab.add_nodes(nodes.into_iter().map(NodeSpec::needs_plugin)).await?;
+    lab.add_nodes(nodes.into_iter().map(|node| node.gpus(GPUS).needs_plugin())).await?;
 
     let request = if dra { "a ResourceClaim" } else { "nvidia.com/gpu" };
     println!("Deployment {} asks for a GPU through {request}.", workload::NAME);
@@ -126,11 +184,12 @@ async fn set_up(lab: &Lab, dra: bool) -> Result<usize> {
     println!("Installing the chart with driver {OLD_VERSION}, and starting the operator.");
     install(lab, dra).await?;
 
-    println!("Starting a GPU job on every node. An administrator cordons {CORDONED_BY_ADMINISTRATOR}.");
-    let jobs = nodes.iter().map(|node| GpuJob::scheduled_on(node));
-    try_join_all(jobs.map(|job| lab.run_job(if dra { job.by_claim() } else { job }))).await?;
+    println!("An administrator cordons {CORDONED_BY_ADMINISTRATOR}.");
     lab.set_cordoned(CORDONED_BY_ADMINISTRATOR, true).await?;
-    Ok(nodes.len())
+    println!(
+        "Starting training jobs on {JOBS:?} whole nodes. Each restarts whole when any of its pods goes."
+    );
+    if dra { lab.run_gangs_by_claim(&JOBS, GPUS).await } else { lab.run_gangs(&JOBS, GPUS).await }
 }
 
 /// Installs the chart, and tells of each step until the application has its GPU.
@@ -141,7 +200,6 @@ async fn install(lab: &Lab, dra: bool) -> Result<()> {
         "driver": {"version": OLD_VERSION, "upgradePolicy": policy},
     }))
     .await?;
-    lab.start_operator(workspace_binary(OPERATOR)?, OperatorOptions::default()).await?;
 
     let (started, mut told) = (Instant::now(), BTreeSet::new());
     loop {
@@ -167,11 +225,4 @@ async fn install(lab: &Lab, dra: bool) -> Result<()> {
         );
         tokio::time::sleep(BETWEEN_LOOKS).await;
     }
-}
-
-fn print_access(lab: &Lab) {
-    println!("\nThe cluster stays up until Ctrl-C. In another terminal:\n");
-    println!("  export KUBECONFIG={}", lab.kubeconfig().display());
-    println!("  {} get nvidiadrivers,nodes,pods", lab.tools().path("kubectl").display());
-    println!("\nThe logs of the operator and the control plane are in {}.", lab.folder().display());
 }

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use gpu_driver_lab::History;
+use gpu_driver_api::Reason;
+use gpu_driver_lab::{Gangs, History};
 
 use super::fleet::Fleet;
 use super::workload;
-use super::{CORDONED_BY_ADMINISTRATOR, MAX_UNAVAILABLE, NEW_VERSION, OLD_VERSION, POOLS};
+use super::{CORDONED_BY_ADMINISTRATOR, GPUS, MAX_UNAVAILABLE, NEW_VERSION, OLD_VERSION, POOLS};
 
 pub(super) struct Finding {
     pub(super) holds: bool,
@@ -41,7 +42,6 @@ pub(super) fn of_rollback(fleet: &Fleet, history: &History) -> Vec<Finding> {
     let mut disturbed: BTreeSet<&str> = history.ever_cordoned.iter().map(String::as_str).collect();
     disturbed.remove(CORDONED_BY_ADMINISTRATOR);
     disturbed.extend(history.driver_deletions.iter().map(|deletion| deletion.node.as_str()));
-    disturbed.extend(fleet.nodes.iter().filter(|node| !node.has_job).map(|node| node.name.as_str()));
     let asked = fleet.driver["spec"]["version"].as_str().unwrap_or_default();
     vec![
         finding(
@@ -59,6 +59,42 @@ pub(super) fn of_rollback(fleet: &Fleet, history: &History) -> Vec<Finding> {
     ]
 }
 
+/// Each job's count, as in `train-0 1, train-1 0`.
+pub(super) fn interruptions(gangs: &Gangs) -> String {
+    let counts = gangs.restarts_by_job().into_iter().map(|(job, count)| format!("{job} {count}"));
+    Vec::from_iter(counts).join(", ")
+}
+
+pub(super) fn of_jobs(gangs: &Gangs) -> Finding {
+    finding(
+        gangs.restarts().iter().all(|count| *count <= 1),
+        format!("interruptions, at most one for each training job: {}", interruptions(gangs)),
+    )
+}
+
+/// What was seen of a lost GPU during the rollout. After the rollback the cluster no longer shows it.
+#[derive(Default)]
+pub(super) struct LostGpu {
+    blocker: Option<String>,
+    short_in_service: BTreeSet<String>,
+}
+
+impl LostGpu {
+    pub(super) fn look(&mut self, fleet: &Fleet) {
+        self.blocker = self.blocker.take().or_else(|| fleet.blocker(Reason::GpusMissing));
+        let short = fleet.nodes.iter().filter(|node| (1..GPUS as usize).contains(&node.gpus));
+        self.short_in_service.extend(short.filter(|node| !node.cordoned).map(|node| node.name.clone()));
+    }
+
+    pub(super) fn findings(&self) -> [Finding; 2] {
+        let (blocker, short) = (self.blocker.as_deref(), self.short_in_service.len());
+        [
+            finding(blocker.is_some(), format!("status named the lost GPU: {}", blocker.unwrap_or("never"))),
+            finding(short == 0, format!("{short} nodes were in service with a GPU missing")),
+        ]
+    }
+}
+
 pub(super) fn of_gpus(fleet: &Fleet) -> Vec<Finding> {
     let names = |wanted| fleet.components().filter(move |(_, it)| *it == wanted).map(|(name, _)| name);
     let ready = Vec::from_iter(names(true));
@@ -71,12 +107,13 @@ pub(super) fn of_gpus(fleet: &Fleet) -> Vec<Finding> {
             !ready.is_empty() && names(false).count() == 0,
             format!("components ready on every node: {}", ready.join(", ")),
         ),
-        finding(offering == fleet.nodes.len(), format!("{offering} nodes offer {gpus} GPUs")),
+        finding(gpus == fleet.nodes.len() * GPUS as usize, format!("{offering} nodes offer {gpus} GPUs")),
         finding(host.is_some(), format!("the pod of {} has a GPU on {place}", workload::NAME)),
     ]
 }
 
-pub(super) fn of_safety(fleet: &Fleet, history: &History, total: usize) -> Vec<Finding> {
+pub(super) fn of_safety(fleet: &Fleet, history: &History) -> Vec<Finding> {
+    let total = fleet.nodes.len();
     let cordoned: Vec<_> =
         fleet.nodes.iter().filter(|node| node.cordoned).map(|node| node.name.as_str()).collect();
     let (peak, under_jobs) = (history.peak_unavailable, history.drivers_replaced_under_jobs().len());

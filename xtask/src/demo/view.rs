@@ -4,6 +4,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use gpu_driver_api::UpgradeState;
+use gpu_driver_lab::Gangs;
 
 use super::fleet::{Fleet, Node};
 
@@ -22,21 +23,24 @@ impl View {
         Self { on_terminal, coloured, shown: Vec::new(), headline: String::new() }
     }
 
-    pub(super) fn draw(&mut self, fleet: &Fleet, elapsed: Duration) {
+    pub(super) fn draw(&mut self, fleet: &Fleet, gangs: &Gangs, elapsed: Duration) {
         let time = format!("{:5.1}s", elapsed.as_secs_f64());
-        print!("{}", if self.on_terminal { self.table(fleet, &time) } else { self.changes(fleet, &time) });
+        let headline =
+            format!("{}; interruptions: {}", fleet.headline(), super::summary::interruptions(gangs));
+        let render = if self.on_terminal { Self::table } else { Self::changes };
+        print!("{}", render(self, fleet, &headline, &time));
         self.shown.clone_from(&fleet.nodes);
-        self.headline = fleet.headline();
+        self.headline = headline;
     }
 
-    fn changes(&self, fleet: &Fleet, time: &str) -> String {
+    fn changes(&self, fleet: &Fleet, headline: &str, time: &str) -> String {
         let rows = fleet.nodes.iter().filter(|node| !self.shown.contains(node)).map(row);
-        let headline = Some(fleet.headline()).filter(|headline| *headline != self.headline);
+        let headline = (headline != self.headline).then(|| headline.to_owned());
         rows.chain(headline).map(|line| format!("{time}  {line}\n")).collect()
     }
 
-    fn table(&self, fleet: &Fleet, time: &str) -> String {
-        let mut lines = vec![format!("{time}  {}", fleet.headline())];
+    fn table(&self, fleet: &Fleet, headline: &str, time: &str) -> String {
+        let mut lines = vec![format!("{time}  {headline}")];
         lines.push(columns(["NODE", "DRIVER", "POD", "GPUS", "UPGRADE", "CORDON", "JOB"]));
         lines.extend(fleet.nodes.iter().map(|node| match colour(node).filter(|_| self.coloured) {
             Some(code) => format!("\x1b[{code}m{}\x1b[0m", row(node)),
@@ -60,7 +64,7 @@ fn row(node: &Node) -> String {
         &node.gpus.to_string(),
         state,
         cordon,
-        if node.has_job { "running" } else { "-" },
+        node.job.as_deref().unwrap_or("-"),
     ])
 }
 
