@@ -2,12 +2,15 @@
 
 mod fleet;
 pub(crate) mod operator;
+mod picture;
+mod readme;
 mod summary;
 mod terminal;
 mod view;
 mod workload;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
@@ -46,6 +49,12 @@ pub(crate) struct Options {
     /// Install a GPUCluster, so that pods get their GPUs through ResourceClaims.
     #[arg(long)]
     dra: bool,
+    /// Afterwards, run the README's helm and kubectl commands as they are written.
+    #[arg(long, conflicts_with_all = ["dra", "bad_driver"])]
+    readme: bool,
+    /// Draw `kubectl gpu-driver status --watch` in mid-rollout into this SVG file. Needs util-linux's `script`.
+    #[arg(long, value_name = "FILE", conflicts_with = "bad_driver")]
+    picture: Option<PathBuf>,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
@@ -67,6 +76,9 @@ async fn play(lab: &Lab, options: &Options) -> Result<()> {
     let story = async {
         let gangs = gangs.insert(set_up(lab, options.dra).await?);
         roll_out(lab, &terminal, gangs, options).await?;
+        if options.readme {
+            readme::run_commands(&terminal).await?;
+        }
         anyhow::Ok(())
     };
     let outcome = tokio::select! {
@@ -116,7 +128,13 @@ async fn roll_out(lab: &Lab, terminal: &Terminal<'_>, gangs: &Gangs, options: &O
     terminal.run(&command).await?;
 
     let started = Instant::now();
-    let lost_gpu = follow(lab, gangs, options).await?;
+    let picture = async {
+        match &options.picture {
+            Some(file) => picture::take(terminal, file, PATIENCE).await,
+            None => Ok(()),
+        }
+    };
+    let (lost_gpu, ()) = tokio::try_join!(follow(lab, gangs, options), picture)?;
     lab.await_gangs(gangs).await?;
 
     let (fleet, history) = (Fleet::read(lab, options.dra).await?, monitor.sync().await?);
