@@ -9,6 +9,7 @@ mod image;
 mod json;
 mod node_test;
 mod proof;
+mod release;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
@@ -45,6 +46,8 @@ enum Task {
     Compat(compat::Options),
     /// Write the container image as an OCI archive, without a container engine.
     Image(image::Options),
+    /// Build, assemble, publish or rehearse a release.
+    Release(release::Options),
     /// Test the chart and the image on a real kernel and kubelet, in QEMU.
     NodeTest(node_test::Options),
     /// Print the path of one of the lab's programs, installing them if needed.
@@ -64,6 +67,7 @@ fn main() -> Result<()> {
         Task::Generate { check } => generate::run(check),
         Task::Compat(options) => compat::run(&options),
         Task::Image(options) => image::run(&options),
+        Task::Release(options) => release::run(&options),
         Task::NodeTest(options) => node_test::run(&options),
         Task::Tool { program } => {
             println!("{}", Tools::find()?.path(&program).display());

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use self::oci::{Layer, Packing};
 
-const BINARIES: [&str; 3] = ["gpu-driver-operator", "driver-manager", "nvidia-validator"];
+pub(crate) const BINARIES: [&str; 3] = ["gpu-driver-operator", "driver-manager", "nvidia-validator"];
 const ENTRYPOINT: &str = "/usr/bin/gpu-driver-operator";
 
 /// The parts of glibc that NVIDIA's libraries and `nvidia-smi` need. The runtime injects only the driver's files.
@@ -89,7 +89,7 @@ pub(crate) fn compile(binaries: &[&str], profile: Profile) -> Result<Vec<PathBuf
 }
 
 /// A copy without symbols, which are half of an unoptimized program.
-fn stripped(binary: &Path) -> Result<PathBuf> {
+pub(crate) fn stripped(binary: &Path) -> Result<PathBuf> {
     let copy = binary.with_extension("stripped");
     let status = Command::new("strip").arg("-o").arg(&copy).arg(binary).status().context("run strip")?;
     ensure!(status.success(), "strip ended with {status}");

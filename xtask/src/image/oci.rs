@@ -93,6 +93,16 @@ pub(crate) enum Packing {
 
 /// The archive of an image called `name`, which has the form `repository:tag`.
 pub(crate) fn archive(name: &str, layer: &Layer, entrypoint: &str, packing: Packing) -> Result<Vec<u8>> {
+    archive_for(architecture(), name, layer, entrypoint, packing)
+}
+
+pub(crate) fn archive_for(
+    architecture: &str,
+    name: &str,
+    layer: &Layer,
+    entrypoint: &str,
+    packing: Packing,
+) -> Result<Vec<u8>> {
     let Some((_, tag)) = name.rsplit_once(':').filter(|(_, tag)| !tag.is_empty() && !tag.contains('/'))
     else {
         bail!("the image name {name:?} has no tag; write it as REPOSITORY:TAG");
@@ -119,7 +129,7 @@ pub(crate) fn archive(name: &str, layer: &Layer, entrypoint: &str, packing: Pack
     let bytes = |value: Value| value.to_string().into_bytes();
 
     let config = json!({
-        "architecture": architecture(),
+        "architecture": architecture,
         "os": "linux",
         "config": { "Entrypoint": [entrypoint], "Env": ["PATH=/usr/bin:/bin"] },
         "rootfs": { "type": "layers", "diff_ids": [diff_id] },
@@ -142,7 +152,7 @@ pub(crate) fn digest(content: &[u8]) -> String {
     Sha256::digest(content).iter().fold("sha256:".to_owned(), |text, byte| format!("{text}{byte:02x}"))
 }
 
-fn architecture() -> &'static str {
+pub(crate) fn architecture() -> &'static str {
     match std::env::consts::ARCH {
         "x86_64" => "amd64",
         "aarch64" => "arm64",
