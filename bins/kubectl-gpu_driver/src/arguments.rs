@@ -120,6 +120,13 @@ pub(crate) enum Command {
         /// The node's name.
         node: String,
     },
+    /// Check what installs trip over, before the install or after it. Writes nothing.
+    Doctor,
+    /// Write one archive for a bug report, with credentials masked.
+    Bundle {
+        /// The archive, which must not exist. By default, gpu-driver-bundle-TIME.tar.gz.
+        file: Option<PathBuf>,
+    },
     /// Print a completion script for kubectl-gpu_driver.
     Completion {
         /// The shell.

@@ -42,7 +42,9 @@ pub(crate) fn for_kubectl(words: &[String]) -> String {
             subcommands.chain(command.get_positionals().flat_map(values)).collect()
         }
     };
-    let wants_file = open_option.is_some_and(|option| option.get_value_hint() == clap::ValueHint::AnyPath);
+    let completed =
+        open_option.or_else(|| command.get_positionals().next().filter(|_| !word.starts_with('-')));
+    let wants_file = completed.is_some_and(|option| option.get_value_hint() == clap::ValueHint::AnyPath);
     let lines: String =
         candidates.iter().filter(|each| each.starts_with(word)).map(|each| format!("{each}\n")).collect();
     format!("{lines}:{}\n", if wants_file { FILES } else { NO_FILES })

@@ -64,7 +64,7 @@ fn in_words(error: &anyhow::Error) -> String {
         .unwrap_or_default()
 }
 
-/// Returns false if a rollout has halted, or would.
+/// Returns false if a rollout has halted, or would, or if `doctor` has found a problem.
 async fn run(arguments: Arguments) -> Result<bool> {
     let mut screen = Screen::new(arguments.output);
     let (client, namespace) = (|| connect(&arguments), arguments.namespace.as_deref());
@@ -87,6 +87,15 @@ async fn run(arguments: Arguments) -> Result<bool> {
         }
         Command::History { driver } => {
             return screen.show(&plugin::history(&client()?, driver.as_deref()).await?).map(|()| true);
+        }
+        Command::Doctor => {
+            let diagnosis = plugin::doctor(&client()?, namespace).await?;
+            return screen.show(&diagnosis).map(|()| !diagnosis.has_problems());
+        }
+        Command::Bundle { file } => {
+            return screen
+                .show(&plugin::bundle(&client()?, namespace, file.as_deref()).await?)
+                .map(|()| true);
         }
         Command::Abort(which) => plugin::abort(&client()?, which.driver.as_deref()).await?,
         Command::Expedite(Timed { which, duration }) => {

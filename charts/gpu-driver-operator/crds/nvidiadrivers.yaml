@@ -1007,7 +1007,7 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: "`Ready`, `Error`, `Progressing` and `ComponentsManaged`."
+                description: "`Ready`, `Error`, `Progressing`, `ComponentsManaged` and `FieldsKept`; and, while true, `Reconciling` or `Stalled`."
                 items:
                   properties:
                     lastTransitionTime:

@@ -117,8 +117,11 @@ impl Driver {
             return None;
         }
         let reason = if self.is_disabled() { NoConfiguration } else { Reason::parse(&error.reason)? };
-        matches!(reason, NoConfiguration | ReconcileFailed | MissingReference | ConflictingNodeSelector | FieldsLost)
-            .then_some((reason, &error.message))
+        matches!(
+            reason,
+            NoConfiguration | ReconcileFailed | MissingReference | ConflictingNodeSelector | FieldsLost
+        )
+        .then_some((reason, &error.message))
     }
 }
 

@@ -29,6 +29,14 @@ pub enum Error {
     /// A report cannot be written in the format asked for.
     #[error("cannot write the report: {0}")]
     Format(String),
+    /// A file cannot be written.
+    #[error("cannot write {path}: {problem}")]
+    File {
+        /// Its path.
+        path: String,
+        /// What went wrong.
+        problem: String,
+    },
 }
 
 impl Error {

@@ -13,6 +13,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use crate::Error;
+
 const PAGE_SIZE: u32 = 500;
 const DEADLINE: Duration = Duration::from_secs(25);
 
@@ -78,6 +80,16 @@ impl Collection {
                 "" => return Ok(all),
                 token => selection = selection.continue_token(token),
             }
+        }
+    }
+}
+
+/// Anyone may ask this, so it tells a cluster that is out of reach from rights that are missing.
+pub(crate) async fn server_version(client: &Client) -> Result<String, Error> {
+    match send::<Value>(client, Request::new("").get("version", &GetParams::default())).await {
+        Err(error) if error.code() == Some(403) => Ok("unknown".into()),
+        answer => {
+            Ok(text(&answer.map_err(Error::during("read the cluster's version"))?["gitVersion"]).into())
         }
     }
 }

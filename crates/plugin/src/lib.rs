@@ -25,8 +25,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod bug_report;
 mod chain;
 mod control;
+mod doctor;
 mod drivers;
 mod error;
 mod explain;
@@ -40,9 +42,11 @@ mod plan;
 mod snapshot;
 mod status;
 
+pub use bug_report::{BugReport, bundle};
 pub use control::{
     Done, abort, expedite, hold, pause, pause_for, promote, resume, retry, retry_node, upgrade,
 };
+pub use doctor::{Diagnosis, Finding, Verdict, doctor};
 pub use error::Error;
 pub use explain::{ChainLink, Explanation, Wait, explain};
 pub use history::{DriverHistory, History, history};

@@ -16,10 +16,10 @@ pub(super) enum Transport {
 }
 
 pub(super) fn push(layout: &Layout, registry: &Registry, transport: Transport) -> Result<()> {
-    output(Command::new("sha256sum").args(["--check", "--quiet", CHECKSUMS]).current_dir(&layout.assets))
-        .with_context(|| {
-            format!("{} is incomplete: run `cargo xtask release assemble`", layout.assets.display())
-        })?;
+    let advice = || format!("{} is incomplete: run `cargo xtask release assemble`", layout.assets.display());
+    ensure!(layout.assets.join(CHECKSUMS).is_file(), advice());
+    let mut check = Command::new("sha256sum");
+    output(check.args(["--check", "--quiet", CHECKSUMS]).current_dir(&layout.assets)).with_context(advice)?;
     let helm = Tools::find()?.path("helm");
     let values = output(Command::new(&helm).args(["show", "values"]).arg(layout.chart()))?;
     let values = parse_yaml(&values)?.pop().unwrap_or_default();

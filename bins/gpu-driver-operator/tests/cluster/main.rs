@@ -13,6 +13,7 @@ macro_rules! verify {
 }
 
 mod admission;
+mod argo_health;
 mod blocked;
 mod cluster_policy;
 mod components;
@@ -22,6 +23,7 @@ mod configuration;
 mod disturbed;
 mod driver_image;
 mod evictions;
+mod gitops;
 mod gpus;
 mod invalid;
 mod migrating;

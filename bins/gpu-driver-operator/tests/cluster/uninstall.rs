@@ -1,8 +1,8 @@
 //! Leaving the cluster as it was found.
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use gpu_driver_api::keys;
-use gpu_driver_lab::{GpuJob, Lab, NodeSpec, OperatorOptions};
+use gpu_driver_lab::{GpuJob, Lab, NodeSpec, OPERATOR, OperatorOptions, chart_folder};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -11,8 +11,37 @@ fn marks(node: &Value) -> Value {
     json!({"labels": node["metadata"]["labels"], "annotations": node["metadata"]["annotations"], "spec": node["spec"]})
 }
 
+/// Does what the refusal advises.
+async fn set_gpu_pods(lab: &Lab, action: &str) -> Result<()> {
+    let status: Value = serde_json::from_str(&lab.helm(&["status", OPERATOR, "--output=json"]).await?)?;
+    if status["info"]["status"] == "uninstalling" {
+        lab.helm(&["rollback", OPERATOR, &status["version"].to_string()]).await?;
+    }
+    let (chart, value) = (chart_folder(), format!("--set=uninstall.gpuPods={action}"));
+    let flags = ["--reuse-values", "--disable-openapi-validation", "--no-hooks", &value];
+    lab.helm(&[&["upgrade", OPERATOR, &chart.to_string_lossy()], &flags[..]].concat()).await.map(drop)
+}
+
+/// The jobs are on the nodes of the chart's driver, and last on a node of a driver that stays.
+async fn it_is_refused(cluster: &Cluster, jobs: &[String]) -> Result<()> {
+    let state = async || {
+        let nodes: Vec<_> = cluster.worker_nodes().await?.iter().map(marks).collect();
+        let finalizers = cluster.get("NVIDIADriver", "default").await?["metadata"]["finalizers"].take();
+        anyhow::Ok((nodes, finalizers, cluster.get("Deployment", OPERATOR).await?["spec"].take()))
+    };
+    let before = state().await?;
+    let refusal = format!("{:#}", cluster.uninstall_chart().await.err().context("it was not refused")?);
+    let named: Vec<_> = jobs.iter().map(|job| refusal.contains(job)).collect();
+    ensure!(named == [true, true, true, false] && refusal.contains("uninstall.gpuPods"), "{refusal}");
+    let hook = cluster.get("Job", "gpu-driver-operator-cleanup").await?;
+    let final_status = &hook["spec"]["podFailurePolicy"]["rules"][0]["onExitCodes"]["values"][0];
+    ensure!(hook["status"].to_string().contains(&format!("exit status: {final_status}")), "{hook}");
+    assert_eq!(state().await?, before);
+    verify!(cluster.operator.exit_status().is_none(), "the operator was stopped")
+}
+
 #[tokio::test]
-async fn uninstalling_in_mid_rollout_evicts_nothing_and_leaves_nothing() -> Result<()> {
+async fn uninstalling_under_jobs_is_refused_unless_it_is_to_go_ahead_or_to_drain() -> Result<()> {
     let lab = Lab::start().await?;
     let specs = [
         NodeSpec::new("a"),
@@ -44,6 +73,8 @@ async fn uninstalling_in_mid_rollout_evicts_nothing_and_leaves_nothing() -> Resu
     for node in &nodes {
         jobs.push(cluster.run_job(GpuJob::on(node).label("long", "true")).await?);
     }
+    it_is_refused(&cluster, &jobs).await?;
+    set_gpu_pods(&cluster, "Ignore").await?;
     charts.upgrade().await?;
     charts.in_state(1, "wait-for-jobs-required").await?;
     let uids = mine.pod_uids().await?;
@@ -68,5 +99,48 @@ async fn uninstalling_in_mid_rollout_evicts_nothing_and_leaves_nothing() -> Resu
     mine.in_state(0, "upgrade-done").await?;
     mine.stays_untouched(&uids).await?;
     mine.upgrade().await?;
-    mine.runs(NEW).await.map(drop)
+    mine.runs(NEW).await?;
+    for job in &jobs[..3] {
+        cluster.finish_job(job).await?;
+    }
+    it_drains(&cluster, &charts).await
+}
+
+async fn it_drains(lab: &Lab, charts: &Group<'_>) -> Result<()> {
+    let policy = json!({"maxParallelUpgrades": 0, "maxUnavailable": "100%"});
+    let values =
+        json!({"uninstall": {"gpuPods": "Drain"}, "driver": {"version": OLD, "upgradePolicy": policy}});
+    lab.upgrade_chart(drivers_only(values)).await?;
+    charts.runs(OLD).await?;
+    let drained = lab.run_job(GpuJob::on("a").named("drained")).await?;
+    let spared = lab.run_job(GpuJob::on("mine").named("spared")).await?;
+    let monitor = lab.monitor().await?;
+
+    lab.uninstall_chart().await?;
+    ensure!(lab.find("Pod", &drained).await?.is_none() && is_running(lab, &spared).await?);
+    ensure!(charts.pod_uids().await?.is_empty() && upgrade_traces(&charts.node(0).await?).is_empty());
+    assert_safe(&monitor).await
+}
+
+// SCRATCH
+#[tokio::test]
+#[ignore]
+async fn scratch() -> Result<()> {
+    let lab = Lab::builder().without_crds().start().await?;
+    lab.add_nodes(NodeSpec::new("gpu").needs_plugin().times(2)).await?;
+    let _c = lab.crash_loop("600.00.01", 11);
+    let script = std::env::var("SCRATCH")?;
+    let tools = lab.tools().path("helm").with_file_name("").to_string_lossy().into_owned();
+    for step in 0..4 {
+        let out = lab.run_program("bash", &[&script, &step.to_string(), &tools, BINARY]).await;
+        println!("STEP {step}: {}", out.unwrap_or_else(|e| format!("{e:#}")));
+        if step == 0 || step == 2 {
+            std::mem::forget(lab.start_operator(BINARY, OperatorOptions::default()).await?);
+            Group::of(&lab, "ClusterPolicy", "cluster-policy", &["gpu-0".to_owned(), "gpu-1".to_owned()])
+                .runs(NEW)
+                .await?;
+            lab.run_job(GpuJob::on("gpu-1").named(&format!("j{step}"))).await?;
+        }
+    }
+    Ok(())
 }

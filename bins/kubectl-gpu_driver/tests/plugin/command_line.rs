@@ -20,6 +20,8 @@ async fn mistakes_are_named() -> Result<()> {
         .says(1, &["cannot open missing\\u{1b}[2J.yaml"])?;
     run(&["plan", "-f", "-"], &vec![b' '; 17 << 20]).await?.says(1, &["standard input", "16 MiB"])?;
     run(&["status", "-o", "wide"], b"").await?.says(2, &["json, yaml"])?;
+    run(&["status", "--timeout", "5m"], b"").await?.says(2, &["--watch"])?;
+    run(&["status", "-w", "--timeout", "soon"], b"").await?.says(2, &["such as 90m"])?;
     run(&["retry", "gpu-1", "--driver", "a"], b"").await?.says(2, &["cannot be used with"])
 }
 
@@ -41,6 +43,9 @@ fn kubectl_can_ask_for_completions() -> Result<()> {
         (&["status", "--w"], "--watch\n:4\n"),
         (&["explain", "-o", ""], "json\nyaml\n:4\n"),
         (&["plan", "-f", ""], ":0\n"),
+        (&["do"], "doctor\n:4\n"),
+        (&["status", "--t"], "--timeout\n:4\n"),
+        (&["bundle", ""], ":0\n"),
     ] {
         let printed = String::from_utf8(Command::new(&helper).args(words).output()?.stdout)?;
         ensure!(printed == expected, "{words:?} gave {printed:?}");

@@ -7,6 +7,7 @@ mod anywhere;
 mod cluster_policy;
 mod command_line;
 mod components;
+mod diagnosis;
 mod examples;
 mod failures;
 mod fixture;

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use gpu_driver_lab::{Tools, chart_folder, parse_yaml};
+use gpu_driver_lab::{Tools, chart_folder, parse_yaml, read_yaml, workspace_root};
 use serde_json::{Value, json};
 
 const DIGEST: &str = "sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
@@ -243,6 +243,7 @@ fn bad_values_are_refused_by_name() {
         (json!({"driver": {"version": 580.1}}), "version"),
         (json!({"driver": {"upgradePolicy": {"maxUnavailable": "abc"}}}), "maxUnavailable"),
         (json!({"driver": {"upgradePolicy": {"canary": {"node": 1}}}}), "node"),
+        (json!({"uninstall": {"gpuPods": "Evict"}}), "gpuPods"),
         (json!({"keepResources": true, "operator": {"cleanupCRD": true}}), "keepResources"),
         (
             json!({"clusterPolicy": {"deployCR": false}, "gpuCluster": {"deployCR": true}, "driver": own_driver}),
@@ -258,18 +259,70 @@ fn bad_values_are_refused_by_name() {
 fn uninstall_options_reach_the_hook_and_the_resources() -> Result<()> {
     let render = |mut values: Value| {
         values["operator"]["upgradeCRD"] = false.into();
+        values["uninstall"]["hook"] = true.into();
         let manifests = Manifests::render(values)?;
         let args = &manifests.first("Job")["spec"]["template"]["spec"]["containers"][0]["args"];
         let kept = ["ClusterPolicy", "NVIDIADriver"].map(|kind| {
             manifests.first(kind)["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
         });
-        anyhow::Ok((args.as_array().context("the hook has no arguments")?[2..].to_vec(), kept))
+        let args: Vec<String> = serde_json::from_value(args.clone())?;
+        anyhow::Ok((args[2..].join(" "), kept))
     };
-    assert_eq!(render(json!({}))?, (vec![], [false; 2]));
-    let keep_labels = vec![json!("--keep-shared-labels")];
-    assert_eq!(render(json!({"operator": {"keepSharedLabels": true}}))?, (keep_labels.clone(), [false; 2]));
-    assert_eq!(render(json!({"keepResources": true}))?, (keep_labels, [true; 2]));
-    assert_eq!(render(json!({"operator": {"cleanupCRD": true}}))?, (vec![json!("--delete-crds")], [true; 2]));
+    let refuse = "--gpu-pods=refuse --resource=nvidiadriver/default --resource=clusterpolicy/cluster-policy";
+    let keep_labels = "--keep-shared-labels";
+    let extra = |name, annotations| json!({"apiVersion": "nvidia.com/v1alpha1", "kind": "NVIDIADriver", "metadata": {"name": name, "annotations": annotations}});
+    let extras = [extra("goes", json!({})), extra("stays", json!({"helm.sh/resource-policy": "keep"}))];
+    let no_resources = json!({"clusterPolicy": {"deployCR": false}, "driver": {"nvidiaDriverCRD": {"deployDefaultCR": false}}});
+    for (values, args, is_kept) in [
+        (json!({}), refuse.to_owned(), false),
+        (json!({"uninstall": {"gpuPods": "Drain"}}), refuse.replace("refuse", "drain"), false),
+        (json!({"extraObjects": extras}), format!("{refuse} --resource=nvidiadriver/goes"), false),
+        (json!({"operator": {"keepSharedLabels": true}}), format!("{keep_labels} {refuse}"), false),
+        (json!({"keepResources": true}), keep_labels.into(), true),
+        (json!({"operator": {"cleanupCRD": true}}), "--delete-crds --gpu-pods=refuse".into(), true),
+        (no_resources, String::new(), false),
+    ] {
+        assert_eq!(render(values.clone())?, (args, [is_kept; 2]), "{values}");
+    }
+    Ok(())
+}
+
+#[test]
+fn argo_cd_gets_hooks_that_it_may_run_on_every_sync_and_removes_the_resources_first() -> Result<()> {
+    for (values, option) in [
+        (json!({"gpuCluster": {"deployCR": true}}), json!("Delete=confirm")),
+        (json!({"uninstall": {"gpuPods": "Drain"}}), Value::Null),
+        (json!({"keepResources": true}), json!("Delete=false")),
+    ] {
+        for object in Manifests::render(values)?.0 {
+            let annotation = |key: &str| &object["metadata"]["annotations"][key];
+            // One of these anywhere would turn all of Helm's hooks off.
+            assert!(annotation("argocd.argoproj.io/hook").is_null(), "{object}");
+            if !annotation("helm.sh/hook").is_null() {
+                assert_eq!(object["metadata"]["name"], "gpu-driver-operator-apply-crds");
+                assert_eq!(annotation("helm.sh/hook-delete-policy"), "before-hook-creation,hook-succeeded");
+            }
+            let is_resource = object["apiVersion"].as_str().is_some_and(|it| it.starts_with("nvidia.com/"));
+            let removal =
+                ["sync-wave", "sync-options"].map(|key| annotation(&format!("argocd.argoproj.io/{key}")));
+            let expected =
+                if is_resource { [json!("1"), option.clone()] } else { [Value::Null, Value::Null] };
+            assert_eq!(removal, expected.each_ref(), "{object}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn the_examples_for_argo_cd_and_flux_have_values_that_the_chart_acts_on() -> Result<()> {
+    for (file, kind, pointer) in [
+        ("argocd.yaml", "Application", "/spec/source/helm/valuesObject"),
+        ("flux.yaml", "HelmRelease", "/spec/values"),
+    ] {
+        let example = Manifests(read_yaml(workspace_root().join("docs/examples").join(file))?);
+        let notes = notes(example.first(kind).pointer(pointer).context("there are no values")?.clone())?;
+        ensure!(!notes.contains("not acted on") && notes.contains("registry.example.com/gpu/"), "{notes}");
+    }
     Ok(())
 }
 

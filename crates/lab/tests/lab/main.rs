@@ -1,6 +1,7 @@
 //! Tests of the lab itself and of the chart, in one binary so that it is linked once.
 
 mod admission;
+mod chart_alerts;
 mod chart_anywhere;
 mod chart_components;
 mod chart_install;

@@ -1,0 +1,86 @@
+//! What the operator makes of the surveyed cluster, or would once it is installed.
+
+use gpu_driver_decide::{Feedback, Input, NodeReport, Update, Write};
+use gpu_driver_model::{Claim, Node};
+use gpu_driver_placement::has_gpu;
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::survey::{Resources, Seen, Survey};
+use crate::Snapshot;
+
+pub(super) struct Rehearsal {
+    /// The cluster's resources or, before the install, those of the chart.
+    pub(super) resources: Resources,
+    pub(super) gpu_nodes: Vec<(Node, NodeReport)>,
+    /// The `status.notActedOn` of the resources that have components.
+    pub(super) notes: Vec<String>,
+}
+
+/// The chart's default NVIDIADriver. No check depends on its version.
+pub(super) fn default_driver() -> Value {
+    json!({"metadata": {"name": "default", "uid": "default"}, "spec": {"default": true, "version": "0"}})
+}
+
+/// The chart's default ClusterPolicy, as far as it decides which pods a node gets.
+fn default_policy() -> Value {
+    let on = json!({"enabled": true});
+    json!({"metadata": {"name": "cluster-policy", "uid": "cluster-policy"}, "spec": {
+        "driver": {"useNvidiaDriverCRD": true},
+        "toolkit": on, "devicePlugin": on, "gfd": on, "dcgmExporter": on, "validator": {},
+        "dcgm": {"enabled": false},
+    }})
+}
+
+fn add<T: DeserializeOwned>(all: &mut Vec<T>, resource: Value) {
+    all.extend(serde_json::from_value(resource).ok());
+}
+
+impl Rehearsal {
+    pub(super) fn new(survey: &Survey, now: Timestamp) -> Seen<Self> {
+        let (nodes, mut resources) = (survey.nodes.clone()?, survey.resources.clone()?);
+        if !resources.is_configured() {
+            add(&mut resources.policies, default_policy());
+            if resources.drivers.is_empty() {
+                add(&mut resources.drivers, default_driver());
+            }
+        }
+        let mut snapshot = Snapshot::new(survey.site());
+        let inputs = [
+            Input::DraVersion(Claim::VERSIONS[0]),
+            Input::Nodes(Update::Listed(nodes)),
+            Input::Drivers(Update::Listed(resources.drivers.clone())),
+            Input::Policies(Update::Listed(resources.policies.clone())),
+            Input::GpuClusters(Update::Listed(resources.gpu_clusters.clone())),
+            Input::Outlines(Update::Listed(survey.all_daemon_sets.clone().unwrap_or_default())),
+            Input::Sets(Update::Listed(survey.daemon_sets.clone())),
+            Input::Pods(Update::Listed(survey.pods.clone().unwrap_or_default())),
+        ];
+        inputs.into_iter().for_each(|input| snapshot.apply(input));
+
+        let reports = snapshot.cluster.explain(now).into_iter();
+        let with_node =
+            reports.filter_map(|report| Some((snapshot.nodes.get(&report.name)?.clone(), report)));
+        let gpu_nodes = with_node.filter(|(node, _)| has_gpu(node)).collect();
+        // Twice, because a resource's status is written only once its finalizers are right.
+        write_status(&mut snapshot, now);
+        write_status(&mut snapshot, now);
+        let notes = snapshot.stacks().flat_map(|(_, status)| status.not_acted_on.clone()).collect();
+        Ok(Self { resources, gpu_nodes, notes })
+    }
+}
+
+fn write_status(snapshot: &mut Snapshot, now: Timestamp) {
+    for write in snapshot.cluster.decide(now, &Feedback::default()).writes {
+        match write {
+            Write::SetFinalizers { resource, finalizers, .. } => {
+                snapshot.edit(&resource, |meta, _| meta.finalizers = Some(finalizers));
+            }
+            Write::SetStatus { resource, status, .. } => {
+                snapshot.edit(&resource, |_, stored| *stored = Some(*status));
+            }
+            _ => {}
+        }
+    }
+}
