@@ -25,8 +25,10 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod bug_report;
 mod chain;
 mod control;
+mod doctor;
 mod drivers;
 mod error;
 mod explain;
@@ -42,9 +44,11 @@ mod snapshot;
 mod status;
 mod takeover;
 
+pub use bug_report::{BugReport, bundle};
 pub use control::{
     Done, abort, expedite, hold, pause, pause_for, promote, resume, retry, retry_node, upgrade,
 };
+pub use doctor::{Diagnosis, Finding, Verdict, doctor};
 pub use error::Error;
 pub use explain::{ChainLink, Explanation, Wait, explain};
 pub use history::{DriverHistory, History, history};
