@@ -869,7 +869,7 @@ spec:
                         type: integer
                     type: object
                   waitForIdleSeconds:
-                    description: "With `order` set to `IdleFirst` or `ByJob`: seconds for which a busy node is only tainted `PreferNoSchedule`, in the hope that it empties."
+                    description: "Unless `order` is `Name`: seconds for which a busy node is only tainted `PreferNoSchedule`, in the hope that it empties."
                     format: int64
                     minimum: 0.0
                     type: integer
