@@ -140,7 +140,10 @@ fn a_resource_of_the_first_release_gets_nothing_until_its_owner_asks() {
     world.set_policy(json!({}), spec.clone(), conditions(Some(1)));
     for _ in ["with the release's status", "with its own"] {
         assert_eq!(world.settle(), [""; 0]);
-        assert!(world.status.not_acted_on[0].contains("kubectl annotate --overwrite clusterpolicy/policy"));
+        assert!(
+            world.status.not_acted_on[0]
+                .contains("kubectl annotate --overwrite clusterpolicies.nvidia.com/policy")
+        );
         world.set_policy(json!({}), spec.clone(), json!(world.status));
     }
     let labels = &world.nodes[0].labels;

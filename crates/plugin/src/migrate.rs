@@ -2,6 +2,7 @@
 
 mod check;
 mod installation;
+mod release;
 mod steps;
 mod values;
 
@@ -92,6 +93,7 @@ impl Migration {
     /// The steps as a shell script that stops at the first failure.
     pub fn script(&self) -> String {
         let mut lines = vec!["#!/bin/sh".to_owned(), "set -eu".to_owned()];
+        lines.extend(self.notes.iter().map(|note| format!("# Note: {note}.")));
         for step in &self.steps {
             lines.extend([String::new(), format!("# {}", step.purpose)]);
             lines.extend(step.commands.iter().flat_map(|command| command.lines()).map(String::from));

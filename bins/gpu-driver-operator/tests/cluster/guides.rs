@@ -18,7 +18,7 @@ pub(crate) fn commands(page: &str, heading: &str) -> Result<String> {
 /// Runs them with the plugin installed, in a folder that looks like the repository's root.
 pub(crate) async fn run(lab: &Lab, commands: &str) -> Result<String> {
     let script = format!(
-        r#"set -e; export PATH="$1:$2:$PATH" NVIDIA_CHART="$3/theirs" IMAGE_REPOSITORY=registry.example
+        r#"set -e; export PATH="$1:$2:$PATH" NVIDIA_CHART="$3/theirs" RELEASE=gpu-operator IMAGE_REPOSITORY=registry.example
         cd "$3"; ln -sf "$4/charts" "$4/docs" .
 {commands}"#
     );

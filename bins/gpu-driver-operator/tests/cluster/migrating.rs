@@ -38,6 +38,30 @@ fn write_their_chart(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
+/// A chart of the user's own that includes NVIDIA's. Its release is found, and is not forgotten.
+async fn a_wrapper_is_recognised(lab: &Lab) -> Result<()> {
+    let install = r#"mkdir -p wrapper/charts; cp -r theirs wrapper/charts/gpu-operator
+        echo '{apiVersion: v2, name: platform, version: 1.0.0}' > wrapper/Chart.yaml
+        helm install gpu wrapper --namespace gpu-operator"#;
+    run(lab, install).await?;
+    let said =
+        run(lab, "kubectl gpu-driver migrate --script; kubectl gpu-driver migrate --check || true").await?;
+    ensure!(said.contains("resource-policy=keep") && !said.contains("delete secrets"), "{said}");
+    ensure!(said.contains("take NVIDIA's chart out of the chart platform"), "{said}");
+    lab.helm(&["uninstall", "gpu", "--wait"]).await.map(drop)
+}
+
+/// Kyverno's, which kubectl takes `clusterpolicy` to mean.
+fn other_cluster_policy_crd() -> Value {
+    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let names = json!({"kind": "ClusterPolicy", "plural": "clusterpolicies", "singular": "clusterpolicy"});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
+        "metadata": {"name": "clusterpolicies.kyverno.io"},
+        "spec": {"group": "kyverno.io", "scope": "Cluster", "names": names, "versions": [version]},
+    })
+}
+
 async fn migration(lab: &Lab) -> Result<Value> {
     Ok(serde_json::from_str(&run(lab, "kubectl gpu-driver migrate --output json").await?)?)
 }
@@ -105,6 +129,8 @@ async fn a_replaced_crd_holds_the_rollout(fleet: &Group<'_>) -> Result<()> {
 async fn the_migration_and_the_way_back_restart_no_driver() -> Result<()> {
     let lab = Lab::start().await?;
     write_their_chart(&lab)?;
+    lab.create(other_cluster_policy_crd()).await?;
+    a_wrapper_is_recognised(&lab).await?;
     run(&lab, r#"helm install gpu-operator "$NVIDIA_CHART" --namespace gpu-operator"#).await?;
     let fleet = foreign_fleet(&lab, "fleet", NodeSpec::new("gpu").times(2)).await?;
     let (uids, monitor) = (fleet.pod_uids().await?, lab.monitor().await?);
@@ -150,6 +176,8 @@ async fn the_migration_and_the_way_back_restart_no_driver() -> Result<()> {
     run(&lab, &commands("migrating.md", "The way back")?).await?;
     lab.get("Deployment", "gpu-operator").await?;
     assert_eq!(lab.get("NVIDIADriver", "fleet").await?["spec"]["upgradePolicy"]["autoUpgrade"], false);
+    let policy = lab.get("ClusterPolicy", "cluster-policy").await?;
+    assert_eq!(policy["spec"]["driver"]["upgradePolicy"]["autoUpgrade"], false);
     fleet.stays_untouched(&uids).await?;
     assert_eq!(monitor.sync().await?.ever_cordoned, [""; 0]);
     let labels = &fleet.node(0).await?["metadata"]["labels"];

@@ -62,7 +62,6 @@ async fn a_policy_that_cannot_be_used_admits_no_node(fleet: &Fleet<'_>) -> Resul
         ("windows", json!([{"start": "25:00", "end": "06:00"}]), "windows[0].start"),
         ("canary", json!({"nodes": "some"}), "canary.nodes"),
         ("topology", json!({"key": "not a key"}), "topology.key"),
-        ("waitForIdleSeconds", json!(60), "waitForIdleSeconds"),
         ("canary", json!({"nodes": 99_999_999_999_i64}), "canary.nodes"),
     ] {
         let field = format!("spec.driver.upgradePolicy.{field}");

@@ -147,9 +147,10 @@ impl ResourceStack {
 
 fn how_to_ask(id: &ResourceId, components: &[&str]) -> String {
     format!(
-        "these components are not deployed or changed until you ask: {}; run `kubectl annotate --overwrite {id} {}=true`, \
+        "these components are not deployed or changed until you ask: {}; run `kubectl annotate --overwrite {} {}=true`, \
          or set the chart's value deployComponents=true",
         components.join(", "),
+        id.for_kubectl(),
         keys::DEPLOY_COMPONENTS
     )
 }

@@ -34,7 +34,7 @@ pub(super) fn status_write(
     let missing_fields = store.fields_missing_from_crd(resource.id.kind);
     let progress = progress(&summary);
     let unfinished =
-        (verdict.state != State::Ready).then(|| unfinished(&resource, &summary, &verdict, &progress));
+        (verdict.state != State::Ready).then(|| unfinished(store, &resource, &summary, &verdict, &progress));
     let management = summary.stack.as_ref().map(|stack| stack.management());
     let mut status = summary.status;
     status.state = verdict.state;
@@ -120,19 +120,20 @@ fn progress(summary: &Summary) -> Option<(bool, Reason, String)> {
 
 /// The condition that tells Helm and Flux whether to wait for a resource that is not ready, with its reason and message.
 fn unfinished(
+    store: &Store,
     resource: &StoredResource,
     summary: &Summary,
     verdict: &Verdict,
     progress: &Option<(bool, Reason, String)>,
 ) -> (&'static str, Reason, String) {
     let of_driver = progress.as_ref().map(|(_, reason, _)| *reason).filter(|it| *it != Reason::Reconciled);
-    let mut before = resource.status.iter().flat_map(|status| &status.conditions);
-    let was_stalled =
-        before.any(|it| it.type_ == STALLED && it.observed_generation == resource.meta.generation);
     // A spec that mends a halt must not be reported as stalled in the moment before it takes effect.
-    let cause = stall::cause(summary, verdict, of_driver).filter(|_| was_stalled || !summary.is_recovering);
-    match cause {
-        Some(reason) => (STALLED, reason, verdict.message.clone()),
+    let cause = stall::cause(summary, verdict, of_driver)
+        .filter(|_| stall::was_stalled(resource) || !summary.is_recovering);
+    let may_await_driver = verdict.reason == Reason::OperandNotReady && summary.unfinished.is_none();
+    let inherited = || may_await_driver.then(|| stall::of_awaited_driver(store)).flatten();
+    match cause.map(|reason| (reason, verdict.message.clone())).or_else(inherited) {
+        Some((reason, message)) => (STALLED, reason, message),
         None => (RECONCILING, of_driver.unwrap_or(verdict.reason), verdict.message.clone()),
     }
 }

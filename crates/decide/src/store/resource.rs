@@ -67,6 +67,13 @@ pub struct ResourceId {
 }
 
 /// An NVIDIADriver is known by its name, the others by kind and name.
+impl ResourceId {
+    /// As an argument of kubectl. It names the group, since Kyverno has a kind ClusterPolicy too.
+    pub fn for_kubectl(&self) -> String {
+        format!("{}/{}", self.kind.crd_name(), self.name)
+    }
+}
+
 impl fmt::Display for ResourceId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {

@@ -22,8 +22,12 @@ const SHORTEST_ECHO: usize = 4;
 const SHORTEST_IN_WORD: usize = 8;
 
 /// Anywhere in a name, these suggest a credential.
-const TELLING_PARTS: [&str; 12] = [
+const TELLING_PARTS: [&str; 16] = [
     "passw",
+    "passcode",
+    "reg_code",
+    "activation",
+    "webhook_url",
     "passphrase",
     "secret",
     "token",
@@ -47,16 +51,27 @@ const TELLING_FIELDS: [&str; 6] = ["password", "passwd", "passphrase", "token", 
 
 /// Each ends where a value starts, and captures the value's name.
 const LEAD_INS: [&str; 4] = [
-    // NAME=value, "name": "value", Authorization: Basic value
-    r#"([\w.-]+)\\*["']?[ \t]*[=:][ \t]*(?:(?:Bearer|Basic) )?"#,
+    // NAME=value, "name": "value"
+    r#"([\w.-]+)\\*["']?[ \t]*[=:][ \t]*"#,
     // --name value
     r"(?m)(?:^|[ \t])--([\w-]+)[ \t]+",
     // An environment variable in YAML or JSON that some text quotes
     r#"(?i)name\\*["']?:[ \t]*\\*["']?([\w.-]+)[\\"',\s]+value\\*["']?:[ \t]*"#,
     r"(Bearer)[ \t]+",
 ];
-/// Captures what comes before a URL's host. People do not always escape their passwords.
-const LOGIN_IN_URL: &str = r#"://([^\s/:"]*:[^\s"]*|[^\s/"]+)@"#;
+/// Each captures a login, or a value whose form gives it away. People do not always escape their passwords.
+const FORMS: [&str; 6] = [
+    // What comes before a URL's host, with a scheme and without
+    r#"://([^\s/:"]*:[^\s"]*|[^\s/"]+)@"#,
+    r#"(?m)(?:^|[\s="'])([\w.-]+:[^\s"/@]+)@[\w.-]+(?::\d+)?(?:$|[\s"'/,])"#,
+    // curl -u me:password, --proxy-user me:password, PROXY_USER=me:password
+    r#"(?i)(?:\s-u|user)[ =]["']?([^\s"':]+:[^\s"']+)"#,
+    // docker login -p password, pro attach token
+    r"(?:\blogin\b[^\n]*? -p|\b(?:pro|ua) attach) +(\S+)",
+    // A JSON Web Token, and a key of NVIDIA's registry
+    r"\b(eyJ[\w-]+\.[\w-]+\.[\w-]*)",
+    r"\b(nvapi-[\w-]+)",
+];
 const PRIVATE_KEY: &str = r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*-----|\z)";
 
 /// Whether the name of a variable, flag or annotation suggests a credential.
@@ -76,7 +91,7 @@ fn names_place(name: &str) -> bool {
 pub(super) struct Credentials {
     learned: BTreeSet<String>,
     lead_ins: Vec<Regex>,
-    login_in_url: Regex,
+    forms: Vec<Regex>,
     private_key: Regex,
 }
 
@@ -86,7 +101,7 @@ impl Credentials {
         Ok(Self {
             learned: BTreeSet::new(),
             lead_ins: LEAD_INS.into_iter().map(compile).collect::<Result<_, _>>()?,
-            login_in_url: compile(LOGIN_IN_URL)?,
+            forms: FORMS.into_iter().map(compile).collect::<Result<_, _>>()?,
             private_key: compile(PRIVATE_KEY)?,
         })
     }
@@ -117,7 +132,10 @@ impl Credentials {
         // A proxy may be given without a scheme.
         let is_bare_proxy = name.to_ascii_lowercase().contains("proxy") && !value.contains("://");
         let bare_login = value.rsplit_once('@').filter(|_| is_bare_proxy).map(|(login, _)| login);
-        for login in self.logins(value).into_iter().map(|range| &value[range]).chain(bare_login) {
+        let user_login =
+            Some(value).filter(|_| name.to_ascii_lowercase().ends_with("user") && value.contains(':'));
+        let given = self.by_form(value).into_iter().map(|range| &value[range]);
+        for login in given.chain(bare_login).chain(user_login) {
             self.learn_secret(&format!("{login}@"));
             self.learn_secret(login);
             self.learn_secret(login.split_once(':').map_or("", |(_, password)| password));
@@ -150,7 +168,7 @@ impl Credentials {
     }
 
     pub(super) fn mask_text(&self, text: &str) -> String {
-        let mut ranges = self.logins(text);
+        let mut ranges = self.by_form(text);
         ranges.extend(self.named_values(text).into_iter().map(|(_, range)| range));
         ranges.extend(self.private_key.find_iter(text).map(|key| key.range()));
         ranges.extend(self.learned.iter().flat_map(|value| echoes(value, text)));
@@ -165,8 +183,9 @@ impl Credentials {
         masked + &text[done..]
     }
 
-    fn logins(&self, text: &str) -> Vec<Range<usize>> {
-        self.login_in_url.captures_iter(text).filter_map(|url| Some(url.get(1)?.range())).collect()
+    fn by_form(&self, text: &str) -> Vec<Range<usize>> {
+        let found = self.forms.iter().flat_map(|form| form.captures_iter(text));
+        found.filter_map(|found| Some(found.get(1)?.range())).collect()
     }
 
     /// The values in a text that follow a name which suggests a credential, with those names.
@@ -189,16 +208,31 @@ fn echoes<'a>(value: &'a str, text: &'a str) -> impl Iterator<Item = Range<usize
     all.filter(move |range| value.len() >= SHORTEST_IN_WORD || is_word(range))
 }
 
-/// The value that starts at `start`: what is within its quotes, which may be escaped, or else one word.
+/// The value that starts at `start`: what is within its quotes, which may be escaped. Without quotes it is one
+/// word or, after a colon as in YAML and HTTP, the rest of the line.
 fn value_at(text: &str, start: usize) -> Range<usize> {
     let rest = &text[start..];
     let Some(quote) = ["\"", "'", "\\\""].into_iter().find(|quote| rest.starts_with(quote)) else {
-        return start..start + rest.find(char::is_whitespace).unwrap_or(rest.len());
+        let follows_colon = text[..start].ends_with([' ', '\t']) && text[..start].trim_end().ends_with(':');
+        return match follows_colon {
+            true => start..end_of_entry(text, start),
+            false => start..start + rest.find(char::is_whitespace).unwrap_or(rest.len()),
+        };
     };
     let inside = &rest[quote.len()..];
     let closing = inside.match_indices(quote).map(|(at, _)| at).find(|at| !inside[..*at].ends_with('\\'));
     let start = start + quote.len();
     start..start + closing.or_else(|| inside.find('\n')).unwrap_or(inside.len())
+}
+
+/// The end of the line or, if the value is a block of YAML, of the lines that are indented further.
+fn end_of_entry(text: &str, start: usize) -> usize {
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    let own_indent = indent(text[..start].rsplit('\n').next().unwrap_or_default());
+    let mut lines = text[start..].split('\n');
+    let first = lines.next().unwrap_or_default();
+    let block = lines.take_while(|line| first.starts_with(['|', '>']) && indent(line) > own_indent);
+    start + first.len() + block.map(|line| line.len() + 1).sum::<usize>()
 }
 
 /// Where in an object a string is.
@@ -292,6 +326,7 @@ mod tests {
                     {"name": "REPO_PASSWORD", "value": "leak \"quoted\" and spaced"},
                     {"name": "HTTPS_PROXY", "value": "http://me:leak%40url/x@proxy.example:3128"},
                     {"name": "http_proxy", "value": "me:leak-bare@proxy.example:3128"},
+                    {"name": "PROXY_USER", "value": "me:leak-user"},
                     {"name": "OPTIONS", "value": "--verbose --token=leak-option"},
                     {"name": "CONFIG", "value": r#"{"repo": {"client_secret": "leak-json"}}"#},
                 ],
@@ -335,7 +370,18 @@ mod tests {
             ("+ export SCC_REGCODE='a b' x", "+ export SCC_REGCODE='[REDACTED]' x"),
             ("GET https://h/p?a=1&sig=abc ok", "GET https://h/p?a=1&sig=[REDACTED] ok"),
             ("via socks5://me:p@ss@h:1 ok", "via socks5://[REDACTED]@h:1 ok"),
-            ("Authorization: Basic bWU6cA== ok", "Authorization: Basic [REDACTED] ok"),
+            ("authorization: Token abc\nok", "authorization: [REDACTED]\nok"),
+            ("password: two words\nok", "password: [REDACTED]\nok"),
+            (" password: |\n  one\n  two\n ok: 1", " password: [REDACTED]\n ok: 1"),
+            ("curl -u me:abc --proxy-user me:abc ok", "curl -u [REDACTED] --proxy-user [REDACTED] ok"),
+            (
+                "docker login -u me -p abc; pro attach abc",
+                "docker login -u me -p [REDACTED] pro attach [REDACTED]",
+            ),
+            ("OPTS=proxy=me:abc@host ok", "OPTS=proxy=[REDACTED]@host ok"),
+            ("SUSE_REG_CODE=abc ACTIVATION_CODE=abc", "SUSE_REG_CODE=[REDACTED] ACTIVATION_CODE=[REDACTED]"),
+            ("got eyJhbGci.eyJzdWIi.c2ln and nvapi-a_b", "got [REDACTED] and [REDACTED]"),
+            ("pulling driver:580@sha256:0123abcd", "pulling driver:580@sha256:0123abcd"),
             ("login --password abc ok", "login --password [REDACTED] ok"),
             (
                 r#"{\"name\":\"A_TOKEN\",\"value\":\"abc\"}"#,

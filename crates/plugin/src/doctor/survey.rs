@@ -93,8 +93,9 @@ impl Survey {
         Ok(survey)
     }
 
+    /// An operator that only observes is a trial before the install.
     pub(super) fn is_installed(&self) -> bool {
-        self.deployment.is_some()
+        self.deployment.as_ref().is_some_and(|it| !operator::has_flag(it, "observe"))
     }
 
     /// The operator's settings, or likely ones.

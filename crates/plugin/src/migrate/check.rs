@@ -1,11 +1,13 @@
 //! `migrate --check`: whether a migration is complete.
 
+use gpu_driver_api::Reason;
 use kube::Client;
 use kube::api::ListParams;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::installation::Installation;
+use super::release::Release;
 use crate::fetch::{Collection, items, name_of, text};
 use crate::output::{self, Tone};
 use crate::{Error, Format, OperatorState, OperatorStatus, Report};
@@ -72,11 +74,13 @@ fn not_taken_over(found: &Installation) -> Option<String> {
         return Some("there is no ClusterPolicy, GPUCluster or NVIDIADriver; check --context".into());
     }
     found.resources.iter().find_map(|(kind, resource)| {
-        let mut conditions = items(&resource["status"]["conditions"]).iter();
         let is_current = |it: &&Value| it["observedGeneration"] == resource["metadata"]["generation"];
+        let conditions = || items(&resource["status"]["conditions"]).iter().filter(is_current);
         let name = format!("{} {}", kind.api().kind, name_of(resource));
-        match conditions.find(|it| it["type"] == "FieldsKept").filter(is_current) {
-            Some(kept) if kept["status"] == "True" => None,
+        match conditions().find(|it| it["type"] == "FieldsKept") {
+            Some(kept) if kept["status"] == "True" => conditions()
+                .find(|it| it["reason"] == Reason::ReconcileFailed.as_str())
+                .map(|refused| format!("{name} cannot be used: {}", text(&refused["message"]))),
             Some(lost) => Some(format!("{name}: {}", text(&lost["message"]))),
             None => Some(format!(
                 "{name} has no current status from this operator, or the CRDs are NVIDIA's; {DO_THE_REST}"
@@ -88,8 +92,15 @@ fn not_taken_over(found: &Installation) -> Option<String> {
 fn release_is_left(found: &Installation) -> Option<String> {
     match &found.releases {
         Err(cause) => Some(format!("this needs the right to list Secrets: {cause}")),
-        Ok(releases) => releases.first().map(|(namespace, name)| {
-            format!("upgrading {namespace}/{name} would put NVIDIA's CRDs back, and uninstalling it may delete every driver; {DO_THE_REST}")
+        Ok(releases) => releases.first().map(|Release { namespace, name, wrapper }| {
+            let fix = match wrapper {
+                None => DO_THE_REST.into(),
+                Some(chart) => format!(
+                    "once the steps of `kubectl gpu-driver migrate` have marked the resources to be kept, take NVIDIA's chart out of \
+                     the chart {chart}, upgrade the release, and install Node Feature Discovery from its own chart"
+                ),
+            };
+            format!("upgrading {namespace}/{name} as it is would put NVIDIA's CRDs back, and uninstalling it may delete every driver; {fix}")
         }),
     }
 }

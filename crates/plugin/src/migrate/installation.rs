@@ -1,23 +1,19 @@
 //! What there is of NVIDIA's operator and of ours, and who installed it.
 
 use std::collections::BTreeSet;
-use std::io::Read;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use gpu_driver_decide::ResourceKind;
 use kube::Client;
 use kube::api::ListParams;
-use serde::Deserialize;
 use serde_json::Value;
 
+use super::release::Release;
 use crate::fetch::{Collection, items, text};
 use crate::{Error, operator};
 
 /// Its chart, its container and its `app` label.
 pub(super) const NVIDIA: &str = "gpu-operator";
 pub(super) const RELEASE_NAME: &str = "meta.helm.sh/release-name";
-/// Helm stores at most 1 MiB, which unpacks to a few.
-const LARGEST_RELEASE: u64 = 64 << 20;
 
 pub(super) struct Installation {
     pub(super) namespace: String,
@@ -27,16 +23,33 @@ pub(super) struct Installation {
     pub(super) ours: Option<Value>,
     pub(super) is_openshift: bool,
     pub(super) resources: Vec<(ResourceKind, Value)>,
-    /// The namespace and name of each release of NVIDIA's chart, or why they cannot be read.
-    pub(super) releases: Result<BTreeSet<(String, String)>, String>,
+    /// Each release that holds NVIDIA's operator, or why they cannot be read.
+    pub(super) releases: Result<BTreeSet<Release>, String>,
 }
 
 /// What would put NVIDIA's operator back, besides Helm.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Installer<'a> {
-    Flux { namespace: &'a str, name: &'a str },
-    ArgoCd { application: &'a str },
-    Olm { version: &'a str },
+    Flux {
+        namespace: &'a str,
+        name: &'a str,
+    },
+    ArgoCd {
+        application: &'a str,
+    },
+    Olm {
+        version: &'a str,
+    },
+    FluxKustomization {
+        name: &'a str,
+    },
+    /// A tool has applied what it rendered from the chart, as Argo CD does, or Helm's record is out of sight.
+    Unknown,
+}
+
+/// Whether a Deployment is that of NVIDIA's operator.
+pub(super) fn is_theirs(deployment: &Value) -> bool {
+    deployment["spec"]["selector"]["matchLabels"]["app"] == NVIDIA
 }
 
 impl Installation {
@@ -46,7 +59,6 @@ impl Installation {
             None => None,
         };
         let deployments = Collection::v1("apps", "deployments", given.as_deref());
-        let is_theirs = |it: &Value| it["spec"]["selector"]["matchLabels"]["app"] == NVIDIA;
         let theirs =
             deployments.list_trimmed(client, ListParams::default(), |it| Some(it).filter(is_theirs)).await;
         let mut theirs: Vec<Value> = theirs.map_err(Error::during("list deployments"))?;
@@ -87,7 +99,7 @@ impl Installation {
         Ok(found)
     }
 
-    async fn read_releases(&self, client: &Client) -> Result<BTreeSet<(String, String)>, String> {
+    async fn read_releases(&self, client: &Client) -> Result<BTreeSet<Release>, String> {
         // Flux keeps a release beside its HelmRelease.
         let of_flux = self.installer().and_then(|installer| match installer {
             Installer::Flux { namespace, .. } => Some(namespace),
@@ -97,21 +109,19 @@ impl Installation {
         for namespace in of_flux.into_iter().chain([&*self.namespace]) {
             let latest = ListParams::default().labels("owner=helm,status!=superseded");
             let secrets = Collection::v1("", "secrets", Some(namespace)).list::<Value>(client, latest).await;
-            for secret in secrets.map_err(|error| error.to_string())? {
-                if chart_of(text(&secret["data"]["release"])).is_some_and(|chart| chart == NVIDIA) {
-                    found.insert((namespace.into(), text(&secret["metadata"]["labels"]["name"]).into()));
-                }
-            }
+            found.extend(secrets.map_err(|error| error.to_string())?.iter().filter_map(Release::in_secret));
         }
         Ok(found)
     }
 
     /// The releases that have been read, or else the one that the Deployment names.
-    pub(super) fn likely_releases(&self) -> BTreeSet<(String, String)> {
+    pub(super) fn likely_releases(&self) -> BTreeSet<Release> {
         self.releases.clone().unwrap_or_else(|_| {
             let named =
                 self.theirs.iter().filter_map(|it| it["metadata"]["annotations"][RELEASE_NAME].as_str());
-            named.map(|name| (self.namespace.clone(), name.into())).collect()
+            named
+                .map(|name| Release { namespace: self.namespace.clone(), name: name.into(), wrapper: None })
+                .collect()
         })
     }
 
@@ -124,24 +134,12 @@ impl Installation {
             tracked.and_then(|id| id.split(':').next()).or(label("argocd.argoproj.io/instance"));
         let version =
             items(&meta["ownerReferences"]).iter().find(|owner| owner["kind"] == "ClusterServiceVersion");
+        let lacks_release =
+            label("app.kubernetes.io/managed-by") == Some("Helm") && self.likely_releases().is_empty();
         flux.map(|(namespace, name)| Installer::Flux { namespace, name })
             .or(application.map(|application| Installer::ArgoCd { application }))
             .or(version.map(|owner| Installer::Olm { version: text(&owner["name"]) }))
+            .or(label("kustomize.toolkit.fluxcd.io/name").map(|name| Installer::FluxKustomization { name }))
+            .or(lacks_release.then_some(Installer::Unknown))
     }
-}
-
-/// The name of the chart in a Secret of Helm's: JSON, gzipped, and in base64 once for Helm and once for the Secret.
-fn chart_of(stored: &str) -> Option<String> {
-    #[derive(Deserialize)]
-    struct Release {
-        chart: Chart,
-    }
-    #[derive(Deserialize)]
-    struct Chart {
-        metadata: Value,
-    }
-    let packed = BASE64_STANDARD.decode(BASE64_STANDARD.decode(stored).ok()?).ok()?;
-    let mut json = Vec::new();
-    flate2::read::GzDecoder::new(&*packed).take(LARGEST_RELEASE).read_to_end(&mut json).ok()?;
-    Some(text(&serde_json::from_slice::<Release>(&json).ok()?.chart.metadata["name"]).into())
 }

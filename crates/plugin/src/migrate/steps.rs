@@ -1,16 +1,24 @@
 //! The commands of a migration. None deletes a resource or a DaemonSet, so none can take a driver away, in
 //! whichever order they are run. That is why NVIDIA's release is forgotten, and not uninstalled.
 
+use gpu_driver_api::Reason;
+use gpu_driver_decide::ResourceId;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::MigrateOptions;
 use super::installation::{Installation, Installer, RELEASE_NAME};
+use super::release::Release;
 use crate::Error;
 use crate::fetch::name_of;
 use crate::operator::has_flag;
 
 const VALUES_FILE: &str = "gpu-driver-operator-values.yaml";
+/// With these, Argo CD and Flux leave an object in place when it goes from Git.
+const NOT_PRUNED: [&str; 2] = [
+    "argocd.argoproj.io/sync-options=Delete=false,Prune=false",
+    "kustomize.toolkit.fluxcd.io/prune=disabled",
+];
 
 /// One step of a [`Migration`](super::Migration).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -58,6 +66,13 @@ impl Shell<'_> {
     fn kubectl(&self, words: &[&str]) -> String {
         self.command("kubectl", words, Some(self.namespace))
     }
+
+    /// `None` if there is no resource.
+    fn on_resources(&self, verb: &str, resources: &[String], rest: &[&str]) -> Option<String> {
+        let names = resources.iter().map(String::as_str);
+        let words: Vec<_> = [verb].into_iter().chain(names).chain(rest.iter().copied()).collect();
+        (!resources.is_empty()).then(|| self.command("kubectl", &words, None))
+    }
 }
 
 pub(super) fn left_to_do(
@@ -66,25 +81,35 @@ pub(super) fn left_to_do(
     options: &MigrateOptions,
 ) -> Result<Vec<MigrationStep>, Error> {
     let shell = Shell { options, namespace: &found.namespace };
-    let resources: Vec<_> = found
-        .resources
-        .iter()
-        .map(|(kind, it)| format!("{}/{}", kind.api().kind.to_lowercase(), name_of(it)))
-        .collect();
+    let resources = resources_where(found, |_| true);
     let is_installed = found.ours.as_ref().is_some_and(|ours| !has_flag(ours, "observe"));
     let steps = [
         (!is_installed).then(|| write_values(values, options)).transpose()?,
-        found.installer().map(|installer| stop_installer(&shell, &installer)),
+        (!is_installed).then(|| {
+            let dry_run = format!("{} --dry-run=server > /dev/null", install(&shell));
+            step("See that the chart can be installed, before anything is stopped.", [dry_run])
+        }),
+        found.installer().map(|installer| stop_installer(&shell, &installer, &resources)),
         found.theirs.as_ref().map(|theirs| {
             let scale = shell.kubectl(&["scale", "deployment", name_of(theirs), "--replicas", "0"]);
-            step("Stop NVIDIA's operator. Drivers and components keep running.", [scale])
+            let purpose = "Stop NVIDIA's operator. Drivers and components keep running. If ours does not start, scale it up again.";
+            step(purpose, [scale])
         }),
-        (!is_installed).then(|| install(&shell)),
+        (!is_installed).then(|| {
+            let purpose = "Install this operator. A hook replaces the CRDs with ours, which keep every stored field.";
+            step(purpose, [install(&shell)])
+        }),
         Some(await_takeover(&shell, &resources)),
-        Some(remove_theirs(&shell, found, &resources)).filter(|step| !step.commands.is_empty()),
+        Some(remove_theirs(&shell, found)).filter(|step| !step.commands.is_empty()),
         Some(step("Confirm that all is done.", [shell.kubectl(&["gpu-driver", "migrate", "--check"])])),
     ];
     Ok(steps.into_iter().flatten().collect())
+}
+
+/// Their names, for kubectl.
+fn resources_where(found: &Installation, wanted: impl Fn(&Value) -> bool) -> Vec<String> {
+    let chosen = found.resources.iter().filter(|(_, it)| wanted(it));
+    chosen.map(|(kind, it)| ResourceId { kind: *kind, name: name_of(it).into() }.for_kubectl()).collect()
 }
 
 fn write_values(values: &Value, options: &MigrateOptions) -> Result<MigrationStep, Error> {
@@ -97,7 +122,18 @@ fn write_values(values: &Value, options: &MigrateOptions) -> Result<MigrationSte
     Ok(step("Write the values. With them the chart makes no resource, and so can delete none.", commands))
 }
 
-fn stop_installer(shell: &Shell, installer: &Installer) -> MigrationStep {
+fn stop_installer(shell: &Shell, installer: &Installer, resources: &[String]) -> MigrationStep {
+    // What would make such a tool's own settings again is out of sight, so a person must stop it.
+    let by_hand = |what: String| {
+        let advice = format!("{what}. Then run this script again with INSTALLER_IS_STOPPED=yes");
+        let confirm = format!(
+            r#"[ "${{INSTALLER_IS_STOPPED:-}}" = yes ] || {{ echo {} >&2; exit 1; }}"#,
+            quoted(&advice)
+        );
+        let keep = shell.on_resources("annotate", resources, &["--overwrite", NOT_PRUNED[0], NOT_PRUNED[1]]);
+        let purpose = "Keep Argo CD and Flux from pruning the resources, and with them every driver. Then stop whatever would put NVIDIA's operator back.";
+        step(purpose, keep.into_iter().chain([confirm]))
+    };
     match installer {
         Installer::Flux { namespace, name } => step(
             "Keep Flux from putting NVIDIA's operator back. Set `suspend: true` in Git too, and remove the HelmRelease only after the last step.",
@@ -107,9 +143,16 @@ fn stop_installer(shell: &Shell, installer: &Installer) -> MigrationStep {
                 Some(namespace),
             )],
         ),
-        Installer::ArgoCd { application } => step(
-            "Keep Argo CD from putting NVIDIA's operator back. Do this before you remove the Application from Git: a cascade would delete every driver.",
-            [format!("argocd app delete {} --cascade=false --yes", quoted(application))],
+        Installer::ArgoCd { application } => by_hand(format!(
+            "Delete the Argo CD Application {application} with --cascade=false, and keep any ApplicationSet or parent Application from making it again"
+        )),
+        Installer::FluxKustomization { name } => {
+            by_hand(format!("Take NVIDIA's operator out of the Flux Kustomization {name}, or suspend that"))
+        }
+        Installer::Unknown => by_hand(
+            "NVIDIA's operator comes from a chart, but from no Helm release that can be seen. Stop whatever applies it, such as \
+             Argo CD, without deleting what that has made"
+                .into(),
         ),
         Installer::Olm { version } => step(
             "Keep OLM from putting NVIDIA's operator back. The resources stay.",
@@ -130,7 +173,7 @@ fn stop_installer(shell: &Shell, installer: &Installer) -> MigrationStep {
     }
 }
 
-fn install(shell: &Shell) -> MigrationStep {
+fn install(shell: &Shell) -> String {
     let chart = &*shell.options.chart;
     let words =
         ["upgrade", "--install", "gpu-driver-operator", chart, "--skip-crds", "--values", VALUES_FILE];
@@ -138,39 +181,47 @@ fn install(shell: &Shell) -> MigrationStep {
     if shell.options.repository.is_none() {
         command += r#" --set-literal operator.repository="$IMAGE_REPOSITORY""#;
     }
-    step(
-        "Install this operator. A hook replaces the CRDs with ours, which keep every stored field.",
-        [command],
-    )
+    command
 }
 
 /// `Ready` would not do: NVIDIA's operator has left that on the resources.
 fn await_takeover(shell: &Shell, resources: &[String]) -> MigrationStep {
-    let words = ["wait", "--for", "condition=FieldsKept", "--timeout", "5m"];
-    let words: Vec<_> = words.into_iter().chain(resources.iter().map(String::as_str)).collect();
-    step("Wait for a condition that only this operator sets.", [shell.command("kubectl", &words, None)])
+    let wait = shell.on_resources("wait", resources, &["--for", "condition=FieldsKept", "--timeout", "5m"]);
+    let refusals =
+        format!(r#"jsonpath={{..conditions[?(@.reason=="{}")].message}}"#, Reason::ReconcileFailed);
+    let read =
+        shell.on_resources("get", resources, &["--output", &refusals]).map(|get| format!("refused=$({get})"));
+    let stop = r#"[ -z "$refused" ] || { printf '%s\n' "$refused" >&2; exit 1; }"#;
+    let purpose =
+        "Wait for a condition that only this operator sets, and stop here if it cannot use a resource.";
+    step(purpose, wait.into_iter().chain(read).chain([stop.into()]))
 }
 
-fn remove_theirs(shell: &Shell, found: &Installation, resources: &[String]) -> MigrationStep {
+fn remove_theirs(shell: &Shell, found: &Installation) -> MigrationStep {
     let mut commands = Vec::new();
-    for (namespace, name) in found.likely_releases() {
+    for Release { namespace, name, wrapper } in found.likely_releases() {
+        let its_own = resources_where(found, |it| it["metadata"]["annotations"][RELEASE_NAME] == *name);
+        if wrapper.is_some() {
+            // Its record must stay for its other contents. An upgrade that drops the resources then leaves them.
+            commands.extend(shell.on_resources(
+                "annotate",
+                &its_own,
+                &["--overwrite", "helm.sh/resource-policy=keep"],
+            ));
+            continue;
+        }
         let values = shell.command("helm", &["get", "values", &name, "--output", "yaml"], Some(&namespace));
-        commands.push(format!("{values} > {}", quoted(&format!("{}-values.yaml", name.replace('/', "-")))));
+        let file = format!("{}-values-before-migration.yaml", name.replace('/', "-"));
+        commands.push(format!("{values} > {}", quoted(&file)));
+        // Without these annotations, a pipeline that installs NVIDIA's chart again stops before it has made anything.
+        let disown = ["meta.helm.sh/release-name-", "meta.helm.sh/release-namespace-"];
+        commands.extend(shell.on_resources("annotate", &its_own, &disown));
         let selector = format!("owner=helm,name={name}");
         commands.push(shell.command(
             "kubectl",
             &["delete", "secrets", "--selector", &selector],
             Some(&namespace),
         ));
-    }
-    // Without these annotations, a pipeline that installs NVIDIA's chart again stops before it has made anything.
-    let was_released = |it: &Value| it["metadata"]["annotations"][RELEASE_NAME].is_string();
-    let released = resources.iter().zip(&found.resources).filter(|(_, (_, it))| was_released(it));
-    let mut words: Vec<_> = released.map(|(name, _)| name.as_str()).collect();
-    if !words.is_empty() {
-        words.insert(0, "annotate");
-        words.extend(["meta.helm.sh/release-name-", "meta.helm.sh/release-namespace-"]);
-        commands.push(shell.command("kubectl", &words, None));
     }
     if let Some(theirs) = &found.theirs {
         let kinds = "deployment,serviceaccount,role,rolebinding,clusterrole,clusterrolebinding";
@@ -193,6 +244,12 @@ mod tests {
     use super::*;
 
     fn commands(metadata: Value, options: &MigrateOptions) -> String {
+        commands_with(metadata, options, BTreeSet::new())
+    }
+
+    fn commands_with(metadata: Value, options: &MigrateOptions, releases: BTreeSet<Release>) -> String {
+        let of =
+            |release: &str| json!({"metadata": {"name": release, "annotations": {RELEASE_NAME: release}}});
         let env = json!([{"name": "HTTPS_PROXY", "value": "a\nEND\nb"}, {"name": "VALIDATOR_IMAGE", "value": "theirs"}]);
         let pod = json!({"nodeSelector": {"pool": "system"}, "containers": [{"env": env}]});
         let found = Installation {
@@ -200,8 +257,11 @@ mod tests {
             theirs: Some(json!({"metadata": metadata, "spec": {"template": {"spec": pod}}})),
             ours: None,
             is_openshift: false,
-            resources: vec![(ResourceKind::ClusterPolicy, json!({"metadata": {"name": "cluster-policy"}}))],
-            releases: Ok(BTreeSet::new()),
+            resources: vec![
+                (ResourceKind::ClusterPolicy, of("gpu")),
+                (ResourceKind::NvidiaDriver, of("team")),
+            ],
+            releases: Ok(releases),
         };
         let steps = left_to_do(&found, &for_our_chart(&found, None), options).unwrap();
         steps.into_iter().flat_map(|step| step.commands).collect::<Vec<_>>().join("\n")
@@ -238,11 +298,35 @@ mod tests {
                 flux,
                 r#"patch helmrelease gpu --type merge --patch '{"spec":{"suspend":true}}' --namespace flux"#,
             ),
-            (argo, "argocd app delete '$(gpu)' --cascade=false"),
+            (argo.clone(), "echo 'Delete the Argo CD Application $(gpu) with"),
+            (argo, "Delete=false,Prune=false"),
+            (json!({"labels": {"kustomize.toolkit.fluxcd.io/name": "gpu"}}), "Kustomization gpu"),
+            (json!({"labels": {"app.kubernetes.io/managed-by": "Helm"}}), "INSTALLER_IS_STOPPED"),
             (olm, "operators.coreos.com/gpu-operator-certified.gpu"),
         ] {
             let all = commands(metadata, &MigrateOptions::default());
             assert!(all.split_once("kubectl scale").unwrap().0.contains(command), "{all}");
         }
+    }
+
+    #[test]
+    fn only_nvidias_own_release_is_forgotten_and_only_its_resources_are_touched() {
+        let of_chart = |wrapper: Option<&str>| {
+            let release =
+                Release { namespace: "gpu".into(), name: "gpu".into(), wrapper: wrapper.map(Into::into) };
+            commands_with(json!({"name": "gpu-operator"}), &MigrateOptions::default(), [release].into())
+        };
+        let (plain, wrapped) = (of_chart(None), of_chart(Some("platform")));
+        assert!(
+            plain.contains("annotate clusterpolicies.nvidia.com/gpu meta.helm.sh/release-name-"),
+            "{plain}"
+        );
+        assert!(plain.contains("delete secrets") && !wrapped.contains("delete secrets"), "{wrapped}");
+        assert!(
+            wrapped.contains(
+                "annotate clusterpolicies.nvidia.com/gpu --overwrite 'helm.sh/resource-policy=keep'"
+            ),
+            "{wrapped}"
+        );
     }
 }
