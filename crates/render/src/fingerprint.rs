@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 /// Members of objects that are null, false or empty do not count, so a later release can add a field
 /// without changing the fingerprint of anything that does not use it.
 pub fn fingerprint(value: &impl Serialize) -> String {
-    let mut text = String::new();
+    let mut text = Vec::with_capacity(4096);
     canonical(&serde_json::to_value(value).unwrap_or_default(), &mut text);
     Sha256::digest(text).iter().take(8).map(|byte| format!("{byte:02x}")).collect()
 }
@@ -22,24 +22,30 @@ fn is_unset(value: &Value) -> bool {
     }
 }
 
-fn canonical(value: &Value, text: &mut String) {
+fn canonical(value: &Value, text: &mut Vec<u8>) {
     match value {
         Value::Array(items) => {
-            text.push('[');
+            text.push(b'[');
             items.iter().for_each(|item| canonical(item, text));
-            text.push(']');
+            text.push(b']');
         }
         Value::Object(members) => {
             // Sorted here, because another crate can switch serde_json to insertion order.
             let mut members: Vec<_> = members.iter().filter(|(_, value)| !is_unset(value)).collect();
             members.sort_by_key(|(key, _)| *key);
-            text.push('{');
+            text.push(b'{');
             for (key, value) in members {
-                text.extend([Value::from(key.as_str()).to_string(), ":".into()]);
+                write(key, b':', text);
                 canonical(value, text);
             }
-            text.push('}');
+            text.push(b'}');
         }
-        plain => text.extend([plain.to_string(), ",".into()]),
+        plain => write(plain, b',', text),
     }
+}
+
+fn write(plain: &impl Serialize, separator: u8, text: &mut Vec<u8>) {
+    // Neither a string nor a number can fail to be written to memory.
+    serde_json::to_writer(&mut *text, plain).ok();
+    text.push(separator);
 }

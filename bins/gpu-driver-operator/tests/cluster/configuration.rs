@@ -118,7 +118,8 @@ async fn admission_defaults_refuses_and_prunes_nothing() -> Result<()> {
     assert!(format!("{error:#}").contains("GPUCluster is a singleton"), "{error:#}");
     let spec =
         json!({"toolkit": {"enabled": true, "env": [{"name": "A"}]}, "operator": {"runtimeClass": "nvidia"}});
-    assert_eq!(lab.create(cluster_policy(spec.clone())).await?["spec"], spec);
+    let defaults = json!({"toolkit": {"installDir": "/usr/local/nvidia"}});
+    assert_eq!(lab.create(cluster_policy(spec.clone())).await?["spec"], merged(spec, defaults));
     Ok(())
 }
 

@@ -169,7 +169,7 @@ async fn the_migration_and_the_way_back_restart_no_driver() -> Result<()> {
     let script = commands("migrating.md", "2.")?;
     let (said, _) = tokio::try_join!(run(&lab, &script), start)?;
     ensure!(said.contains("The migration is done"), "{said}");
-    assert!(!lab.helm(&["list", "--output=json"]).await?.contains(r#""gpu-operator""#));
+    assert!(!lab.helm(&["list", "--output=json"]).await?.contains(r#""name":"gpu-operator""#));
     lab.get("DaemonSet", DISCOVERY).await?;
 
     a_replaced_crd_holds_the_rollout(&fleet).await?;

@@ -285,9 +285,22 @@ async fn skip_and_request(lab: &Lab) -> Result<()> {
 
 /// A pod that is replaced outside the state machine asks for its slot through the safe-load annotation.
 async fn a_busy_driver_gets_a_slot(lab: &Lab) -> Result<()> {
-    let group = Group::new(lab, "busy", 1, json!({"upgradePolicy": {"maxUnavailable": 0}})).await?;
+    let group = Group::new(lab, "busy", 2, json!({})).await?;
     let job = lab.run_job(GpuJob::on("busy-0")).await?;
+    // Until the other node has proven the new driver, a deleted pod would come back with the old one.
+    lab.label_node("busy-0", json!({keys::UPGRADE_SKIP: "true"})).await?;
     group.upgrade().await?;
+    Group { nodes: vec!["busy-1".into()], ..group.clone() }.pods_run(NEW).await?;
+    let pool = group.node(0).await?["metadata"]["labels"][keys::POOL].take();
+    lab.eventually("the trial has ended", || async {
+        let daemon_set = lab.get("DaemonSet", text(&pool)).await?;
+        let is_observed = daemon_set["status"]["observedGeneration"] == daemon_set["metadata"]["generation"];
+        verify!(is_observed && daemon_set["spec"]["template"]["metadata"]["labels"][keys::TRIAL].is_null())
+    })
+    .await?;
+    group.set(json!({"upgradePolicy": {"maxUnavailable": 0}})).await?;
+    group.status("has the new budget", |_| true).await?;
+    lab.label_node("busy-0", json!({keys::UPGRADE_SKIP: null})).await?;
     group.blocked(0, "TooManyUnavailable", "").await?;
     lab.delete("Pod", text(&lab.driver_pod("busy-0").await?["metadata"]["name"])).await?;
     group

@@ -111,6 +111,8 @@ async fn it_drains(lab: &Lab, charts: &Group<'_>) -> Result<()> {
     let values =
         json!({"uninstall": {"gpuPods": "Drain"}, "driver": {"version": OLD, "upgradePolicy": policy}});
     lab.upgrade_chart(drivers_only(values)).await?;
+    // The new values give the operator a new pod.
+    lab.start_operator(BINARY, OperatorOptions::default()).await?;
     charts.runs(OLD).await?;
     let drained = lab.run_job(GpuJob::on("a").named("drained")).await?;
     let spared = lab.run_job(GpuJob::on("mine").named("spared")).await?;
@@ -120,27 +122,4 @@ async fn it_drains(lab: &Lab, charts: &Group<'_>) -> Result<()> {
     ensure!(lab.find("Pod", &drained).await?.is_none() && is_running(lab, &spared).await?);
     ensure!(charts.pod_uids().await?.is_empty() && upgrade_traces(&charts.node(0).await?).is_empty());
     assert_safe(&monitor).await
-}
-
-// SCRATCH
-#[tokio::test]
-#[ignore]
-async fn scratch() -> Result<()> {
-    let lab = Lab::builder().without_crds().start().await?;
-    lab.add_nodes(NodeSpec::new("gpu").needs_plugin().times(2)).await?;
-    let _c = lab.crash_loop("600.00.01", 11);
-    let script = std::env::var("SCRATCH")?;
-    let tools = lab.tools().path("helm").with_file_name("").to_string_lossy().into_owned();
-    for step in 0..4 {
-        let out = lab.run_program("bash", &[&script, &step.to_string(), &tools, BINARY]).await;
-        println!("STEP {step}: {}", out.unwrap_or_else(|e| format!("{e:#}")));
-        if step == 0 || step == 2 {
-            std::mem::forget(lab.start_operator(BINARY, OperatorOptions::default()).await?);
-            Group::of(&lab, "ClusterPolicy", "cluster-policy", &["gpu-0".to_owned(), "gpu-1".to_owned()])
-                .runs(NEW)
-                .await?;
-            lab.run_job(GpuJob::on("gpu-1").named(&format!("j{step}"))).await?;
-        }
-    }
-    Ok(())
 }

@@ -1,14 +1,26 @@
 //! What the operator makes of the surveyed cluster, or would once it is installed.
 
-use gpu_driver_decide::{Feedback, Input, NodeReport, Update, Write};
+use gpu_driver_decide::{Feedback, Input, NodeReport, Resource, Update, Write};
 use gpu_driver_model::{Claim, Node};
 use gpu_driver_placement::has_gpu;
 use jiff::Timestamp;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::survey::{Resources, Seen, Survey};
 use crate::Snapshot;
+
+/// The fields of a driver that name a ConfigMap or Secret.
+const SOURCES: [&str; 7] = [
+    "secretEnv",
+    "licensingConfig",
+    "repoConfig",
+    "certConfig",
+    "kernelModuleConfig",
+    "virtualTopologyConfig",
+    "virtualTopology",
+];
 
 pub(super) struct Rehearsal {
     /// The cluster's resources or, before the install, those of the chart.
@@ -37,6 +49,24 @@ fn add<T: DeserializeOwned>(all: &mut Vec<T>, resource: Value) {
     all.extend(serde_json::from_value(resource).ok());
 }
 
+/// ConfigMaps and Secrets are not surveyed, and a driver that missed one would be given no node.
+fn without_sources<T: Clone + Serialize + DeserializeOwned>(
+    all: &[Resource<T>],
+    driver: &str,
+) -> Vec<Resource<T>> {
+    let mut all = all.to_vec();
+    for resource in &mut all {
+        let mut object = json!(resource.object);
+        if let Some(Value::Object(fields)) = object.pointer_mut(driver) {
+            fields.retain(|field, _| !SOURCES.contains(&field.as_str()));
+        }
+        if let Ok(object) = serde_json::from_value(object) {
+            resource.object = object;
+        }
+    }
+    all
+}
+
 impl Rehearsal {
     pub(super) fn new(survey: &Survey, now: Timestamp) -> Seen<Self> {
         let (nodes, mut resources) = (survey.nodes.clone()?, survey.resources.clone()?);
@@ -50,8 +80,8 @@ impl Rehearsal {
         let inputs = [
             Input::DraVersion(Claim::VERSIONS[0]),
             Input::Nodes(Update::Listed(nodes)),
-            Input::Drivers(Update::Listed(resources.drivers.clone())),
-            Input::Policies(Update::Listed(resources.policies.clone())),
+            Input::Drivers(Update::Listed(without_sources(&resources.drivers, "/spec"))),
+            Input::Policies(Update::Listed(without_sources(&resources.policies, "/spec/driver"))),
             Input::GpuClusters(Update::Listed(resources.gpu_clusters.clone())),
             Input::Outlines(Update::Listed(survey.all_daemon_sets.clone().unwrap_or_default())),
             Input::Sets(Update::Listed(survey.daemon_sets.clone())),

@@ -91,8 +91,9 @@ impl<'a> Assessor<'a> {
         let daemon_set = &self.catalog.daemon_sets[index];
         let remembered = daemon_set.memory.driver_of(driver).and_then(|it| it.image.as_deref());
         let pool = &daemon_set.record.pool;
-        let suffix: String =
-            pool.kernel.iter().chain([&pool.os_tag]).map(|part| format!("-{part}")).collect();
-        Some(remembered.map(version_of).or(tag.strip_suffix(&suffix)).unwrap_or(tag))
+        let mut suffixes = [&pool.os_tag].into_iter().chain(&pool.kernel);
+        let stripped =
+            || suffixes.try_fold(tag, |rest, part| rest.strip_suffix(part.as_str())?.strip_suffix('-'));
+        Some(remembered.map(version_of).or_else(stripped).unwrap_or(tag))
     }
 }
