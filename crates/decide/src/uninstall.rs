@@ -32,7 +32,7 @@ fn remove_pool(node: &Node, patch: &mut NodePatch) {
     patch.label(node, keys::POOL, None);
     patch.label(node, keys::VERSION, None);
     patch.annotate(node, keys::LAST_UPGRADE, None);
-    for key in node.labels.keys_starting_with(keys::TRIAL_NODE_PREFIX) {
+    for (key, _) in node.labels.iter().filter(|(key, _)| key.starts_with(keys::TRIAL_NODE_PREFIX)) {
         patch.label(node, key, None);
     }
     patch.annotate(node, keys::POOL_BOOT_ID, None);

@@ -6,29 +6,15 @@ use serde::de::{Deserialize, DeserializeSeed, Deserializer, MapAccess, Visitor};
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Labels {
     text: Box<str>,
-    /// Ordered by rank, then key.
+    /// Ordered by key length, then key: real keys share long prefixes, and lengths compare faster.
     spans: Box<[Span]>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Span {
-    /// Real keys share long prefixes, so a search compares these and reads the text of hardly any other key.
-    rank: u32,
     start: u32,
     key_end: u32,
     end: u32,
-}
-
-/// How many bytes at each end of a key go into its rank.
-const END: usize = 8;
-
-/// A hash of a key's start in the upper half, which keeps the keys of one domain together, and of its end in the lower.
-fn rank(key: &str) -> u32 {
-    let hash = |word: Option<&[u8; END]>, salt: usize| {
-        let word = word.map_or(0, |bytes| u64::from_le_bytes(*bytes)) ^ salt as u64;
-        (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as u32
-    };
-    hash(key.as_bytes().first_chunk(), 0) << 16 | hash(key.as_bytes().last_chunk(), key.len())
 }
 
 impl Span {
@@ -44,11 +30,16 @@ impl Span {
 impl Labels {
     /// The value of `key`.
     pub fn get(&self, key: &str) -> Option<&str> {
-        let rank = rank(key);
-        let index = self
-            .spans
-            .binary_search_by(|it| it.rank.cmp(&rank).then_with(|| it.key(&self.text).cmp(key)))
-            .ok()?;
+        let order = |span: &Span| {
+            let range = span.start as usize..span.key_end as usize;
+            // Sliced as bytes: slicing a `str` reads it to check character boundaries, which costs a cache
+            // miss.
+            range
+                .len()
+                .cmp(&key.len())
+                .then_with(|| self.text.as_bytes().get(range).cmp(&Some(key.as_bytes())))
+        };
+        let index = self.spans.binary_search_by(order).ok()?;
         Some(self.spans[index].value(&self.text))
     }
 
@@ -67,15 +58,6 @@ impl Labels {
         self.spans.iter().map(|span| (span.key(&self.text), span.value(&self.text)))
     }
 
-    /// The keys that start with `prefix`. That is faster than going through all.
-    pub fn keys_starting_with<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a str> {
-        let domain = (prefix.len() >= END).then(|| rank(prefix) >> 16);
-        let first = self.spans.partition_point(|span| domain.is_some_and(|it| span.rank >> 16 < it));
-        let likely =
-            self.spans[first..].iter().take_while(move |span| domain.is_none_or(|it| span.rank >> 16 == it));
-        likely.map(|span| span.key(&self.text)).filter(move |key| key.starts_with(prefix))
-    }
-
     /// A copy with `key` set, or removed if `value` is `None`.
     #[must_use]
     pub fn with(&self, key: &str, value: Option<&str>) -> Self {
@@ -85,7 +67,7 @@ impl Labels {
     /// Packs entries in order, so that equal maps are equal values. The last of a repeated key wins.
     fn pack(mut entries: Vec<(&str, &str)>) -> Self {
         entries.reverse();
-        entries.sort_by_cached_key(|(key, _)| (rank(key), *key));
+        entries.sort_by_key(|(key, _)| (key.len(), *key));
         entries.dedup_by_key(|(key, _)| *key);
         let mut text =
             String::with_capacity(entries.iter().map(|(key, value)| key.len() + value.len()).sum());
@@ -94,7 +76,6 @@ impl Labels {
             text.len() as u32
         };
         let spans = entries.iter().map(|(key, value)| Span {
-            rank: rank(key),
             start: append(""),
             key_end: append(key),
             end: append(value),
@@ -135,7 +116,7 @@ impl<'de> Visitor<'de> for Entries {
         let (mut text, mut spans, mut start) = (String::new(), Vec::new(), 0);
         while let Some(key_end) = map.next_key_seed(Append(&mut text))? {
             let end = map.next_value_seed(Append(&mut text))?;
-            spans.push(Span { rank: 0, start, key_end, end });
+            spans.push(Span { start, key_end, end });
             start = end;
         }
         Ok(Labels::pack(spans.iter().map(|span| (span.key(&text), span.value(&text))).collect()))
@@ -179,16 +160,5 @@ mod tests {
             [Some(""), Some("2"), Some("é\n"), None]
         );
         assert_eq!(parsed.with("ab", None).with("c", Some("3")).iter().count(), 3);
-    }
-
-    #[test]
-    fn keys_that_differ_only_in_the_middle_are_told_apart_and_found_by_prefix() {
-        let keys =
-            ["nvidia.com/a.the-same-end", "nvidia.com/b.the-same-end", "nvidia.com/b", "other.io/b", "n", ""];
-        let labels = Labels::from_iter(keys.map(|key| (key, key)));
-        assert_eq!(keys.map(|key| labels.get(key)), keys.map(Some));
-        assert_eq!(labels.get("nvidia.com/c.the-same-end"), None);
-        let count = |prefix| labels.keys_starting_with(prefix).count();
-        assert_eq!(["nvidia.com/b", "nvidia.c", "n", "", "missing.io/"].map(count), [2, 3, 4, 6, 0]);
     }
 }

@@ -108,7 +108,7 @@ impl Components {
         if self.disables_mig && is_unset(keys::MIG_CONFIG) {
             patch.label(node, keys::MIG_CONFIG, Some("all-disabled"));
         }
-        for key in node.labels.keys_starting_with(deploy::PREFIX) {
+        for (key, _) in node.labels.iter().filter(|(key, _)| key.starts_with(deploy::PREFIX)) {
             if !self.keeps(key, claims_held) {
                 patch.label(node, key, None);
             }

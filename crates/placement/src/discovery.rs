@@ -32,7 +32,7 @@ pub fn has_gpu(node: &Node) -> bool {
 
 /// Whether Node Feature Discovery has labelled the node at all.
 pub fn has_discovery_labels(node: &Node) -> bool {
-    node.labels.keys_starting_with(nfd::PREFIX).next().is_some()
+    node.labels.iter().any(|(key, _)| key.starts_with(nfd::PREFIX))
 }
 
 /// Whether `key` is a discovery label whose publisher has not labelled this node, so that its absence proves

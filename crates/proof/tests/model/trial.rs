@@ -13,8 +13,9 @@ use crate::{on, upgrade};
 fn a_node_that_joins_before_the_promotion_gets_the_proven_driver() {
     Scenario {
         before: vec![Version(DEFAULT, NEW)],
-        change: vec![on("d", Join)],
-        witnesses: vec![Waits(Reason::DriverNotReady), Tested(Promise::FirstInstall)],
+        // With "b" gone, only a "d" that has its driver can be what awaits the promotion.
+        change: vec![on("d", Join), on("b", Leave)],
+        witnesses: vec![Waits(Reason::DriverNotReady), Waits(Reason::AwaitingPromotion)],
         ..upgrade(2, json!({"canary": {"manual": true}}))
     }
     .check();

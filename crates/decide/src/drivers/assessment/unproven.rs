@@ -37,9 +37,10 @@ impl Assessor<'_> {
         let node = self.node;
         let daemon_set = self.found.due_daemon_set().map(|index| &self.catalog.daemon_sets[index]);
         let wanted = daemon_set.filter(|it| self.needs_trial_label(it)).map(|it| it.trial_label.as_str());
-        for key in node.labels.keys_starting_with(keys::TRIAL_NODE_PREFIX).filter(|key| Some(*key) != wanted)
-        {
-            self.patch.label(node, key, None);
+        for (key, _) in node.labels.iter() {
+            if key.starts_with(keys::TRIAL_NODE_PREFIX) && Some(key) != wanted {
+                self.patch.label(node, key, None);
+            }
         }
         if let Some(key) = wanted {
             self.patch.label(node, key, Some("true"));
