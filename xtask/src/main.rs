@@ -91,7 +91,7 @@ fn test(kubernetes: Option<&str>, args: &[String]) -> Result<()> {
         if std::env::var_os("RUST_TEST_THREADS").is_none() {
             // Tests on a control plane spend much of their time waiting.
             let cores = std::thread::available_parallelism().map_or(1, usize::from);
-            tests.env("RUST_TEST_THREADS", (cores + 1).to_string());
+            tests.env("RUST_TEST_THREADS", (2 * cores).to_string());
         }
         if kubernetes.is_some() {
             tools.pass_to(&mut tests);

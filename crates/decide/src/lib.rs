@@ -24,7 +24,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-// The stages. Each imports only from those above it; `tests/stages.rs` sees to that.
+// The stages. Each imports only from those above it; `tests/decide/stages.rs` sees to that.
 mod store;
 
 mod report;

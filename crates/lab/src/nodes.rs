@@ -257,7 +257,8 @@ impl Lab {
         self.create(node.to_node()).await.map(drop)
     }
 
-    fn start_kubelet(&self, node: &NodeSpec) {
+    /// For a node whose object the caller creates.
+    pub fn start_kubelet(&self, node: &NodeSpec) {
         let kubelet = &self.kubelet;
         kubelet.set_ready(&node.name, true);
         kubelet.services.change(&node.name, |services| {

@@ -30,7 +30,7 @@ const SET_UP_WRITERS: usize = 32;
 pub(super) enum Contents {
     /// The validator is a stand-in of the lab's, and driver-manager does not run.
     Drivers,
-    /// The chart's default components, which driver-manager restarts for each new driver.
+    /// The chart's default components, which driver-manager restarts for each new driver. GPUs go with the plugin.
     Stack,
 }
 
@@ -65,12 +65,14 @@ impl Fleet {
         let lab = builder.api_server_arg("--max-mutating-requests-inflight=200").start().await?;
         // Waiting for pods to stop would add alike to rollout and floor, and so flatter their ratio.
         lab.set_stop_delay(std::time::Duration::ZERO);
-        let specs = NodeSpec::new("gpu-node").realistic().times(size);
+        let spec = NodeSpec::new("gpu-node").realistic();
+        let specs = if contents == Contents::Stack { spec.needs_plugin() } else { spec }.times(size);
         let nodes: Vec<_> = specs.iter().map(|spec| spec.name().to_owned()).collect();
         let observer = Observer::start(&lab.client(), &nodes);
         let mut fleet =
             Self { lab, nodes, observer, contents, pods_per_node: 0, binary, job: Value::Null, upgrades: 0 };
 
+        specs.iter().skip(1).for_each(|spec| fleet.lab.start_kubelet(spec));
         fleet.lab.add_nodes(specs.into_iter().take(1)).await?;
         let originals = fleet.install_on_first_node().await?;
         fleet.pods_per_node = originals.len() - 1;

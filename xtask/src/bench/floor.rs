@@ -42,7 +42,9 @@ async fn upgrade(
     if contents == Contents::Stack {
         // driver-manager has stopped the components, and no job could run before they are back.
         let old = before.ready_validator().context("a node lacks its validator")?;
-        sight.wait_for(|now| now.ready_validator().is_some_and(|new| new.uid != old.uid)).await?;
+        sight
+            .wait_for(|now| now.offers_gpus && now.ready_validator().is_some_and(|new| new.uid != old.uid))
+            .await?;
     }
     set_cordoned(client, node, false).await
 }

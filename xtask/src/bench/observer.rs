@@ -18,6 +18,7 @@ use tokio::task::JoinSet;
 #[derive(Clone, Default)]
 pub(super) struct Sight {
     pub(super) cordoned: bool,
+    pub(super) offers_gpus: bool,
     pub(super) cordoned_at: Option<Instant>,
     pub(super) uncordoned_at: Option<Instant>,
     pub(super) pods: Vec<SeenPod>,
@@ -52,6 +53,7 @@ impl Sight {
     }
 
     fn see_node(&mut self, node: &Node) {
+        self.offers_gpus = node.gpus > 0;
         match (std::mem::replace(&mut self.cordoned, node.unschedulable), node.unschedulable) {
             (false, true) => self.cordoned_at = Some(Instant::now()),
             (true, false) => self.uncordoned_at = Some(Instant::now()),

@@ -1,6 +1,4 @@
 //! Which changes of an OpenShift cluster start a new rollout.
-#![cfg(test)]
-
 use gpu_driver_api::keys::{self, nfd};
 use gpu_driver_decide::{Cluster, Feedback, Input, Site, Update, WatchedDaemonSet, Write};
 use serde::de::DeserializeOwned;

@@ -1,6 +1,4 @@
 //! Decisions on views that a real cluster shows too briefly to be tested there.
-#![cfg(test)]
-
 use gpu_driver_api::{Reason, UpgradeState, keys};
 use gpu_driver_decide::{Cluster, Failure, Feedback, Input, Site, Target, Update, WatchedDaemonSet, Write};
 use gpu_driver_render::{CompanionKind, PrePull};

@@ -1,6 +1,4 @@
 //! Decisions about components on views that are awkward to set up in a real cluster.
-#![cfg(test)]
-
 use gpu_driver_api::{Status, keys};
 use gpu_driver_decide::{Cluster, Failure, Feedback, Input, Site, Target, Update, Write};
 use k8s_openapi::api::apps::v1::DaemonSet;

@@ -1,6 +1,4 @@
 //! The crate's modules are stages, listed in order in `lib.rs`. None may import from a later one.
-#![cfg(test)]
-
 use std::path::{Path, PathBuf};
 
 fn files(path: &Path) -> Vec<PathBuf> {

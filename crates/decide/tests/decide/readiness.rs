@@ -1,7 +1,5 @@
 //! The operator counts a DaemonSet's pods while it assesses each node, and `placement::readiness` counts
 //! them for importers. On random histories of a driver, the two must agree.
-#![cfg(test)]
-
 use std::collections::BTreeSet;
 
 use fastrand::Rng;

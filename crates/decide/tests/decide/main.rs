@@ -1,0 +1,9 @@
+//! Whole decisions, with no cluster. They are one program, which is quicker to build than five.
+
+#![cfg(test)]
+
+mod drivers;
+mod openshift;
+mod readiness;
+mod stacks;
+mod stages;
