@@ -53,7 +53,7 @@ impl Sight {
     }
 
     fn see_node(&mut self, node: &Node) {
-        self.offers_gpus = node.gpus > 0;
+        self.offers_gpus = node.allocatable_gpus > 0;
         match (std::mem::replace(&mut self.cordoned, node.unschedulable), node.unschedulable) {
             (false, true) => self.cordoned_at = Some(Instant::now()),
             (true, false) => self.uncordoned_at = Some(Instant::now()),
