@@ -274,6 +274,11 @@ impl<'a> Member<'a> {
         self.need != Need::None && !self.pool.is_empty()
     }
 
+    /// Whether it has no driver during a trial, and so is about to get the proven one.
+    pub(crate) fn awaits_proven_driver(&self) -> bool {
+        self.on_trial && self.live_pod().is_none_or(|pod| pod.unscheduled)
+    }
+
     /// Whether its driver pod is known to be current, and is ready.
     fn runs_new_driver(&self) -> bool {
         self.need == Need::None && !self.settling && self.has_ready_pod()

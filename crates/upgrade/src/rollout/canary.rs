@@ -160,7 +160,8 @@ fn advance(cx: Context, settings: &Canary, chosen: &[&Member], plan: &mut Plan) 
         return RolloutPhase::Soaking;
     }
     let is_promoted = cx.fleet.release.promote == plan.rollout.id.as_deref();
-    if settings.manual && !is_promoted && cx.fleet.awaits_new_driver() {
+    let is_left_to_upgrade = |member: &Member| member.awaits_new_driver() || member.awaits_proven_driver();
+    if settings.manual && !is_promoted && cx.fleet.members.iter().any(is_left_to_upgrade) {
         return RolloutPhase::AwaitingPromotion;
     }
     plan.rollout.canaries_passed = Some(true);
