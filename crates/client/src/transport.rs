@@ -16,6 +16,10 @@ use crate::Error;
 use crate::connector::Connector;
 use crate::proxy::Proxy;
 
+/// For each connection, and so each watch. Left alone, it grows to 400 KB with the first list and stays so.
+/// A response's headers must fit; the API server cuts its warnings at 4,096 characters.
+const BUFFER_BYTES: usize = 32 * 1024;
+
 pub(crate) struct Transport {
     client: Client<HttpsConnector<Connector>, Body>,
     proxy: Option<Proxy>,
@@ -35,7 +39,10 @@ impl Transport {
             builder = builder.with_server_name_resolver(FixedServerNameResolver::new(name));
         }
         let connector = builder.enable_http1().wrap_connector(connector);
-        let client = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
+        let client = Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .http1_max_buf_size(BUFFER_BYTES)
+            .build(connector);
         Ok(Arc::new(Self { client, proxy }))
     }
 
