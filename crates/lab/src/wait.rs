@@ -8,6 +8,7 @@ use crate::{Lab, locked};
 
 /// Generous, because several labs share a small machine.
 const PATIENCE: Duration = Duration::from_secs(90);
+const LONGEST_REST: Duration = Duration::from_millis(750);
 
 impl Lab {
     /// Repeats `check` until it returns `Ok`. Write it with `anyhow::ensure!`: on time-out the error
@@ -32,6 +33,7 @@ impl Lab {
         let deadline = Instant::now() + limit;
         let mut pause = Duration::from_millis(20);
         loop {
+            let began = Instant::now();
             let last = match tokio::time::timeout(PATIENCE, check()).await {
                 Ok(Ok(value)) => return Ok(value),
                 Ok(Err(error)) => error,
@@ -40,7 +42,7 @@ impl Lab {
             if Instant::now() > deadline {
                 bail!("waited {limit:?} until {what}; last seen: {last:#}\n{}", self.diagnostics());
             }
-            tokio::time::sleep(pause).await;
+            rest(pause, began).await;
             pause = (pause * 3 / 2).min(Duration::from_millis(250));
         }
     }
@@ -57,14 +59,15 @@ impl Lab {
     {
         let end = Instant::now() + period;
         loop {
-            let is_last = Instant::now() > end;
+            let began = Instant::now();
+            let is_last = began > end;
             if let Err(error) = check().await {
                 bail!("it stopped being true that {what}: {error:#}\n{}", self.diagnostics());
             }
             if is_last {
                 return Ok(());
             }
-            tokio::time::sleep(Duration::from_millis(150)).await;
+            rest(Duration::from_millis(150), began).await;
         }
     }
 
@@ -75,4 +78,9 @@ impl Lab {
         processes.extend(locked(&self.operators).iter().cloned());
         processes.iter().map(|process| process.log_tail()).collect::<Vec<_>>().join("\n")
     }
+}
+
+/// Longer after a slow check, which would otherwise take the CPU from what it is waiting for.
+async fn rest(at_least: Duration, check_began: Instant) {
+    tokio::time::sleep((2 * check_began.elapsed()).clamp(at_least, LONGEST_REST)).await;
 }
