@@ -24,7 +24,7 @@ pub(super) async fn run(node: &RealNode, suite: Suite, profile: Profile) -> Resu
 
 pub(super) async fn measure(node: &RealNode, profile: Profile) -> Result<[Startup; 2]> {
     join(node).await?;
-    Ok([stack::install(node, profile).await?, stack::upgrade(node).await?])
+    Ok([stack::install(node, profile).await?, stack::upgrade(node, profile).await?])
 }
 
 /// A step returns the evidence that is worth showing.

@@ -22,24 +22,30 @@ pub(super) async fn run(node: &RealNode, profile: Profile) -> Result<()> {
     step("a pod that asks for a GPU runs nvidia-smi; another cannot", gpu_pod(node)).await?;
     step("the validator is unready while a device node is gone", lost_device(node)).await?;
     node.guest.shell(&format!("tar -cf /tmp/stale.tar -C {VALIDATIONS} {TOOLKIT_READY}")).await?;
-    step("after an upgrade under a job, a pod has the new driver", upgrade_under_job(node)).await?;
+    step("after an upgrade under a job, a pod has the new driver", upgrade_under_job(node, profile)).await?;
     step("the validator ends at once on SIGTERM", sigterm(node)).await?;
     step("a stale ready file starts nothing", stale_file(node)).await
 }
 
 pub(super) async fn install(node: &RealNode, profile: Profile) -> Result<Startup> {
-    let operator = compile(&[OPERATOR], profile)?.pop().context("cargo built no operator")?;
     Trace::start(&node.guest).await?;
     node.lab.install_chart(values(VERSIONS[0])).await?;
-    node.lab.start_operator(operator, OperatorOptions::default()).await?;
+    start_operator(node, profile).await?;
     comes_up(node, VERSIONS[0]).await
 }
 
-pub(super) async fn upgrade(node: &RealNode) -> Result<Startup> {
+pub(super) async fn upgrade(node: &RealNode, profile: Profile) -> Result<Startup> {
     Trace::start(&node.guest).await?;
     node.lab.upgrade_chart(values(VERSIONS[1])).await?;
+    // The default driver image is in the operator's environment, so its pod has been replaced.
+    start_operator(node, profile).await?;
     node.until("the GPU is withdrawn", async || node.expect_allocatable("0").await).await?;
     comes_up(node, VERSIONS[1]).await
+}
+
+async fn start_operator(node: &RealNode, profile: Profile) -> Result<()> {
+    let operator = compile(&[OPERATOR], profile)?.pop().context("cargo built no operator")?;
+    node.lab.start_operator(operator, OperatorOptions::default()).await.map(drop)
 }
 
 /// The operator runs outside the guest, as it would on a control plane node, and takes none of the guest's time.
@@ -154,13 +160,13 @@ async fn lost_device(node: &RealNode) -> Result<String> {
     Ok(cause)
 }
 
-async fn upgrade_under_job(node: &RealNode) -> Result<String> {
+async fn upgrade_under_job(node: &RealNode, profile: Profile) -> Result<String> {
     let containers = json!([workload("exec 3</dev/nvidia-uvm; exec sleep 86400", 1)]);
     let job = GpuJob::on(NODE).spec_field("terminationGracePeriodSeconds", json!(1));
     let job = node.lab.run_job(job.spec_field("containers", containers)).await?;
     node.until("the job holds the device", async || node.expect_job_holds_device().await).await?;
 
-    let startup = upgrade(node).await?;
+    let startup = upgrade(node, profile).await?;
     node.is_gone(&job).await?;
     expect_orderly_start(node).await?;
     Ok(format!("{}\n{startup}", nvidia_smi(node, "after-upgrade", VERSIONS[1]).await?))
