@@ -81,12 +81,17 @@ async fn policy_status(node: &RealNode) -> Result<Value> {
     Ok(node.lab.list("ClusterPolicy", "").await?.pop().context("there is no ClusterPolicy")?["status"].take())
 }
 
-/// No component's pod came before the runtime could start it, and none needed a second try.
-async fn expect_orderly_start(node: &RealNode) -> Result<()> {
+/// No component's pod came before the runtime could start it. That holds only for a node that joins:
+/// driver-manager lets the components back all at once.
+async fn expect_no_sandbox_error(node: &RealNode) -> Result<()> {
     for event in node.lab.list("Event", "").await? {
         let message = event["message"].as_str().unwrap_or_default();
         ensure!(!message.contains("no runtime for"), "{}: {message}", event["involvedObject"]["name"]);
     }
+    Ok(())
+}
+
+async fn expect_no_restart(node: &RealNode) -> Result<()> {
     for app in [TOOLKIT, PLUGIN, VALIDATOR] {
         let status = node.pod_of(app).await?["status"].take();
         let lists = [&status["initContainerStatuses"], &status["containerStatuses"]];
@@ -98,7 +103,8 @@ async fn expect_orderly_start(node: &RealNode) -> Result<()> {
 
 async fn first_install(node: &RealNode, profile: Profile) -> Result<String> {
     let startup = install(node, profile).await?;
-    expect_orderly_start(node).await?;
+    expect_no_sandbox_error(node).await?;
+    expect_no_restart(node).await?;
     node.expect("readlink /dev/char/195:255", "/run/nvidia/driver/dev/nvidiactl").await?;
     let roots = node.guest.shell(&format!("xargs <{VALIDATIONS}/driver-ready")).await?;
     let checks = node.log(&node.pod_of(VALIDATOR).await?, "cuda-validation").await?;
@@ -168,7 +174,7 @@ async fn upgrade_under_job(node: &RealNode, profile: Profile) -> Result<String> 
 
     let startup = upgrade(node, profile).await?;
     node.is_gone(&job).await?;
-    expect_orderly_start(node).await?;
+    expect_no_restart(node).await?;
     Ok(format!("{}\n{startup}", nvidia_smi(node, "after-upgrade", VERSIONS[1]).await?))
 }
 
