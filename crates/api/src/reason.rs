@@ -26,6 +26,7 @@ macro_rules! reasons {
     };
 }
 
+// New ones go last: programs can compare reasons, and cast them to numbers.
 reasons! {
     Reconciled = "Reconciled",
         "Everything is as the spec asks.",
@@ -150,18 +151,6 @@ reasons! {
     ValidationFailed = "ValidationFailed",
         "No validator pod became ready on the new driver within `validation.timeoutSeconds`.",
         "Read its log, or correct `validation.podSelector`. The node is released when it passes.";
-    GpusMissing = "GPUsMissing",
-        "At the end of `validation.timeoutSeconds`, the node offered fewer GPUs than before its upgrade.",
-        "Read the logs of its driver and its plugin, then repair the node or revert the spec. It is released when they are back.";
-    Testing = "Testing",
-        "One of `validation.tests` is running on the node.",
-        "Wait.";
-    TestFailed = "TestFailed",
-        "One of `validation.tests` has failed, or did not end in time.",
-        "Read the message or the pod's log. Then correct the test or the driver, or run `kubectl gpu-driver retry`.";
-    NodeUnhealthy = "NodeUnhealthy",
-        "One of `validation.unhealthyConditions` has turned `True` on the new driver.",
-        "Run `kubectl describe node`, then repair the node or revert the spec. It is released when the condition clears.";
     WriteFailed = "WriteFailed",
         "The API server refused a write for this node.",
         "Read the message; check admission webhooks and the operator's permissions.";
@@ -177,6 +166,18 @@ reasons! {
     StaleView = "StaleView",
         "The operator cannot be sure that what it sees of the cluster is current, so no node starts or fails.",
         "It lists everything again by itself. If this lasts, check its permissions and its connection to the API server.";
+    GpusMissing = "GPUsMissing",
+        "At the end of `validation.timeoutSeconds`, the node offered fewer GPUs than before its upgrade.",
+        "Read the logs of its driver and its plugin, then repair the node or revert the spec. It is released when they are back.";
+    Testing = "Testing",
+        "One of `validation.tests` is running on the node.",
+        "Wait.";
+    TestFailed = "TestFailed",
+        "One of `validation.tests` has failed, or did not end in time.",
+        "Read the message or the pod's log. Then correct the test or the driver, or run `kubectl gpu-driver retry`.";
+    NodeUnhealthy = "NodeUnhealthy",
+        "One of `validation.unhealthyConditions` has turned `True` on the new driver.",
+        "Run `kubectl describe node`, then repair the node or revert the spec. It is released when the condition clears.";
     ComponentNotReady = "ComponentNotReady",
         "The pod of a component, such as the toolkit or the device plugin, is missing or not ready.",
         "If it lasts, run `kubectl gpu-driver explain NODE`, and read the log of the container that it names.";
@@ -207,4 +208,14 @@ reasons! {
     FieldsLost = "FieldsLost",
         "A CRD has been replaced by one that drops fields, such as `paused`, so it is unknown what the spec asks for.",
         "Run `gpu-driver-operator apply-crds` or upgrade the chart, then apply the resource again. Remove NVIDIA's Helm release.";
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Reason;
+
+    #[test]
+    fn released_reasons_keep_their_numbers() {
+        assert_eq!([Reason::UnknownState as usize, Reason::StaleView as usize], [42, 45]);
+    }
 }
