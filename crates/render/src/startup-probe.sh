@@ -17,6 +17,24 @@ if [ -e "$markers/.driver-daemons-status" ]; then
 fi
 nvidia-smi || fail "nvidia-smi does not work yet"
 
+# Every start of this container has a new /dev, and the driver does not make all of these. Without one, the
+# runtime refuses every GPU container.
+make_node() {
+    [ -e "/dev/$1" ] || mknod -m 666 "/dev/$1" c "$2" "$3" || [ -e "/dev/$1" ] || fail "cannot make /dev/$1"
+}
+while read -r major name; do
+    case $name in
+    nvidia | nvidia-frontend)
+        make_node nvidiactl "$major" 255
+        make_node nvidia-modeset "$major" 254
+        ;;
+    nvidia-uvm)
+        make_node nvidia-uvm "$major" 0
+        make_node nvidia-uvm-tools "$major" 1
+        ;;
+    esac
+done </proc/devices
+
 # Renamed into place, so that no reader sees half of it.
 draft="$markers/.driver-ctr-ready.$$"
 printf '%s: %s\n' \

@@ -232,6 +232,11 @@ fn the_startup_probe_publishes_its_marker_only_for_a_working_driver() {
     let script =
         companions([(&driver, &pool)], &site()).pop().unwrap().body["data"]["startup-probe.sh"].take();
     let script = script.as_str().unwrap().replace("/run/nvidia/", "./").replace("/sys/module/nvidia/", "./");
+    let script = script.replace("/proc/devices", "./devices").replace("/dev/", "./dev/");
+    // Only root may make a real one.
+    let script = format!("mknod() {{ echo \"$2 $4 $5 $6\" >\"$3\"; }}\n{script}");
+    let devices = "Character devices:\n195 nvidia-frontend\n509 nvidia-uvm\n510 nvidia-caps\n";
+    std::fs::write(at("devices"), devices).unwrap();
     let passes = |smi: &str| {
         let script = script.replace("nvidia-smi ||", &format!("{smi} ||"));
         let run = std::process::Command::new("sh")
@@ -249,7 +254,15 @@ fn the_startup_probe_publishes_its_marker_only_for_a_working_driver() {
     std::fs::write(at("validations/.driver-daemons-status"), "Starting\n").unwrap();
     assert!(!passes("true"));
     std::fs::write(at("validations/.driver-daemons-status"), "Ready\n").unwrap();
+    assert!(!passes("true"), "no device node can be made");
+    std::fs::create_dir(at("dev")).unwrap();
+    std::fs::write(at("dev/nvidiactl"), "the driver's").unwrap();
     assert!(passes("true"));
+    let nodes = ["nvidiactl", "nvidia-modeset", "nvidia-uvm", "nvidia-uvm-tools"];
+    assert_eq!(
+        nodes.map(|name| std::fs::read_to_string(at("dev").join(name)).unwrap()),
+        ["the driver's", "666 c 195 254\n", "666 c 509 0\n", "666 c 509 1\n"]
+    );
     let marker = std::fs::read_to_string(at("validations/.driver-ctr-ready")).unwrap();
     assert_eq!(marker, "GDRCOPY_ENABLED: false\nGDS_ENABLED: true\nGPU_DIRECT_RDMA_ENABLED: false\n");
 }

@@ -1,25 +1,53 @@
-//! Making the driver's device nodes and their links. What fails here is a warning: most nodes work without.
+//! Making the driver's device nodes and their links.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use gpu_driver_host::{Host, LinuxHost, chrooted};
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
-use tracing::warn;
+use tracing::{info, warn};
 
 use crate::DriverRoots;
 use crate::files::{self, HOST};
-use crate::installation::{execute, find};
+use crate::installation::{execute, find, live_root};
 use crate::rules::links::{Device, Majors, gpu_minor, is_essential};
 
 /// The node's `/dev/char`.
 const LINKS: &str = "/host-dev-char";
 
 /// The directory with the driver's `dev` in it, given where the driver container's root is mounted.
-pub(crate) fn dev_root<'a>(roots: &DriverRoots, driver_mount: &'a Path) -> &'a Path {
-    if roots.is_container() { driver_mount } else { Path::new(HOST) }
+pub(crate) fn dev_root(roots: &DriverRoots, driver_mount: &Path) -> PathBuf {
+    if !roots.is_container() {
+        return HOST.into();
+    }
+    live_root(roots.dev_root()).unwrap_or_else(|| driver_mount.into())
+}
+
+fn majors() -> Majors {
+    Majors::parse(&files::text("/proc/devices").unwrap_or_default())
+}
+
+/// The control nodes that the loaded modules have, and this root lacks.
+pub(crate) fn missing_controls(dev_root: &Path) -> Vec<Device> {
+    let mut devices = majors().control_devices();
+    devices.retain(|device| dev_root.join("dev").join(&device.name).symlink_metadata().is_err());
+    devices
+}
+
+/// Tries every one, and returns the last failure.
+pub(crate) fn make_controls(dev_root: &Path) -> Result<(), String> {
+    let mut outcome = Ok(());
+    for device in missing_controls(dev_root) {
+        match make_node(&dev_root.join("dev").join(&device.name), &device) {
+            Ok(()) => info!("made /dev/{}", device.name),
+            // The driver's probe, or another pod of ours, was quicker.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            Err(error) => outcome = Err(format!("cannot make /dev/{}: {error}", device.name)),
+        }
+    }
+    outcome
 }
 
 pub(crate) fn essential(dev_root: &Path) -> Vec<String> {
@@ -27,6 +55,7 @@ pub(crate) fn essential(dev_root: &Path) -> Vec<String> {
     names.filter(|name| is_essential(name)).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
+/// What fails here is a warning. The validator's main container tries a missing node again, and reports it.
 pub(crate) async fn prepare(roots: &DriverRoots, dev_root: &Path) {
     if roots.is_host_driver() || roots.is_container() {
         for module in ["nvidia", "nvidia_uvm", "nvidia_modeset"] {
@@ -35,14 +64,12 @@ pub(crate) async fn prepare(roots: &DriverRoots, dev_root: &Path) {
             }
         }
     }
-    let majors = Majors::parse(&files::text("/proc/devices").unwrap_or_default());
+    let majors = majors();
     if majors.gpu.is_none() || majors.uvm.is_none() {
         warn!("/proc/devices lacks nvidia or nvidia-uvm, so some device nodes and links are left out");
     }
-    for device in majors.control_devices() {
-        if let Err(error) = make_node(&dev_root.join("dev").join(&device.name), &device) {
-            warn!("cannot make /dev/{}: {error}", device.name);
-        }
+    if let Err(why) = make_controls(dev_root) {
+        warn!("{why}");
     }
 
     let on_bus =
@@ -67,9 +94,6 @@ async fn load(root: &Path, module: &str) -> Result<(), String> {
 }
 
 fn make_node(path: &Path, device: &Device) -> io::Result<()> {
-    if path.symlink_metadata().is_ok() {
-        return Ok(());
-    }
     mknodat(CWD, path, FileType::CharacterDevice, Mode::empty(), makedev(device.major, device.minor))?;
     fs::set_permissions(path, fs::Permissions::from_mode(0o666))
 }

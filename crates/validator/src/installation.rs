@@ -7,9 +7,10 @@ use std::time::{Duration, Instant};
 use gpu_driver_host::chrooted;
 use tokio::process::Command;
 
-use crate::Error;
 use crate::files::HOST;
+use crate::rules::roots::DRIVER_MOUNT;
 use crate::rules::tie::Instance;
+use crate::{DriverRoots, Error};
 
 /// A root may also hold its files directly. The last ones are those of Talos, Flatcar and NixOS.
 const PROGRAMS: [&str; 9] = [
@@ -85,6 +86,14 @@ impl Installation {
     }
 }
 
+/// Where a driver container's root, which the node calls `directory`, shows below the node's root.
+///
+/// A container that restarts mounts a new root there. A mount of the directory itself goes on showing the old one.
+pub(crate) fn live_root(directory: &str) -> Option<PathBuf> {
+    let root = Path::new(HOST).join(directory.trim_start_matches('/'));
+    root.join("dev").is_dir().then_some(root)
+}
+
 /// WSL has the driver on its Windows side, and no module.
 pub(crate) fn is_wsl() -> bool {
     Path::new(HOST).join(WSL_PROGRAM).metadata().is_ok_and(|program| program.len() > 0)
@@ -153,11 +162,14 @@ impl Trials {
 /// Checks the driver again where an earlier validation found it, through the mounts of NVIDIA's images.
 pub(crate) async fn confirm(
     trials: &mut Trials,
-    on_host: bool,
+    roots: &DriverRoots,
     driver: &Instance,
     skip_gpus: bool,
 ) -> Result<(), Error> {
-    let mount = Path::new(crate::rules::roots::DRIVER_MOUNT);
-    let found = if on_host { Installation::on_host() } else { Installation::in_directory(mount) };
+    let found = if roots.is_host_driver() {
+        Installation::on_host()
+    } else {
+        Installation::in_directory(&live_root(roots.driver_root()).unwrap_or_else(|| DRIVER_MOUNT.into()))
+    };
     trials.try_out(&found.map_err(Error::Driver)?, driver, skip_gpus).await.map_err(Error::Driver)
 }

@@ -37,11 +37,16 @@ pub async fn launch(operand: Operand, arguments: &[OsString]) -> Result<Infallib
     if operand.is_dra_plugin() && variable("MASK_NVIDIA_DRIVER_PARAMS").as_deref() == Some("true") {
         mask_parameters()?;
     }
+    // These programs read the driver's root long after their start, when it may be another container's.
+    let live_root = installation::live_root(roots.driver_root()).filter(|_| roots.is_container());
+    let mounts =
+        live_root.iter().flat_map(|root| [("DRIVER_ROOT_CTR_PATH", root), ("DEV_ROOT_CTR_PATH", root)]);
     info!("starting {}", operand.program());
     let cause = Command::new(operand.program())
         .args(operand.arguments(variable))
         .args(arguments)
         .envs(operand.environment(&roots, variable, files::is_loaded))
+        .envs(mounts)
         .exec();
     Err(Error::file("run", operand.program(), cause))
 }
@@ -66,7 +71,7 @@ async fn confirm(
     if earlier.is_still(&driver) != Err(Stale::Replaced) {
         return Err(stale);
     }
-    installation::confirm(trials, roots.is_host_driver(), &driver, operand.is_dra_plugin()).await?;
+    installation::confirm(trials, &roots, &driver, operand.is_dra_plugin()).await?;
     Ok(roots)
 }
 

@@ -47,6 +47,9 @@ pub(crate) struct Record {
     /// The device nodes that must stay.
     #[serde(default)]
     pub(crate) devices: Vec<String>,
+    /// The user has asked that no device node be made.
+    #[serde(default)]
+    pub(crate) leaves_devices: bool,
     /// Every GPU is in MIG mode and has no instance, so the device plugin will offer nothing.
     #[serde(default)]
     pub(crate) nothing_to_offer: bool,
@@ -54,7 +57,7 @@ pub(crate) struct Record {
 
 impl Record {
     pub(crate) fn of(driver: Instance) -> Self {
-        Self { driver, roots: None, devices: Vec::new(), nothing_to_offer: false }
+        Self { driver, roots: None, devices: Vec::new(), leaves_devices: false, nothing_to_offer: false }
     }
 }
 

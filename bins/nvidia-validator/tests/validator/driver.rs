@@ -81,6 +81,7 @@ fn links_are_made_and_old_ones_corrected() {
     node.link("host-dev-char/60:0", "/old/dev/nvidia0");
     node.link("host-dev-char/63:0", "/run/nvidia/driver/dev/nvidia-uvm");
     node.link("host-dev-char/1:3", "../null");
+    node.remove("run/nvidia/driver/dev/nvidia-uvm");
 
     node.passes("COMPONENT=driver DISABLE_DEV_CHAR_SYMLINK_CREATION=true");
     assert!(!node.has("host-dev-char/60:255"));

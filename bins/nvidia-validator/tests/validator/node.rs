@@ -14,6 +14,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub(crate) const MARKER: &str = "run/nvidia/validations/.driver-ctr-ready";
 pub(crate) const DRIVER_READY: &str = "run/nvidia/validations/driver-ready";
 pub(crate) const TOOLKIT_READY: &str = "run/nvidia/validations/toolkit-ready";
+pub(crate) const CONTROL_NODES: [(&str, u32, u32); 4] =
+    [("nvidiactl", 60, 255), ("nvidia-modeset", 60, 254), ("nvidia-uvm", 61, 0), ("nvidia-uvm-tools", 61, 1)];
 
 pub(crate) struct Node(TempDir);
 
@@ -103,10 +105,11 @@ impl Node {
     }
 
     pub(crate) fn mount_driver_container(&self) {
-        for file in
-            ["dev/nvidia0", "dev/nvidiactl", "usr/local/bin/startup-probe.sh", "usr/lib64/libnvidia-ml.so.1"]
-        {
+        for file in ["dev/nvidia0", "usr/local/bin/startup-probe.sh", "usr/lib64/libnvidia-ml.so.1"] {
             self.write(&format!("run/nvidia/driver/{file}"), "content");
+        }
+        for (name, ..) in CONTROL_NODES {
+            self.write(&format!("run/nvidia/driver/dev/{name}"), "");
         }
         self.add_program("run/nvidia/driver/usr/bin/nvidia-smi");
     }

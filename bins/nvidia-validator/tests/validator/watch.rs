@@ -1,6 +1,8 @@
 //! The validator's main container.
 
-use crate::node::{DRIVER_READY, MARKER, Node, TOOLKIT_READY};
+use std::os::unix::fs::MetadataExt;
+
+use crate::node::{CONTROL_NODES, DRIVER_READY, MARKER, Node, TOOLKIT_READY};
 
 #[test]
 fn files_that_nvidias_validator_removes_come_back_and_outlast_ours() {
@@ -53,4 +55,57 @@ fn each_fault_ends_the_container_once_and_keeps_it_unready() {
     watch.ends_with(1);
     let watch = restarted_for("the nvidia module is not loaded");
     watch.terminated().ends_with(0);
+}
+
+#[test]
+fn a_driver_container_that_restarts_gets_its_control_nodes_back() {
+    let node = Node::with_driver();
+    node.add_program("usr/bin/gpu-kubelet-plugin");
+    node.validate();
+    for (name, ..) in CONTROL_NODES {
+        let path = format!("run/nvidia/driver/dev/{name}");
+        node.remove(&path);
+        node.fails("probe validator", &format!("/dev/{name} is gone"));
+        node.write(&path, "");
+    }
+
+    // The pod's own mount still shows the old root, with all its nodes.
+    node.write("host/run/nvidia/driver/dev/nvidia0", "");
+    node.fails("probe validator", "is gone");
+    let launched = node.passes("launch gpu-kubelet-plugin");
+    for variable in ["DRIVER_ROOT_CTR_PATH", "DEV_ROOT_CTR_PATH"] {
+        assert!(launched.contains(&format!("{variable}=/host/run/nvidia/driver\n")), "{launched}");
+    }
+
+    let mut watch = node.start("COMPONENT=watch");
+    if !rustix::process::geteuid().is_root() {
+        // Only root may make a device node.
+        watch.says("is gone");
+        return;
+    }
+    watch.says("made /dev/nvidia-uvm-tools");
+    for (name, major, minor) in CONTROL_NODES {
+        let made = node.path("host/run/nvidia/driver/dev").join(name).metadata().unwrap();
+        assert_eq!(made.rdev(), rustix::fs::makedev(major, minor));
+    }
+    node.passes("probe validator");
+    watch.terminated().ends_with(0);
+}
+
+#[test]
+fn a_control_node_that_was_never_there_is_missed_unless_none_may_be_made() {
+    let node = Node::with_driver();
+    let modeset = "run/nvidia/driver/dev/nvidia-modeset";
+    node.validate();
+    node.remove(modeset);
+    node.passes("COMPONENT=driver DISABLE_DEV_CHAR_SYMLINK_CREATION=true");
+    node.remove(TOOLKIT_READY);
+    node.start("COMPONENT=watch").says("wrote toolkit-ready");
+    node.passes("probe validator");
+    assert!(!node.has(modeset));
+
+    // The last release wrote neither that node nor that wish into its record.
+    let record = "run/nvidia/validations/.driver.json";
+    node.write(record, &node.read(record).replace(r#""leavesDevices":true,"#, ""));
+    node.fails("probe validator", "/dev/nvidia-modeset is gone");
 }

@@ -8,7 +8,7 @@ use gpu_driver_api::keys::deploy::CONTAINER_TOOLKIT;
 use tracing::info;
 
 use crate::files::{self, Draft};
-use crate::installation::{Installation, Trials, is_wsl};
+use crate::installation::{Installation, Trials, is_wsl, live_root};
 use crate::ready::{Record, Step, Validations};
 use crate::rules::tie::{Instance, Stale};
 use crate::wake::Waiter;
@@ -60,11 +60,13 @@ pub(super) async fn validate(settings: &Settings, connect: Connect<'_>) -> Resul
     info!("the driver works: {kind}");
 
     let dev_root = devices::dev_root(&roots, &settings.driver_install_dir_ctr_path);
-    if !settings.disable_dev_char_symlink_creation && !is_wsl() {
-        devices::prepare(&roots, dev_root).await;
+    let leaves_devices = settings.disable_dev_char_symlink_creation || is_wsl();
+    if !leaves_devices {
+        devices::prepare(&roots, &dev_root).await;
     }
     extras(validations).try_for_each(|extra| extra.publish(settings))?;
-    let record = Record { roots: Some(roots), devices: devices::essential(dev_root), ..Record::of(driver) };
+    let devices = devices::essential(&dev_root);
+    let record = Record { roots: Some(roots), devices, leaves_devices, ..Record::of(driver) };
     validations.publish(Step::Driver, &record)?;
     if settings.wait_for_toolkit { await_toolkit(settings, connect).await } else { Ok(()) }
 }
@@ -107,7 +109,8 @@ async fn find(settings: &Settings, trials: &mut Trials) -> Result<(DriverRoots, 
 
 /// Every place is tried at every look, since the node's own driver may be late in a boot.
 async fn choose(settings: &Settings, trials: &mut Trials, driver: &Instance) -> Result<DriverRoots, Error> {
-    let (mount, directory) = (&settings.driver_install_dir_ctr_path, &settings.driver_install_dir);
+    let directory = &settings.driver_install_dir;
+    let mount = &live_root(directory).unwrap_or_else(|| settings.driver_install_dir_ctr_path.clone());
     let skip_gpus = settings.driver_validation_skip_gpu_init;
     let installed = Installation::in_directory(mount);
     let is_operators = installed.is_ok()

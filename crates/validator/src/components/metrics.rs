@@ -76,13 +76,14 @@ impl Exporter {
 
         add("node_metrics_ready_ts_seconds", "When this exporter started", self.started);
         let validations = Validations(&self.settings.output_dir);
+        let has_devices = check_devices(validations, &self.settings.driver_install_dir_ctr_path).is_ok();
+        let holds = |step| has_devices && validations.check(step).is_ok();
         for step in Step::ALL {
             let help = format!("Whether {}-ready holds for the loaded driver", step.name());
-            add(&format!("node_{}_ready", step.name()), &help, validations.check(step).is_ok().into());
+            add(&format!("node_{}_ready", step.name()), &help, holds(step).into());
         }
 
-        let works = validations.check(Step::Driver).is_ok()
-            && check_devices(validations, &self.settings.driver_install_dir_ctr_path).is_ok();
+        let works = holds(Step::Driver);
         add(
             "node_driver_validation",
             "Whether the validated driver and its device nodes are there",

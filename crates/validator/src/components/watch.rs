@@ -1,6 +1,6 @@
 //! The validator's main container. It looks only at files, so it never keeps the driver from being unloaded.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tracing::{info, warn};
@@ -34,14 +34,24 @@ pub(super) fn health(validations: Validations<'_>, driver_mount: &Path) -> Resul
 }
 
 pub(super) fn check_devices(validations: Validations<'_>, driver_mount: &Path) -> Result<(), Fault> {
-    let Some(record) = validations.record(Step::Driver) else { return Ok(()) };
-    let Some(roots) = &record.roots else { return Ok(()) };
-    let directory = devices::dev_root(roots, driver_mount).join("dev");
-    record
-        .devices
-        .into_iter()
-        .find(|name| !directory.join(name).exists())
-        .map_or(Ok(()), |name| Err(Fault::Device(name)))
+    let Some((record, root)) = device_record(validations, driver_mount) else { return Ok(()) };
+    let gone = record.devices.into_iter().find(|name| !root.join("dev").join(name).exists());
+    let never_made =
+        || devices::missing_controls(&root).into_iter().next().filter(|_| !record.leaves_devices);
+    gone.or_else(|| Some(never_made()?.name)).map_or(Ok(()), |name| Err(Fault::Device(name)))
+}
+
+/// A driver container that restarts over its modules has a new `/dev`. What cannot be made, [`health`] reports.
+fn restore_devices(validations: Validations<'_>, driver_mount: &Path) {
+    if let Some((Record { leaves_devices: false, .. }, root)) = device_record(validations, driver_mount) {
+        devices::make_controls(&root).ok();
+    }
+}
+
+fn device_record(validations: Validations<'_>, driver_mount: &Path) -> Option<(Record, PathBuf)> {
+    let record = validations.record(Step::Driver)?;
+    let root = devices::dev_root(record.roots.as_ref()?, driver_mount);
+    Some((record, root))
 }
 
 pub(super) async fn until_replaced(validations: Validations<'_>) {
@@ -64,6 +74,7 @@ pub(super) async fn keep_checking(settings: &Settings, connect: Connect<'_>) -> 
     let (mut waiter, reported) = (Waiter::on(validations.0), validations.0.join(REPORTED));
     info!("watching the driver");
     loop {
+        restore_devices(validations, &settings.driver_install_dir_ctr_path);
         for step in Step::ALL {
             validations.repair(step)?;
         }

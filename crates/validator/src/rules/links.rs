@@ -78,7 +78,8 @@ pub(crate) fn gpu_minor(name: &str) -> Option<u32> {
     name.strip_prefix("nvidia")?.parse().ok()
 }
 
-/// Whether CUDA stops working when this node goes.
+/// Whether CDI specs name this node, so that the runtime refuses GPU containers when it goes.
 pub(crate) fn is_essential(name: &str) -> bool {
-    matches!(name, "nvidiactl" | "nvidia-uvm") || gpu_minor(name).is_some()
+    matches!(name, "nvidiactl" | "nvidia-modeset" | "nvidia-uvm" | "nvidia-uvm-tools")
+        || gpu_minor(name).is_some()
 }

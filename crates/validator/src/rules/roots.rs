@@ -54,6 +54,11 @@ impl DriverRoots {
         !self.devices_on_host
     }
 
+    /// The directory that holds the driver's files, as the node names it.
+    pub(crate) fn driver_root(&self) -> &str {
+        &self.driver_root
+    }
+
     /// The directory that holds `dev`, as the node names it.
     pub(crate) fn dev_root(&self) -> &str {
         &self.dev_root
