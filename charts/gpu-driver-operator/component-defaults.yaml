@@ -70,7 +70,7 @@ migManager:
   imagePullPolicy: IfNotPresent
   hostNetwork: false
   config:
-    default: all-disabled
+    default: ""
     create: false
 nodeStatusExporter:
   enabled: false

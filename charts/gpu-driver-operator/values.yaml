@@ -352,8 +352,9 @@ migManager:
   # A ConfigMap whose key config.yaml lists the MIG profiles. Without one, they are derived from the GPUs.
   config:
     name: ""
-    # The profile of a node without the label nvidia.com/mig.config. "" leaves its GPUs as they are.
-    default: all-disabled
+    # "" leaves a node without the label nvidia.com/mig.config as it is. all-disabled turns MIG off there,
+    # unless the node shows MIG devices.
+    default: ""
     # Make the ConfigMap from data, which maps each key to its text.
     create: false
     data: {}

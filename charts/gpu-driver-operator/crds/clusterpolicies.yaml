@@ -1274,8 +1274,10 @@ spec:
                     description: The layouts that nodes can ask for.
                     properties:
                       default:
-                        default: all-disabled
-                        description: "`all-disabled` gives that layout to nodes that ask for none. Empty leaves them as they are."
+                        default: ""
+                        description: |-
+                          `all-disabled` gives that layout to nodes that ask for none and show no MIG device. Empty leaves them
+                          as they are.
                         type: string
                       name:
                         description: >-

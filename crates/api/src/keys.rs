@@ -11,6 +11,11 @@ pub const NO_POOL: &str = "none";
 /// The node's container runtime, which decides the toolkit DaemonSet that it is in. On such a DaemonSet, an
 /// annotation with the same value.
 pub const RUNTIME: &str = "nvidia.com/gpu-driver.runtime";
+/// Node label: someone else's plugin serves the node, so ours keeps off. No deploy label can say that, since NVIDIA's
+/// MIG manager sets those to `true`.
+pub const OTHER_PLUGIN: &str = "nvidia.com/gpu-driver.other-plugin";
+/// Annotation on a toolkit's DaemonSet: a scheduler has been seen to share GPUs by `NVIDIA_VISIBLE_DEVICES`.
+pub const SHARES_GPUS: &str = "nvidia.com/gpu-driver.shares-gpus";
 /// Node label: the version of the driver that runs on the node, made a valid label.
 pub const VERSION: &str = "nvidia.com/gpu-driver.version";
 /// Node label: the workload of a node when sandbox workloads are on.

@@ -122,8 +122,9 @@ section! {
     pub struct MigLayouts {
         /// A ConfigMap whose `config.yaml` lists them. Without one, they are derived from each node's GPUs.
         name: String,
-        /// `all-disabled` gives that layout to nodes that ask for none. Empty leaves them as they are.
-        #[schemars(extend("default" = "all-disabled"))]
+        /// `all-disabled` gives that layout to nodes that ask for none and show no MIG device. Empty leaves them
+        /// as they are.
+        #[schemars(extend("default" = ""))]
         default: String,
     } ..
 }

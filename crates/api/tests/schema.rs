@@ -16,7 +16,9 @@ fn compare(theirs: &Value, ours: &Value, path: &str, found: &mut Vec<String>) {
         let same = mine == other || (mine.is_number() && mine.as_f64() == other.as_f64());
         let looser =
             mine.is_null() && (["pattern", "minimum"].contains(&keyword) || path.starts_with(".status"));
-        if !same && !looser {
+        // Theirs turns MIG off on nodes that nobody has chosen a layout for.
+        let is_safer = (path, keyword) == (".spec.migManager.config.default", "default") && mine == "";
+        if !same && !looser && !is_safer {
             found.push(format!("{path}: {keyword} is {mine}, not {other}"));
         }
     }

@@ -39,6 +39,12 @@ fn is_mig_capable(node: &Node) -> bool {
     ["h100", "a100", "a30"].iter().any(|model| product.contains(model))
 }
 
+/// GPU Feature Discovery shows MIG devices in the product's name or in labels of their own, by its strategy.
+fn shows_mig_devices(node: &Node) -> bool {
+    node.labels.get(keys::GPU_PRODUCT).is_some_and(|product| product.contains("-MIG-"))
+        || node.labels.iter().any(|(key, _)| key.starts_with("nvidia.com/mig-"))
+}
+
 /// When driver-manager finds a driver installed on the host, it labels the node `pre-installed` and records
 /// the boot ID. After a reboot this undoes both, so that it looks again. A `pre-installed` that someone else
 /// wrote has no boot ID, and stays.
@@ -69,7 +75,8 @@ impl Components {
         let mig_capable = role == NodeRole::Container && is_mig_capable(node);
         let mig = policy.spec.mig_manager.as_ref().filter(|manager| manager.enabled != Some(false));
         let default_layout = mig.and_then(|manager| manager.config.as_ref()?.default.as_deref());
-        let disables_mig = mig_capable && default_layout == Some("all-disabled");
+        // NVIDIA's chart and CRD fill this value in, so it is no request to destroy partitions.
+        let disables_mig = mig_capable && default_layout == Some("all-disabled") && !shows_mig_devices(node);
         Self { role: Some(role), mig_capable, disables_mig }.unless_switched_off(node)
     }
 
@@ -98,6 +105,9 @@ impl Components {
         let is_unset = |key: &str| node.labels.get(key).is_none_or(str::is_empty);
         for key in self.deploy_labels().filter(|key| is_unset(key)) {
             patch.label(node, key, Some("true"));
+        }
+        if self.role.is_none() {
+            patch.label(node, keys::OTHER_PLUGIN, None);
         }
         recheck_host_driver(node, patch);
         for component in components::for_role(NodeRole::MigCapable) {

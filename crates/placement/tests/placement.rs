@@ -174,3 +174,19 @@ fn readiness_tells_placement_from_workload() {
         );
     }
 }
+
+#[test]
+fn a_node_gets_a_mig_layout_only_when_asked_and_never_over_its_partitions() {
+    let asked = json!({"config": {"default": "all-disabled"}});
+    for (manager, labels, expected) in [
+        (json!({"config": {}}), json!({keys::GPU_PRODUCT: "NVIDIA-H100"}), None),
+        (asked.clone(), json!({keys::GPU_PRODUCT: "NVIDIA-H100"}), Some("all-disabled")),
+        (asked.clone(), json!({keys::GPU_PRODUCT: "NVIDIA-H100-MIG-1g.10gb"}), None),
+        (asked, json!({keys::MIG_CAPABLE: "true", "nvidia.com/mig-1g.10gb.count": "7"}), None),
+    ] {
+        let policy = from_value(json!({"metadata": {}, "spec": {"migManager": manager}})).unwrap();
+        let (node, mut patch) = (node("n", labels.clone()), NodePatch::default());
+        Components::of_policy(&node, &policy).label(&node, false, &mut patch);
+        assert_eq!(patch.new_label(keys::MIG_CONFIG), expected, "{labels}");
+    }
+}

@@ -128,10 +128,9 @@ impl Cluster<'_> {
             .consistently(QUIET, "nothing of the components is there", || async {
                 let now = self.objects().await?;
                 ensure!(now == objects, "there were {objects:?}, and there are {now:?}");
-                // A template cannot see that the release still runs: docs/migrating.md has the remedy.
                 let node = self.lab.get("Node", NODES[0]).await?;
                 let profile = &node["metadata"]["labels"][keys::MIG_CONFIG];
-                ensure!(self.case.method.is_template() || profile.is_null(), "the MIG profile is {profile}");
+                ensure!(profile.is_null(), "the MIG profile is {profile}");
                 Ok(())
             })
             .await
