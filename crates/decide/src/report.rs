@@ -144,6 +144,8 @@ pub struct NodeReport {
     pub since: Option<Timestamp>,
     /// What must work for it to offer GPUs, in the order of starting. Empty if no component is managed on it.
     pub chain: Vec<Link>,
+    /// The pods, as `namespace/name`, that count on `NVIDIA_VISIBLE_DEVICES` while its toolkit ignores that.
+    pub pods_in_vain: Vec<String>,
 }
 
 /// One step from a node's driver to its allocatable GPUs.

@@ -56,6 +56,7 @@ pub fn unlabel(node: &Node, keep_shared: bool) -> NodePatch {
         return patch;
     }
 
+    patch.label(node, keys::OTHER_PLUGIN, None);
     patch.label(node, keys::OWNER, None);
     patch.label(node, keys::RUNTIME, None);
     patch.apply(&mut after);

@@ -26,6 +26,7 @@ mod backoff;
 mod budget;
 mod claim;
 pub mod cordon;
+pub mod device_list;
 mod driver_users;
 pub mod eviction;
 pub mod json;

@@ -1,6 +1,7 @@
 use k8s_openapi::api::core::v1::{Affinity, PodSpec, Toleration};
 use serde::Deserialize;
 
+use crate::device_list::DeviceLists;
 use crate::meta::Meta;
 use crate::{Labels, Named, Scheduling};
 
@@ -22,6 +23,8 @@ pub struct DaemonSetOutline {
     pub scheduling: Scheduling,
     /// The images of its regular containers.
     pub images: Vec<String>,
+    /// How it hands GPUs out, if it is a device plugin.
+    pub device_lists: DeviceLists,
 }
 
 impl Named for DaemonSetOutline {
@@ -45,13 +48,16 @@ wire_objects! {
         host_network: Option<bool>,
         containers: Vec<Container>,
     }
-    Container { image: String }
+    Container { image: String, env: Vec<Env> }
+    Env { name: String, value: String }
 }
 
 impl From<Wire> for DaemonSetOutline {
     fn from(Wire { metadata, spec: Spec { template } }: Wire) -> Self {
         let Placement { node_selector, affinity, tolerations, host_network, containers } = template.spec;
+        let env = containers.iter().flat_map(|container| &container.env);
         Self {
+            device_lists: DeviceLists::of(env.map(|it| (it.name.as_str(), it.value.as_str()))),
             name: metadata.name,
             namespace: metadata.namespace,
             resource_version: metadata.resource_version,

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 pub use self::job::Job;
 pub use self::recognition::PodRecognition;
+use crate::device_list::DeviceLists;
 use crate::{Claims, Labels, Named, Second};
 
 /// What decisions need of a Pod.
@@ -54,6 +55,10 @@ pub struct Pod {
     pub resources: Box<[String]>,
     /// Whether any container asks for an `nvidia.com/` resource, as virtual machines with a vGPU do.
     pub requests_nvidia_device: bool,
+    /// Whether it counts on `NVIDIA_VISIBLE_DEVICES` for GPUs that no device plugin has allocated to it.
+    pub expects_visible_devices: bool,
+    /// Whether it is a part of KAI or Run:ai, and shows that they share GPUs in this cluster.
+    pub shows_gpu_sharing: bool,
     /// Whether its driver-manager init container is running or has yet to succeed.
     pub runs_manager: bool,
     /// The ResourceClaims that it uses, in its own namespace.
@@ -83,6 +88,8 @@ pub struct ComponentPod {
     pub is_failing: bool,
     /// Whether one of its regular containers has been restarted.
     pub has_restarted: bool,
+    /// What it writes as a device plugin, or honours as a toolkit.
+    pub device_lists: DeviceLists,
 }
 
 /// The phase of a pod.

@@ -12,6 +12,7 @@ mod rivals;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod visible_devices;
 
 use std::collections::BTreeMap;
 
@@ -120,6 +121,7 @@ fn diagnose(survey: &Survey, now: Timestamp) -> Diagnosis {
         ("admission", admission::other_policies(survey)),
         ("quota", quota::check(survey, rehearsal.as_ref().ok())),
         ("rivals", rehearsed().and_then(|it| rivals::check(survey, it))),
+        ("gpuAccess", rehearsed().and_then(|it| visible_devices::check(survey, it))),
     ];
     let findings = checks.into_iter().flat_map(|(check, checked)| {
         let unchecked = |message| vec![Remark { verdict: Verdict::Unchecked, message, fix: None }];

@@ -12,8 +12,18 @@ use serde_json::json;
 
 use crate::chain::{ESSENTIAL, GPUS};
 use crate::drivers::Driver;
-use crate::output::{self, Page, Tone, age};
+use crate::output::{self, Page, Tone, age, count, some_of};
 use crate::{Error, Format, Report, Snapshot};
+
+pub(crate) const HOW_TO_GET_A_GPU: &str = "Have them request a GPU from this operator's device plugin, or set \
+    ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED=true in `toolkit.env`, which lets any pod take any GPU.";
+
+/// A sentence that names these pods, if there are any.
+pub(crate) fn count_in_vain(pods: &[impl AsRef<str>]) -> Option<String> {
+    let (number, names) = (count(pods.len(), "pod"), some_of(pods));
+    (!pods.is_empty())
+        .then(|| format!("NVIDIA_VISIBLE_DEVICES is ignored, and gives no GPU to {number} ({names})"))
+}
 
 /// The answer of `explain`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -54,6 +64,8 @@ pub struct Explanation {
     pub chain: Vec<ChainLink>,
     /// The first link that GPU pods need and that does not work.
     pub breaks_at: Option<String>,
+    /// The pods, as `namespace/name`, that count on `NVIDIA_VISIBLE_DEVICES` while the toolkit ignores it.
+    pub pods_in_vain: Vec<String>,
     /// What the answer could not take into account.
     pub notes: Vec<String>,
     #[serde(skip)]
@@ -191,6 +203,7 @@ impl Snapshot {
             next_window: rollout.next_window.map(|time| time.0),
             driver_problem: driver.as_ref().and_then(Wait::of_driver),
             node: report.name,
+            pods_in_vain: report.pods_in_vain,
             notes,
             now,
         })
@@ -291,6 +304,10 @@ impl Explanation {
         field(Tone::Plain, "Next window:", self.next_window.map(|opening| opening.to_string()));
         let broken = self.chain.iter().find(|link| Some(&link.name) == self.breaks_at.as_ref());
         field(Tone::Bad, "Breaks at:", broken.map(|link| format!("{}: {}", link.name, link.detail)));
+        if let Some(sentence) = count_in_vain(&self.pods_in_vain) {
+            field(Tone::Busy, "Without GPU:", Some(sentence));
+            field(Tone::Plain, "What to do:", Some(HOW_TO_GET_A_GPU.into()));
+        }
         self.notes.iter().for_each(|note| field(Tone::Plain, "Note:", Some(note.clone())));
 
         let rows = self.chain.iter().map(|link| {

@@ -8,7 +8,7 @@ use crate::parts::toolkit;
 use crate::pod::VALIDATOR;
 use crate::policy::NRI_ANNOTATION;
 use crate::program::{DEFAULT_PULL_POLICY, text};
-use crate::quantity;
+use crate::{handover, quantity};
 
 /// What the two validators are told in different ways. The paths among it are compared as volumes.
 const VALIDATOR_WIRING: &[&str] = &[
@@ -30,7 +30,8 @@ const VALIDATOR_WIRING: &[&str] = &[
 /// Whether pods of `live`, a template that NVIDIA's operator wrote, run what `wanted` asks for.
 ///
 /// Only what a user sets is compared: images, arguments, variables, resources, ConfigMaps and paths. Left out are
-/// the validator's image, the runtime's paths, and all that restarts no pod, such as labels and tolerations.
+/// the validator's image, the runtime's paths, the [device lists](gpu_driver_model::device_list), which the caller
+/// compares pod by pod, and all that restarts no pod, such as labels and tolerations.
 pub fn has_same_settings(live: &PodTemplateSpec, wanted: &PodTemplateSpec) -> bool {
     let (Some(live_pod), Some(wanted_pod)) = (&live.spec, &wanted.spec) else { return false };
     let namespaces = |pod: &PodSpec| [pod.host_network, pod.host_pid].map(|it| it == Some(true));
@@ -104,10 +105,10 @@ fn variables(container: &Container, is_validator: bool) -> BTreeMap<&str, &str> 
     let plain = container.env.iter().flatten().filter(|variable| variable.value_from.is_none());
     let mut all: BTreeMap<_, _> =
         plain.map(|it| (it.name.as_str(), text(&it.value).trim_end_matches('/'))).collect();
-    all.retain(|name, value| {
+    all.retain(|name, _| {
         let is_wiring = ["HOST_ROOT", "PROCESS_TO_SIGNAL"].contains(name)
             || (is_validator && VALIDATOR_WIRING.contains(name));
-        !is_wiring && !toolkit::is_path_variable(name) && (*name, *value) != toolkit::ONLY_REQUESTED_GPUS
+        !is_wiring && !toolkit::is_path_variable(name) && !handover::VARIABLES.contains(name)
     });
     all
 }

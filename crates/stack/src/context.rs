@@ -65,7 +65,8 @@ impl Shared<'_> {
         config_maps: BTreeSet<String>,
     ) -> Stack {
         let replaces_pods = self.daemon_sets.update_strategy != Some(UpdateStrategy::OnDelete);
-        Stack { parts, not_acted_on, max_unavailable: self.max_unavailable(), replaces_pods, config_maps }
+        let max_unavailable = self.max_unavailable();
+        Stack { parts, not_acted_on, max_unavailable, replaces_pods, config_maps, why_visible_devices: None }
     }
 
     fn max_unavailable(&self) -> Result<IntOrString, FieldError> {

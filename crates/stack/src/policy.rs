@@ -7,6 +7,7 @@ use gpu_driver_model::syntax;
 use gpu_driver_render::Site;
 
 use crate::context::{Context, Shared, is_on, owner};
+use crate::handover::Handover;
 use crate::parts::{
     dcgm, dcgm_exporter, device_plugin, feature_discovery, mig_manager, mps, node_status_exporter,
     plugin_config, runtime_classes, toolkit, validator,
@@ -64,7 +65,7 @@ pub fn of_policy(policy: &ClusterPolicy, site: &Site, platform: &Platform) -> St
     let config_maps: BTreeSet<_> = [
         plugin_config::config_map(spec).filter(|_| has_plugin || has_discovery),
         spec.dcgm_exporter.as_ref().and_then(dcgm_exporter::config_map).filter(|_| has_exporter),
-        layouts.filter(|_| has_mig),
+        layouts.or(Some(mig_manager::FALLBACK_LAYOUTS)).filter(|_| has_mig),
         clients.filter(|_| has_mig),
     ]
     .into_iter()
@@ -72,7 +73,8 @@ pub fn of_policy(policy: &ClusterPolicy, site: &Site, platform: &Platform) -> St
     .map(Into::into)
     .collect();
     let notes = notes::of_policy(spec, &parts);
-    shared.stack(parts, notes, config_maps)
+    let why_visible_devices = Handover::new(&policy, has_toolkit, &platform.grants).why_honoured;
+    Stack { why_visible_devices, ..shared.stack(parts, notes, config_maps) }
 }
 
 /// How pods that request no GPU get all of them.
@@ -97,7 +99,11 @@ impl Policy<'_> {
         self.spec.cdi.as_ref().is_none_or(|cdi| cdi.enabled != Some(false))
     }
 
-    fn asks_for_nri(&self) -> bool {
+    pub(crate) fn handover(&self, context: &Context) -> Handover {
+        Handover::new(self, context.shared.has_toolkit, &context.platform().grants)
+    }
+
+    pub(crate) fn asks_for_nri(&self) -> bool {
         self.spec.cdi.as_ref().is_some_and(|cdi| cdi.nri_plugin_enabled == Some(true))
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use gpu_driver_api::FieldError;
 use gpu_driver_api::components::Component;
+use gpu_driver_model::device_list::DeviceLists;
 use gpu_driver_render::Companion;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -25,6 +26,24 @@ pub struct Platform {
     pub has_service_monitors: bool,
     /// Whether ValidatingAdmissionPolicy is served.
     pub has_admission_policies: bool,
+    /// What grants GPUs by `NVIDIA_VISIBLE_DEVICES`.
+    pub grants: Grants,
+    /// The ConfigMaps in the operator's namespace that this operator has not written.
+    pub others_config_maps: BTreeSet<String>,
+}
+
+/// What the cluster shows of how containers are given GPUs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Grants {
+    /// Other people's device plugins, as `namespace/name`.
+    pub other_plugins: Vec<(String, DeviceLists)>,
+    /// Whether KAI or Run:ai shares GPUs.
+    pub has_sharing_scheduler: bool,
+    /// Whether the toolkit comes from NVIDIA's operator, under which any pod could count on the variable.
+    pub was_taken_over: bool,
+    /// Whether the resource's device plugin exists, and grants GPUs by the variable.
+    pub own_plugin_sets_variable: bool,
 }
 
 /// All that a ClusterPolicy or a GPUCluster asks for, drivers aside.
@@ -41,6 +60,8 @@ pub struct Stack {
     pub replaces_pods: bool,
     /// The ConfigMaps whose presence or contents matter.
     pub config_maps: BTreeSet<String>,
+    /// Why the toolkit honours `NVIDIA_VISIBLE_DEVICES`, if it does and the spec does not say so.
+    pub why_visible_devices: Option<String>,
 }
 
 impl Stack {

@@ -84,7 +84,11 @@ async fn a_cluster_policys_components_are_deployed_changed_healed_and_removed() 
     lab.create(their_plugin()).await?;
     let nodes = [
         NodeSpec::new("a").needs_plugin(),
-        NodeSpec::new("b").label("plugin", "theirs").label(keys::deploy::OPERATOR_VALIDATOR, "false"),
+        NodeSpec::new("b")
+            .label("plugin", "theirs")
+            .label(keys::deploy::OPERATOR_VALIDATOR, "false")
+            .label(keys::MIG_CAPABLE, "true")
+            .label(keys::MIG_CONFIG, "all-disabled"),
         NodeSpec::new("c").needs_plugin().runtime("cri-o://1.34.0"),
         NodeSpec::new("d").needs_plugin().runtime("containerd://2.1.5-k3s1").kubelet("v1.34.1+k3s1"),
     ];
@@ -124,6 +128,12 @@ async fn nothing_starts_before_the_toolkit(policy: &Group<'_>) -> Result<()> {
 }
 
 async fn each_node_has_its_own_toolkit_and_one_plugin(policy: &Group<'_>) -> Result<()> {
+    let has_switched_it_on = || async {
+        verify!(
+            policy.lab.get("Node", "b").await?["metadata"]["labels"][keys::deploy::DEVICE_PLUGIN] == "true"
+        )
+    };
+    policy.lab.eventually("the MIG manager has set the plugin's deploy label", has_switched_it_on).await?;
     let resource = policy.ready().await?;
     let pods = pods(policy.lab).await?;
     for (node, daemon_set, mounted) in [
@@ -139,8 +149,11 @@ async fn each_node_has_its_own_toolkit_and_one_plugin(policy: &Group<'_>) -> Res
     let with_our_plugin: Vec<_> =
         pods.keys().filter(|(app, _)| app == PLUGIN).map(|(_, node)| node).collect();
     ensure!(with_our_plugin == ["a", "c", "d"], "{with_our_plugin:?}");
-    for (component, theirs) in [("devicePlugin", "kube-system/"), ("runtimeClasses", "RuntimeClass nvidia ")]
-    {
+    for (component, theirs) in [
+        ("devicePlugin", "not added where DaemonSet kube-system/"),
+        ("toolkit", "NVIDIA_VISIBLE_DEVICES is honoured"),
+        ("runtimeClasses", "RuntimeClass nvidia "),
+    ] {
         ensure!(text(&line(&resource, component)["message"]).contains(theirs), "{}", resource["status"]);
     }
     Ok(())
@@ -232,6 +245,7 @@ async fn deleted_objects_come_back(policy: &Group<'_>) -> Result<()> {
     for (kind, name) in [
         ("Role", "nvidia-gpu-feature-discovery"),
         ("ConfigMap", "default-gpu-clients"),
+        ("ConfigMap", "default-mig-parted-config"),
         ("RuntimeClass", "nvidia-cdi"),
         ("Service", EXPORTER),
     ] {

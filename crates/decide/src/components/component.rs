@@ -52,6 +52,11 @@ impl Component {
             holds_claim: part.holds_claim,
             ..Self::default()
         };
+        // Also while its spec is faulty, or its DaemonSet would spread to their nodes.
+        let rivals = store
+            .others_components()
+            .filter(|it| component.is_same_plugin(it) && !component.shares_label(it));
+        component.rivals = rivals.cloned().collect();
         match part.objects {
             Ok(objects) => component.add_objects(objects, resource, store),
             Err(error) => {
@@ -79,6 +84,14 @@ impl Component {
         }
     }
 
+    fn is_same_plugin(&self, other: &DaemonSetOutline) -> bool {
+        self.plugin().is_some() && plugin_of(other) == self.plugin()
+    }
+
+    fn shares_label(&self, other: &DaemonSetOutline) -> bool {
+        other.scheduling.keys().any(|key| Some(key) == self.deploy_label)
+    }
+
     fn add_objects(&mut self, objects: Objects, resource: &ResourceStack, store: &Store) {
         let Objects { daemon_sets, companions, .. } = objects;
         let names: Vec<_> =
@@ -88,8 +101,11 @@ impl Component {
             self.is_left_to_others = true;
             return;
         }
-        self.daemon_sets =
-            daemon_sets.into_iter().map(|it| ComponentDaemonSet::new(it, resource, store)).collect();
+        let is_plugin = self.plugin().is_some();
+        self.daemon_sets = daemon_sets
+            .into_iter()
+            .map(|it| ComponentDaemonSet::new(it, is_plugin, resource, store))
+            .collect();
         let companions =
             companions.into_iter().filter_map(|it| self.take_companion(it, resource, store)).collect();
         let mut reconciler = Reconciler::new(store);
@@ -97,7 +113,7 @@ impl Component {
         self.companion_writes.extend(reconciler.finish(&[]).writes);
     }
 
-    /// Notes the rivals. Returns a DaemonSet of someone else's that rules ours out on every node.
+    /// Returns a DaemonSet of someone else's that rules ours out on every node.
     fn find_others(
         &mut self,
         names: &[&str],
@@ -110,24 +126,13 @@ impl Component {
         if let Some((name, _)) = live().find(|(_, live)| !may_adopt(&live.metadata, &resource.id)) {
             return Some(format!("{namespace}/{name}"));
         }
-        // By name, because the watch of outlines may show a DaemonSet of ours before the other watch does.
-        let is_ours = |it: &DaemonSetOutline| {
-            let in_table = gpu_driver_api::components::ALL.iter().any(|row| row.daemon_set == Some(&it.name));
-            it.namespace == *namespace && in_table
-        };
-        let others = || store.component_outlines.iter().filter(|it| !is_ours(it));
-        let (plugin, deploy_label) = (self.plugin(), self.deploy_label);
-        let is_same_plugin = |it: &DaemonSetOutline| plugin.is_some() && plugin_of(it) == plugin;
-        let rivals: Vec<_> = others().filter(|it| is_same_plugin(it)).cloned().collect();
-
         // Nodes cannot be divided with a DaemonSet that follows our own label, and a controller serves all nodes.
-        let shares_label = |it: &DaemonSetOutline| it.scheduling.keys().any(|key| Some(key) == deploy_label);
         let has_twin = |it: &&DaemonSetOutline| {
             let is_same =
-                is_same_plugin(it) || (it.namespace != *namespace && names.contains(&it.name.as_str()));
-            is_same && (names.is_empty() || shares_label(it))
+                self.is_same_plugin(it) || (it.namespace != *namespace && names.contains(&it.name.as_str()));
+            is_same && (names.is_empty() || self.shares_label(it))
         };
-        let twin = others().find(has_twin).map(|it| format!("{}/{}", it.namespace, it.name));
+        let twin = store.others_components().find(has_twin).map(|it| format!("{}/{}", it.namespace, it.name));
         let is_running = live().next().is_some()
             || companions.iter().any(|it| {
                 it.kind == CompanionKind::Deployment && store.companion(it.kind, &it.name).is_some()
@@ -137,7 +142,6 @@ impl Component {
                 twin.as_ref().map(|twin| format!("DaemonSet {twin} doubles it; remove one of the two")),
             );
         }
-        self.rivals = rivals.into_iter().filter(|it| !shares_label(it)).collect();
         twin.filter(|_| !is_running)
     }
 

@@ -3,7 +3,8 @@
 //! All are `OnDelete`, so writing a template restarts nothing. A pod is replaced when its fingerprint differs.
 
 use gpu_driver_api::keys;
-use gpu_driver_model::{ComponentPod, Phase, Pod, Scheduling, is_newer};
+use gpu_driver_model::device_list::DeviceLists;
+use gpu_driver_model::{ComponentPod, Phase, Pod, Scheduling, is_newer, pod_spec};
 use gpu_driver_placement::{is_observed, workload_fingerprint};
 use gpu_driver_render::Bundle;
 use gpu_driver_stack::{Runtime, Workload, has_same_settings};
@@ -28,6 +29,7 @@ pub(super) struct ComponentDaemonSet {
     pub(super) write: Option<Box<DaemonSet>>,
     /// Whether a pod that is deleted now comes back with the settings of the spec.
     pub(super) makes_current_pods: bool,
+    pub(super) device_lists: DeviceLists,
     fingerprint: String,
     /// The fingerprint that the pods of NVIDIA's operator, which have none, count as having.
     adopted_as: Option<String>,
@@ -36,7 +38,7 @@ pub(super) struct ComponentDaemonSet {
 }
 
 impl ComponentDaemonSet {
-    pub(super) fn new(workload: Workload, resource: &ResourceStack, store: &Store) -> Self {
+    pub(super) fn new(workload: Workload, is_plugin: bool, resource: &ResourceStack, store: &Store) -> Self {
         let Workload { daemon_set: mut wanted, runtime, .. } = workload;
         let name = wanted.metadata.name.clone().unwrap_or_default();
         let live = store.daemon_set(&name);
@@ -46,6 +48,9 @@ impl ComponentDaemonSet {
         let annotations = wanted.metadata.annotations.get_or_insert_default();
         annotations.extend(adopted_as.clone().map(|it| (keys::DAEMON_SET_ADOPTED.into(), it)));
         annotations.extend(runtime.map(|it| (keys::RUNTIME.into(), it.as_str().into())));
+        if runtime.is_some() && resource.remembers_sharing {
+            annotations.insert(keys::SHARES_GPUS.into(), "true".into());
+        }
         wanted
             .metadata
             .owner_references
@@ -54,13 +59,13 @@ impl ComponentDaemonSet {
         if let Some(live) = live {
             keep_selector(&mut wanted, live);
         }
-        if let Some((runtime, pod)) =
-            runtime.zip(wanted.spec.as_mut().and_then(|it| it.template.spec.as_mut()))
-        {
-            select_runtime(pod, runtime, adopted_as.is_some());
+        match (wanted.spec.as_mut().and_then(|it| it.template.spec.as_mut()), runtime) {
+            (Some(pod), Some(runtime)) => select_runtime(pod, runtime, adopted_as.is_some()),
+            (Some(pod), None) if is_plugin => avoid_other_plugins(pod),
+            _ => {}
         }
 
-        let scheduling = Scheduling::from(&wanted);
+        let (scheduling, device_lists) = (Scheduling::from(&wanted), device_lists(&wanted));
         let is_deleting = live.is_some_and(|live| live.metadata.deletion_timestamp.is_some());
         let write = write(wanted, live).filter(|_| !is_deleting);
         Self {
@@ -69,6 +74,7 @@ impl ComponentDaemonSet {
             name,
             scheduling,
             write,
+            device_lists,
             fingerprint,
             adopted_as,
             template_generation: live
@@ -85,6 +91,7 @@ impl ComponentDaemonSet {
             scheduling: Scheduling::from(live),
             write: None,
             makes_current_pods: false,
+            device_lists: device_lists(live),
             fingerprint: fingerprint_of(live).unwrap_or_default().into(),
             adopted_as: annotation(&live.metadata, keys::DAEMON_SET_ADOPTED).map(Into::into),
             template_generation: None,
@@ -112,6 +119,38 @@ impl ComponentDaemonSet {
         counts_as == self.fingerprint
             && !(has_never_run && self.template_generation.as_deref().is_some_and(predates))
     }
+
+    /// How a pod's device lists compare with the template's, if they differ.
+    pub(super) fn compare_lists(&self, pod: &Pod, details: &ComponentPod) -> Option<Lists> {
+        // What a webhook has changed would be changed again in the next pod.
+        let generation = pod.labels.get(POD_TEMPLATE_GENERATION);
+        if generation.is_some() && generation == self.template_generation.as_deref() && self.write.is_none() {
+            return None;
+        }
+        let mut has = details.device_lists;
+        // A takeover restarts no toolkit for a mode that NVIDIA's operator never had.
+        if details.workload.is_empty() {
+            has.uuids = self.device_lists.uuids;
+        }
+        (has != self.device_lists)
+            .then(|| if has.covers(self.device_lists) { Lists::TooMany } else { Lists::TooFew })
+    }
+}
+
+pub(super) enum Lists {
+    TooFew,
+    TooMany,
+}
+
+pub(super) fn device_lists(daemon_set: &DaemonSet) -> DeviceLists {
+    let containers = pod_spec(daemon_set).into_iter().flat_map(|pod| &pod.containers);
+    let env = containers.flat_map(|container| container.env.iter().flatten());
+    DeviceLists::of(env.map(|it| (it.name.as_str(), it.value.as_deref().unwrap_or_default())))
+}
+
+/// Whether NVIDIA's operator made it, whoever wrote it last.
+pub(super) fn was_taken_over(live: &DaemonSet) -> bool {
+    fingerprint_of(live).is_none() || annotation(&live.metadata, keys::DAEMON_SET_ADOPTED).is_some()
 }
 
 /// The container runtime that a toolkit DaemonSet of ours is for.
@@ -168,6 +207,22 @@ fn select_runtime(pod: &mut PodSpec, runtime: Runtime, was_taken_over: bool) {
         .get_or_insert_default()
         .node_selector_terms =
         vec![term("In", Some(vec![runtime.as_str().into()])), term("DoesNotExist", None)];
+}
+
+fn avoid_other_plugins(pod: &mut PodSpec) {
+    let affinity = pod.affinity.get_or_insert_default().node_affinity.get_or_insert_default();
+    let required = affinity.required_during_scheduling_ignored_during_execution.get_or_insert_default();
+    if required.node_selector_terms.is_empty() {
+        required.node_selector_terms.push(NodeSelectorTerm::default());
+    }
+    for term in &mut required.node_selector_terms {
+        let (key, operator) = (keys::OTHER_PLUGIN.into(), "DoesNotExist".into());
+        term.match_expressions.get_or_insert_default().push(NodeSelectorRequirement {
+            key,
+            operator,
+            values: None,
+        });
+    }
 }
 
 /// `None` if the live one is right.

@@ -7,6 +7,7 @@
 //! | `resource` | Are a resource's components managed at all, and which does it ask for? |
 //! | `ownership` | Whose is an object that has the name of one of ours? |
 //! | `component`, `daemon_set`, `deployment` | Is each object as it should be, or to be adopted? |
+//! | `grants` | What grants GPUs by `NVIDIA_VISIBLE_DEVICES`, and which pods count on that in vain? |
 //! | `removal` | What is no longer wanted, and in which order may it go? |
 //! | `node` | For one node: which components are due, which are kept off, and how is each? |
 //! | `rollout` | Which DaemonSets are written, and which pods are replaced now? |
@@ -16,6 +17,7 @@
 mod component;
 mod daemon_set;
 mod deployment;
+mod grants;
 mod node;
 mod ownership;
 mod removal;
@@ -28,6 +30,7 @@ use gpu_driver_api::keys;
 use gpu_driver_upgrade::Hold;
 
 pub(crate) use self::component::Component;
+pub(crate) use self::grants::pods_in_vain;
 pub(crate) use self::node::{LinkState, NodeComponents, assess};
 pub(crate) use self::resource::ResourceStack;
 pub(crate) use self::rollout::Progress;

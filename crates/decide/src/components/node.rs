@@ -5,7 +5,7 @@ use gpu_driver_model::{Labels, Node, NodePatch, Pod, Requirement};
 
 use super::Stacks;
 use super::component::Component;
-use super::daemon_set::ComponentDaemonSet;
+use super::daemon_set::{ComponentDaemonSet, Lists};
 use super::resource::ResourceStack;
 use crate::drivers::Assessment;
 use crate::store::{NodeEntry, ResourceKind};
@@ -31,6 +31,8 @@ pub(crate) struct NodeLink {
     pub(crate) rival: Option<usize>,
     /// Whether a taint would keep a new pod off the node.
     pub(super) is_tainted: bool,
+    /// Whether its pod honours more device lists than are needed now, and so goes once no job can have one.
+    goes_when_idle: bool,
     pub(super) daemon_set: Option<usize>,
     /// Its position in [`NodeEntry::pods`].
     pod: Option<usize>,
@@ -105,8 +107,16 @@ pub(crate) fn assess(
         let Some((mut link, label)) = site.link(position, component).zip(component.deploy_label) else {
             continue;
         };
-        if let Some(state) = site.why_kept_off(component, &link, label, lacks_toolkit) {
-            patch.label(node, label, None);
+        assessment.depends_on_other_pods |= link.goes_when_idle;
+        let kept_off = site.why_kept_off(component, &link, label, lacks_toolkit);
+        let is_left = kept_off == Some(LinkState::LeftToRival);
+        if component.plugin().is_some() {
+            patch.label(node, keys::OTHER_PLUGIN, is_left.then_some("true"));
+        }
+        if let Some(state) = kept_off {
+            // Beside a rival the deploy label is not set, since an earlier template may go by that alone. Nor is it
+            // taken off, which the MIG manager would undo.
+            patch.label(node, label, node.labels.get(label).filter(|_| is_left));
             link = NodeLink { state, is_outdated: false, ..link };
         }
         links.push(link);
@@ -163,6 +173,7 @@ impl NodeSite<'_> {
                     && it.scheduling.untolerated(self.node).is_none()
             }),
             is_tainted: false,
+            goes_when_idle: false,
             daemon_set: component.daemon_sets.iter().position(|it| self.is_selected_by(it, label)),
             pod: None,
         };
@@ -183,7 +194,9 @@ impl NodeSite<'_> {
     }
 
     fn is_selected_by(&self, daemon_set: &ComponentDaemonSet, deploy_label: &str) -> bool {
-        let is_met = |it: &Requirement| it.key() == deploy_label || it.accepts(self.labels.get(it.key()));
+        let is_met = |it: &Requirement| {
+            [deploy_label, keys::OTHER_PLUGIN].contains(&it.key()) || it.accepts(self.labels.get(it.key()))
+        };
         daemon_set.scheduling.selects_by(&self.node.name, is_met)
     }
 
@@ -197,7 +210,16 @@ impl NodeSite<'_> {
             return;
         };
         link.pod = Some(position);
-        link.is_outdated = !pod.terminating && !daemon_set.is_current(pod, details);
+        let has_other_lists = match daemon_set.compare_lists(pod, details) {
+            None => false,
+            Some(Lists::TooFew) => true,
+            // A job's containers keep their list, and would come back from a restart without their GPUs.
+            Some(Lists::TooMany) => {
+                link.goes_when_idle = true;
+                !self.entry.pods.iter().any(|pod| pod.requests_gpu && pod.occupies_node())
+            }
+        };
+        link.is_outdated = !pod.terminating && (has_other_lists || !daemon_set.is_current(pod, details));
         link.state = if pod.ready && !pod.terminating { LinkState::Ready } else { LinkState::NotReady };
     }
 
@@ -209,10 +231,10 @@ impl NodeSite<'_> {
         label: &str,
         lacks_toolkit: bool,
     ) -> Option<LinkState> {
-        if link.state == LinkState::Paused {
-            None
-        } else if link.rival.is_some() && !self.had_own_plugin_first(label) {
+        if link.rival.is_some() && !self.had_own_plugin_first(label) {
             Some(LinkState::LeftToRival)
+        } else if link.state == LinkState::Paused {
+            None
         } else if component.holds_claim && self.has_nothing_to_claim(label) {
             Some(LinkState::NothingToClaim)
         } else {
@@ -230,10 +252,11 @@ impl NodeSite<'_> {
     }
 
     /// A plugin of ours that was there first may serve jobs, so it stays. Our DaemonSet is not created until the
-    /// nodes that have a rival have lost our label, so a node that has both got the rival later.
+    /// nodes that have a rival are labelled so, and a node that joins gets that label before any other.
     fn had_own_plugin_first(&self, deploy_label: &str) -> bool {
         let with_label = self.stacks.components.iter().filter(|component| component.is(deploy_label));
-        self.node.labels.is_true(deploy_label)
+        is_on(&self.node.labels, deploy_label)
+            && !self.node.labels.contains(keys::OTHER_PLUGIN)
             && with_label.flat_map(|it| &it.daemon_sets).any(|it| it.uid.is_some())
     }
 }

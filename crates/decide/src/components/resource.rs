@@ -11,11 +11,11 @@ use gpu_driver_stack::{PART_LABEL, Platform, Runtime, Stack};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::Stacks;
 use super::component::Component;
 use super::daemon_set::runtime_served;
 use super::ownership::{annotation, is_owned_by, label};
 use super::removal::Leftovers;
+use super::{Stacks, grants};
 use crate::store::{Resource, ResourceId, ResourceKind, Store};
 
 const TOOLKIT_DAEMON_SET: &str = "nvidia-container-toolkit-daemonset";
@@ -29,6 +29,10 @@ pub(crate) struct ResourceStack {
     pub(crate) is_managed: bool,
     pub(super) is_deleting: bool,
     pub(crate) not_acted_on: Vec<String>,
+    /// Why its toolkit honours `NVIDIA_VISIBLE_DEVICES`, where the spec does not say so.
+    pub(crate) why_visible_devices: Option<String>,
+    /// Whether that is to be remembered of a scheduler that shares GPUs.
+    pub(super) remembers_sharing: bool,
     /// Whether it has DaemonSets that must go in order, before it does.
     pub(crate) needs_finalizer: bool,
     pub(super) max_unavailable: Result<IntOrString, FieldError>,
@@ -58,7 +62,10 @@ pub(super) fn add_policy(
             .not_acted_on
             .push(format!("these sandbox components are not deployed: {}", sandbox.join(", ")));
     }
-    let stack = gpu_driver_stack::of_policy(&policy.object, &store.site, &platform(store));
+    let platform = platform(store);
+    let stack = gpu_driver_stack::of_policy(&policy.object, &store.site, &platform);
+    resource.why_visible_devices.clone_from(&stack.why_visible_devices);
+    resource.remembers_sharing = platform.grants.has_sharing_scheduler && stack.why_visible_devices.is_some();
     add(stacks, resource, stack, &policy.all_unreadable, store);
 }
 
@@ -135,6 +142,8 @@ impl ResourceStack {
             is_managed,
             is_deleting: meta.deletion_timestamp.is_some(),
             not_acted_on,
+            why_visible_devices: None,
+            remembers_sharing: false,
             needs_finalizer: false,
             max_unavailable: Ok(IntOrString::Int(1)),
             replaces_pods: true,
@@ -162,6 +171,9 @@ fn platform(store: &Store) -> Platform {
     platform.has_service_monitors = store.companions.contains_key(&CompanionKind::ServiceMonitor);
     platform.has_admission_policies =
         store.companions.contains_key(&CompanionKind::ValidatingAdmissionPolicy);
+    platform.grants = grants::find(store);
+    let is_others = |name: &&String| store.companion(CompanionKind::ConfigMap, name).is_none();
+    platform.others_config_maps = store.site.config_maps.keys().filter(is_others).cloned().collect();
     platform
 }
 

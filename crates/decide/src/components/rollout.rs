@@ -24,8 +24,10 @@ pub(crate) struct Progress {
     pub(crate) ready: usize,
     pub(crate) updated: usize,
     pub(super) outdated: usize,
-    /// Nodes on which someone else's plugin runs, in place of ours or beside it, and the first of them.
-    pub(crate) rivalled: Option<(usize, Trouble)>,
+    /// Nodes that have someone else's plugin in place of ours, and the first of them.
+    pub(crate) left_to_rivals: Option<(usize, Trouble)>,
+    /// The same for those that have both.
+    pub(crate) beside_rivals: Option<(usize, Trouble)>,
     /// The first nodes on which the cause lies with the component itself.
     pub(crate) troubles: Vec<Trouble>,
     /// The first nodes on which it waits for the driver or for another component.
@@ -38,7 +40,7 @@ pub(crate) struct Progress {
     candidates: Vec<Trouble>,
     /// By DaemonSet: whether some node is due its pod, and whether one lacks it.
     daemon_sets: Vec<(bool, bool)>,
-    /// A node that has a rival's plugin has yet to lose our deploy label.
+    /// A node that has a rival's plugin has yet to be labelled so.
     awaits_labels: bool,
 }
 
@@ -83,9 +85,11 @@ impl Progress {
         let (link, assessed) = (at.link, facts.nodes[at.node]);
         let component = &stacks.components[link.component];
         if link.rival.is_some() {
-            self.rivalled.get_or_insert((0, at)).0 += 1;
-            let is_labelled = component.deploy_label.is_some_and(|label| assessed.node.labels.is_true(label));
-            self.awaits_labels |= link.state == LinkState::LeftToRival && is_labelled;
+            let is_left = link.state == LinkState::LeftToRival;
+            let has_ours = !is_left || link.pod(assessed.entry).is_some();
+            let tally = if has_ours { &mut self.beside_rivals } else { &mut self.left_to_rivals };
+            tally.get_or_insert((0, at)).0 += 1;
+            self.awaits_labels |= is_left && !assessed.node.labels.contains(keys::OTHER_PLUGIN);
         }
         if !link.state.is_due() {
             return;

@@ -89,14 +89,21 @@ impl<'a> StackSummary<'a> {
         if let Some(fault) = fault {
             self.fault.get_or_insert_with(|| (component.state, fault.clone()));
         }
-        let rivals = progress.rivalled.and_then(|(nodes, first)| {
+        let rivals = [(progress.left_to_rivals, "is not added"), (progress.beside_rivals, "runs too")];
+        let rivals = rivals.into_iter().filter_map(|(tally, ours)| {
+            let (nodes, first) = tally?;
             let rival = &component.rivals[first.link.rival?];
             let (namespace, name) = (&rival.namespace, &rival.name);
-            Some(format!("ours is not added where DaemonSet {namespace}/{name} runs someone else's plugin (nodes: {nodes})"))
+            Some(format!(
+                "ours {ours} where DaemonSet {namespace}/{name} runs someone else's plugin (nodes: {nodes})"
+            ))
         });
         let notes: Vec<_> = component.notes.iter().cloned().chain(rivals).collect();
         self.notes.extend(notes.iter().map(|note| format!("{}: {note}", component.name)));
         sentences.extend(notes);
+        let why = self.resource.why_visible_devices.as_ref().filter(|_| component.name == "toolkit");
+        sentences
+            .extend(why.map(|why| format!("NVIDIA_VISIBLE_DEVICES is honoured in any pod, because {why}")));
 
         let capped = |count: usize| count.try_into().unwrap_or(i32::MAX);
         let mut line = ComponentStatus::default();

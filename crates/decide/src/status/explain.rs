@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use gpu_driver_placement::Rank;
 use gpu_driver_upgrade::Need;
 
-use crate::components::{LinkState, StackOutcome, Trouble, describe, driver_is_missing};
+use crate::components::{LinkState, StackOutcome, Trouble, describe, driver_is_missing, pods_in_vain};
 use crate::drivers::{AssessedNode, Assessment, Driver, DriverIndex, Facts, Outcome, Upgrade};
 use crate::report::{Link, NodeReport};
 
@@ -17,6 +17,7 @@ pub(crate) fn explain(facts: Facts, outcome: &Outcome, stacks: &StackOutcome) ->
     let report = |(position, assessed): (usize, &AssessedNode)| {
         let (assessment, wait) = (assessed.assessment, waits.get(&assessed.node.name));
         let driver_pod = assessed.driver_pod();
+        let in_vain = pods_in_vain(*assessed, stacks.nodes[position], stacks.stacks, facts.store);
         NodeReport {
             name: assessed.node.name.clone(),
             owner: assessment.owner.map(id),
@@ -30,6 +31,7 @@ pub(crate) fn explain(facts: Facts, outcome: &Outcome, stacks: &StackOutcome) ->
             wait: wait.map(|wait| (wait.reason, wait.detail.clone())),
             since: wait.and_then(|wait| wait.since),
             chain: chain(facts, stacks, position),
+            pods_in_vain: in_vain.into_iter().map(|pod| pod.path()).collect(),
         }
     };
     facts.nodes.iter().enumerate().map(report).collect()

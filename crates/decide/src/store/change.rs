@@ -33,6 +33,7 @@ pub(crate) enum Change {
     ConfigMap(String),
     Secret(String),
     /// A ClusterPolicy, a GPUCluster, OpenShift's settings, a companion or an inherited ControllerRevision;
-    /// the container runtimes in use, or other people's drivers and plugins; or nodes, NVIDIADrivers, DaemonSets, ConfigMaps or Secrets were listed again.
+    /// the container runtimes in use, or other people's drivers, plugins and schedulers;
+    /// or nodes, NVIDIADrivers, DaemonSets, ConfigMaps or Secrets were listed again.
     Configuration,
 }

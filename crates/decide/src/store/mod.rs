@@ -31,7 +31,7 @@ pub(crate) use self::nodes::{NodeEntry, Nodes};
 pub use self::object::Object;
 pub(crate) use self::object::remove_field;
 use self::openshift::OpenShiftObjects;
-pub(crate) use self::others::{Plugin, is_others_driver, plugin_of, runs_others_driver};
+pub(crate) use self::others::{Plugin, hands_out_gpus, is_others_driver, plugin_of, runs_others_driver};
 pub(crate) use self::resource::MANAGED_CONDITION;
 pub use self::resource::{Resource, ResourceId, ResourceKind};
 pub use self::schema::Schema;

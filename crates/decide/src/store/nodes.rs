@@ -46,6 +46,8 @@ pub(crate) struct Nodes {
     free_indexes: Vec<NodeIndex>,
     /// How many GPU nodes have each container runtime.
     runtimes: BTreeMap<Runtime, usize>,
+    /// The UIDs of the pods that show that a scheduler shares GPUs.
+    sharing_pods: BTreeSet<String>,
 }
 
 impl Nodes {
@@ -61,6 +63,10 @@ impl Nodes {
     /// The container runtimes of GPU nodes, each with how many have it.
     pub(crate) fn runtimes(&self) -> &BTreeMap<Runtime, usize> {
         &self.runtimes
+    }
+
+    pub(crate) fn has_sharing_scheduler(&self) -> bool {
+        !self.sharing_pods.is_empty()
     }
 
     /// Every [`NodeIndex`] is below this.
@@ -188,10 +194,12 @@ impl Nodes {
     }
 
     pub(super) fn update_pods(&mut self, update: Update<Pod>, own_namespace: &str) -> Change {
-        match update {
+        let had_sharing_scheduler = self.has_sharing_scheduler();
+        let change = match update {
             Update::Applied(pod) => self.put_pod(pod, true, own_namespace),
             Update::Deleted(pod) => self.put_pod(pod, false, own_namespace),
             Update::Listed(mut pods) => {
+                self.sharing_pods.clear();
                 for entry in self.entries.values_mut() {
                     entry.pods = Vec::new();
                     entry.own_pods = Vec::new();
@@ -206,12 +214,18 @@ impl Nodes {
                 self.drop_all_empty();
                 Change::AllNodes
             }
-        }
+        };
+        if self.has_sharing_scheduler() == had_sharing_scheduler { change } else { Change::Configuration }
     }
 
     fn put_pod(&mut self, mut pod: Pod, exists: bool, own_namespace: &str) -> Change {
         if pod.node.is_empty() {
             return Change::Nothing;
+        }
+        if pod.shows_gpu_sharing && exists {
+            self.sharing_pods.insert(pod.uid.clone());
+        } else if pod.shows_gpu_sharing {
+            self.sharing_pods.remove(&pod.uid);
         }
         // Anyone can label a pod as a driver; only those in our namespace are.
         pod.driver.take_if(|_| pod.namespace != own_namespace);

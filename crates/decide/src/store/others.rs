@@ -47,21 +47,40 @@ pub(crate) fn plugin_of(daemon_set: &DaemonSetOutline) -> Option<Plugin> {
     const DRA_PLUGINS: [&str; 3] = ["dra-driver-nvidia-gpu", "nvidia/k8s-dra-driver", "nvidia-dra-driver"];
 
     let name = &daemon_set.name;
-    let is_named = |marks: &[&str]| {
-        let mut texts = daemon_set.images.iter().chain([name]);
-        texts.any(|text| marks.iter().any(|mark| text.contains(mark)))
-    };
     let is_domain_daemon = daemon_set.pod_labels.contains("resource.nvidia.com/computeDomain");
     if is_domain_daemon || OTHER_PROGRAMS.iter().any(|program| name.contains(program)) {
         None
-    } else if is_named(&DEVICE_PLUGINS) {
+    } else if is_named(daemon_set, &DEVICE_PLUGINS) {
         Some(Plugin::Device)
     } else {
-        is_named(&DRA_PLUGINS).then_some(Plugin::Dra)
+        is_named(daemon_set, &DRA_PLUGINS).then_some(Plugin::Dra)
     }
 }
 
+/// Whether it is a device plugin for NVIDIA's GPUs, also one that offers them under another name beside ours.
+pub(crate) fn hands_out_gpus(daemon_set: &DaemonSetOutline) -> bool {
+    const SHARING_PLUGINS: [&str; 4] =
+        ["projecthami/hami", "vgpu-device-plugin", "volcano-device-plugin", "gpushare-device-plugin"];
+    plugin_of(daemon_set) == Some(Plugin::Device) || is_named(daemon_set, &SHARING_PLUGINS)
+}
+
+fn is_named(daemon_set: &DaemonSetOutline, marks: &[&str]) -> bool {
+    let mut texts = daemon_set.images.iter().chain([&daemon_set.name]);
+    texts.any(|text| marks.iter().any(|mark| text.contains(mark)))
+}
+
+fn is_in_table(name: &str) -> bool {
+    components::ALL.iter().any(|row| row.daemon_set == Some(name))
+}
+
 impl Store {
+    /// Ours are told by name, because the watch of outlines may show one before the other watch does.
+    pub(crate) fn others_components(&self) -> impl Iterator<Item = &DaemonSetOutline> {
+        self.component_outlines
+            .iter()
+            .filter(|it| it.namespace != self.site.namespace || !is_in_table(&it.name))
+    }
+
     pub(super) fn update_outlines(&mut self, update: Update<DaemonSetOutline>) -> Change {
         update.fold_into(&mut self.outlines);
         let those = |is_wanted: &dyn Fn(&DaemonSetOutline) -> bool| -> Vec<_> {
@@ -71,8 +90,7 @@ impl Store {
             some
         };
         let drivers = those(&|it| runs_others_driver(it, &self.site.namespace));
-        let is_in_table = |name: &str| components::ALL.iter().any(|row| row.daemon_set == Some(name));
-        let components = those(&|it| plugin_of(it).is_some() || is_in_table(&it.name));
+        let components = those(&|it| plugin_of(it).is_some() || hands_out_gpus(it) || is_in_table(&it.name));
         if drivers == self.others_drivers && components == self.component_outlines {
             return Change::Outline;
         }

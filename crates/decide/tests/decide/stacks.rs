@@ -1,7 +1,12 @@
 //! Decisions about components on views that are awkward to set up in a real cluster.
+
+mod handover;
+
 use gpu_driver_api::{Status, keys};
 use gpu_driver_decide::{Cluster, Failure, Feedback, Input, Site, Target, Update, Write};
+use gpu_driver_model::Scheduling;
 use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::PodSpec;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, from_value, json};
 
@@ -333,7 +338,57 @@ fn our_plugin_stays_beside_a_later_rival_also_between_two_pods() {
         .apply(Input::Outlines(applied(json!({"metadata": {"name": PLUGIN, "namespace": "kube-system"}}))));
     world.settle();
     assert!(world.nodes[0].labels.is_true(keys::deploy::DEVICE_PLUGIN));
-    assert!(world.status.not_acted_on.concat().contains("kube-system/"));
+    assert!(world.status.not_acted_on.concat().contains("ours runs too where DaemonSet kube-system/"));
+}
+
+#[test]
+fn no_deploy_label_brings_our_plugin_to_a_rivals_node() {
+    let theirs = json!({"metadata": {"name": PLUGIN, "namespace": "kube-system"}});
+    let mut world = World::new(&["containerd://2.1.0"]);
+    world.set_policy(json!({}), json!({"toolkit": {"enabled": false}}), Value::Null);
+    world.settle();
+    world.cluster.apply(Input::Outlines(applied(theirs.clone())));
+    world.add_node("containerd://2.1.0");
+    world.settle();
+    let ours = Scheduling::from(&from_value::<PodSpec>(world.template(PLUGIN)["spec"].take()).unwrap());
+    let selected =
+        |world: &World| world.nodes.iter().map(|it| ours.selects(&it.name, &it.labels)).collect::<Vec<_>>();
+
+    // What the MIG manager writes, also while the plugin's spec is faulty.
+    for (value, plugin) in
+        [("paused-for-mig-change", json!({})), ("true", json!({})), ("true", json!({"env": "none"}))]
+    {
+        world.set_policy(
+            json!({}),
+            json!({"toolkit": {"enabled": false}, "devicePlugin": plugin}),
+            Value::Null,
+        );
+        world.nodes[1].labels = world.nodes[1].labels.with(keys::deploy::DEVICE_PLUGIN, Some(value));
+        world.cluster.apply(Input::Nodes(Update::Applied(world.nodes[1].clone())));
+        world.settle();
+        assert_eq!(selected(&world), [true, false], "{value}");
+        assert_eq!(
+            world.nodes[1].labels.get(keys::deploy::DEVICE_PLUGIN),
+            Some(value),
+            "it fights the manager"
+        );
+    }
+    world.cluster.apply(Input::Outlines(Update::Deleted(from_value(theirs).unwrap())));
+    world.settle();
+    assert_eq!(selected(&world), [true, true]);
+}
+
+#[test]
+fn the_mig_manager_gets_fallback_layouts_unless_someone_else_has_made_them() {
+    const LAYOUTS: &str = "default-mig-parted-config";
+    let mut world = World::new(&["containerd://2.1.0"]);
+    world.set_policy(json!({}), json!({"migManager": {"image": "registry.example/mig:1"}}), Value::Null);
+    let writes_them = |world: &mut World| {
+        world.writes().iter().any(|write| matches!(write, Write::ApplyCompanion(it) if it.name == LAYOUTS))
+    };
+    assert!(writes_them(&mut world));
+    world.cluster.apply(Input::ConfigMaps(applied(json!({"metadata": {"name": LAYOUTS}}))));
+    assert!(!writes_them(&mut world));
 }
 
 #[test]
@@ -360,6 +415,7 @@ fn a_pod_that_nvidias_unfinished_rollout_has_not_reached_is_outdated() {
     for (updated, replaced) in [(3, &[][..]), (2, &["gpu-0"][..])] {
         let mut theirs =
             json!(ours.daemon_sets.iter().find(|it| it.metadata.name.as_deref() == Some(TOOLKIT)));
+        handover::with_nvidias_defaults(&mut theirs);
         theirs["metadata"]["annotations"] = json!({"deprecated.daemonset.template.generation": "2"});
         theirs["spec"]["template"]["metadata"]["annotations"] = json!({});
         theirs["status"] =

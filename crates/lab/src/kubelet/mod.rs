@@ -6,6 +6,7 @@ mod driver;
 mod faults;
 mod hosts;
 mod manager;
+mod mig_manager;
 mod status;
 mod worker;
 

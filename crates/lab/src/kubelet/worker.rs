@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use super::components::{self, Service, Services};
 use super::status::{Obstacles, Progress, Report, Startup};
-use super::{Kubelet, Power, driver, manager};
+use super::{Kubelet, Power, driver, manager, mig_manager};
 use crate::RETRY_PAUSE;
 use crate::cluster::{JSON, status_code};
 
@@ -233,6 +233,7 @@ impl Worker {
         );
         run.completed = run.completed.max(report.completed());
         if report.is_running() && run.startup == Startup::Unfinished {
+            mig_manager::start(&self.kubelet.cluster, pod, spec).await?;
             run.start_on_host(&self.kubelet, pod, spec).await;
         }
         let report = report.with_startup(spec, &run.startup, run.driver_failures);

@@ -39,6 +39,16 @@ pub(super) fn is_reservation(namespace: &str, labels: &Labels) -> bool {
     RESERVATIONS.contains(&app) || RESERVATIONS.contains(&namespace)
 }
 
+/// Only namespaces count here, since any tenant can choose a label. KAI's webhook shows it before the first job.
+pub(super) fn shows_gpu_sharing<'a>(
+    namespace: &str,
+    mut arguments: impl Iterator<Item = &'a String>,
+) -> bool {
+    RESERVATIONS.contains(&namespace)
+        || (namespace == "kai-scheduler"
+            && arguments.any(|argument| argument == "--gpu-sharing-enabled=true"))
+}
+
 pub(super) fn is_compute_domain_daemon(labels: &Labels) -> bool {
     labels.contains(COMPUTE_DOMAIN)
 }

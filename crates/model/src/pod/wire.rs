@@ -9,6 +9,7 @@ use serde::de::IgnoredAny;
 
 use super::job::Membership;
 use super::{ComponentPod, Controller, DriverPod, Phase, Role, sharing};
+use crate::device_list::{DeviceLists, VISIBLE_DEVICES};
 use crate::meta::Meta;
 use crate::{Labels, Second, Selector, syntax};
 
@@ -28,10 +29,20 @@ wire_objects! {
         containers: Vec<Container>,
         volumes: Vec<Volume>,
         resource_claims: Vec<PodClaim>,
+        runtime_class_name: String,
     }
     Affinity { node_affinity: NodeAffinity }
-    Container { name: String, image: String, env: Vec<Env>, resources: Resources }
-    Env { name: String, value: String }
+    Container {
+        name: String,
+        image: String,
+        args: Vec<String>,
+        env: Vec<Env>,
+        resources: Resources,
+        security_context: SecurityContext,
+    }
+    Env { name: String, value: String, value_from: Option<IgnoredAny> }
+    SecurityContext { privileged: bool, capabilities: Capabilities }
+    Capabilities { add: Vec<String> }
     Resources { limits: BTreeMap<String, serde_json::Value>, requests: BTreeMap<String, serde_json::Value> }
     Volume { empty_dir: Option<IgnoredAny> }
     PodClaim { resource_claim_name: Option<String> }
@@ -66,6 +77,18 @@ impl Spec {
             .collect()
     }
 
+    /// An image's variables cannot be seen, so NVIDIA's RuntimeClass stands for them.
+    fn sets_visible_devices(&self) -> bool {
+        self.all_containers().filter(|container| !container.is_privileged()).any(|container| match container
+            .env
+            .iter()
+            .rfind(|env| env.name == VISIBLE_DEVICES)
+        {
+            Some(env) => env.value_from.is_some() || !["", "void", "none"].contains(&env.value.as_str()),
+            None => self.runtime_class_name.starts_with("nvidia"),
+        })
+    }
+
     fn required_terms(&self) -> impl Iterator<Item = &k8s_openapi::api::core::v1::NodeSelectorTerm> {
         let required = &self.affinity.node_affinity.required_during_scheduling_ignored_during_execution;
         required.iter().flat_map(|selector| &selector.node_selector_terms)
@@ -86,6 +109,14 @@ impl Spec {
             .chain(affinity.map(|each| each.key.as_str()))
             .map(Into::into)
             .collect()
+    }
+}
+
+impl Container {
+    /// As NVIDIA's runtime judges it.
+    fn is_privileged(&self) -> bool {
+        let SecurityContext { privileged, capabilities } = &self.security_context;
+        *privileged || capabilities.add.iter().any(|name| name == "ALL" || name.ends_with("SYS_ADMIN"))
     }
 }
 
@@ -184,7 +215,9 @@ impl Pod {
         };
         let last_words = || status.unready_containers().find_map(ContainerStatus::last_words);
         let trouble = status.trouble().or_else(last_words).or_else(waiting);
+        let env = spec.containers.iter().flat_map(|container| &container.env);
         Some(ComponentPod {
+            device_lists: DeviceLists::of(env.map(|it| (it.name.as_str(), it.value.as_str()))),
             owner_uid: self.controller_uid().into(),
             workload: metadata.annotations.get(keys::WORKLOAD_FINGERPRINT).unwrap_or_default().into(),
             trouble: syntax::one_line(trouble.as_ref().unwrap_or(&status.message)).into(),
@@ -251,6 +284,10 @@ impl From<Pod> for super::Pod {
         let resources = spec.extended_resources();
         let other_resources = resources.iter().filter(|name| !sharing::is_gpu_resource(name));
         let readiness = status.conditions.iter().find(|each| each.r#type == "Ready" && each.status == "True");
+        let requests_resource = resources.iter().any(|name| sharing::is_gpu_resource(name));
+        let asks_for_share = sharing::asks_for_share(&metadata.annotations);
+        let is_allocated = requests_resource || !spec.resource_claims.is_empty();
+        let arguments = spec.containers.iter().flat_map(|container| &container.args);
         Self {
             node: pinned.unwrap_or(&spec.node_name).clone(),
             unscheduled: pinned.is_some(),
@@ -265,8 +302,9 @@ impl From<Pod> for super::Pod {
             terminating: metadata.deletion_timestamp.is_some(),
             controller,
             has_empty_dir: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
-            requests_gpu: resources.iter().any(|name| sharing::is_gpu_resource(name))
-                || sharing::asks_for_share(&metadata.annotations),
+            requests_gpu: requests_resource || asks_for_share,
+            expects_visible_devices: asks_for_share || (!is_allocated && spec.sets_visible_devices()),
+            shows_gpu_sharing: sharing::shows_gpu_sharing(&metadata.namespace, arguments),
             resources: other_resources.map(ToString::to_string).collect(),
             requests_nvidia_device: resources.iter().any(|name| name.starts_with("nvidia.com/")),
             runs_manager: phase == Phase::Pending

@@ -85,7 +85,9 @@ impl Rehearsal {
             Input::GpuClusters(Update::Listed(resources.gpu_clusters.clone())),
             Input::Outlines(Update::Listed(survey.all_daemon_sets.clone().unwrap_or_default())),
             Input::Sets(Update::Listed(survey.daemon_sets.clone())),
-            Input::Pods(Update::Listed(survey.pods.clone().unwrap_or_default())),
+            Input::Pods(Update::Listed(
+                survey.pods.iter().chain(&survey.others_pods).flatten().cloned().collect(),
+            )),
         ];
         inputs.into_iter().for_each(|input| snapshot.apply(input));
 

@@ -33,6 +33,8 @@ pub(super) struct Survey {
     pub(super) resources: Seen<Resources>,
     pub(super) nodes: Seen<Vec<Node>>,
     pub(super) all_daemon_sets: Seen<Vec<DaemonSetOutline>>,
+    /// Those of other namespaces that have to do with GPUs.
+    pub(super) others_pods: Seen<Vec<Pod>>,
     // The rest is of the operator's namespace.
     pub(super) daemon_sets: Vec<WatchedDaemonSet>,
     pub(super) pods: Seen<Vec<Pod>>,
@@ -77,6 +79,7 @@ impl Survey {
             nodes: list(client, Collection::v1("", "nodes", None), "nodes").await?,
             all_daemon_sets: list(client, Collection::v1("apps", "daemonsets", None), "all DaemonSets")
                 .await?,
+            others_pods: read_others_pods(client, &namespace).await?,
             daemon_sets: daemon_sets.unwrap_or_default(),
             pods: list(client, own("", "pods"), &in_own("pods")).await?,
             quotas: list(client, own("", "resourcequotas"), &in_own("ResourceQuotas")).await?,
@@ -125,6 +128,18 @@ async fn list<T: DeserializeOwned>(
     what: &str,
 ) -> Result<Seen<Vec<T>>, Error> {
     seen(&format!("list {what}"), kind.list(client, ListParams::default()).await)
+}
+
+async fn read_others_pods(client: &Client, namespace: &str) -> Result<Seen<Vec<Pod>>, Error> {
+    let matters = |pod: &Pod| {
+        pod.namespace != namespace
+            && (pod.requests_gpu || pod.expects_visible_devices || pod.shows_gpu_sharing)
+    };
+    let all = Collection::v1("", "pods", None);
+    seen(
+        "list all pods",
+        all.list_trimmed(client, ListParams::default(), |pod| Some(pod).filter(matters)).await,
+    )
 }
 
 async fn read_crds(client: &Client) -> Result<Seen<Vec<Value>>, Error> {

@@ -33,6 +33,7 @@ fn healthy() -> Survey {
         resources: Ok(Resources::default()),
         nodes: Ok(typed(json!([node("ubuntu", "containerd://1.7.2")]))),
         all_daemon_sets: Ok(Vec::new()),
+        others_pods: Ok(Vec::new()),
         daemon_sets: Vec::new(),
         pods: Ok(Vec::new()),
         quotas: Ok(Vec::new()),
@@ -158,6 +159,16 @@ fn rivals_are_found_before_the_install_and_after() {
         "other/nvidia-device-plugin",
     );
     finds(&beside("fluent-bit", json!({})), "rivals", Verdict::Ok, "");
+}
+
+#[test]
+fn pods_that_count_on_the_variable_are_named_unless_a_plugin_grants_gpus_by_it() {
+    let container = json!({"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]});
+    let pod = json!({"metadata": {"namespace": "team", "name": "notebook"}, "spec": {"nodeName": "gpu-1", "containers": [container]}});
+    let survey = Survey { others_pods: Ok(typed(json!([pod]))), ..healthy() };
+    finds(&survey, "gpuAccess", Verdict::Warning, "1 pod (team/notebook)");
+    let hami = json!([{"metadata": {"namespace": "kube-system", "name": "hami-device-plugin"}}]);
+    finds(&Survey { all_daemon_sets: Ok(typed(hami)), ..survey }, "gpuAccess", Verdict::Ok, "");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use gpu_driver_api::keys::deploy;
 use gpu_driver_api::{DevicePlugin, FieldError, Sidecar};
+use gpu_driver_model::device_list::STRATEGY;
 
 use crate::Objects;
 use crate::access::{Account, READ, rule};
@@ -46,7 +47,7 @@ pub(crate) fn objects(context: &Context, policy: &Policy) -> Result<Objects, Fie
         .launched("device-plugin")
         .env("PASS_DEVICE_SPECS", "true")
         .env("FAIL_ON_INIT_ERROR", "true")
-        .env("DEVICE_LIST_STRATEGY", if policy.has_cdi() { "cdi-annotations,cdi-cri" } else { "envvar" })
+        .env(STRATEGY, policy.handover(context).strategy)
         .env_if_some("CDI_ANNOTATION_PREFIX", policy.has_cdi().then_some("cdi.k8s.io/"))
         .env("DEVICE_ID_STRATEGY", "uuid")
         .env("NVIDIA_VISIBLE_DEVICES", "all")

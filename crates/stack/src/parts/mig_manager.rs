@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use crate::Objects;
 use crate::access::{Account, rule};
 use crate::context::{Context, Gpus, Identity, string_map};
+use crate::parts::mig_layouts;
 use crate::pod::{Container, Mount, NAMESPACE, NODE_NAME, POD_NAME, Pod};
 use crate::policy::Policy;
 use crate::program::{image, program};
@@ -20,8 +21,8 @@ pub(crate) const IDENTITY: Identity = Identity {
 };
 const PATH: &str = "spec.migManager";
 const NAME: &str = "nvidia-mig-manager";
-/// Layouts for GPUs whose profiles the manager cannot find out. It is used if someone has made it.
-const FALLBACK_LAYOUTS: &str = "default-mig-parted-config";
+/// Layouts for GPUs whose profiles the manager cannot find out.
+pub(crate) const FALLBACK_LAYOUTS: &str = "default-mig-parted-config";
 const DEFAULT_CLIENTS: &str = "default-gpu-clients";
 /// The services of a host that keep its GPUs open.
 const HOST_SERVICES: &[&str] = &[
@@ -105,15 +106,22 @@ pub(crate) fn objects(context: &Context, policy: &Policy) -> Result<Objects, Fie
                 context.config_map("spec.migManager.gpuClientsConfig.name", name, "clients.yaml")?;
             pod.depends_on("clients", [name, &content.fingerprint]);
         }
-        None => companions.push(default_clients(context)),
+        None => companions.push(config_map(context, DEFAULT_CLIENTS, "clients.yaml", &default_clients())),
+    }
+    // Nodes may be partitioned by someone else's, such as NVIDIA's operator's, so that stays.
+    if layouts.is_none() && !context.platform().others_config_maps.contains(FALLBACK_LAYOUTS) {
+        companions.push(config_map(context, FALLBACK_LAYOUTS, "config.yaml", &mig_layouts::file()));
     }
     Ok(Objects::new(pod.into_daemon_set()?, companions))
 }
 
-fn default_clients(context: &Context) -> Companion {
+fn default_clients() -> String {
     let services: String = HOST_SERVICES.iter().map(|name| format!("  - {name}.service\n")).collect();
-    let file = format!("version: v1\nsystemd-services:\n{services}");
-    let data = Some(string_map([("clients.yaml", file.as_str())]));
-    let config_map = ConfigMap { metadata: context.meta(DEFAULT_CLIENTS), data, ..ConfigMap::default() };
-    Companion::new(CompanionKind::ConfigMap, DEFAULT_CLIENTS, &config_map)
+    format!("version: v1\nsystemd-services:\n{services}")
+}
+
+fn config_map(context: &Context, name: &str, key: &str, file: &str) -> Companion {
+    let data = Some(string_map([(key, file)]));
+    let config_map = ConfigMap { metadata: context.meta(name), data, ..ConfigMap::default() };
+    Companion::new(CompanionKind::ConfigMap, name, &config_map)
 }

@@ -7,6 +7,7 @@ pub(crate) mod device_plugin;
 pub(crate) mod dra_driver;
 pub(crate) mod dra_validator;
 pub(crate) mod feature_discovery;
+mod mig_layouts;
 pub(crate) mod mig_manager;
 pub(crate) mod mps;
 pub(crate) mod node_status_exporter;

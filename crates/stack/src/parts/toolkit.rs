@@ -17,10 +17,6 @@ pub(crate) const IDENTITY: Identity = Identity {
     deploy_label: Some(deploy::CONTAINER_TOOLKIT),
     gpus: Gpus::Unaided,
 };
-/// Without it, an unprivileged container whose image sets `NVIDIA_VISIBLE_DEVICES=all` gets every GPU. It is set
-/// only with CDI, where the device plugin does not hand out GPUs through that variable.
-pub(crate) const ONLY_REQUESTED_GPUS: (&str, &str) =
-    ("ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED", "false");
 
 const PATH: &str = "spec.toolkit";
 const NAME: &str = "nvidia-container-toolkit-daemonset";
@@ -162,6 +158,7 @@ fn daemon_set(
         .env("RUNTIME", layout.family)
         .env("NVIDIA_CONTAINER_RUNTIME_MODES_CDI_DEFAULT_KIND", "management.nvidia.com/gpu")
         .env("NVIDIA_VISIBLE_DEVICES", "void")
+        .envs(policy.handover(context).toolkit_env)
         .env("TOOLKIT_PID_FILE", "/run/nvidia/toolkit/toolkit.pid")
         .env_from("NRI_NAMESPACE", NAMESPACE)
         .reading_host(&context.host_root()?)
@@ -177,9 +174,7 @@ fn daemon_set(
         main = main.envs([
             ("CDI_ENABLED", "true"),
             ("NVIDIA_RUNTIME_SET_AS_DEFAULT", "false"),
-            ("NVIDIA_CONTAINER_RUNTIME_MODE", "cdi"),
             ("CRIO_CONFIG_MODE", "config"),
-            ONLY_REQUESTED_GPUS,
         ]);
     } else if layout.family == "crio" {
         main = main.env("CRIO_CONFIG_MODE", if injection == Injection::Hook { "hook" } else { "config" });
