@@ -100,10 +100,11 @@ fn test(kubernetes: Option<&str>, args: &[String]) -> Result<()> {
         ensure!(status.success(), "the tests ended with {status}");
         Ok(())
     };
-    // The only tests marked `#[ignore]` are those that need the reference folder.
+    // A test marked `#[ignore]` needs the reference folder or, in a module `real_programs`, a program's path.
     let include_ignored = gpu_driver_lab::reference_folder().is_ok()
         && !args.iter().any(|arg| matches!(arg.as_str(), "--ignored" | "--include-ignored"));
-    let tests = run("--tests", if include_ignored { &["--include-ignored"] } else { &[] });
+    let with_reference = ["--include-ignored", "--skip", "real_programs::"];
+    let tests = run("--tests", if include_ignored { &with_reference } else { &[] });
     // Apart from the others, because in documentation `ignore` marks code that is not meant to compile.
     let examples = run("--doc", &[]);
     tests.and(examples)

@@ -4,6 +4,7 @@
 mod bad_input;
 mod fields;
 mod fixture;
+mod mig;
 mod reference;
 mod restarts;
 mod served;
