@@ -2,6 +2,8 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    nvidia.com/gpu-driver.crd-revision: "2"
   name: computedomaincliques.resource.nvidia.com
 spec:
   group: resource.nvidia.com

@@ -2,6 +2,8 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    nvidia.com/gpu-driver.crd-revision: "2"
   name: computedomains.resource.nvidia.com
 spec:
   group: resource.nvidia.com
@@ -42,11 +44,14 @@ spec:
                 - resourceClaimTemplate
                 type: object
               numNodes:
-                description: How many nodes are expected to join.
+                default: 0
+                description: >-
+                  Deprecated. How many nodes must join before the domain is ready; 0 for any
+                  number.
+                minimum: 0.0
                 type: integer
             required:
             - channel
-            - numNodes
             type: object
             x-kubernetes-validations:
             - message: the spec of a ComputeDomain cannot be changed; create another

@@ -4,7 +4,7 @@
   resources: [customresourcedefinitions]
   resourceNames: {{ include "operator.crdNames" . }}
   verbs: [get, list, watch, create, patch]
-# The DRA driver's. They are made only where they are absent.
+# The DRA driver's. They are left alone where someone else has made them.
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
   resourceNames: [computedomains.resource.nvidia.com, computedomaincliques.resource.nvidia.com]

@@ -7,11 +7,34 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
+use crate::keys;
+
 const GROUP: &str = "resource.nvidia.com";
+/// Raise it with each change to a schema, so that an older release leaves the newer CRD alone.
+const REVISION: u32 = 2;
 
 /// The definitions of ComputeDomain and ComputeDomainClique, in that order.
 pub fn compute_domain_crds() -> Vec<CustomResourceDefinition> {
     vec![compute_domain(), clique()]
+}
+
+/// Whether `ours`, one of [`compute_domain_crds`], may be written over the `installed` CRD of its name: this
+/// project wrote that, and not in a later release.
+///
+/// Helm and GitOps tools install the chart's CRDs too, and another DRA driver's chart may have replaced the schema
+/// under our metadata. So only the schema tells whose it is, by the kind's description, which must never change.
+pub fn may_replace_compute_domain_crd(
+    installed: &CustomResourceDefinition,
+    ours: &CustomResourceDefinition,
+) -> bool {
+    fn purposes(crd: &CustomResourceDefinition) -> Vec<Option<&String>> {
+        let schemas =
+            crd.spec.versions.iter().map(|version| version.schema.as_ref()?.open_api_v3_schema.as_ref());
+        schemas.map(|schema| schema?.description.as_ref()).collect()
+    }
+    let revision = installed.metadata.annotations.as_ref().and_then(|all| all.get(keys::CRD_REVISION));
+    purposes(installed) == purposes(ours)
+        && revision.is_none_or(|it| it.parse().is_ok_and(|it: u32| it <= REVISION))
 }
 
 fn compute_domain() -> CustomResourceDefinition {
@@ -26,10 +49,18 @@ fn compute_domain() -> CustomResourceDefinition {
         &["resourceClaimTemplate"],
         [("resourceClaimTemplate", template), ("allocationMode", mode)],
     );
+    let nodes = Schema {
+        default: Some(JSON(0.into())),
+        minimum: Some(0.0),
+        ..plain(
+            "integer",
+            "Deprecated. How many nodes must join before the domain is ready; 0 for any number.",
+        )
+    };
     let mut spec = object(
         "What is asked for. It cannot be changed.",
-        &["channel", "numNodes"],
-        [("channel", channel), ("numNodes", plain("integer", "How many nodes are expected to join."))],
+        &["channel"],
+        [("channel", channel), ("numNodes", nodes)],
     );
     spec.x_kubernetes_validations = Some(vec![ValidationRule {
         rule: "self == oldSelf".into(),
@@ -112,7 +143,11 @@ fn definition(kind: &str, purpose: &str, fields: Vec<(&str, Schema)>) -> CustomR
         ..CustomResourceDefinitionVersion::default()
     };
     CustomResourceDefinition {
-        metadata: ObjectMeta { name: Some(format!("{plural}.{GROUP}")), ..ObjectMeta::default() },
+        metadata: ObjectMeta {
+            name: Some(format!("{plural}.{GROUP}")),
+            annotations: Some([(keys::CRD_REVISION.into(), REVISION.to_string())].into()),
+            ..ObjectMeta::default()
+        },
         spec: CustomResourceDefinitionSpec {
             group: GROUP.into(),
             names: CustomResourceDefinitionNames {

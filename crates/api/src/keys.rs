@@ -84,6 +84,8 @@ pub const AUTOSCALER_REMOVAL_TAINTS: &[&str] =
 
 /// Pod label: `true` exempts the pod from a full drain.
 pub const DRAIN_SKIP: &str = "nvidia.com/gpu-driver-upgrade-drain.skip";
+/// Annotation of a CRD of compute domains: a number that rises with each change to its schema. Absent, it is 1.
+pub const CRD_REVISION: &str = "nvidia.com/gpu-driver.crd-revision";
 /// Pod label: marks a pod that only pulls images ahead of an upgrade. The value identifies the images.
 pub const PRE_PULL: &str = "nvidia.com/gpu-driver.pre-pull";
 /// Pod label: marks a pod that was made while its driver was not proven. The value is its workload fingerprint.

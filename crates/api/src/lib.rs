@@ -39,7 +39,7 @@ mod status;
 mod upgrade_policy;
 
 pub use cluster_policy::*;
-pub use compute_domains::compute_domain_crds;
+pub use compute_domains::{compute_domain_crds, may_replace_compute_domain_crd};
 pub use crd::crds;
 pub use dra_driver::*;
 pub use field_error::FieldError;

@@ -1,5 +1,6 @@
 //! Installing and upgrading the CRDs, which Helm does only once.
 
+use gpu_driver_api::may_replace_compute_domain_crd;
 use gpu_driver_decide::Object;
 use gpu_driver_node::send;
 use gpu_driver_watch::api_resource;
@@ -21,15 +22,22 @@ pub(crate) fn collection() -> Request {
 }
 
 /// Creates or updates the operator's three CRDs, also over NVIDIA's, and waits until they are served. Those of
-/// compute domains are only created: where they exist, they may belong to someone else's DRA driver.
+/// compute domains are updated only where they are ours: they may belong to someone else's DRA driver.
 pub async fn apply_crds(client: &Client) -> Result<(), Error> {
     for crd in gpu_driver_api::crds() {
         apply(client, &crd).await?;
     }
-    for crd in gpu_driver_api::compute_domain_crds() {
-        let name = crd.metadata.name.as_deref().unwrap_or_default();
-        match send::<IgnoredAny>(client, collection().get(name, &GetParams::default())).await {
-            Ok(_) => tracing::info!("CRD {name} exists and is left as it is"),
+    for mut crd in gpu_driver_api::compute_domain_crds() {
+        let name = crd.metadata.name.clone().unwrap_or_default();
+        match send(client, collection().get(&name, &GetParams::default())).await {
+            Ok(installed) if may_replace_compute_domain_crd(&installed, &crd) => {
+                // Someone else may replace it between the read and the write.
+                crd.metadata.resource_version = installed.metadata.resource_version;
+                apply(client, &crd).await?;
+            }
+            Ok(_) => {
+                tracing::info!("CRD {name} is someone else's or a later release's, and is left as it is")
+            }
             Err(error) if error.code() == Some(404) => apply(client, &crd).await?,
             Err(error) => return Err(Error::while_trying_to(format!("read CRD {name}"))(error)),
         }
