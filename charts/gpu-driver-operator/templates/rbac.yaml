@@ -73,15 +73,31 @@
   verbs: [list, watch]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
-  resourceNames: [resourceslices-policy-nvidia-dra-driver]
+  resourceNames:
+    - nvidia-driver-own-node
+    - nvidia-driver-own-node-evictions
+    - nvidia-operator-validator-own-node
+    - nvidia-gpu-feature-discovery-own-node
+    - nvidia-mig-manager-own-node
+    - nvidia-dra-driver-kubeletplugin-own-node
+    - nvidia-dra-validator-own-node
+    - compute-domain-daemon-service-account-own-node
   verbs: [create, patch, delete]
+# An earlier release wrote this one.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+  resourceNames: [resourceslices-policy-nvidia-dra-driver]
+  verbs: [delete]
 # The operator reads ResourceSlices. It holds the rest only to grant it to the DRA driver.
 - apiGroups: [resource.k8s.io]
   resources: [resourceslices, resourceclaimtemplates]
   verbs: [get, list, watch, create, update, delete]
 - apiGroups: [resource.nvidia.com]
-  resources: [computedomains, computedomains/status]
-  verbs: [get, list, watch, update, patch]
+  resources: [computedomains]
+  verbs: [get, list, watch, update]
+- apiGroups: [resource.nvidia.com]
+  resources: [computedomains/status]
+  verbs: [update]
 - apiGroups: [resource.nvidia.com]
   resources: [computedomaincliques]
   verbs: [get, list, watch, create, update, patch]

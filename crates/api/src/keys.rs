@@ -86,6 +86,8 @@ pub const AUTOSCALER_REMOVAL_TAINTS: &[&str] =
 pub const DRAIN_SKIP: &str = "nvidia.com/gpu-driver-upgrade-drain.skip";
 /// Annotation of a CRD of compute domains: a number that rises with each change to its schema. Absent, it is 1.
 pub const CRD_REVISION: &str = "nvidia.com/gpu-driver.crd-revision";
+/// Label on an Eviction: whether a pod on the node asks for it. Admission then checks that it is the same node.
+pub const FROM_NODE: &str = "nvidia.com/gpu-driver.from-node";
 /// Pod label: marks a pod that only pulls images ahead of an upgrade. The value identifies the images.
 pub const PRE_PULL: &str = "nvidia.com/gpu-driver.pre-pull";
 /// Pod label: marks a pod that was made while its driver was not proven. The value is its workload fingerprint.

@@ -107,13 +107,11 @@ impl Cache {
 
     /// Works out again whatever has been invalidated.
     pub(crate) fn refresh<'a>(&'a mut self, store: &'a mut Store) -> Derived<'a> {
-        // The one thing that rendering takes from nodes. Checking it is cheaper than tracking its causes.
-        if store.runs_cri_o() != store.site.cri_o {
+        if store.refresh_site() {
             self.clear();
         }
         self.refresh_edited_drivers(store);
         let (config, catalog, stacks) = &*self.catalog.get_or_insert_with(|| {
-            store.site.cri_o = store.runs_cri_o();
             let config = Config::new(store);
             let catalog = Catalog::new(&config, store);
             let stacks = Stacks::new(&config, store);

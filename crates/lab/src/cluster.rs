@@ -8,8 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use http::Method;
 use http::header::{ACCEPT, CONTENT_TYPE};
-use kube::Client;
+use k8s_openapi::api::core::v1::Pod;
 use kube::core::{ApiResource, GroupVersionKind};
+use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 
 use crate::control_plane::ControlPlane;
@@ -113,9 +114,22 @@ impl Cluster {
         self.plane.write_kubeconfig(&format!("account-{}", service_account.replace('/', "-")), &token)
     }
 
+    /// With the token that a kubelet would give this pod, which names the pod and its node.
+    pub(crate) async fn kubeconfig_of_pod(&self, pod: &Pod) -> Result<PathBuf> {
+        let account = pod.spec.as_ref().and_then(|spec| spec.service_account_name.as_deref());
+        let account = format!("{}/{}", pod.namespace().unwrap_or_default(), account.unwrap_or("default"));
+        let bound = json!({"apiVersion": "v1", "kind": "Pod", "name": pod.name_any(), "uid": pod.uid()});
+        let token = self.token(&account, bound).await?;
+        self.plane.write_kubeconfig(&format!("pod-{}", pod.uid().unwrap_or_default()), &token)
+    }
+
     pub(crate) async fn token_for(&self, service_account: &str) -> Result<String> {
+        self.token(service_account, Value::Null).await
+    }
+
+    async fn token(&self, service_account: &str, bound_to: Value) -> Result<String> {
         let path = format!("{}/token", self.path("ServiceAccount", service_account).await?);
-        let request = json!({"spec": {"expirationSeconds": 7 * 24 * 3600}});
+        let request = json!({"spec": {"expirationSeconds": 7 * 24 * 3600, "boundObjectRef": bound_to}});
         let granted = self.send(Method::POST, &path, JSON, &request).await?;
         Ok(granted["status"]["token"].as_str().context("the API server sent no token")?.into())
     }

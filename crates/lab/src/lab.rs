@@ -139,6 +139,16 @@ impl Lab {
         self.cluster.kubeconfig_for(service_account).await
     }
 
+    /// A kubeconfig with the token that a kubelet would give this pod, which names the pod and its node.
+    pub async fn kubeconfig_of_pod(&self, name: &str) -> Result<PathBuf> {
+        self.cluster.kubeconfig_of_pod(&serde_json::from_value(self.get("Pod", name).await?)?).await
+    }
+
+    /// A client with that token.
+    pub async fn client_of_pod(&self, name: &str) -> Result<Client> {
+        client_from(&self.kubeconfig_of_pod(name).await?).await
+    }
+
     /// A client with the permissions of this ServiceAccount.
     pub async fn client_for(&self, service_account: &str) -> Result<Client> {
         client_from(&self.kubeconfig_for(service_account).await?).await

@@ -1,3 +1,4 @@
+use gpu_driver_api::keys;
 use gpu_driver_model::{Node, NodePatch, Pod};
 use kube::Client;
 use kube::api::{GetParams, Patch, PatchParams, PostParams};
@@ -32,26 +33,30 @@ pub async fn patch_node(
 /// Asks the Eviction API to remove a pod, with its own grace period. A pod that is gone, or whose name
 /// another pod has taken, is a success. A disruption budget refuses with code 429.
 pub async fn evict(client: &Client, namespace: &str, name: &str, uid: &str) -> Result<(), RequestError> {
-    post_eviction(client, namespace, name, uid, &PostParams::default()).await
+    post_eviction(client, [namespace, name, uid], false, &PostParams::default()).await
 }
 
-/// Finds out with a dry run whether [`evict`] would succeed.
+/// As [`evict`], for a caller that runs on the pod's node. The operator's policy lets driver pods evict only so.
+pub async fn evict_on_node(client: &Client, pod: &Pod) -> Result<(), RequestError> {
+    post_eviction(client, [&pod.namespace, &pod.name, &pod.uid], true, &PostParams::default()).await
+}
+
+/// Finds out with a dry run whether [`evict_on_node`] would succeed.
 pub(crate) async fn could_evict(client: &Client, pod: &Pod) -> bool {
     let dry_run = PostParams { dry_run: true, ..PostParams::default() };
-    post_eviction(client, &pod.namespace, &pod.name, &pod.uid, &dry_run).await.is_ok()
+    post_eviction(client, [&pod.namespace, &pod.name, &pod.uid], true, &dry_run).await.is_ok()
 }
 
 async fn post_eviction(
     client: &Client,
-    namespace: &str,
-    name: &str,
-    uid: &str,
+    [namespace, name, uid]: [&str; 3],
+    is_from_node: bool,
     params: &PostParams,
 ) -> Result<(), RequestError> {
     let eviction = json!({
         "apiVersion": "policy/v1",
         "kind": "Eviction",
-        "metadata": {"name": name, "namespace": namespace},
+        "metadata": {"name": name, "namespace": namespace, "labels": {keys::FROM_NODE: is_from_node.to_string()}},
         "deleteOptions": {"preconditions": {"uid": uid}},
     });
     let pods = Request::new(format!("/api/v1/namespaces/{namespace}/pods"));

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::calls::could_evict;
 use crate::retry::{Failures, with_retries};
-use crate::{NodePods, RequestError, after, evict};
+use crate::{NodePods, RequestError, after, evict_on_node};
 
 const EVICTIONS_AT_ONCE: usize = 8;
 /// Between attempts on a pod that a disruption budget protects. kubectl pauses for five seconds.
@@ -143,7 +143,7 @@ impl NodePods {
             let client = client.clone();
             async move {
                 let attempt = || async {
-                    match evict(&client, &pod.namespace, &pod.name, &pod.uid).await {
+                    match evict_on_node(&client, &pod).await {
                         Err(error) if error.code() == Some(429) => Ok(Some(error)),
                         result => result.map(|()| None),
                     }

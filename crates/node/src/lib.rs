@@ -28,7 +28,7 @@ mod request;
 mod retry;
 mod watch;
 
-pub use calls::{evict, get_node, patch_node};
+pub use calls::{evict, evict_on_node, get_node, patch_node};
 pub use cordon::{cordon, release};
 pub use drain::DrainError;
 pub use editor::NodeEditor;

@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::mounts::TRUSTED_CA;
-use crate::{Driver, Kind, Site};
+use crate::{Driver, Kind, Site, names, own_node_policies};
 
 pub(crate) const PROBE_CONFIG_MAP: &str = "nvidia-driver-startup-probe";
 pub(crate) const PROBE_SCRIPT_KEY: &str = "startup-probe.sh";
@@ -138,7 +138,12 @@ pub fn companions<'a>(
     if sharers.is_empty() {
         return all;
     }
-    let shared = |name| meta(name, Some(site), sharers.values().cloned().collect());
+    let owners = || sharers.values().cloned().collect();
+    // One set for all drivers, since the API server runs each policy for every write to any node.
+    all.extend(own_node_policies("nvidia-driver", names::ACCOUNTS, &cluster_rules(), site, |name| {
+        meta(name, None, owners())
+    }));
+    let shared = |name| meta(name, Some(site), owners());
     let data = [(PROBE_SCRIPT_KEY.into(), include_str!("startup-probe.sh").into())].into();
     let script = ConfigMap { metadata: shared(PROBE_CONFIG_MAP), data: Some(data), ..ConfigMap::default() };
     all.push(Companion::new(CompanionKind::ConfigMap, PROBE_CONFIG_MAP, &script));
@@ -179,6 +184,17 @@ fn rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
     }
 }
 
+fn cluster_rules() -> Vec<PolicyRule> {
+    vec![
+        rule("", "nodes", &["get", "list", "watch", "patch", "update"]),
+        rule("", "pods", &["get", "list", "watch"]),
+        rule("", "pods/eviction", &["create"]),
+        rule("apps", "daemonsets", &["get", "list", "watch"]),
+        rule("resource.k8s.io", "resourceclaims", &["get", "list", "watch"]),
+        rule("config.openshift.io", "clusterversions", &["get", "list"]),
+    ]
+}
+
 fn account(name: &str, driver: &Driver, site: &Site) -> Vec<Companion> {
     let (local, global) =
         (meta(name, Some(site), vec![driver.owner.clone()]), meta(name, None, vec![driver.owner.clone()]));
@@ -196,14 +212,6 @@ fn account(name: &str, driver: &Driver, site: &Site) -> Vec<Companion> {
         resource_names: Some(vec!["privileged".into()]),
         ..rule("security.openshift.io", "securitycontextconstraints", &["use"])
     };
-    let rules = vec![
-        rule("", "nodes", &["get", "list", "watch", "patch", "update"]),
-        rule("", "pods", &["get", "list", "watch"]),
-        rule("", "pods/eviction", &["create"]),
-        rule("apps", "daemonsets", &["get", "list", "watch"]),
-        rule("resource.k8s.io", "resourceclaims", &["get", "list", "watch"]),
-        rule("config.openshift.io", "clusterversions", &["get", "list"]),
-    ];
     let mut all = vec![
         Companion::new(
             CompanionKind::ServiceAccount,
@@ -223,7 +231,7 @@ fn account(name: &str, driver: &Driver, site: &Site) -> Vec<Companion> {
         Companion::new(
             CompanionKind::ClusterRole,
             name,
-            &ClusterRole { metadata: global.clone(), rules: Some(rules), aggregation_rule: None },
+            &ClusterRole { metadata: global.clone(), rules: Some(cluster_rules()), aggregation_rule: None },
         ),
         Companion::new(
             CompanionKind::ClusterRoleBinding,

@@ -7,6 +7,14 @@ use gpu_driver_placement::Pool;
 use crate::{Driver, Kind, fingerprint};
 
 const LABEL_LENGTH: usize = 63;
+/// Every name that [`Driver::account_name`] gives, and that NVIDIA's operator does.
+pub(crate) const ACCOUNTS: &[&str] = &[
+    "nvidia-driver",
+    "nvidia-vgpu-manager",
+    "nvidia-gpu-driver-*",
+    "nvidia-vgpu-driver-*",
+    "nvidia-vgpu-manager-*",
+];
 
 /// `text` if it is a valid name and label value; else as much of it as can stay, and its fingerprint.
 pub(crate) fn safe(text: &str) -> String {

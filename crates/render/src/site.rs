@@ -27,6 +27,10 @@ pub struct Site {
     pub default_images: Fallbacks,
     /// Whether GPU nodes run CRI-O, which mounts RHEL subscriptions by itself.
     pub cri_o: bool,
+    /// Whether ValidatingAdmissionPolicy is served.
+    pub has_admission_policies: bool,
+    /// Whether another driver-manager than this release's runs on some node, or would in a new driver pod.
+    pub has_other_manager: bool,
     /// Present on OpenShift.
     pub openshift: Option<OpenShift>,
     /// The ConfigMaps of the namespace.

@@ -24,8 +24,6 @@ pub struct Platform {
     pub dra_version: Option<String>,
     /// Whether the Prometheus operator's ServiceMonitor is served.
     pub has_service_monitors: bool,
-    /// Whether ValidatingAdmissionPolicy is served.
-    pub has_admission_policies: bool,
     /// What grants GPUs by `NVIDIA_VISIBLE_DEVICES`.
     pub grants: Grants,
     /// The ConfigMaps in the operator's namespace that this operator has not written.

@@ -30,6 +30,7 @@ mod guides;
 mod invalid;
 mod migrating;
 mod options;
+mod own_node;
 mod ownership;
 mod placement;
 mod process;

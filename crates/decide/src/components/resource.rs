@@ -169,8 +169,6 @@ fn platform(store: &Store) -> Platform {
     platform.runtimes = toolkit_runtimes(store);
     platform.dra_version = store.dra_version.map(Into::into);
     platform.has_service_monitors = store.companions.contains_key(&CompanionKind::ServiceMonitor);
-    platform.has_admission_policies =
-        store.companions.contains_key(&CompanionKind::ValidatingAdmissionPolicy);
     platform.grants = grants::find(store);
     let is_others = |name: &&String| store.companion(CompanionKind::ConfigMap, name).is_none();
     platform.others_config_maps = store.site.config_maps.keys().filter(is_others).cloned().collect();

@@ -149,7 +149,7 @@ fn holds_companion_in_use(facts: Facts, uid: &str) -> bool {
     facts.store.companions.iter().any(|(kind, all)| {
         all.iter().any(|(name, live)| {
             let is_in_use = adopted()
-                .any(|it| *kind == CompanionKind::ConfigMap || it.service_account.as_ref() == Some(name));
+                .any(|it| objects::serves_all_drivers(*kind) || it.service_account.as_ref() == Some(name));
             let owners = live.owners();
             let resources = || owners.iter().map(resource_behind);
             is_in_use && resources().any(|owner| owner == uid) && !resources().any(exists)

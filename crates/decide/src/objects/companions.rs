@@ -1,4 +1,4 @@
-//! Keeping the ServiceAccounts, RBAC objects and ConfigMaps of DaemonSets in place.
+//! Keeping the ServiceAccounts, RBAC objects, policies and ConfigMaps of DaemonSets in place.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -54,14 +54,14 @@ impl WantedCompanions {
                 Some(live) => keep_unrendered_owners(&mut companion, live, managed),
                 None => result.incomplete.extend(owner_uids(&companion).map(String::from)),
             }
-            if !lacks_role(&companion, store) {
+            if !lacks_what_it_binds(&companion, store) {
                 result.writes.push(Write::ApplyCompanion(companion));
             }
         }
         result
     }
 
-    /// ConfigMaps are shared, and go by garbage collection with their last owner. Components remove their own objects.
+    /// What drivers share goes by garbage collection with their last owner. Components remove their own objects.
     fn removals(&self, managed: &[Owner], store: &Store) -> Vec<Write> {
         let is_wanted =
             |name: &String| [false, true].iter().any(|&is_map| self.0.contains_key(&(is_map, name.clone())));
@@ -73,7 +73,7 @@ impl WantedCompanions {
                 .any(|pod| pod.service_account_name.as_ref() == Some(name))
         };
         let mut writes = Vec::new();
-        for (kind, all) in store.companions.iter().filter(|(kind, _)| **kind != CompanionKind::ConfigMap) {
+        for (kind, all) in store.companions.iter().filter(|(kind, _)| !serves_all_drivers(**kind)) {
             for (name, live) in all.iter().filter(|(name, _)| !is_wanted(name)) {
                 let is_witness = live.label(keys::WITNESS).is_some();
                 let is_managed = |uid: &str| managed.iter().any(|owner| owner.uid == uid);
@@ -93,6 +93,12 @@ impl WantedCompanions {
         }
         writes
     }
+}
+
+/// Whether a driver's companion of this kind is needed whatever account its pods have.
+pub(crate) fn serves_all_drivers(kind: CompanionKind) -> bool {
+    use CompanionKind::{ConfigMap, ValidatingAdmissionPolicy, ValidatingAdmissionPolicyBinding};
+    matches!(kind, ConfigMap | ValidatingAdmissionPolicy | ValidatingAdmissionPolicyBinding)
 }
 
 fn owners(object: &Value) -> &[Value] {
@@ -148,12 +154,13 @@ fn add_anchors(companion: &mut Companion, live: Option<&Object>, store: &Store) 
     all.extend(anchors.iter().map(|anchor| json!(anchor)));
 }
 
-/// The API server refuses a binding to a role that does not exist yet.
-fn lacks_role(binding: &Companion, store: &Store) -> bool {
-    let role = match binding.kind {
+/// The API server refuses a binding to a role that does not exist yet, and one with parameters to such a policy.
+fn lacks_what_it_binds(binding: &Companion, store: &Store) -> bool {
+    let bound = match binding.kind {
         CompanionKind::RoleBinding => CompanionKind::Role,
         CompanionKind::ClusterRoleBinding => CompanionKind::ClusterRole,
+        CompanionKind::ValidatingAdmissionPolicyBinding => CompanionKind::ValidatingAdmissionPolicy,
         _ => return false,
     };
-    store.companion(role, &binding.name).is_none()
+    store.companion(bound, &binding.name).is_none()
 }

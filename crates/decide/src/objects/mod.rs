@@ -10,7 +10,7 @@ use gpu_driver_render::{Bundle, Companion};
 use k8s_openapi::api::apps::v1::DaemonSet;
 
 use self::companions::WantedCompanions;
-pub(crate) use self::companions::{CompanionWrites, Owner, owner_uids};
+pub(crate) use self::companions::{CompanionWrites, Owner, owner_uids, serves_all_drivers};
 pub(crate) use self::subset::is_subset;
 use crate::decision::{Target, Write};
 use crate::store::Store;

@@ -15,7 +15,7 @@ mod schema;
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver, keys};
-use gpu_driver_model::{Claims, DaemonSetOutline, DisruptionBudget, Mirror, Named, Update};
+use gpu_driver_model::{Claims, DaemonSetOutline, DisruptionBudget, Mirror, Named, Update, pod_spec};
 use gpu_driver_placement::{Revision, has_gpu};
 use gpu_driver_render::{CompanionKind, Content, Site};
 use k8s_openapi::api::apps::v1::DaemonSet;
@@ -102,8 +102,31 @@ impl Store {
         resource.fields(kind, self.schemas.get(kind.crd_name()).map(|schema| &*schema.lacks))
     }
 
+    /// Updates what rendering takes from nodes and other objects, and returns whether that has changed. Checking
+    /// it is cheaper than tracking its causes.
+    pub(crate) fn refresh_site(&mut self) -> bool {
+        let has_policies = self.companions.contains_key(&CompanionKind::ValidatingAdmissionPolicy);
+        let now = (self.runs_cri_o(), has_policies, self.runs_other_manager());
+        let site = &mut self.site;
+        let before = (site.cri_o, site.has_admission_policies, site.has_other_manager);
+        (site.cri_o, site.has_admission_policies, site.has_other_manager) = now;
+        now != before
+    }
+
+    /// The validator's image is ours, whichever manager the installation has chosen. A pod keeps the manager that
+    /// it started with when the operator is upgraded.
+    fn runs_other_manager(&self) -> bool {
+        let containers =
+            self.daemon_sets().filter_map(pod_spec).flat_map(|pod| pod.init_containers.iter().flatten());
+        let of_templates =
+            containers.filter(|it| it.name == keys::MANAGER_CONTAINER).filter_map(|it| it.image.as_ref());
+        let pods = self.nodes.iter().flat_map(|(_, entry)| &entry.own_pods).filter(|pod| pod.runs_manager);
+        let of_pods = pods.filter_map(|pod| Some(&pod.driver.as_ref()?.manager_image));
+        of_templates.chain(of_pods).any(|image| *image != self.site.validator_image)
+    }
+
     /// Whether some GPU node runs CRI-O, and none containerd.
-    pub(crate) fn runs_cri_o(&self) -> bool {
+    fn runs_cri_o(&self) -> bool {
         let runs =
             |runtime| self.nodes.iter().any(|(node, _)| node.runtime.starts_with(runtime) && has_gpu(node));
         !runs("containerd") && runs("cri-o")

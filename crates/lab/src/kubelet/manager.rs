@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use gpu_driver_manager::{Outcome, Settings, uninstall_driver};
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
-use kube::{Client, ResourceExt};
+use kube::ResourceExt;
 use tokio::sync::watch;
 
 use super::Kubelet;
@@ -22,15 +22,13 @@ const GRACE_PERIOD: Duration = Duration::from_secs(30);
 
 pub(super) struct Managers {
     enabled: bool,
-    /// By `namespace/name` of the ServiceAccount.
-    clients: Mutex<HashMap<String, Client>>,
     /// By pod UID. A run holds the receiver, and takes a message for SIGTERM.
     signals: Mutex<HashMap<String, watch::Sender<()>>>,
 }
 
 impl Managers {
     pub(super) fn new(enabled: bool) -> Self {
-        Self { enabled, clients: Mutex::default(), signals: Mutex::default() }
+        Self { enabled, signals: Mutex::default() }
     }
 
     /// Asks the pod's manager to stop, if it is running, and waits until it has cleaned up.
@@ -49,28 +47,16 @@ pub(super) fn container(spec: &PodSpec) -> Option<&Container> {
 /// kubelet runs it again. The future is dropped when the node reboots.
 pub(super) async fn run(kubelet: Arc<Kubelet>, pod: Arc<Pod>) -> Result<(), String> {
     let Some(spec) = pod.spec.as_ref().filter(|_| kubelet.managers.enabled) else { return Ok(()) };
-    let name = spec.service_account_name.as_deref().unwrap_or("default");
-    let account = format!("{}/{name}", pod.namespace().unwrap_or_default());
-    prepare_node(&kubelet, &pod, spec, &account).await.map_err(|error| {
-        // The ServiceAccount may have been replaced, and its token with it.
-        locked(&kubelet.managers.clients).remove(&account);
-        format!("{error:#}")
-    })
+    prepare_node(&kubelet, &pod, spec).await.map_err(|error| format!("{error:#}"))
 }
 
-async fn prepare_node(kubelet: &Kubelet, pod: &Pod, spec: &PodSpec, account: &str) -> Result<()> {
+async fn prepare_node(kubelet: &Kubelet, pod: &Pod, spec: &PodSpec) -> Result<()> {
     let (signal, mut signalled) = watch::channel(());
     locked(&kubelet.managers.signals).insert(pod.uid().unwrap_or_default(), signal);
     let mut settings = Settings::read(|name| variable(pod, spec, name))?;
     settings.timeouts.holders = HOLDER_PATIENCE;
 
-    let known = locked(&kubelet.managers.clients).get(account).cloned();
-    let client = match known {
-        Some(client) => client,
-        None => client_from(&kubelet.cluster.kubeconfig_for(account).await?).await?,
-    };
-    locked(&kubelet.managers.clients).insert(account.into(), client.clone());
-
+    let client = client_from(&kubelet.cluster.kubeconfig_of_pod(pod).await?).await?;
     let host = kubelet.hosts.of(spec.node_name.as_deref().context("the pod is not bound")?);
     match uninstall_driver(&client, &host, &settings, async { signalled.changed().await.unwrap_or_default() })
         .await?

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use gpu_driver_model::Pod;
-use gpu_driver_node::{DrainError, NodePods, after, evict};
+use gpu_driver_node::{DrainError, NodePods, after, evict_on_node};
 use tokio::time::Instant;
 use tracing::{info, warn};
 
@@ -51,7 +51,7 @@ impl Run<'_> {
                     continue;
                 }
                 ask_again_at.insert(pod.uid.clone(), after(PAUSE));
-                match evict(self.client, &pod.namespace, &pod.name, &pod.uid).await {
+                match evict_on_node(self.client, pod).await {
                     Ok(()) => info!("evicted pod {}, which holds the driver", pod.path()),
                     Err(error) if error.code() == Some(429) => {
                         warn!("pod {} cannot be evicted yet: {error}", pod.path())

@@ -115,13 +115,14 @@ fn controller_account(context: &Context) -> Vec<Companion> {
         rule("", "nodes", "get list watch update"),
         rule("", "pods", READ),
     ];
-    Account::unprivileged(context, NAME).role(NAME, here).cluster_role(NAME, everywhere).into_objects()
+    Account::of_controller(context, NAME).role(NAME, here).cluster_role(NAME, everywhere).into_objects()
 }
 
 /// The account of the pods that the controller starts, one on each node of a domain.
 fn daemon_account(context: &Context) -> Vec<Companion> {
     let rules = vec![
-        rule(GROUP, "computedomains computedomains/status", "get list watch update patch"),
+        rule(GROUP, "computedomains", READ),
+        rule(GROUP, "computedomains/status", "update"),
         rule(GROUP, "computedomaincliques", "get list watch create update patch"),
         rule("", "pods", "get list watch patch"),
     ];

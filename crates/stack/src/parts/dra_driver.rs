@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::access::{Account, MANAGE, READ, rule};
 use crate::claims::{self, GPUS, device_class};
 use crate::context::{Context, Gpus, Identity, string_map};
-use crate::parts::{compute_domains, slice_policy};
+use crate::parts::compute_domains;
 use crate::pod::{APP_NAME, Container, Mount, NAMESPACE, NODE_NAME, Pod, Timing, VALIDATIONS_DIR, helper};
 use crate::program::{HostPath, Image, Program, image};
 use crate::{Objects, quantity};
@@ -236,7 +236,6 @@ pub(crate) fn objects(context: &Context, spec: &GpuClusterSpec) -> Result<Object
     ] {
         companions.push(device_class(context, name, GPUS, &[condition])?);
     }
-    companions.extend(slice_policy::objects(context, ACCOUNT));
     Ok(Objects::new(pod.into_daemon_set()?, companions))
 }
 

@@ -13,6 +13,5 @@ pub(crate) mod mps;
 pub(crate) mod node_status_exporter;
 pub(crate) mod plugin_config;
 pub(crate) mod runtime_classes;
-mod slice_policy;
 pub(crate) mod toolkit;
 pub(crate) mod validator;

@@ -253,7 +253,7 @@ fn the_exporter_follows_its_variables() {
 fn objects_are_of_the_kinds_and_versions_that_the_cluster_serves() {
     let mut case = Case::gpu_cluster().with("dcgmExporter.serviceMonitor.enabled", json!(true));
     case.platform.dra_version = Some("v1beta1".into());
-    (case.platform.has_service_monitors, case.platform.has_admission_policies) = (false, false);
+    (case.platform.has_service_monitors, case.site.has_admission_policies) = (false, false);
     let objects = case.objects();
     assert!(!objects.keys().any(|name| name.starts_with("ServiceMonitor") || name.starts_with("Validating")));
     assert_eq!(objects["DeviceClass gpu.nvidia.com"]["apiVersion"], "resource.k8s.io/v1beta1");

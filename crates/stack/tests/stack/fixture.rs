@@ -17,7 +17,7 @@ pub(crate) struct Case {
 
 impl Case {
     pub(crate) fn new(resource: Value) -> Self {
-        let site = Site::from_environment("gpu-operator", |name| match name.strip_prefix("DEFAULT_") {
+        let mut site = Site::from_environment("gpu-operator", |name| match name.strip_prefix("DEFAULT_") {
             Some(name) => format!("registry.example/{}:v1", name.to_lowercase()),
             None if name == "VALIDATOR_IMAGE" => "registry.example/ours:v1".into(),
             None => String::new(),
@@ -25,7 +25,7 @@ impl Case {
         let mut platform = Platform::default();
         platform.runtimes = vec![Runtime::Containerd];
         platform.dra_version = Some("v1".into());
-        (platform.has_service_monitors, platform.has_admission_policies) = (true, true);
+        (platform.has_service_monitors, site.has_admission_policies) = (true, true);
         Self { resource, site, platform }
     }
 

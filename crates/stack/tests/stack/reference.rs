@@ -35,6 +35,7 @@ fn cases() -> Vec<(Case, BTreeMap<String, Value>)> {
             "VALIDATOR_IMAGE" => "registry.example/ours:v1".into(),
             _ => recorded["operatorEnv"][name].as_str().unwrap_or_default().into(),
         });
+        case.site.has_admission_policies = true;
         case.platform.has_service_monitors = recorded["serviceMonitorCRD"] == true;
         let runtime = recorded["nodes"][0]["containerRuntimeVersion"].as_str().unwrap();
         case.platform.runtimes = vec![Runtime::of(runtime, "v1.34.0", &Labels::default()).unwrap()];

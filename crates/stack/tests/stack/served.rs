@@ -23,7 +23,7 @@ fn contains(stored: &Value, written: &Value) -> bool {
 }
 
 #[tokio::test]
-async fn every_object_is_stored_as_written_and_a_plugin_keeps_to_its_node() -> Result<()> {
+async fn every_object_is_stored_as_written() -> Result<()> {
     let lab = Lab::builder().without_manager().start().await?;
     // The objects' owner does not exist, so the garbage collector would delete them.
     lab.stop_controllers().await;
@@ -61,43 +61,5 @@ async fn every_object_is_stored_as_written_and_a_plugin_keeps_to_its_node() -> R
             );
         }
     }
-
-    let write_slice = async |token_node: Option<&str>, place: Value| {
-        let mut spec = json!({"driver": "gpu.nvidia.com", "pool": {"name": "pool", "generation": 1, "resourceSliceCount": 1}});
-        spec.as_object_mut()
-            .into_iter()
-            .for_each(|spec| spec.extend(place.as_object().cloned().unwrap_or_default()));
-        let slice = json!({"apiVersion": "resource.k8s.io/v1", "kind": "ResourceSlice", "metadata": {"name": "slice"}, "spec": spec});
-        let (file, config) = (lab.folder().join("slice.json"), lab.folder().join("plugin.kubeconfig"));
-        std::fs::write(&file, slice.to_string())?;
-        let mut kubeconfig = gpu_driver_lab::read_yaml(lab.kubeconfig())?.remove(0);
-        let user = &mut kubeconfig["users"][0]["user"];
-        user["as"] = json!("system:serviceaccount:gpu-operator:nvidia-dra-driver-kubeletplugin");
-        user["as-user-extra"] =
-            json!(token_node.map(|node| json!({"authentication.kubernetes.io/node-name": [node]})));
-        std::fs::write(&config, kubeconfig.to_string())?;
-        let config = format!("--kubeconfig={}", config.display());
-        lab.kubectl(&[
-            "create",
-            &config,
-            "--dry-run=server",
-            "--validate=false",
-            "-f",
-            &file.to_string_lossy(),
-        ])
-        .await
-    };
-    let refusal = async |node, place| {
-        write_slice(node, place).await.err().map(|error| format!("{error:#}")).unwrap_or_default()
-    };
-    lab.eventually("the policy is in force", || async {
-        let refusal = refusal(Some("a"), json!({"nodeName": "b"})).await;
-        ensure!(refusal.contains("ResourceSlices of another node"), "{refusal:?}");
-        Ok(())
-    })
-    .await?;
-    let unbound = refusal(None, json!({"nodeName": "a"})).await;
-    assert!(unbound.contains("names no node"), "{unbound}");
-    write_slice(Some("a"), json!({"nodeName": "a"})).await?;
-    write_slice(Some("a"), json!({"allNodes": true})).await.map(drop)
+    Ok(())
 }
