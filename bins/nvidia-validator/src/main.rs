@@ -1,6 +1,7 @@
 //! Checks a GPU node, and starts NVIDIA's components on it.
 
 use std::ffi::OsString;
+use std::pin::Pin;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
@@ -54,15 +55,30 @@ fn main() -> ExitCode {
 }
 
 fn run_check(Check { settings, kubeconfig }: Check) -> ExitCode {
-    let source = kubeconfig.filter(|list| !list.is_empty()).map_or(Source::Pod, Source::List);
-    let connect = || gpu_driver_client::connect(&source, None).map_err(|error| error.to_string());
+    let connect = connector(kubeconfig);
     let runs_for_ever = matches!(settings.component, Component::Watch | Component::Metrics);
-    report(until_signal(gpu_driver_validator::run(&settings, &connect), runs_for_ever))
+    report(with_signals(async |stop| {
+        tokio::select! {
+            result = gpu_driver_validator::run(&settings, &connect) => Ok(result?),
+            () = stop => if runs_for_ever { Ok(()) } else { bail!(Stopped) },
+        }
+    }))
+}
+
+fn connector(kubeconfig: Option<OsString>) -> impl Fn() -> Result<kube::Client, String> {
+    let source = kubeconfig.filter(|list| !list.is_empty()).map_or(Source::Pod, Source::List);
+    move || gpu_driver_client::connect(&source, None).map_err(|error| error.to_string())
 }
 
 fn run_guest(guest: Guest) -> ExitCode {
     match guest {
-        Guest::Launch { operand, arguments } => report(until_signal(launch(operand, &arguments), false)),
+        Guest::Launch { operand, arguments } => report(with_signals(async |mut stop| {
+            let toolkit = tokio::select! {
+                result = launch(operand, &arguments) => result?,
+                () = &mut stop => bail!(Stopped),
+            };
+            Ok(toolkit.supervise(&connector(std::env::var_os("KUBECONFIG")), stop).await?)
+        })),
         // The kubelet puts the output into an event. The termination message is the container's, not ours.
         Guest::Probe { question } => probe(question).map_or_else(
             |error| {
@@ -76,17 +92,15 @@ fn run_guest(guest: Guest) -> ExitCode {
 
 /// As process 1 of a container, a program gets only the signals that it asks for.
 #[tokio::main(flavor = "current_thread")]
-async fn until_signal<T>(
-    work: impl Future<Output = Result<T, gpu_driver_validator::Error>>,
-    runs_for_ever: bool,
-) -> Result<()> {
+async fn with_signals(work: impl AsyncFnOnce(Pin<Box<dyn Future<Output = ()>>>) -> Result<()>) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    tokio::select! {
-        result = work => return Ok(result.map(drop)?),
-        _ = terminate.recv() => (),
-        _ = interrupt.recv() => (),
-    }
-    if runs_for_ever { Ok(()) } else { bail!(Stopped) }
+    work(Box::pin(async move {
+        tokio::select! {
+            _ = terminate.recv() => (),
+            _ = interrupt.recv() => (),
+        }
+    }))
+    .await
 }
 
 /// The termination message already says what was being waited for.

@@ -1,6 +1,5 @@
 //! Starting one of NVIDIA's programs once the driver is there.
 
-use std::convert::Infallible;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -16,13 +15,14 @@ use crate::rules::operand::masked_parameters;
 use crate::rules::tie::Stale;
 use crate::settings::VALIDATIONS;
 use crate::wake::Waiter;
-use crate::{DriverRoots, Error, Operand, files, toolkit};
+use crate::{DriverRoots, Error, Operand, Toolkit, files};
 
 const PARAMETERS: &str = "/proc/driver/nvidia/params";
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-/// Waits until `driver-ready` holds, and then replaces this process with the operand's program.
-pub async fn launch(operand: Operand, arguments: &[OsString]) -> Result<Infallible, Error> {
+/// Waits until `driver-ready` holds, and then replaces this process with the operand's program. Only the
+/// toolkit is returned instead, to be [supervised](Toolkit::supervise).
+pub async fn launch(operand: Operand, arguments: &[OsString]) -> Result<Toolkit, Error> {
     let validations = Validations(Path::new(VALIDATIONS));
     let mut trials = Trials::new(LONGEST_PAUSE);
     let look = async || match validations.roots() {
@@ -31,9 +31,6 @@ pub async fn launch(operand: Operand, arguments: &[OsString]) -> Result<Infallib
     };
     let roots = Waiter::on(validations.0).until(look).await;
 
-    if operand == Operand::Toolkit {
-        toolkit::announce_launch(validations).await?;
-    }
     if operand.is_dra_plugin() && variable("MASK_NVIDIA_DRIVER_PARAMS").as_deref() == Some("true") {
         mask_parameters()?;
     }
@@ -41,12 +38,17 @@ pub async fn launch(operand: Operand, arguments: &[OsString]) -> Result<Infallib
     let live_root = installation::live_root(roots.driver_root()).filter(|_| roots.is_container());
     let mounts =
         live_root.iter().flat_map(|root| [("DRIVER_ROOT_CTR_PATH", root), ("DEV_ROOT_CTR_PATH", root)]);
+    let own = operand.environment(&roots, variable, files::is_loaded).into_iter();
+    let mut environment: Vec<(_, OsString)> = own.map(|(name, value)| (name, value.into())).collect();
+    environment.extend(mounts.map(|(name, root)| (name, root.into())));
+    if operand == Operand::Toolkit {
+        return Toolkit::new(validations, arguments, environment);
+    }
     info!("starting {}", operand.program());
     let cause = Command::new(operand.program())
         .args(operand.arguments(variable))
         .args(arguments)
-        .envs(operand.environment(&roots, variable, files::is_loaded))
-        .envs(mounts)
+        .envs(environment)
         .exec();
     Err(Error::file("run", operand.program(), cause))
 }

@@ -38,4 +38,5 @@ pub use crate::launch::launch;
 pub use crate::rules::operand::Operand;
 pub use crate::rules::roots::DriverRoots;
 pub use crate::settings::{Component, Settings};
+pub use crate::toolkit::Toolkit;
 pub use crate::wake::write_termination_message;

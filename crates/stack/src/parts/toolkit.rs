@@ -1,13 +1,17 @@
 //! The container toolkit: one DaemonSet for each runtime in use.
 
+use std::path::Path;
+
 use gpu_driver_api::FieldError;
 use gpu_driver_api::keys::deploy;
 use k8s_openapi::api::apps::v1::DaemonSet;
 
-use crate::access::Account;
+use crate::access::{Account, rule};
 use crate::context::{Context, Gpus, Identity};
-use crate::pod::{Container, Mount, NAMESPACE, PROBE_TIMEOUT, Pod, Timing, UNTIL_READY, launcher_probe};
-use crate::policy::{Injection, Policy};
+use crate::pod::{
+    Container, Mount, NAMESPACE, NODE_NAME, PROBE_TIMEOUT, Pod, Timing, UNTIL_READY, launcher_probe,
+};
+use crate::policy::{DEFAULT_CLASS, Injection, Policy};
 use crate::program::{Env, HostPath, Image, Program, image, one_of, program};
 use crate::{Objects, Runtime, Workload};
 
@@ -22,6 +26,8 @@ const PATH: &str = "spec.toolkit";
 const NAME: &str = "nvidia-container-toolkit-daemonset";
 const ACCOUNT: &str = "nvidia-container-toolkit";
 const HOOKS_DIR: &str = "/usr/share/containers/oci/hooks.d";
+/// Tells the launcher who writes containerd's config.
+const DISTRIBUTION: &str = "KUBERNETES_DISTRIBUTION";
 /// The variables in which users give paths of the host.
 const PATH_VARIABLES: &[&str] = &[
     "CONTAINERD_CONFIG",
@@ -37,8 +43,9 @@ const PATH_VARIABLES: &[&str] = &[
     "NRI_SOCKET",
 ];
 
+/// Whether it says where the runtime's files are.
 pub(crate) fn is_path_variable(name: &str) -> bool {
-    PATH_VARIABLES.contains(&name)
+    PATH_VARIABLES.contains(&name) || name == DISTRIBUTION
 }
 
 pub(crate) fn is_runtime_volume(name: &str) -> bool {
@@ -52,7 +59,7 @@ struct Layout {
     config: &'static str,
     drop_in: Option<&'static str>,
     socket: Option<&'static str>,
-    /// The file to read the current configuration from, where the host has no `containerd` command that shows it.
+    /// The file that a distribution writes for its own containerd to start from.
     source: Option<&'static str>,
 }
 
@@ -65,7 +72,6 @@ impl Layout {
             socket: Some(socket),
             source,
         };
-        // These distributions write the file anew at each start, so an edit of it cannot keep a node from starting.
         let generated = |config, socket| containerd(config, socket, Some(config));
         let k3s_socket = "/run/k3s/containerd/containerd.sock";
         match runtime {
@@ -76,7 +82,7 @@ impl Layout {
             Runtime::Rke2 => generated("/var/lib/rancher/rke2/agent/etc/containerd/config.toml", k3s_socket),
             Runtime::K0s => Self {
                 drop_in: Some("/etc/k0s/containerd.d/99-nvidia.toml"),
-                ..generated("/run/k0s/containerd-cri.toml", "/run/k0s/containerd.sock")
+                ..generated("/etc/k0s/containerd.toml", "/run/k0s/containerd.sock")
             },
             Runtime::MicroK8s => containerd(
                 "/var/snap/microk8s/current/args/containerd-template.toml",
@@ -113,8 +119,11 @@ pub(crate) fn objects(context: &Context, policy: &Policy) -> Result<Objects, Fie
     let section = policy.spec.toolkit.clone().unwrap_or_default();
     let (image, program) = (image!(PATH, section, context.site(), toolkit)?, program!(PATH, section)?);
     policy.injection(context)?;
-    let mut objects =
-        Objects { daemon_sets: Vec::new(), companions: Account::new(context, ACCOUNT).into_objects() };
+    // As it stops, it asks whether it is being removed from its node, or only replaced.
+    let account = Account::new(context, ACCOUNT)
+        .role(ACCOUNT, vec![rule("apps", "daemonsets", "list")])
+        .cluster_role("nvidia-container-toolkit-read-nodes", vec![rule("", "nodes", "get")]);
+    let mut objects = Objects { daemon_sets: Vec::new(), companions: account.into_objects() };
     for &runtime in &context.platform().runtimes {
         let mut pod = Pod::new(context, NAME, ACCOUNT);
         if !objects.daemon_sets.is_empty() {
@@ -144,6 +153,8 @@ fn daemon_set(
     }
     pod.runs(Some(image), &program);
     pod.depends_on("runtime", [runtime.as_str(), layout.family]);
+    // The first release's pods have written a drop-in that k0s 1.36 does not start with, and remove it as they end.
+    pod.depends_on("versionedDropIn", runtime == Runtime::K0s);
     pod.depends_on("installDir", install_dir.custom());
     pod.depends_on("withoutCdi", !policy.has_cdi());
     injection.record(&mut pod);
@@ -161,6 +172,9 @@ fn daemon_set(
         .envs(policy.handover(context).toolkit_env)
         .env("TOOLKIT_PID_FILE", "/run/nvidia/toolkit/toolkit.pid")
         .env_from("NRI_NAMESPACE", NAMESPACE)
+        .env_from("OPERATOR_NAMESPACE", NAMESPACE)
+        .env_from("NODE_NAME", NODE_NAME)
+        .env_if_some(DISTRIBUTION, layout.source.map(|_| runtime.as_str()))
         .reading_host(&context.host_root()?)
         .mounts([
             Mount::host("toolkit-root", "/run/nvidia/toolkit").created(),
@@ -179,9 +193,13 @@ fn daemon_set(
     } else if layout.family == "crio" {
         main = main.env("CRIO_CONFIG_MODE", if injection == Injection::Hook { "hook" } else { "config" });
     }
-    if let (Injection::RuntimeClass(class), "containerd") = (injection, layout.family) {
-        main = main.env("CONTAINERD_RUNTIME_CLASS", class);
-    }
+    main = match (injection, layout.family) {
+        (Injection::RuntimeClass(class), "containerd") => main.env("CONTAINERD_RUNTIME_CLASS", class),
+        (Injection::RuntimeClass(class), _) if class != DEFAULT_CLASS => {
+            main.env("NVIDIA_RUNTIME_NAME", class)
+        }
+        _ => main,
+    };
     main = match injection {
         Injection::Nri => with_nri_socket(main, &mut pod, &given.env)?,
         _ => with_runtime_files(main, &mut pod, &layout, &given.env)?,
@@ -283,12 +301,14 @@ fn with_runtime_files(
         main = main.envs(variables.map(|name| (name, socket.in_container.as_str()))).mount(socket.mount);
     }
 
-    // A user who has moved the configuration has moved its source too.
-    let default =
-        layout.source.filter(|_| config.on_host.custom().is_none()).map(|path| format!("file={path}"));
-    let given =
-        env.get("RUNTIME_CONFIG_SOURCE").filter(|it| !it.is_empty() && Some(*it) != default.as_deref());
-    pod.depends_on("configSource", given);
+    // A user who has moved the configuration out of the distribution's directory has moved its source too.
+    let is_beside = |source: &&str| {
+        Path::new(source).parent().is_some_and(|it| Path::new(&config.on_host.path).starts_with(it))
+    };
+    let default = layout.source.filter(is_beside).map(|path| format!("file={path}"));
+    let given = env.get("RUNTIME_CONFIG_SOURCE").filter(|it| !it.is_empty());
+    let is_implied = config.on_host.custom().is_none() && given == default.as_deref();
+    pod.depends_on("configSource", given.filter(|_| !is_implied));
     let in_container = |source: &str| {
         source.strip_prefix("file=").map_or_else(|| source.into(), |path| format!("file=/host{path}"))
     };

@@ -47,7 +47,7 @@ fn each_runtime_gets_its_own_files() {
         ("-docker", "docker", "/etc/docker/daemon.json", "/var/run/docker.sock"),
         ("-k3s", "containerd", "/var/lib/rancher/k3s/agent/etc/containerd/config.toml", k3s),
         ("-rke2", "containerd", "/var/lib/rancher/rke2/agent/etc/containerd/config.toml", k3s),
-        ("-k0s", "containerd", "/run/k0s/containerd-cri.toml", "/run/k0s/containerd.sock"),
+        ("-k0s", "containerd", "/etc/k0s/containerd.toml", "/run/k0s/containerd.sock"),
         (
             "-microk8s",
             "containerd",
@@ -64,6 +64,52 @@ fn each_runtime_gets_its_own_files() {
         "/etc/k0s/containerd.d/99-nvidia.toml"
     );
     assert!(!case.on(&[]).objects().contains_key(&format!("DaemonSet {NAME}")));
+}
+
+#[test]
+fn the_launcher_is_told_what_a_distribution_starts_containerd_from() {
+    let told = |case: Case| {
+        let pod = case.pod(NAME);
+        ["KUBERNETES_DISTRIBUTION", "RUNTIME_CONFIG_SOURCE"]
+            .map(|name| variable(&pod, name).unwrap_or("").to_owned())
+    };
+    for (runtime, source, from_a_guide) in [
+        (K0s, "/etc/k0s/containerd.toml", "/etc/k0s/containerd.d/nvidia.toml"),
+        (
+            K3s,
+            "/var/lib/rancher/k3s/agent/etc/containerd/config.toml",
+            "/var/lib/rancher/k3s/agent/etc/containerd/config.toml.tmpl",
+        ),
+        (
+            Rke2,
+            "/var/lib/rancher/rke2/agent/etc/containerd/config.toml",
+            "/var/lib/rancher/rke2/agent/etc/containerd/config.toml.tmpl",
+        ),
+        (
+            MicroK8s,
+            "/var/snap/microk8s/current/args/containerd.toml",
+            "/var/snap/microk8s/current/args/containerd-template.toml",
+        ),
+    ] {
+        let (case, expected) =
+            (|| Case::policy().on(&[runtime]), [runtime.to_string(), format!("file=/host{source}")]);
+        assert_eq!(told(case()), expected);
+        assert_eq!(told(case().with("toolkit.env", env("CONTAINERD_CONFIG", from_a_guide))), expected);
+    }
+    assert_eq!(told(Case::policy().on(&[Containerd])), ["", ""]);
+}
+
+#[test]
+fn every_runtime_gets_the_handler_that_the_pods_name() {
+    for (runtime, name) in [
+        (Containerd, "CONTAINERD_RUNTIME_CLASS"),
+        (CriO, "NVIDIA_RUNTIME_NAME"),
+        (Docker, "NVIDIA_RUNTIME_NAME"),
+    ] {
+        let case = Case::policy().on(&[runtime]).with("operator.runtimeClass", json!("gpu"));
+        assert_eq!(case.pod("nvidia-dcgm")["runtimeClassName"], "gpu");
+        assert_eq!(variable(&case.pod(NAME), name), Some("gpu"));
+    }
 }
 
 #[test]
