@@ -120,6 +120,9 @@
   resources: [pods]
   verbs: [create, delete]
 - apiGroups: [""]
+  resources: [pods/status]
+  verbs: [patch]
+- apiGroups: [""]
   resources: [configmaps]
   verbs: [get, list, watch, create, update, patch]
 # Changing an object's owners, too, takes the right to delete it.

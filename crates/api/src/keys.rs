@@ -30,6 +30,10 @@ pub const GPU_PRODUCT: &str = "nvidia.com/gpu.product";
 pub const MIG_CAPABLE: &str = "nvidia.com/mig.capable";
 /// Node label: the MIG layout wanted.
 pub const MIG_CONFIG: &str = "nvidia.com/mig.config";
+/// Node label: how far the MIG manager has come with that layout.
+pub const MIG_CONFIG_STATE: &str = "nvidia.com/mig.config.state";
+/// Condition of a validator's pod: `False`, with the cause, while the validated driver is not usable. Else absent.
+pub const DRIVER_USABLE: &str = "nvidia.com/DriverUsable";
 /// Node label: set inside a vGPU guest.
 pub const VGPU_HOST_DRIVER: &str = "nvidia.com/vgpu.host-driver-version";
 /// Node label: the kubelet's host name.

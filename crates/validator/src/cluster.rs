@@ -1,16 +1,18 @@
-//! The little that is asked of the API server: this node, and the deletion of this pod.
+//! The little that is asked of the API server: this node, and the status and deletion of this pod.
 
 use std::collections::BTreeMap;
 
 use futures::{Stream, StreamExt};
+use gpu_driver_api::keys::DRIVER_USABLE;
 use gpu_driver_model::Named;
 use gpu_driver_node::{Change, send, watch};
 use k8s_openapi::api::core::v1::Node;
 use kube::Client;
-use kube::api::{ApiResource, DeleteParams};
+use kube::api::{ApiResource, DeleteParams, Patch, PatchParams};
 use kube::core::Request;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::json;
 
 use crate::settings::required;
 use crate::{Error, Settings};
@@ -98,10 +100,35 @@ pub(crate) fn follow_node(
 }
 
 pub(crate) async fn delete_this_pod(settings: &Settings, connect: Connect<'_>) -> Result<(), Error> {
-    let namespace = required(&settings.namespace, "OPERATOR_NAMESPACE")?;
-    let name = required(&settings.pod_name, "POD_NAME")?;
-    let request =
-        Request::new(format!("/api/v1/namespaces/{namespace}/pods")).delete(name, &DeleteParams::default());
+    let (pods, name) = this_pod(settings)?;
     let client = connect().map_err(Error::Cluster)?;
+    let answer = send::<IgnoredAny>(&client, pods.delete(name, &DeleteParams::default())).await;
+    answer.map(drop).map_err(|error| Error::Cluster(error.to_string()))
+}
+
+/// Puts the cause into this pod's conditions, or takes it out. The kubelet keeps conditions that are not its own.
+pub(crate) async fn report(
+    settings: &Settings,
+    connect: Connect<'_>,
+    cause: Option<&str>,
+) -> Result<(), Error> {
+    let condition = match cause {
+        Some(cause) => {
+            json!({"type": DRIVER_USABLE, "status": "False", "reason": "CheckFailed", "message": cause})
+        }
+        None => json!({"type": DRIVER_USABLE, "$patch": "delete"}),
+    };
+    let patch = Patch::Strategic(json!({"status": {"conditions": [condition]}}));
+    let (pods, name) = this_pod(settings)?;
+    let client = connect().map_err(Error::Cluster)?;
+    let request = pods.patch_subresource("status", name, &PatchParams::default(), &patch);
     send::<IgnoredAny>(&client, request).await.map(drop).map_err(|error| Error::Cluster(error.to_string()))
+}
+
+fn this_pod(settings: &Settings) -> Result<(Request, &str), Error> {
+    let namespace = required(&settings.namespace, "OPERATOR_NAMESPACE")?;
+    Ok((
+        Request::new(format!("/api/v1/namespaces/{namespace}/pods")),
+        required(&settings.pod_name, "POD_NAME")?,
+    ))
 }

@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use anyhow::Result;
 use gpu_driver_lab::Lab;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::node::Node;
 
@@ -19,11 +19,12 @@ async fn the_node_is_followed_and_the_pod_replaced() -> Result<()> {
         .await?;
     let namespace = account["metadata"]["namespace"].as_str().unwrap();
     let rbac = "rbac.authorization.k8s.io";
-    for (kind, resource, verbs) in
-        [("ClusterRole", "nodes", json!(["get", "list", "watch"])), ("Role", "pods", json!(["delete"]))]
-    {
+    let rule = |resource, verbs: &[&str]| json!({"apiGroups": [""], "resources": [resource], "verbs": verbs});
+    for (kind, rules) in [
+        ("ClusterRole", json!([rule("nodes", &["list", "watch"])])),
+        ("Role", json!([rule("pods", &["delete"]), rule("pods/status", &["patch"])])),
+    ] {
         let (version, metadata) = (format!("{rbac}/v1"), json!({"name": "validator"}));
-        let rules = json!([{"apiGroups": [""], "resources": [resource], "verbs": verbs}]);
         lab.create(json!({"apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules}))
             .await?;
         lab.create(json!({
@@ -83,6 +84,32 @@ async fn the_node_is_followed_and_the_pod_replaced() -> Result<()> {
     shows(&ready.map(|name| (name, 1))).await?;
     shows(&[("node_device_plugin_devices_total", 1000), ("nvidia_pci_devices_total", 1)]).await?;
 
+    let spec =
+        json!({"serviceAccountName": "validator", "containers": [{"name": "main", "image": "validator"}]});
+    lab.create(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "validator"}, "spec": spec}))
+        .await?;
+    let main = format!("{POD} COMPONENT=watch POD_NAME=validator OPERATOR_NAMESPACE={namespace}");
+    let reported = async || -> Result<Option<Value>> {
+        let conditions = lab.get("Pod", "validator").await?["status"]["conditions"].take();
+        let mut all = conditions.as_array().into_iter().flatten();
+        Ok(all
+            .find(|it| it["type"] == "nvidia.com/DriverUsable")
+            .map(|it| json!([it["status"], it["message"]])))
+    };
+    let gpu = "run/nvidia/driver/dev/nvidia0";
+    let mut watch = node.start(&main);
+    watch.says("watching the driver");
+    node.remove(gpu);
+    watch.says("put the cause");
+    assert_eq!(reported().await?, Some(json!(["False", "the device node /dev/nvidia0 is gone"])));
+    shows(&ready.map(|name| (name, 0))).await?;
+    assert_eq!(watch.terminated().ends_with(0).matches("this pod's status").count(), 1);
+
+    // A container that starts later knows that there is a cause to take back.
+    node.write(gpu, "");
+    node.start(&main).says("took the cause out");
+    assert_eq!(reported().await?, None);
+
     offer("0").await?;
     let mut plugin = node.start(&format!("{POD} COMPONENT=plugin"));
     plugin.says("the node has no allocatable GPU");
@@ -94,14 +121,12 @@ async fn the_node_is_followed_and_the_pod_replaced() -> Result<()> {
     shows(&ready.map(|name| (name, 0))).await?;
     exporter.terminated().ends_with(0);
 
-    let spec =
-        json!({"serviceAccountName": "validator", "containers": [{"name": "main", "image": "validator"}]});
-    lab.create(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "validator"}, "spec": spec}))
-        .await?;
-    node.fails(&format!("{POD} COMPONENT=watch POD_NAME=validator OPERATOR_NAMESPACE=other"), "forbidden");
-    assert_eq!(node.termination_message(), "the driver was replaced after it was validated");
-    let mut watch =
-        node.start(&format!("{POD} COMPONENT=watch POD_NAME=validator OPERATOR_NAMESPACE={namespace}"));
+    let mut refused = node.start(&main.replace(&format!("NAMESPACE={namespace}"), "NAMESPACE=other"));
+    for _attempt in 0..2 {
+        assert!(refused.says("it cannot do so itself").contains("forbidden"));
+    }
+    refused.terminated().ends_with(0);
+    let mut watch = node.start(&main);
     watch.says("deleted this pod");
     assert_eq!(lab.find("Pod", "validator").await?, None);
     watch.terminated().ends_with(0);

@@ -32,7 +32,9 @@ impl Node {
             .arg("--component=gdrcopy")
             .output()
             .unwrap();
-        for file in ["dev/null", "dev/termination-log", "host-dev-char/.keep"] {
+        for file in
+            ["dev/null", "dev/termination-log", "host-dev-char/.keep", "var/lib/nvidia-validator/.keep"]
+        {
             node.write(file, "");
         }
         node.write("proc/sys/kernel/random/boot_id", "first boot");

@@ -26,34 +26,27 @@ fn files_that_nvidias_validator_removes_come_back_and_outlast_ours() {
 }
 
 #[test]
-fn each_fault_ends_the_container_once_and_keeps_it_unready() {
+fn each_fault_makes_the_container_unready_and_none_ends_it() {
     let node = Node::with_driver();
     node.validate();
     let mut watch = node.start("COMPONENT=watch");
     watch.says("watching the driver");
     node.passes("probe validator");
 
-    let restarted_for = |cause: &str| {
-        assert_eq!(node.termination_message(), cause);
-        let mut watch = node.start("COMPONENT=watch");
+    let mut is_unready_for = |cause: &str| {
         watch.says(cause);
         node.fails("probe validator", cause);
-        watch
     };
     node.remove("run/nvidia/driver/dev/nvidia0");
-    watch.ends_with(1);
-    let watch = restarted_for("the device node /dev/nvidia0 is gone");
+    is_unready_for("the device node /dev/nvidia0 is gone");
     node.write("run/nvidia/driver/dev/nvidia0", "");
     node.passes("probe validator");
 
     node.remove(MARKER);
-    watch.ends_with(1);
-    let watch = restarted_for("the driver container is not ready");
-    assert!(!node.has(DRIVER_READY) && !node.has(TOOLKIT_READY));
-
+    is_unready_for("the driver container is not ready");
     node.unload();
-    watch.ends_with(1);
-    let watch = restarted_for("the nvidia module is not loaded");
+    is_unready_for("the nvidia module is not loaded");
+    assert!(!node.has(DRIVER_READY) && !node.has(TOOLKIT_READY));
     watch.terminated().ends_with(0);
 }
 

@@ -141,7 +141,8 @@ impl ContainerStatus {
         Some(format!("container {}: {} {}", self.name, cause.reason, detail.message))
     }
 
-    /// What a container that runs, and is not ready, said when it last ended.
+    /// What a container that runs, and is not ready, said when it last ended. Validators of earlier releases
+    /// report only this way.
     fn last_words(&self) -> Option<String> {
         let end = self.last_state.terminated.as_ref().filter(|end| !end.message.is_empty())?;
         Some(format!("container {}: {}", self.name, end.message))
@@ -158,6 +159,13 @@ impl Status {
         let unscheduled = self.conditions.iter().find(|condition| condition.reason == "Unschedulable");
         let of_container = self.unready_containers().find_map(ContainerStatus::trouble);
         of_container.or_else(|| Some(unscheduled?.message.clone()))
+    }
+
+    /// The cause that a validator gives. It outlasts a reboot, so it counts only while its writer runs.
+    fn reported(&self) -> Option<String> {
+        self.container_statuses.iter().find(|it| !it.ready && it.state.running.is_some())?;
+        let is_report = |it: &&Condition| it.r#type == keys::DRIVER_USABLE && it.status == "False";
+        Some(self.conditions.iter().find(is_report)?.message.clone())
     }
 
     /// How a pod that runs once has failed. The kubelet gives the end of its log, whose last lines say the most.
@@ -214,7 +222,7 @@ impl Pod {
             Some(format!("it waits in init container {}", running.name))
         };
         let last_words = || status.unready_containers().find_map(ContainerStatus::last_words);
-        let trouble = status.trouble().or_else(last_words).or_else(waiting);
+        let trouble = status.trouble().or_else(|| status.reported()).or_else(last_words).or_else(waiting);
         let env = spec.containers.iter().flat_map(|container| &container.env);
         Some(ComponentPod {
             device_lists: DeviceLists::of(env.map(|it| (it.name.as_str(), it.value.as_str()))),

@@ -4,11 +4,11 @@ use gpu_driver_api::keys::{self, deploy};
 use gpu_driver_api::{FieldError, GpuClusterSpec};
 
 use crate::Objects;
-use crate::access::{Account, rule};
+use crate::access::Account;
 use crate::claims::{Claim, GPUS, device_class};
 use crate::context::{Context, Gpus, Identity, string_map};
 use crate::parts::{dra_driver, validator};
-use crate::pod::{APP_NAME, Mount, Pod, VALIDATIONS_DIR, helper, watcher};
+use crate::pod::{APP_NAME, Mount, Pod, VALIDATIONS_DIR, helper, watcher, watcher_rules};
 use crate::program::Program;
 
 pub(crate) const IDENTITY: Identity = Identity {
@@ -46,9 +46,7 @@ pub(crate) fn objects(context: &Context, spec: &GpuClusterSpec) -> Result<Object
     let mut daemon_set = pod.into_daemon_set()?;
     daemon_set.metadata.labels.get_or_insert_default().insert(keys::APP.into(), NAME.into());
 
-    // It deletes its own pod when another driver is loaded, so that the check runs again.
-    let mut companions =
-        Account::new(context, NAME).role(NAME, vec![rule("", "pods", "delete")]).into_objects();
+    let mut companions = Account::new(context, NAME).role(NAME, watcher_rules()).into_objects();
     companions.extend([
         device_class(context, CLAIM.class, GPUS, &["type in ['gpu', 'mig']"])?,
         CLAIM.template(context)?,

@@ -6,7 +6,7 @@ use gpu_driver_api::keys::deploy;
 use crate::Objects;
 use crate::access::{Account, READ, rule};
 use crate::context::{Context, Gpus, Identity};
-use crate::pod::{Mount, NODE_NAME, PART_OF, Pod, helper, watcher};
+use crate::pod::{Mount, NODE_NAME, PART_OF, Pod, helper, watcher, watcher_rules};
 use crate::policy::Policy;
 use crate::program::program;
 
@@ -50,9 +50,8 @@ pub(crate) fn objects(context: &Context, policy: &Policy) -> Result<Objects, Fie
     let main = watcher(context, NAME, &program)?.mount(results());
     pod.containers.push(main.reading_host(&context.host_root()?).reading_driver(&context.driver_dir()?));
 
-    // It deletes its own pod when another driver is loaded, so that the checks run again.
     let account = Account::new(context, NAME)
-        .role("nvidia-operator-validator-restart", vec![rule("", "pods", "delete")])
+        .role("nvidia-operator-validator-restart", watcher_rules())
         .cluster_role("nvidia-operator-validator-read-nodes", vec![rule("", "nodes", READ)]);
     Ok(Objects::new(pod.into_daemon_set()?, account.into_objects()))
 }

@@ -2,8 +2,10 @@
 
 use gpu_driver_api::FieldError;
 use k8s_openapi::api::core::v1::{ExecAction, Probe};
+use k8s_openapi::api::rbac::v1::PolicyRule;
 
 use super::{Container, Mount, NAMESPACE, POD_NAME, Timing};
+use crate::access::rule;
 use crate::context::{Context, strings};
 use crate::program::{HostPath, Program};
 
@@ -42,9 +44,18 @@ pub(crate) fn helper(
 pub(crate) fn watcher(context: &Context, name: &str, program: &Program) -> Result<Container, FieldError> {
     let mut container = helper(context, name, "watch", program)?
         .env_from("POD_NAME", POD_NAME)
-        .env_from("OPERATOR_NAMESPACE", NAMESPACE);
-    container.spec.startup_probe = UNTIL_READY.of(&exec(&[VALIDATOR, "probe", "validator"]));
+        .env_from("OPERATOR_NAMESPACE", NAMESPACE)
+        .mount(Mount::empty_dir("validator-state", "/var/lib/nvidia-validator"));
+    let probe = exec(&[VALIDATOR, "probe", "validator"]);
+    container.spec.startup_probe = UNTIL_READY.of(&probe);
+    container.spec.readiness_probe = Timing { period: 5, timeout: PROBE_TIMEOUT, failures: 1 }.of(&probe);
     Ok(container)
+}
+
+/// What the [`watcher`] does to its own pod: it gives the cause of a fault in its status, and deletes it when
+/// another driver is loaded, so that the checks run again.
+pub(crate) fn watcher_rules() -> Vec<PolicyRule> {
+    vec![rule("", "pods", "delete"), rule("", "pods/status", "patch")]
 }
 
 /// A probe of a container that was [launched](Container::launched).

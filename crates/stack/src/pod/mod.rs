@@ -21,7 +21,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 pub(crate) use self::container::{Container, NAMESPACE, NODE_NAME, POD_NAME, Timing};
-pub(crate) use self::helper::{PROBE_TIMEOUT, UNTIL_READY, VALIDATOR, helper, launcher_probe, watcher};
+pub(crate) use self::helper::{
+    PROBE_TIMEOUT, UNTIL_READY, VALIDATOR, helper, launcher_probe, watcher, watcher_rules,
+};
 pub(crate) use self::mount::{Mount, VALIDATIONS_DIR};
 use crate::claims::Claim;
 use crate::context::{Context, labelled, non_empty, string_map, strings};

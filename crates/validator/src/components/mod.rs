@@ -2,6 +2,7 @@
 
 mod driver;
 mod metrics;
+mod report;
 mod watch;
 
 use std::fs;
@@ -34,10 +35,7 @@ pub async fn run(settings: &Settings, connect: Connect<'_>) -> Result<(), Error>
         Component::Toolkit => {
             conclude(validations, Step::Toolkit, async { gpu::reach_driver().await.map(|()| true) }).await
         }
-        Component::Cuda | Component::Claim => {
-            watch::forget_reported_cause(validations)?;
-            conclude(validations, Step::Cuda, check_gpus).await
-        }
+        Component::Cuda | Component::Claim => conclude(validations, Step::Cuda, check_gpus).await,
         Component::Plugin => tokio::select! {
             result = conclude(validations, Step::Plugin, await_devices(settings, connect)) => result,
             // The plugin waits for a new validation then, which the main container brings about.

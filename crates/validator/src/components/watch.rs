@@ -1,23 +1,21 @@
-//! The validator's main container. It looks only at files, so it never keeps the driver from being unloaded.
+//! The validator's main container. It opens no device, so it never keeps the driver from being unloaded.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tracing::{info, warn};
+use tokio::sync::watch;
+use tracing::info;
 
+use super::report;
 use crate::ready::{Record, Step, Validations};
 use crate::rules::tie::Stale;
 use crate::wake::Waiter;
-use crate::{Connect, Error, Settings, cluster, devices, files};
+use crate::{Connect, Error, Settings, devices};
 
 /// For modules and device nodes, of which the directory's events tell nothing.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
-/// Between two requests to delete this pod.
-const ASK_AGAIN: Duration = Duration::from_secs(30);
-/// The cause that the pod's status already has.
-const REPORTED: &str = ".reported.json";
 
-#[derive(Debug, Eq, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
 pub(super) enum Fault {
     #[error("the result of the validation is gone; delete this pod to validate again")]
     NoResult,
@@ -25,6 +23,13 @@ pub(super) enum Fault {
     Driver(#[from] Stale),
     #[error("the device node /dev/{0} is gone")]
     Device(String),
+}
+
+impl Fault {
+    /// The checks are init containers, which only a new pod runs again.
+    pub(super) fn needs_new_pod(&self) -> bool {
+        matches!(self, Self::NoResult | Self::Driver(Stale::Replaced))
+    }
 }
 
 pub(super) fn health(validations: Validations<'_>, driver_mount: &Path) -> Result<(), Fault> {
@@ -63,49 +68,36 @@ pub(super) async fn until_replaced(validations: Validations<'_>) {
     info!("{}", Stale::Replaced);
 }
 
-pub(super) fn forget_reported_cause(validations: Validations<'_>) -> Result<(), Error> {
-    files::remove(&validations.0.join(REPORTED))
+pub(super) async fn keep_checking(settings: &Settings, connect: Connect<'_>) -> Result<(), Error> {
+    let (faults, changes) = watch::channel(look(settings)?);
+    info!("watching the driver");
+    // Side by side, so that an API server that does not answer delays no repair.
+    tokio::select! {
+        result = keep_looking(settings, &faults) => result,
+        () = report::keep_reporting(settings, connect, changes) => Ok(()),
+    }
 }
 
-/// Only a container that ends can put words into its pod's status. So this ends once for each cause, and
-/// after the restart waits, unready, for the cause to pass.
-pub(super) async fn keep_checking(settings: &Settings, connect: Connect<'_>) -> Result<(), Error> {
-    let validations = Validations(&settings.output_dir);
-    let (mut waiter, reported) = (Waiter::on(validations.0), validations.0.join(REPORTED));
-    info!("watching the driver");
+async fn keep_looking(settings: &Settings, faults: &watch::Sender<Option<Fault>>) -> Result<(), Error> {
+    let mut waiter = Waiter::on(&settings.output_dir);
     loop {
-        restore_devices(validations, &settings.driver_install_dir_ctr_path);
-        for step in Step::ALL {
-            validations.repair(step)?;
+        let fault = look(settings)?;
+        match &fault {
+            Some(fault) => waiter.explain(fault),
+            None => waiter.done(),
         }
-        match health(validations, &settings.driver_install_dir_ctr_path) {
-            Ok(()) => {
-                waiter.done();
-                forget_reported_cause(validations)?;
-            }
-            Err(fault) => {
-                waiter.explain(&fault);
-                let needs_new_pod = matches!(fault, Fault::NoResult | Fault::Driver(Stale::Replaced));
-                let is_leaving = needs_new_pod && validate_again(settings, connect).await;
-                if !is_leaving && files::load(&reported) != Some(fault.to_string()) {
-                    files::store(&reported, &fault.to_string())?;
-                    return Err(Error::driver(fault));
-                }
-                if needs_new_pod {
-                    tokio::time::sleep(ASK_AGAIN).await;
-                }
-            }
+        if *faults.borrow() != fault {
+            faults.send_replace(fault);
         }
         waiter.changed(LOOK_AGAIN).await;
     }
 }
 
-/// The checks are init containers, which only a new pod runs again.
-async fn validate_again(settings: &Settings, connect: Connect<'_>) -> bool {
-    let deleted = cluster::delete_this_pod(settings, connect).await;
-    match &deleted {
-        Ok(()) => info!("deleted this pod, so that its successor validates the driver"),
-        Err(error) => warn!("delete this pod to validate the driver again; it cannot do so itself: {error}"),
-    }
-    deleted.is_ok()
+/// Repairs what can be repaired, and returns what is still wrong.
+fn look(settings: &Settings) -> Result<Option<Fault>, Error> {
+    let (validations, driver_mount) =
+        (Validations(&settings.output_dir), &settings.driver_install_dir_ctr_path);
+    restore_devices(validations, driver_mount);
+    Step::ALL.into_iter().try_for_each(|step| validations.repair(step))?;
+    Ok(health(validations, driver_mount).err())
 }
