@@ -21,7 +21,9 @@ mod holder;
 mod linux;
 mod memory;
 mod modules;
+pub mod nvidia_smi;
 mod pci;
+mod programs;
 
 use async_trait::async_trait;
 
@@ -32,6 +34,7 @@ pub use crate::linux::LinuxHost;
 pub use crate::memory::{Change, MemoryHost};
 pub use crate::modules::{Module, Modules, Use};
 pub use crate::pci::PciDevice;
+pub use crate::programs::find_program;
 
 /// What the node's own `nvidia-smi` says.
 #[derive(Clone, Debug, Default, Eq, PartialEq)]
@@ -79,7 +82,7 @@ pub trait Host: Send + Sync {
     /// [`Self::has_run_driver_container`] true for images that leave nothing behind themselves.
     fn forget_digest(&self) -> Result<(), Error>;
 
-    /// Whether a driver container has left its digest, its PID file or its mount since the node booted.
+    /// Whether a driver container has left any sign of itself since the node booted.
     fn has_run_driver_container(&self) -> bool;
 
     /// Whether a validator has passed a driver since the node booted, and its ready file is still there.

@@ -35,6 +35,12 @@ pub enum Error {
     /// The run failed with the first error, and putting the node back failed with the second.
     #[error("{0}. Also, {1}")]
     CleanUp(Box<Error>, Box<Error>),
+    /// The driver is loaded, but by no driver container, and the node has no `nvidia-smi`.
+    #[error(
+        "no driver container loaded this driver, and the node has no nvidia-smi. To keep it, label the node \
+         nvidia.com/gpu.deploy.driver=false. To replace it, remove it from the node, or set FORCE_REINSTALL=true"
+    )]
+    ForeignDriver,
 }
 
 impl Error {

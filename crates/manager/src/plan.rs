@@ -51,6 +51,7 @@ pub(crate) fn choose_path(found: DriverOnNode, settings: &Settings) -> Result<Ou
         _ if !found.loaded => Ok(Outcome::NoDriver),
         _ if settings.force_reinstall => Ok(Outcome::Uninstalled),
         HostDriver::Failing(why) if !found.has_run_driver_container => Err(Error::HostDriverFailing(why)),
+        _ if !found.has_run_driver_container => Err(Error::ForeignDriver),
         _ if !settings.digest.is_empty() && found.digest.as_ref() == Some(&settings.digest) => {
             Ok(Outcome::SameConfiguration)
         }
@@ -119,7 +120,8 @@ mod tests {
             (Absent, true, Some("1"), "1", "true", Some(Uninstalled)),
             (Absent, true, Some("1"), "2", "false", Some(Uninstalled)),
             (Absent, true, Some(""), "", "false", Some(Uninstalled)),
-            (Absent, true, None, "1", "false", Some(Uninstalled)),
+            (Absent, true, None, "1", "false", None),
+            (Absent, true, None, "1", "true", Some(Uninstalled)),
             (failing(), true, Some("1"), "2", "false", Some(Uninstalled)),
             (failing(), true, None, "1", "true", Some(Uninstalled)),
             (failing(), true, None, "1", "false", None),

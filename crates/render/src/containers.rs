@@ -15,6 +15,8 @@ use crate::{Kind, image};
 
 pub(crate) const DRIVER_CONTAINER: &str = "nvidia-driver-ctr";
 pub(crate) const VGPU_MANAGER_CONTAINER: &str = "nvidia-vgpu-manager-ctr";
+/// 14 is a damaged infoROM, on a GPU that works.
+const LISTS_GPUS: &str = "nvidia-smi -L || [ $? -eq 14 ]";
 const PROBE_SCRIPT: &str = "/usr/local/bin/startup-probe.sh";
 const TOOLKIT_DIRECTORY: &str = "/mnt/shared-nvidia-driver-toolkit";
 const TOOLKIT_ENTRYPOINT: &str = "ocp_dtk_entrypoint";
@@ -329,9 +331,9 @@ impl Blueprint<'_> {
             });
             container.startup_probe = Some(probe(&["sh", PROBE_SCRIPT], &self.pod.startup_probe));
             container.liveness_probe =
-                self.pod.liveness_probe.as_ref().map(|timing| probe(&["nvidia-smi", "-L"], timing));
+                self.pod.liveness_probe.as_ref().map(|timing| probe(&["sh", "-c", LISTS_GPUS], timing));
             container.readiness_probe =
-                self.pod.readiness_probe.as_ref().map(|timing| probe(&["nvidia-smi", "-L"], timing));
+                self.pod.readiness_probe.as_ref().map(|timing| probe(&["sh", "-c", LISTS_GPUS], timing));
         }
         self.through_toolkit(container, "nv-ctr-run-with-dtk")
     }

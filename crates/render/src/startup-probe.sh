@@ -15,7 +15,8 @@ if [ -e "$markers/.driver-daemons-status" ]; then
     daemons=$(cat "$markers/.driver-daemons-status")
     [ "$daemons" = Ready ] || fail "the driver's daemons report: $daemons"
 fi
-nvidia-smi || fail "nvidia-smi does not work yet"
+# 14 is a damaged infoROM, on a GPU that works.
+nvidia-smi || [ $? -eq 14 ] || fail "nvidia-smi does not work yet"
 
 # Every start of this container has a new /dev, and the driver does not make all of these. Without one, the
 # runtime refuses every GPU container.

@@ -257,7 +257,8 @@ fn the_startup_probe_publishes_its_marker_only_for_a_working_driver() {
     assert!(!passes("true"), "no device node can be made");
     std::fs::create_dir(at("dev")).unwrap();
     std::fs::write(at("dev/nvidiactl"), "the driver's").unwrap();
-    assert!(passes("true"));
+    assert!(!passes("(exit 15)"));
+    assert!(passes("(exit 14)") && passes("true"));
     let nodes = ["nvidiactl", "nvidia-modeset", "nvidia-uvm", "nvidia-uvm-tools"];
     assert_eq!(
         nodes.map(|name| std::fs::read_to_string(at("dev").join(name)).unwrap()),
@@ -265,4 +266,19 @@ fn the_startup_probe_publishes_its_marker_only_for_a_working_driver() {
     );
     let marker = std::fs::read_to_string(at("validations/.driver-ctr-ready")).unwrap();
     assert_eq!(marker, "GDRCOPY_ENABLED: false\nGDS_ENABLED: true\nGPU_DIRECT_RDMA_ENABLED: false\n");
+}
+
+#[test]
+fn the_other_probes_accept_a_damaged_inforom_and_no_other_failure() {
+    let spec = json!({"livenessProbe": {"periodSeconds": 9}, "readinessProbe": {"periodSeconds": 9}});
+    let daemon_set = daemon_set(spec, &pool("ubuntu24.04", None), &site());
+    for probe in ["livenessProbe", "readinessProbe"] {
+        let command = &daemon_set["spec"]["template"]["spec"]["containers"][0][probe]["exec"]["command"];
+        let [shell, flag, script]: [String; 3] = from_value(command.clone()).unwrap();
+        let passes = |status| {
+            let script = script.replace("nvidia-smi -L", &format!("(exit {status})"));
+            std::process::Command::new(&shell).args([&flag, &script]).status().unwrap().success()
+        };
+        assert_eq!([0, 14, 9, 15].map(passes), [true, true, false, false]);
+    }
 }

@@ -46,6 +46,7 @@ async fn host_driver_is_labelled_and_left(case: Case<'_>) -> Result<()> {
 async fn failing_host_driver_is_not_unloaded(case: Case<'_>) -> Result<()> {
     case.host.reboot();
     case.host.load_module("nvidia", None);
+    case.fails_with(&["has no nvidia-smi", "FORCE_REINSTALL"]).await?;
     case.host.set_host_driver(HostDriver::Failing("version mismatch".into()));
     case.fails_with(&["version mismatch", "FORCE_REINSTALL"]).await?;
     ensure!(case.is_loaded()?);

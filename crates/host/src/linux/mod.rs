@@ -1,7 +1,6 @@
 //! The real node, as a privileged container with the driver pod's mounts sees it.
 
 mod mounts;
-mod nvidia_smi;
 mod processes;
 mod sysfs;
 
@@ -13,12 +12,13 @@ use std::{fs, io};
 use async_trait::async_trait;
 use rustix::io::Errno;
 
-use crate::{Error, Holder, Host, HostDriver, Modules, MountCheck, PciDevice};
+use crate::{Error, Holder, Host, HostDriver, Modules, MountCheck, PciDevice, nvidia_smi};
 
 const DRIVER_ROOT: &str = "run/nvidia/driver";
 const PID_FILE: &str = "run/nvidia/nvidia-driver.pid";
 const STATE_FILE: &str = "run/nvidia/nvidia-driver.state";
 const VALIDATED: &str = "run/nvidia/validations/driver-ready";
+const FIRMWARE_PATH: &str = "sys/module/firmware_class/parameters/path";
 const MOFED_READY: &str = "run/mellanox/drivers/.driver-ready";
 const PCI_DEVICES: &str = "sys/bus/pci/devices";
 /// The driver pod's `preStop` hook removes the first two, but it does not run when the container crashes.
@@ -71,7 +71,7 @@ impl LinuxHost {
 #[async_trait]
 impl Host for LinuxHost {
     async fn host_driver(&self) -> HostDriver {
-        nvidia_smi::query(&self.path("host")).await
+        nvidia_smi::host_driver(&self.path("host")).await
     }
 
     fn modules(&self) -> Result<Modules, Error> {
@@ -102,7 +102,11 @@ impl Host for LinuxHost {
     }
 
     fn has_run_driver_container(&self) -> bool {
-        self.path(STATE_FILE).exists()
+        // The vGPU manager and RHEL's precompiled images write no file, and mount their root only after they have
+        // loaded the modules. Before that they point the kernel at their firmware.
+        let firmware = fs::read_to_string(self.path(FIRMWARE_PATH)).unwrap_or_default();
+        Path::new(&firmware).starts_with(Path::new("/").join(DRIVER_ROOT))
+            || self.path(STATE_FILE).exists()
             || self.path(PID_FILE).exists()
             || self.mount_table().is_ok_and(|table| table.is_mount_point(&self.path(DRIVER_ROOT)))
     }

@@ -133,3 +133,17 @@ fn each_missing_mount_is_reported_with_its_fix() {
     tree.write("proc/2/comm", "kthreadd\n");
     assert!(tree.host.check_mounts().iter().all(|check| check.problem.is_none()));
 }
+
+#[test]
+fn each_kind_of_driver_container_leaves_a_sign() {
+    let leaves_a_sign = |path, text: &str| {
+        let tree = Tree::new();
+        tree.write(path, &text.replace("ROOT", tree.host.root.to_str().unwrap()));
+        tree.host.has_run_driver_container()
+    };
+    assert!(leaves_a_sign(STATE_FILE, "") && leaves_a_sign(PID_FILE, "812\n"));
+    assert!(leaves_a_sign("proc/self/mountinfo", "1 0 0:1 / ROOT/run/nvidia/driver rw - overlay x rw\n"));
+    assert!(leaves_a_sign(FIRMWARE_PATH, "/run/nvidia/driver/lib/firmware\n"));
+    assert!(!leaves_a_sign(FIRMWARE_PATH, "/nix/store/firmware\n") && !leaves_a_sign(FIRMWARE_PATH, "\n"));
+    assert!(!leaves_a_sign(VALIDATED, "IS_HOST_DRIVER=true\n"));
+}
