@@ -3,19 +3,22 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use std::{fs, io};
 
-use gpu_driver_host::{Host, LinuxHost, chrooted};
+use gpu_driver_host::{Host, LinuxHost, chrooted, find_program};
 use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
 use tracing::{info, warn};
 
 use crate::DriverRoots;
 use crate::files::{self, HOST};
-use crate::installation::{execute, find, live_root};
+use crate::installation::live_root;
 use crate::rules::links::{Device, Majors, gpu_minor, is_essential};
 
 /// The node's `/dev/char`.
 const LINKS: &str = "/host-dev-char";
+/// Loading `nvidia` initialises every GPU.
+const LOAD_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The directory with the driver's `dev` in it, given where the driver container's root is mounted.
 pub(crate) fn dev_root(roots: &DriverRoots, driver_mount: &Path) -> PathBuf {
@@ -55,7 +58,8 @@ pub(crate) fn essential(dev_root: &Path) -> Vec<String> {
     names.filter(|name| is_essential(name)).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-/// What fails here is a warning. The validator's main container tries a missing node again, and reports it.
+/// Loads the modules and makes their control nodes. What fails here is a warning: the validator's main container
+/// tries a missing node again, and reports it.
 pub(crate) async fn prepare(roots: &DriverRoots, dev_root: &Path) {
     if roots.is_host_driver() || roots.is_container() {
         for module in ["nvidia", "nvidia_uvm", "nvidia_modeset"] {
@@ -71,13 +75,15 @@ pub(crate) async fn prepare(roots: &DriverRoots, dev_root: &Path) {
     if let Err(why) = make_controls(dev_root) {
         warn!("{why}");
     }
+}
 
+pub(crate) fn make_links(roots: &DriverRoots, dev_root: &Path) {
     let on_bus =
         LinuxHost::new().pci_devices().unwrap_or_default().into_iter().filter(|device| device.is_gpu());
     let mut gpus: BTreeSet<u32> = (0..).zip(on_bus).map(|(minor, _)| minor).collect();
     gpus.extend(essential(dev_root).iter().filter_map(|name| gpu_minor(name)));
     let mig_minors = files::text("/proc/driver/nvidia-caps/mig-minors").unwrap_or_default();
-    if let Err(error) = link(&majors.linked_devices(&gpus, &mig_minors), Path::new(roots.dev_root())) {
+    if let Err(error) = link(&majors().linked_devices(&gpus, &mig_minors), Path::new(roots.dev_root())) {
         warn!(
             "cannot make the links in /dev/char, so a reload of systemd may take GPUs from containers: {error}"
         );
@@ -88,9 +94,15 @@ async fn load(root: &Path, module: &str) -> Result<(), String> {
     if files::is_loaded(module) {
         return Ok(());
     }
-    let program = find(root, &["sbin", "usr/sbin", "usr/bin", "bin"], "modprobe").ok_or("no modprobe")?;
-    let mut command = chrooted(root, &Path::new("/").join(program)).map_err(|error| error.to_string())?;
-    execute(command.arg(module)).await
+    let program = find_program(root, "modprobe").ok_or("no modprobe")?;
+    let mut command = chrooted(root, &program).map_err(|error| error.to_string())?;
+    // What it says goes to this container's log.
+    match tokio::time::timeout(LOAD_TIMEOUT, command.arg(module).status()).await {
+        Ok(Ok(status)) if status.success() => Ok(()),
+        Ok(Ok(status)) => Err(format!("modprobe ended with {status}")),
+        Ok(Err(error)) => Err(error.to_string()),
+        Err(_) => Err(format!("no answer within {} s", LOAD_TIMEOUT.as_secs())),
+    }
 }
 
 fn make_node(path: &Path, device: &Device) -> io::Result<()> {

@@ -5,25 +5,15 @@ use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use gpu_driver_host::chrooted;
+use gpu_driver_host::nvidia_smi::{self, Question};
 use tokio::process::Command;
 
 use crate::files::HOST;
-use crate::rules::roots::DRIVER_MOUNT;
 use crate::rules::tie::Instance;
-use crate::{DriverRoots, Error};
 
-/// A root may also hold its files directly. The last ones are those of Talos, Flatcar and NixOS.
-const PROGRAMS: [&str; 9] = [
-    "",
-    "usr/bin",
-    "usr/sbin",
-    "bin",
-    "sbin",
-    "usr/local/bin",
-    "usr/local/sbin",
-    "opt/bin",
-    "run/current-system/sw/bin",
-];
+/// A driver's directory may also hold its files directly.
+const PROGRAMS: [&str; 8] =
+    ["", "usr/bin", "usr/sbin", "bin", "sbin", "usr/local/bin", "usr/local/sbin", "opt/bin"];
 pub(crate) const LIBRARIES: [&str; 11] = [
     "",
     "usr/lib64",
@@ -39,15 +29,13 @@ pub(crate) const LIBRARIES: [&str; 11] = [
 ];
 const WSL_PROGRAM: &str = "usr/lib/wsl/lib/nvidia-smi";
 
-/// Without persistence mode nvidia-smi initialises every GPU first, which takes seconds for each.
-const TIMEOUT: Duration = Duration::from_secs(120);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 
 /// A root directory with an `nvidia-smi` in it.
 #[derive(Clone, Debug, Eq, PartialEq)]
 pub(crate) struct Installation {
     root: PathBuf,
-    /// Relative to the root, as is the library.
+    /// Inside the root, as is the library.
     program: PathBuf,
     /// Set for a bare directory of driver files, which has no loader to run under.
     library: Option<PathBuf>,
@@ -55,7 +43,7 @@ pub(crate) struct Installation {
 
 impl Installation {
     pub(crate) fn on_host() -> Result<Self, String> {
-        let program = find(Path::new(HOST), &PROGRAMS, "nvidia-smi").ok_or("no nvidia-smi")?;
+        let program = nvidia_smi::find_on_host(Path::new(HOST)).ok_or("no nvidia-smi")?;
         Ok(Self { root: HOST.into(), program, library: None })
     }
 
@@ -71,7 +59,7 @@ impl Installation {
 
     /// Runs `nvidia-smi`. An error holds what it said.
     pub(crate) async fn try_out(&self, skip_gpus: bool) -> Result<(), String> {
-        let mut command = match &self.library {
+        let command = match &self.library {
             None => chrooted(&self.root, &Path::new("/").join(&self.program))
                 .map_err(|error| error.to_string())?,
             Some(library) => {
@@ -80,9 +68,8 @@ impl Installation {
                 command
             }
         };
-        execute(command.args(skip_gpus.then_some("--version")))
-            .await
-            .map_err(|why| format!("nvidia-smi fails: {why}"))
+        let question = if skip_gpus { Question::Driver } else { Question::Gpus };
+        question.ask(command).await.map(drop).map_err(|why| format!("nvidia-smi fails: {why}"))
     }
 }
 
@@ -99,24 +86,12 @@ pub(crate) fn is_wsl() -> bool {
     Path::new(HOST).join(WSL_PROGRAM).metadata().is_ok_and(|program| program.len() > 0)
 }
 
-/// An absolute link resolves only inside its root, so links are not followed. An empty file is what is left
-/// where a runtime once mounted the real one.
-pub(crate) fn find(root: &Path, directories: &[&str], name: &str) -> Option<PathBuf> {
+/// Links are not followed: in a directory of driver files they may mean its root or the node's. An empty file
+/// is what is left where a runtime once mounted the real one.
+fn find(root: &Path, directories: &[&str], name: &str) -> Option<PathBuf> {
     let mut candidates = directories.iter().map(|directory| Path::new(directory).join(name));
     candidates
         .find(|path| root.join(path).symlink_metadata().is_ok_and(|file| !file.is_dir() && file.len() > 0))
-}
-
-pub(crate) async fn execute(command: &mut Command) -> Result<(), String> {
-    let output = tokio::time::timeout(TIMEOUT, command.output()).await;
-    let output = output.map_err(|_| format!("no answer within {} s", TIMEOUT.as_secs()))?;
-    let output = output.map_err(|error| error.to_string())?;
-    if output.status.success() {
-        return Ok(());
-    }
-    let said = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).into_owned();
-    let line = said.trim().lines().next().unwrap_or("no output");
-    Err(format!("{} ({})", line.replace(char::is_control, " "), output.status))
 }
 
 /// Runs a failing `nvidia-smi` again at once when the driver changes, and otherwise ever more rarely.
@@ -157,19 +132,4 @@ impl Trials {
         }
         result
     }
-}
-
-/// Checks the driver again where an earlier validation found it, through the mounts of NVIDIA's images.
-pub(crate) async fn confirm(
-    trials: &mut Trials,
-    roots: &DriverRoots,
-    driver: &Instance,
-    skip_gpus: bool,
-) -> Result<(), Error> {
-    let found = if roots.is_host_driver() {
-        Installation::on_host()
-    } else {
-        Installation::in_directory(&live_root(roots.driver_root()).unwrap_or_else(|| DRIVER_MOUNT.into()))
-    };
-    trials.try_out(&found.map_err(Error::Driver)?, driver, skip_gpus).await.map_err(Error::Driver)
 }

@@ -10,12 +10,11 @@ use std::{env, fs};
 use tracing::info;
 
 use crate::installation::{self, Trials};
-use crate::ready::{Step, Validations};
+use crate::ready::Validations;
 use crate::rules::operand::masked_parameters;
-use crate::rules::tie::Stale;
 use crate::settings::VALIDATIONS;
 use crate::wake::Waiter;
-use crate::{DriverRoots, Error, Operand, Toolkit, files};
+use crate::{Error, Operand, Toolkit, files, recheck};
 
 const PARAMETERS: &str = "/proc/driver/nvidia/params";
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -25,10 +24,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 pub async fn launch(operand: Operand, arguments: &[OsString]) -> Result<Toolkit, Error> {
     let validations = Validations(Path::new(VALIDATIONS));
     let mut trials = Trials::new(LONGEST_PAUSE);
-    let look = async || match validations.roots() {
-        Err(stale) if operand.precedes_validator() => confirm(validations, operand, &mut trials, stale).await,
-        result => result,
-    };
+    let look = async || recheck::find_driver(validations, operand, &mut trials).await;
     let roots = Waiter::on(validations.0).until(look).await;
 
     if operand.is_dra_plugin() && variable("MASK_NVIDIA_DRIVER_PARAMS").as_deref() == Some("true") {
@@ -55,26 +51,6 @@ pub async fn launch(operand: Operand, arguments: &[OsString]) -> Result<Toolkit,
 
 pub(crate) fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-/// A container that restarts does not run its init container again, so it checks a new driver itself.
-async fn confirm(
-    validations: Validations<'_>,
-    operand: Operand,
-    trials: &mut Trials,
-    stale: Error,
-) -> Result<DriverRoots, Error> {
-    let Some((earlier, roots)) =
-        validations.record(Step::Driver).and_then(|record| Some((record.driver, record.roots?)))
-    else {
-        return Err(stale);
-    };
-    let driver = validations.driver_now();
-    if earlier.is_still(&driver) != Err(Stale::Replaced) {
-        return Err(stale);
-    }
-    installation::confirm(trials, &roots, &driver, operand.is_dra_plugin()).await?;
-    Ok(roots)
 }
 
 /// The mount is this container's alone.

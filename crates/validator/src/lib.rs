@@ -26,6 +26,7 @@ mod install;
 mod installation;
 mod launch;
 mod ready;
+mod recheck;
 mod rules;
 mod settings;
 mod toolkit;

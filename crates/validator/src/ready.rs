@@ -125,6 +125,15 @@ impl Validations<'_> {
         roots.ok_or_else(|| Error::driver("driver-ready does not say where the driver is"))
     }
 
+    /// Where the driver was, if all that is wrong with `driver-ready` is that a newer one has come up since.
+    pub(crate) fn roots_of_replaced_driver(self) -> Option<DriverRoots> {
+        match self.judge(Step::Driver).0 {
+            Err(Stale::Replaced) => self.record(Step::Driver)?.roots,
+            Err(Stale::OlderThanContainer) => self.roots_in_file(),
+            _ => None,
+        }
+    }
+
     /// Puts back a file that still holds, and removes one of ours that does not, for readers that know no records.
     pub(crate) fn repair(self, step: Step) -> Result<(), Error> {
         match (self.judge(step), self.record(step)) {

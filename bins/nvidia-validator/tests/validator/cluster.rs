@@ -48,6 +48,21 @@ async fn the_node_is_followed_and_the_pod_replaced() -> Result<()> {
     assert!(driver.ends_with(0).contains("this node gets no toolkit"));
     node.validate();
 
+    let mig =
+        async |state: &str| lab.label_node("gpu-0", json!({"nvidia.com/mig.config.state": state})).await;
+    let mut holding = node.start(&format!("{POD} COMPONENT=cuda HANG=1"));
+    holding.says("NVML sees");
+    mig("pending").await?;
+    assert!(holding.ends_with(1).contains("the MIG manager has begun"));
+    let mut cuda = node.start(&format!("{POD} COMPONENT=cuda"));
+    cuda.says("the MIG manager is partitioning");
+    let open = std::fs::read_to_string(format!("/proc/{}/maps", cuda.pid()))?;
+    assert!(!open.contains("libnvidia-ml") && !open.contains("libcuda"), "{open}");
+    // The MIG manager starts only after this step, and may have left `pending` before a reboot.
+    node.passes(&format!("{POD} COMPONENT=toolkit"));
+    mig("success").await?;
+    cuda.ends_with(0);
+
     let offer = async |allocatable: &str| {
         let status = json!({"capacity": {"nvidia.com/mig-1g.10gb": "1000"}, "allocatable": {"nvidia.com/mig-1g.10gb": allocatable}});
         lab.patch_status("Node", "gpu-0", status).await

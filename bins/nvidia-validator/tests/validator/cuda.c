@@ -1,8 +1,10 @@
 /* Stands in for libcuda.so.1, and computes the kernel on the CPU. It finds CUDA_GPUS devices, or else GPUS.
-   The last one refuses a context with CONTEXT_ERROR, and computes one value wrongly if WRONG is set. */
+   The last one refuses a context with CONTEXT_ERROR, and computes one value wrongly if WRONG is set.
+   With HANG, a context never comes. With CUDA_ERROR it does not start. */
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { SUCCESS = 0, NO_DEVICE = 100, INVALID_PTX = 218, NOT_FOUND = 500 };
 
@@ -15,13 +17,19 @@ static unsigned number(const char *name, unsigned otherwise) {
 
 static unsigned devices(void) { return number("CUDA_GPUS", number("GPUS", 1)); }
 
-int cuInit(unsigned flags) { return devices() ? SUCCESS : NO_DEVICE; }
+int cuInit(unsigned flags) { return number("CUDA_ERROR", devices() ? SUCCESS : NO_DEVICE); }
 int cuDeviceGetCount(int *count) { *count = devices(); return SUCCESS; }
 int cuDeviceGet(int *device, int index) { *device = index; return SUCCESS; }
+int cuDeviceGetUuid_v2(unsigned char *uuid, int device) {
+    for (int i = 0; i < 15; i++) uuid[i] = 0xa0 + i;
+    uuid[15] = device;
+    return SUCCESS;
+}
 int cuGetErrorName(int error, const char **name) { *name = "CUDA_ERROR_STAND_IN"; return SUCCESS; }
 int cuGetErrorString(int error, const char **text) { *text = "it failed"; return SUCCESS; }
 
 int cuDevicePrimaryCtxRetain(size_t *context, int device) {
+    while (getenv("HANG")) pause();
     *context = device + 1;
     return *context == devices() ? number("CONTEXT_ERROR", SUCCESS) : SUCCESS;
 }

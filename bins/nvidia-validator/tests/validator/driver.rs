@@ -58,6 +58,20 @@ fn a_host_driver_may_be_late_and_elsewhere() {
 }
 
 #[test]
+fn a_host_driver_behind_absolute_links_may_have_a_damaged_inforom_or_no_gpu() {
+    let node = Node::new();
+    node.load("535.1");
+    node.add_program("host/nix/store/system/sw/bin/nvidia-smi");
+    node.link("host/run/current-system", "/nix/store/system");
+    node.write("host/damaged", "");
+    assert!(node.passes("COMPONENT=driver").contains("the node's own"));
+
+    node.write("host/empty", "");
+    node.fails("COMPONENT=driver", "No devices were found");
+    node.passes("COMPONENT=driver DRIVER_VALIDATION_SKIP_GPU_INIT=true");
+}
+
+#[test]
 fn a_directory_of_driver_files_needs_no_marker() {
     let node = Node::new();
     node.add_program("opt/gpu/bin/nvidia-smi");

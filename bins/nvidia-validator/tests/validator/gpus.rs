@@ -42,11 +42,31 @@ fn the_kernel_runs_on_each_gpu_that_is_free() {
     node.fails("COMPONENT=cuda GPUS=2 CUDA_GPUS=1", "CUDA sees 1 of the 2 GPUs");
     node.passes("COMPONENT=cuda WRONG=1 WITH_WORKLOAD=false");
     node.passes("WRONG=1 -c cuda --with-workload=false");
-    for (out_of_memory_or_exclusive, gpus) in [(2, 1), (46, 2)] {
-        let log =
-            node.passes(&format!("COMPONENT=cuda GPUS={gpus} CONTEXT_ERROR={out_of_memory_or_exclusive}"));
-        assert!(log.contains("is in use"), "{log}");
+}
+
+#[test]
+fn a_gpu_that_refuses_is_excused_only_when_nvml_shows_why() {
+    let node = Node::with_driver();
+    let (unavailable, out_of_memory) = ("CONTEXT_ERROR=46", "CONTEXT_ERROR=2");
+    let (prohibited, exclusive) = ("MODE=2", "MODE=3");
+    for (refusal, usage, excuse) in [
+        (unavailable, format!("GPUS=2 {exclusive} PROCESSES=1"), "to itself"),
+        (unavailable, format!("{exclusive} USED_MIB=300"), "to itself"),
+        (unavailable, prohibited.into(), "prohibits"),
+        (out_of_memory, "USED_MIB=16300".into(), "have its memory"),
+        (out_of_memory, "MIG_GPUS=1 USED_MIB=16300".into(), "have its memory"),
+    ] {
+        let log = node.passes(&format!("COMPONENT=cuda {refusal} {usage}"));
+        assert!(log.contains(excuse), "{log}");
     }
+    for refusal in [unavailable, out_of_memory] {
+        for usage in ["", "GPUS=2", &format!("{exclusive} USED_MIB=4"), "PROCESSES=3 USED_MIB=8000"] {
+            node.fails(&format!("COMPONENT=cuda {refusal} {usage}"), "NVML shows no reason");
+        }
+    }
+    node.fails(&format!("COMPONENT=cuda CONTEXT_ERROR=214 {prohibited}"), "the kernel does not run");
+    node.fails("COMPONENT=cuda CUDA_ERROR=46", "CUDA does not start");
+    assert!(!node.has(CUDA_READY));
 }
 
 #[test]
@@ -66,7 +86,7 @@ fn libraries_are_found_without_links_and_missed_without_a_crash() {
 
     node.inject("usr/local/nvidia/lib64/libnvidia-ml.so.580.1", "usr/local/nvidia/lib64/libcuda.so.580.1");
     node.passes("COMPONENT=gpu");
-    node.fails("COMPONENT=toolkit NVML_ERROR=9", "NVML does not start");
+    node.fails("COMPONENT=toolkit NVML_ERROR=9", "NVML does not start: NVIDIA driver is not loaded");
     assert!(!node.has(TOOLKIT_READY));
 
     node.remove("usr/local/nvidia/lib64/libcuda.so.580.1");

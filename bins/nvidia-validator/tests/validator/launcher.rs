@@ -118,3 +118,30 @@ fn the_wait_for_a_new_driver_removes_the_files_of_the_old_one() {
     node.fails("COMPONENT=driver", "driver");
     assert!(!node.has(DRIVER_READY) && !node.has(TOOLKIT_READY));
 }
+
+#[test]
+fn beside_nvidias_validator_every_launcher_checks_a_reloaded_driver_itself() {
+    let node = Node::with_driver();
+    node.link("driver-root", "run/nvidia/driver");
+    for program in ["nvidia-device-plugin", "nvidia-mig-manager"] {
+        node.add_program(&format!("usr/bin/{program}"));
+    }
+    // Only the plugin's pod is ours, and the driver's container is newer than NVIDIA's file.
+    node.write(DRIVER_READY, FROM_NVIDIA);
+    node.backdate(DRIVER_READY, 60);
+    assert_lines(&node.passes("launch device-plugin"), &["NVIDIA_DRIVER_ROOT=/theirs"]);
+
+    // So is the toolkit's pod, whose record nobody renews.
+    node.passes("COMPONENT=driver");
+    node.unload();
+    let mut waiting = [node.start("launch device-plugin"), node.start("launch mig-manager")];
+    waiting.iter_mut().for_each(|container| drop(container.says("the nvidia module is not loaded")));
+    node.write("run/nvidia/driver/broken", "");
+    node.write(MARKER, "GDS_ENABLED: true\n");
+    node.load("580.1");
+    waiting.iter_mut().for_each(|container| drop(container.says("version mismatch")));
+    node.remove("run/nvidia/driver/broken");
+    waiting.iter_mut().for_each(|container| drop(container.says("module nvidia_fs is not loaded")));
+    node.write("sys/module/nvidia_fs/refcnt", "0");
+    waiting.into_iter().for_each(|container| drop(container.ends_with(0)));
+}

@@ -9,5 +9,6 @@ mod driver;
 mod gpus;
 mod launcher;
 mod node;
+mod real_programs;
 mod toolkit;
 mod watch;

@@ -1,8 +1,10 @@
-/* Stands in for libnvidia-ml.so.1. GPUS and MIG_GPUS say what it finds. */
+/* Stands in for libnvidia-ml.so.1. GPUS and MIG_GPUS say what it finds.
+   The last GPU has the compute MODE, the PROCESSES and the USED_MIB, of 16384. The others are idle. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { SUCCESS = 0, NOT_SUPPORTED = 3 };
+enum { SUCCESS = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
 
 static unsigned number(const char *name, unsigned otherwise) {
     const char *text = getenv(name);
@@ -31,4 +33,33 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, size_t *device) {
 int nvmlDeviceGetMigMode(size_t device, unsigned *current, unsigned *pending) {
     *current = *pending = 1;
     return device <= number("MIG_GPUS", 0) ? SUCCESS : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetHandleByUUID(const char *uuid, size_t *device) {
+    char kind[4];
+    unsigned index;
+    if (sscanf(uuid, "%3s-a0a1a2a3-a4a5-a6a7-a8a9-aaabacadae%2x", kind, &index) != 2) return NOT_FOUND;
+    *device = index + 1;
+    return strcmp(kind, *device <= number("MIG_GPUS", 0) ? "MIG" : "GPU") ? NOT_FOUND : SUCCESS;
+}
+
+static unsigned of_last(size_t device, const char *name) { return device == number("GPUS", 1) ? number(name, 0) : 0; }
+
+int nvmlDeviceGetComputeMode(size_t device, unsigned *mode) {
+    *mode = of_last(device, "MODE");
+    return SUCCESS;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(size_t device, unsigned *count, void *processes) {
+    *count = of_last(device, "PROCESSES");
+    return *count ? INSUFFICIENT_SIZE : SUCCESS;
+}
+
+struct memory { unsigned version; unsigned long long total, reserved, free, used; };
+
+int nvmlDeviceGetMemoryInfo_v2(size_t device, struct memory *memory) {
+    memory->total = 16384ull << 20;
+    memory->used = (unsigned long long)of_last(device, "USED_MIB") << 20;
+    memory->free = memory->total - memory->used;
+    return SUCCESS;
 }

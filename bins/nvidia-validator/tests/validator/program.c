@@ -1,12 +1,22 @@
-/* Stands in for any of NVIDIA's programs. It prints how it was started, and fails if /broken exists. */
+/* Stands in for any of NVIDIA's programs. It prints how it was started. As nvidia-smi it fails if /broken exists,
+   warns if /damaged does, finds no GPU if /empty does, and like 535 has no --version. */
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
+static int has(const char *file) { return access(file, F_OK) == 0; }
+
+static int say(const char *text, int status) {
+    puts(text);
+    return status;
+}
+
 int main(int count, char **arguments, char **variables) {
-    if (access("/broken", F_OK) == 0) {
-        puts("Driver/library version mismatch");
-        return 18;
-    }
+    const char *option = count > 1 ? arguments[1] : "";
+    if (has("/broken")) return say("Driver/library version mismatch", 18);
+    if (strcmp(option, "--version") == 0) return say("ERROR: Option --version is not recognized.", 255);
+    if (has("/empty")) return say("No devices were found", 6);
+    if (has("/damaged")) return say("WARNING: infoROM is corrupted at gpu 0000:01:00.0", 14);
     for (int i = 0; i < count; i++) printf("%s%c", arguments[i], i + 1 < count ? ' ' : '\n');
     for (; *variables; variables++) puts(*variables);
     FILE *parameters = fopen("/proc/driver/nvidia/params", "r");

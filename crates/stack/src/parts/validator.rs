@@ -41,7 +41,10 @@ pub(crate) fn objects(context: &Context, policy: &Policy) -> Result<Objects, Fie
     pod.init_containers = vec![
         policy.driver_check(context, &mut pod, &driver)?.flag("WAIT_FOR_TOOLKIT", context.shared.has_toolkit),
         helper(context, "toolkit-validation", "toolkit", &toolkit)?.envs(ALL_GPUS).mount(results()),
-        helper(context, "cuda-validation", "cuda", &cuda)?.envs(ALL_GPUS).mount(results()),
+        helper(context, "cuda-validation", "cuda", &cuda)?
+            .envs(ALL_GPUS)
+            .env_from("NODE_NAME", NODE_NAME)
+            .mount(results()),
     ];
     if let Some(plugin) = &plugin {
         let check = helper(context, "plugin-validation", "plugin", plugin)?;

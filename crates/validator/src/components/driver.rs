@@ -63,6 +63,7 @@ pub(super) async fn validate(settings: &Settings, connect: Connect<'_>) -> Resul
     let leaves_devices = settings.disable_dev_char_symlink_creation || is_wsl();
     if !leaves_devices {
         devices::prepare(&roots, &dev_root).await;
+        devices::make_links(&roots, &dev_root);
     }
     extras(validations).try_for_each(|extra| extra.publish(settings))?;
     let devices = devices::essential(&dev_root);
@@ -87,6 +88,10 @@ fn extras(validations: Validations<'_>) -> impl Iterator<Item = Extra> {
     })
 }
 
+pub(crate) fn check_sidecars(validations: Validations<'_>, roots: &DriverRoots) -> Result<(), Error> {
+    if roots.is_host_driver() { Ok(()) } else { extras(validations).try_for_each(Extra::check) }
+}
+
 async fn find(settings: &Settings, trials: &mut Trials) -> Result<(DriverRoots, Instance), Error> {
     let validations = Validations(&settings.output_dir);
     // NVIDIA's driver manager leaves the files of the driver that it unloads.
@@ -101,9 +106,7 @@ async fn find(settings: &Settings, trials: &mut Trials) -> Result<(DriverRoots, 
     if driver.module.is_none() && !settings.driver_validation_skip_gpu_init && !is_wsl() {
         return Err(Error::driver(Stale::Unloaded));
     }
-    if !roots.is_host_driver() {
-        extras(validations).try_for_each(Extra::check)?;
-    }
+    check_sidecars(validations, &roots)?;
     Ok((roots, driver))
 }
 

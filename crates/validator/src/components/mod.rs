@@ -2,6 +2,7 @@
 
 mod driver;
 mod metrics;
+mod mig;
 mod report;
 mod watch;
 
@@ -12,6 +13,7 @@ use futures::StreamExt;
 use gpu_driver_api::keys::deploy::DEVICE_PLUGIN;
 use tracing::info;
 
+pub(crate) use self::driver::check_sidecars;
 use crate::launch::variable;
 use crate::ready::{Record, Step, Validations};
 use crate::settings::VALIDATIONS;
@@ -35,7 +37,10 @@ pub async fn run(settings: &Settings, connect: Connect<'_>) -> Result<(), Error>
         Component::Toolkit => {
             conclude(validations, Step::Toolkit, async { gpu::reach_driver().await.map(|()| true) }).await
         }
-        Component::Cuda | Component::Claim => conclude(validations, Step::Cuda, check_gpus).await,
+        Component::Cuda => {
+            conclude(validations, Step::Cuda, mig::between_partitionings(settings, connect, check_gpus)).await
+        }
+        Component::Claim => conclude(validations, Step::Cuda, check_gpus).await,
         Component::Plugin => tokio::select! {
             result = conclude(validations, Step::Plugin, await_devices(settings, connect)) => result,
             // The plugin waits for a new validation then, which the main container brings about.

@@ -11,6 +11,7 @@ use libloading::Library;
 use tracing::info;
 
 use super::libraries::{locate, not_injected};
+use super::nvml;
 use crate::rules::gpus::{check_kernel_output, kernel_input};
 
 const PTX: &str = concat!(include_str!("scramble.ptx"), "\0");
@@ -19,7 +20,7 @@ const THREADS: u32 = 256;
 /// libcuda loads these by name to compile PTX. Once loaded, they are found wherever they are.
 const COMPILER: [&str; 2] = ["libnvidia-gpucomp", "libnvidia-ptxjitcompiler"];
 
-/// Everything that is called below. cudarc panics on a symbol that is missing, so they are looked up first.
+/// Everything that a run calls. cudarc panics on a symbol that is missing, so they are looked up first.
 const SYMBOLS: [&str; 17] = [
     "cuCtxSetCurrent",
     "cuCtxSynchronize",
@@ -39,6 +40,9 @@ const SYMBOLS: [&str; 17] = [
     "cuModuleLoadData",
     "cuModuleUnload",
 ];
+
+/// Only a GPU that refuses needs it.
+const UUID_SYMBOL: &str = "cuDeviceGetUuid_v2";
 
 /// CUDA, loaded and started.
 pub(super) struct Cuda {
@@ -66,8 +70,12 @@ impl Cuda {
                     check_kernel_output(&output).map_err(|wrong| format!("on GPU {index} {wrong}"))?;
                     info!("GPU {index} computed {} values correctly", output.len());
                 }
-                Err(error) if is_busy(error) => {
-                    info!("GPU {index} is in use, and is left alone: {}", describe(error))
+                Err(error) if may_be_busy(error) => {
+                    let excuse = uuid(index).and_then(nvml::usage).and_then(|usage| usage.excuse());
+                    let failed = |why| {
+                        format!("the kernel does not run on GPU {index}: {}, and {why}", describe(error))
+                    };
+                    info!("GPU {index} is left alone: {}", excuse.map_err(failed)?);
                 }
                 Err(error) => {
                     return Err(format!("the kernel does not run on GPU {index}: {}", describe(error)));
@@ -86,25 +94,33 @@ fn load() -> Result<(), String> {
         keep(name).ok();
     }
     keep("libcuda").map_err(|error| not_injected("libcuda", &error))?;
-    // SAFETY: as above. cudarc asks for libcuda.so.1, and gets the library that is loaded under that name.
+    SYMBOLS.into_iter().try_for_each(require)
+}
+
+fn require(symbol: &str) -> Result<(), String> {
+    // SAFETY: as in `load`. cudarc asks for libcuda.so.1, and gets the library that is loaded under that name.
     let library = unsafe { sys::is_culib_present().then(|| sys::culib()) };
     let library = library.ok_or("the libcuda in this container is not the driver's libcuda.so.1")?;
     // SAFETY: the address is not used.
-    let is_missing = |symbol: &&&str| unsafe { library.get::<*const c_void>(symbol.as_bytes()) }.is_err();
-    SYMBOLS
-        .iter()
-        .find(is_missing)
-        .map_or(Ok(()), |symbol| Err(format!("libcuda lacks {symbol}; the driver is too old")))
+    let found = unsafe { library.get::<*const c_void>(symbol.as_bytes()) };
+    found.map(drop).map_err(|_| format!("libcuda lacks {symbol}; the driver is too old"))
 }
 
-/// Another process has the GPU to itself, or has all of its memory.
-fn is_busy(error: DriverError) -> bool {
+/// What CUDA says when another process has the GPU to itself, or has all of its memory.
+fn may_be_busy(error: DriverError) -> bool {
     matches!(
         error.0,
         CUresult::CUDA_ERROR_OUT_OF_MEMORY
             | CUresult::CUDA_ERROR_CONTEXT_ALREADY_IN_USE
             | CUresult::CUDA_ERROR_DEVICE_UNAVAILABLE
     )
+}
+
+fn uuid(index: i32) -> Result<[u8; 16], String> {
+    require(UUID_SYMBOL)?;
+    let uuid = device::get(index).and_then(device::get_uuid);
+    let uuid = uuid.map_err(|error| format!("CUDA does not tell its UUID: {}", describe(error)))?;
+    Ok(uuid.bytes.map(|byte| u8::from_ne_bytes(byte.to_ne_bytes())))
 }
 
 fn describe(error: DriverError) -> String {

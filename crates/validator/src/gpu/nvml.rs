@@ -1,10 +1,11 @@
 //! What NVML sees.
 
 use nvml_wrapper::Nvml;
+use nvml_wrapper::enum_wrappers::device::ComputeMode;
 use nvml_wrapper::error::NvmlError;
 
 use super::libraries::{locate, not_injected};
-use crate::rules::gpus::Inventory;
+use crate::rules::gpus::{Inventory, Usage, nvml_names};
 
 const LIBRARY: &str = "libnvidia-ml";
 
@@ -34,4 +35,18 @@ pub(super) fn inventory() -> Result<Inventory, String> {
         inventory.in_mig_mode += usize::from(gpu.mig_mode().is_ok_and(|mode| mode.current != 0));
     }
     Ok(inventory)
+}
+
+/// By its UUID, since CUDA and NVML number the GPUs differently.
+pub(super) fn usage(uuid: [u8; 16]) -> Result<Usage, String> {
+    let (nvml, [whole, instance]) = (open()?, nvml_names(uuid));
+    let gpu = nvml.device_by_uuid(whole.as_str()).or_else(|_| nvml.device_by_uuid(instance));
+    let gpu = gpu.map_err(|error| format!("NVML cannot open {whole}: {error}"))?;
+    let (used_bytes, free_bytes) = gpu.memory_info().map_or((0, 0), |memory| (memory.used, memory.free));
+    Ok(Usage {
+        mode: gpu.compute_mode().unwrap_or(ComputeMode::Default),
+        processes: gpu.running_compute_processes_count().unwrap_or(0),
+        used_bytes,
+        free_bytes,
+    })
 }

@@ -1,11 +1,16 @@
 //! Which GPUs the driver must see, and what the kernel must compute on them.
 
 use gpu_driver_host::PciDevice;
+use nvml_wrapper::enum_wrappers::device::ComputeMode;
 
 /// More than one block of threads, and not a whole number of them, so that the kernel's bounds check counts.
 const VALUES: u32 = 1000;
 /// As in `gpu/scramble.ptx`.
 const FACTOR: u32 = 2_654_435_761;
+/// Less than any process takes, and more than an idle GPU shows.
+const IN_USE: u64 = 20 << 20;
+/// More than a CUDA context takes.
+const ENOUGH: u64 = 1 << 30;
 
 /// What NVML reports.
 #[derive(Debug)]
@@ -50,6 +55,46 @@ impl Inventory {
         }
         Ok(())
     }
+}
+
+/// What NVML says about a GPU on which CUDA found no room. What it does not tell is zero.
+#[derive(Debug)]
+pub(crate) struct Usage {
+    pub(crate) mode: ComputeMode,
+    /// It may leave out those of other containers, whose memory still shows.
+    pub(crate) processes: u32,
+    pub(crate) used_bytes: u64,
+    pub(crate) free_bytes: u64,
+}
+
+impl Usage {
+    /// Why the GPU may be sound all the same. A broken one that is idle gives CUDA the same errors.
+    pub(crate) fn excuse(&self) -> Result<&'static str, String> {
+        let has_memory_taken = self.used_bytes >= IN_USE;
+        match self.mode {
+            ComputeMode::Prohibited => Ok("its compute mode prohibits all use"),
+            ComputeMode::ExclusiveProcess | ComputeMode::ExclusiveThread
+                if self.processes > 0 || has_memory_taken =>
+            {
+                Ok("another process has it to itself")
+            }
+            _ if has_memory_taken && self.free_bytes < ENOUGH => Ok("other processes have its memory"),
+            _ => Err(format!(
+                "NVML shows no reason: compute mode {:?}, {} process(es), {} MiB used, {} MiB free",
+                self.mode,
+                self.processes,
+                self.used_bytes >> 20,
+                self.free_bytes >> 20
+            )),
+        }
+    }
+}
+
+/// The names that NVML may have for a device of CUDA's: as a whole GPU, or as a MIG instance.
+pub(crate) fn nvml_names(uuid: [u8; 16]) -> [String; 2] {
+    let mut digits = format!("{:032x}", u128::from_be_bytes(uuid));
+    [20, 16, 12, 8].into_iter().for_each(|at| digits.insert(at, '-'));
+    ["GPU", "MIG"].map(|kind| format!("{kind}-{digits}"))
 }
 
 pub(crate) fn kernel_input() -> Vec<u32> {
