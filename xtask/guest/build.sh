@@ -75,10 +75,13 @@ add_program() {
     add_libraries_of "$1" "$packages/$2"
 }
 
-# What every image but the operator's starts from: a shell, and the C library that injected files need.
+# What every image but the operator's starts from: a shell, and the parts of the C library that injected files need.
 add_base() {
     add_busybox "$1"
     add_libraries_of "$1" "$stand_in"
+    for library in libdl.so.2 libm.so.6 libpthread.so.0 librt.so.1; do
+        install -D -t "$1/lib/x86_64-linux-gnu" "/lib/x86_64-linux-gnu/$library"
+    done
 }
 
 # Copies a kernel module into the initramfs, after those that it depends on.
@@ -104,6 +107,7 @@ build_initramfs() {
     cp "$packages"/boot/vmlinuz-* vmlinuz
 }
 
+# The files of one version, which go over the stand-in's image or NVIDIA's.
 build_driver() {
     local root=images/driver-$1
     rm -rf modules
@@ -111,15 +115,15 @@ build_driver() {
     make --silent --jobs "$(nproc)" -C "$packages"/usr/src/linux-headers-*-amd64 M="$out/modules" DRIVER_VERSION="$1" \
         CONFIG_DEBUG_INFO_BTF_MODULES= modules
     strip --strip-debug modules/*.ko
-    add_base "$root"
     install -D -t "$root/modules" modules/nvidia*.ko
-    install -D -t "$root/usr/bin" "$source"/driver/* try-lock
-    mkdir -p "$root/$library_folder"
+    mkdir -p "$root/$library_folder" "$root/usr/bin"
     for library in nvidia-ml cuda; do
-        compile "libraries/$library.c" "$root/$library_folder/lib$library.so.1" \
+        compile "libraries/$library.c" "$root/$library_folder/lib$library.so.$1" \
             -shared -fPIC "-Wl,-soname,lib$library.so.1" "-DDRIVER_VERSION=\"$1\""
+        ln -s "lib$library.so.$1" "$root/$library_folder/lib$library.so.1"
     done
     compile libraries/nvidia-smi.c "$root/usr/bin/nvidia-smi" "$root/$library_folder/libnvidia-ml.so.1"
+    install -D "$source/installer/package.run" "$root/drivers/NVIDIA-Linux-x86_64-$1.run"
 }
 
 # The stand-in acts as the program whose name it has.
@@ -129,7 +133,7 @@ build_component() {
 }
 
 build_root() {
-    mkdir -p root/{dev,etc/cni/net.d,etc/containerd,images,proc,run,sys,tmp,var/log}
+    mkdir -p root/{dev,etc/cni/net.d,etc/containerd,proc,run,sys,tmp,var/log}
     add_base root
     install "$source/init" root/init
     install -D -t root/modules modules/{nouveau,pose_as_gpu}.ko
@@ -138,6 +142,8 @@ build_root() {
         usr/lib/cni/{host-local,loopback,ptp}; do
         add_program root "$program"
     done
+    # The toolkit's hooks run the host's.
+    install -D -t root/sbin /sbin/ldconfig
     ln -s ../run root/var/run
     printf 'ID=debian\nVERSION_ID="12"\nPRETTY_NAME="Debian GNU/Linux 12 (bookworm)"\n' >root/etc/os-release
     echo 'root:x:0:0::/:/bin/sh' >root/etc/passwd
@@ -167,6 +173,9 @@ touch "images/driver-${!#}/no-digest-path"
 mkdir -p images/pause
 compile pause.c images/pause/pause -static
 add_base images/workload
-build_component toolkit nvidia-toolkit
-build_component device-plugin nvidia-device-plugin
+add_base images/driver
+install -D -t images/driver/usr/bin "$source"/driver/* try-lock
+install -D -t images/installer/usr/local/bin "$source"/installer/nvidia-* "$source/driver/add-device"
+build_component container-toolkit nvidia-toolkit
+build_component k8s-device-plugin nvidia-device-plugin
 build_root

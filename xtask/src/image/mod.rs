@@ -12,7 +12,7 @@ use serde_json::Value;
 use self::oci::{Layer, Packing};
 
 pub(crate) const BINARIES: [&str; 3] = ["gpu-driver-operator", "driver-manager", "nvidia-validator"];
-const ENTRYPOINT: &str = "/usr/bin/gpu-driver-operator";
+pub(crate) const ENTRYPOINT: &str = "/usr/bin/gpu-driver-operator";
 
 /// The parts of glibc that NVIDIA's libraries and `nvidia-smi` need. The runtime injects only the driver's files.
 const FOR_THE_DRIVER: [&str; 4] = ["libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"];
@@ -47,8 +47,19 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// An OCI archive with the binaries and the shared libraries that they need.
+/// The image as an OCI archive.
 pub(crate) fn build(name: &str, profile: Profile) -> Result<Vec<u8>> {
+    let layer = files(profile)?;
+    if profile == Profile::Dev {
+        return oci::archive(name, &layer, ENTRYPOINT, Packing::Plain);
+    }
+    let archive = oci::archive(name, &layer, ENTRYPOINT, Packing::Gzip)?;
+    ensure!(archive.len() <= SIZE_LIMIT, "the image has {} bytes; the limit is {SIZE_LIMIT}", archive.len());
+    Ok(archive)
+}
+
+/// The binaries and the shared libraries that they need.
+pub(crate) fn files(profile: Profile) -> Result<Layer> {
     ensure!(cfg!(target_os = "linux"), "this needs Linux; elsewhere, build the Containerfile");
     let mut layer = Layer::default();
     for binary in compile(&BINARIES, profile)? {
@@ -65,12 +76,7 @@ pub(crate) fn build(name: &str, profile: Profile) -> Result<Vec<u8>> {
     }
     // The toolkit's hook refreshes the loader's cache only in an image that has one.
     layer.add_empty(Path::new("etc/ld.so.cache"));
-    if profile == Profile::Dev {
-        return oci::archive(name, &layer, ENTRYPOINT, Packing::Plain);
-    }
-    let archive = oci::archive(name, &layer, ENTRYPOINT, Packing::Gzip)?;
-    ensure!(archive.len() <= SIZE_LIMIT, "the image has {} bytes; the limit is {SIZE_LIMIT}", archive.len());
-    Ok(archive)
+    Ok(layer)
 }
 
 /// Cargo says where the binaries are, so any target directory works.

@@ -1,4 +1,4 @@
-//! Writing a one-layer image as an OCI archive. The same files always give the same bytes.
+//! Writing an image as an OCI archive. The same files always give the same bytes.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tar::{Builder, EntryType, Header};
 
+pub(crate) const PATH: &str = "PATH=/usr/bin:/bin";
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
 
@@ -58,13 +59,17 @@ impl Layer {
         self.insert(path, Entry::File { content: Vec::new(), mode: 0o644 });
     }
 
+    pub(crate) fn add_link(&mut self, path: &Path, target: &Path) {
+        self.insert(path, Entry::Link(target.to_owned()));
+    }
+
     fn insert(&mut self, path: &Path, entry: Entry) {
         let parents = path.ancestors().skip(1).filter(|parent| !parent.as_os_str().is_empty());
         self.0.extend(parents.map(|parent| (parent.to_owned(), Entry::Directory)));
         self.0.insert(path.to_owned(), entry);
     }
 
-    fn to_tar(&self) -> io::Result<Vec<u8>> {
+    pub(crate) fn to_tar(&self) -> Result<Vec<u8>> {
         let mut tar = Builder::new(Vec::new());
         for (path, entry) in &self.0 {
             match entry {
@@ -79,7 +84,7 @@ impl Layer {
                 }
             }?;
         }
-        tar.into_inner()
+        Ok(tar.into_inner()?)
     }
 }
 
@@ -103,20 +108,32 @@ pub(crate) fn archive_for(
     entrypoint: &str,
     packing: Packing,
 ) -> Result<Vec<u8>> {
+    let config = json!({ "Entrypoint": [entrypoint], "Env": [PATH] });
+    archive_of(architecture, name, vec![layer.to_tar()?], config, packing)
+}
+
+/// `layers` are tar files, the lowest first.
+pub(crate) fn archive_of(
+    architecture: &str,
+    name: &str,
+    layers: Vec<Vec<u8>>,
+    config: Value,
+    packing: Packing,
+) -> Result<Vec<u8>> {
     let Some((_, tag)) = name.rsplit_once(':').filter(|(_, tag)| !tag.is_empty() && !tag.contains('/'))
     else {
         bail!("the image name {name:?} has no tag; write it as REPOSITORY:TAG");
     };
-    let tar = layer.to_tar()?;
-    let diff_id = digest(&tar);
-    let (layer_type, packed) = match packing {
-        Packing::Plain => (LAYER.to_owned(), tar),
+    let diff_ids: Vec<_> = layers.iter().map(|tar| digest(tar)).collect();
+    let pack = |tar: Vec<u8>| match packing {
+        Packing::Plain => Ok((LAYER.to_owned(), tar)),
         Packing::Gzip => {
             let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
             gzip.write_all(&tar)?;
-            (format!("{LAYER}+gzip"), gzip.finish()?)
+            Ok((format!("{LAYER}+gzip"), gzip.finish()?))
         }
     };
+    let packed = layers.into_iter().map(pack).collect::<Result<Vec<_>>>()?;
 
     let mut files = Layer::default();
     let mut add = |path: &str, content| files.insert(Path::new(path), Entry::File { content, mode: 0o644 });
@@ -131,21 +148,21 @@ pub(crate) fn archive_for(
     let config = json!({
         "architecture": architecture,
         "os": "linux",
-        "config": { "Entrypoint": [entrypoint], "Env": ["PATH=/usr/bin:/bin"] },
-        "rootfs": { "type": "layers", "diff_ids": [diff_id] },
+        "config": config,
+        "rootfs": { "type": "layers", "diff_ids": diff_ids },
     });
     let manifest = json!({
         "schemaVersion": 2,
         "mediaType": MANIFEST,
         "config": blob("application/vnd.oci.image.config.v1+json", bytes(config)),
-        "layers": [blob(&layer_type, packed)],
+        "layers": packed.into_iter().map(|(kind, content)| blob(&kind, content)).collect::<Value>(),
     });
     let mut manifest = blob(MANIFEST, bytes(manifest));
     manifest["annotations"] =
         json!({ "io.containerd.image.name": name, "org.opencontainers.image.ref.name": tag });
     add("index.json", bytes(json!({ "schemaVersion": 2, "manifests": [manifest] })));
     add("oci-layout", bytes(json!({ "imageLayoutVersion": "1.0.0" })));
-    Ok(files.to_tar()?)
+    files.to_tar()
 }
 
 pub(crate) fn digest(content: &[u8]) -> String {

@@ -8,37 +8,18 @@ use anyhow::{Context, Result, ensure};
 use gpu_driver_lab::{Lab, NAMESPACE, ToolSearch, WORKLOAD_NAMESPACE, workspace_root};
 use serde_json::{Value, json};
 
+use super::archives::image_name;
 use super::guest::NETWORK;
-use super::{DRIVER_VERSIONS, NODE, REPOSITORY, TAG};
-use crate::image::oci::{self, Layer, Packing};
+use super::{DRIVER_VERSIONS, NODE};
 use crate::image::{Profile, shared_libraries};
 
 /// Everything that does not depend on the cluster. The script keeps the packages that it has unpacked, and
 /// makes the rest afresh.
 pub(super) fn build_parts(folder: &Path, profile: Profile) -> Result<()> {
-    let operator = crate::image::build(&image_name("gpu-driver-operator"), profile)?;
-    eprintln!("image: {:.1} MB", operator.len() as f64 / 1e6);
     let stand_in = crate::image::compile(&["stand-in"], profile)?;
     let script = workspace_root().join("xtask/guest/build.sh");
     succeed(Command::new(script).arg(folder).args(stand_in).args(DRIVER_VERSIONS))
         .context("the guest needs Debian 12 on x86-64, current package lists, make and gcc")?;
-
-    let archives = folder.join("root/images");
-    fs::write(archives.join("operator.tar"), operator)?;
-    let add_image = |name: String, files: &str, entrypoint| {
-        let layer = Layer::from_directory(&folder.join("images").join(files))?;
-        anyhow::Ok(fs::write(
-            archives.join(format!("{files}.tar")),
-            oci::archive(&name, &layer, entrypoint, Packing::Plain)?,
-        )?)
-    };
-    add_image(image_name("pause"), "pause", "/pause")?;
-    for name in ["toolkit", "device-plugin", "workload"] {
-        add_image(image_name(name), name, "/bin/sh")?;
-    }
-    for version in DRIVER_VERSIONS {
-        add_image(driver_image(version), &format!("driver-{version}"), "/bin/sh")?;
-    }
     add_kubelet(&folder.join("root"))
 }
 
@@ -70,17 +51,9 @@ pub(super) async fn assemble(folder: &Path, lab: &Lab) -> Result<String> {
     write_json("etc/cni/net.d/pods.conflist", pod_network())?;
 
     let disk = folder.join("root.img");
-    fs::File::create(&disk)?.set_len(4 << 30)?;
+    fs::File::create(&disk)?.set_len(16 << 30)?;
     succeed(Command::new("/sbin/mke2fs").args(["-q", "-F", "-t", "ext4", "-d"]).arg(&root).arg(&disk))?;
     Ok(address)
-}
-
-pub(super) fn image_name(image: &str) -> String {
-    format!("{REPOSITORY}/{image}:{TAG}")
-}
-
-pub(super) fn driver_image(version: &str) -> String {
-    format!("{REPOSITORY}/driver:{version}-debian12")
 }
 
 fn add_kubelet(root: &Path) -> Result<()> {

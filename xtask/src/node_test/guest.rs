@@ -1,6 +1,6 @@
 //! The QEMU process, and a shell in it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -19,13 +19,20 @@ const BOOT_TIME: Duration = Duration::from_secs(1200);
 
 /// Dropping it ends the guest.
 pub(super) struct Guest {
-    serial: Mutex<(ChildStdin, Lines<BufReader<ChildStdout>>)>,
-    _qemu: Child,
+    folder: PathBuf,
+    api_server: String,
+    machine: Mutex<Machine>,
 }
 
-impl Guest {
-    /// Returns once the kubelet has been started. The guest can reach `api_server` and nothing else.
-    pub(super) async fn boot(folder: &Path, api_server: &str) -> Result<Self> {
+/// One boot.
+struct Machine {
+    input: ChildStdin,
+    output: Lines<BufReader<ChildStdout>>,
+    qemu: Child,
+}
+
+impl Machine {
+    async fn start(folder: &Path, api_server: &str) -> Result<Self> {
         let forward = format!("tcp:{NETWORK}.1:443-cmd:./busybox nc {}", api_server.replace(':', " "));
         // Two emulated CPUs spin waiting for each other unless each has a core to itself.
         let cpus = if std::thread::available_parallelism()?.get() >= 4 { "2" } else { "1" };
@@ -35,7 +42,9 @@ impl Guest {
             .env("QEMU_MODULE_DIR", "packages/usr/lib/x86_64-linux-gnu/qemu")
             .args(["-L", "packages/usr/share/qemu", "-L", "packages/usr/share/seabios"])
             // Emulation works everywhere; nested KVM often exists and then hangs.
-            .args(["-machine", "q35", "-accel", "tcg", "-cpu", "max", "-smp", cpus, "-m", "2048"])
+            .args(["-machine", "q35", "-accel", "tcg", "-smp", cpus, "-m", "3072"])
+            // Emulated AVX is slower than none, and Go's programs would hash and copy with it.
+            .args(["-cpu", "max,avx=off,avx2=off"])
             .args(["-nodefaults", "-no-reboot", "-display", "none"])
             .args(["-serial", "file:console.log", "-serial", "stdio"])
             .args(["-kernel", "vmlinuz", "-initrd", "initrd"])
@@ -55,12 +64,29 @@ impl Guest {
         booted
             .await
             .with_context(|| format!("the guest did not boot; see {}/console.log", folder.display()))?;
-        Ok(Self { serial: Mutex::new((input, output)), _qemu: qemu })
+        Ok(Self { input, output, qemu })
+    }
+}
+
+impl Guest {
+    /// Returns once the kubelet has been started. The guest can reach `api_server` and nothing else.
+    pub(super) async fn boot(folder: &Path, api_server: &str) -> Result<Self> {
+        let machine = Mutex::new(Machine::start(folder, api_server).await?);
+        Ok(Self { folder: folder.into(), api_server: api_server.into(), machine })
+    }
+
+    /// Cuts the power, so that no pod gets to clean up, and boots from the same disk.
+    pub(super) async fn reboot(&self) -> Result<()> {
+        self.shell("sync").await?;
+        let mut machine = self.machine.lock().await;
+        machine.qemu.kill().await?;
+        *machine = Machine::start(&self.folder, &self.api_server).await?;
+        Ok(())
     }
 
     /// Runs one line of shell as root, and returns what it printed.
     pub(super) async fn shell(&self, command: &str) -> Result<String> {
-        let (input, output) = &mut *self.serial.lock().await;
+        let Machine { input, output, .. } = &mut *self.machine.lock().await;
         input.write_all(format!("{command}\n").as_bytes()).await?;
         read_answer(output).await.with_context(|| format!("in the guest: {command}"))
     }

@@ -1,7 +1,9 @@
 //! `cargo xtask node-test`: the chart and the image on a real kernel, containerd and kubelet.
 
+mod archives;
 mod disk;
 mod guest;
+mod images;
 mod node;
 mod startup;
 mod steps;
@@ -10,11 +12,12 @@ mod trace;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use gpu_driver_lab::{Lab, workspace_root};
 
 use self::guest::Guest;
+use self::images::{Image, Images};
 use self::node::RealNode;
 pub(crate) use self::startup::Startup;
 use crate::image::Profile;
@@ -29,8 +32,11 @@ const DRIVER_VERSIONS: [&str; 4] = ["1.0.0", "2.0.0", "3.0.0", "4.0.0"];
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// Which steps to run, each suite on a new guest [default: all].
+    /// Which steps to run, each suite on a new guest [default: all that have their images].
     suites: Vec<Suite>,
+    /// A folder with exported root file systems of NVIDIA's images, to run in place of the stand-ins.
+    #[arg(long, value_name = "DIR")]
+    images: Option<PathBuf>,
     /// Use unoptimized binaries, which build faster and run slower.
     #[arg(long)]
     unoptimized: bool,
@@ -45,17 +51,70 @@ enum Suite {
     Driver,
     /// From the chart to a pod that runs nvidia-smi, with the validator and the launcher.
     Stack,
+    /// Feature discovery, time-slicing and the MIG manager. Needs the image k8s-device-plugin.
+    Sharing,
+    /// A GPUCluster, and a pod with a claim. Needs the image dra-driver-nvidia-gpu.
+    Claims,
+}
+
+impl Suite {
+    fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
+
+    fn images(self) -> &'static [Image] {
+        match self {
+            Self::Driver => &[Image::Driver],
+            Self::Stack => &[Image::Driver, Image::Mock, Image::Toolkit, Image::DevicePlugin],
+            Self::Sharing => &[
+                Image::Driver,
+                Image::Mock,
+                Image::Toolkit,
+                Image::DevicePlugin,
+                Image::MigManager,
+                Image::NodeFeatureDiscovery,
+            ],
+            Self::Claims => &[Image::Driver, Image::Mock, Image::DraDriver],
+        }
+    }
+
+    /// Those of `given` that it runs. The steps of `driver` read what only the stand-in records.
+    fn real_images(self, given: &Images) -> Images {
+        given.only(if matches!(self, Self::Driver) { &[] } else { self.images() })
+    }
+
+    /// The image that it cannot do without, if that is not among `given`.
+    fn lacks(self, given: &Images) -> Option<Image> {
+        let needed = match self {
+            Self::Driver | Self::Stack => None,
+            Self::Sharing => Some(Image::DevicePlugin),
+            Self::Claims => Some(Image::DraDriver),
+        };
+        needed.filter(|image| !given.is_real(*image))
+    }
+
+    /// How many of [`DRIVER_VERSIONS`] it installs.
+    fn driver_versions(self) -> usize {
+        match self {
+            Self::Driver => DRIVER_VERSIONS.len(),
+            Self::Stack | Self::Claims => 2,
+            Self::Sharing => 1,
+        }
+    }
 }
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn run(options: &Options) -> Result<()> {
     let (started, folder) = (Instant::now(), folder());
     let profile = if options.unoptimized { Profile::Dev } else { Profile::Release };
+    let given = options.images.as_deref().map(Images::read).transpose()?.unwrap_or_default();
+    let suites = choose_suites(&options.suites, &given)?;
     disk::build_parts(&folder, profile)?;
-    let suites = if options.suites.is_empty() { Suite::value_variants() } else { &options.suites };
     for suite in suites {
-        let node = boot(&folder).await?;
-        let outcome = steps::run(&node, *suite, profile).await;
+        let images = suite.real_images(&given);
+        println!("suite {} ({})", suite.name(), images.describe(suite.images()));
+        let node = boot(&folder, suite, images, profile).await?;
+        let outcome = steps::run(&node, suite, profile).await;
         node.save_logs(&folder).await;
         if options.shell {
             outcome.as_ref().inspect_err(|error| eprintln!("{error:#}")).ok();
@@ -71,22 +130,37 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
 pub(crate) async fn measure(profile: Profile) -> Result<[Startup; 2]> {
     let folder = folder();
     disk::build_parts(&folder, profile)?;
-    let node = boot(&folder).await?;
+    let node = boot(&folder, Suite::Stack, Images::default(), profile).await?;
     let outcome = steps::measure(&node, profile).await;
     node.save_logs(&folder).await;
     outcome.with_context(|| format!("the guest's logs are in {}", folder.display()))
+}
+
+/// A suite that lacks its image is an error if it was asked for by name.
+fn choose_suites(asked: &[Suite], given: &Images) -> Result<Vec<Suite>> {
+    let mut suites = Vec::new();
+    for &suite in if asked.is_empty() { Suite::value_variants() } else { asked } {
+        let lack = suite.lacks(given).map(|image| format!("it needs {} in --images", image.name()));
+        match lack {
+            None => suites.push(suite),
+            Some(lack) if asked.is_empty() => println!("suite {} is skipped: {lack}", suite.name()),
+            Some(lack) => bail!("suite {} cannot run: {lack}", suite.name()),
+        }
+    }
+    Ok(suites)
 }
 
 fn folder() -> PathBuf {
     workspace_root().join("target/node-test")
 }
 
-async fn boot(folder: &Path) -> Result<RealNode> {
+async fn boot(folder: &Path, suite: Suite, images: Images, profile: Profile) -> Result<RealNode> {
+    archives::write(folder, suite, &images, profile)?;
     let lab = Lab::start().await?;
     lab.expect_real_node(NODE);
     let api_server = disk::assemble(folder, &lab).await?;
     let guest = Guest::boot(folder, &api_server).await?;
-    Ok(RealNode { lab, guest })
+    Ok(RealNode { lab, guest, images })
 }
 
 async fn offer_shell(node: &RealNode) -> Result<()> {

@@ -8,12 +8,13 @@ use gpu_driver_api::keys::{self, deploy};
 use gpu_driver_lab::{Answer, GpuJob, Lab, OPERATOR, Requests, WORKLOAD_NAMESPACE, Webhook, is_ready};
 use serde_json::{Value, json};
 
-use super::disk::driver_image;
+use super::archives::driver_image;
 use super::guest::Guest;
+use super::images::{Image, Images};
 use super::{DRIVER_VERSIONS, NODE};
 
 /// An emulated machine on a busy host is slow.
-const PATIENCE: Duration = Duration::from_secs(420);
+const PATIENCE: Duration = Duration::from_secs(900);
 const PLUGIN: &str = "device-plugin";
 const BYSTANDER: &str = "feature-discovery";
 /// Enough for an idle driver to unload itself.
@@ -22,6 +23,7 @@ const DRIVER_GRACE_SECONDS: u8 = 10;
 pub(super) struct RealNode {
     pub(super) lab: Lab,
     pub(super) guest: Guest,
+    pub(super) images: Images,
 }
 
 impl RealNode {
@@ -41,7 +43,9 @@ impl RealNode {
 
     pub(super) async fn expect_loaded(&self, version: &str) -> Result<()> {
         let versions = "cat /sys/module/nvidia/version /sys/module/nvidia_*/version";
-        self.expect(versions, &[version; 4].join("\n")).await
+        // NVIDIA's script does not load nvidia_drm.
+        let modules = if self.images.is_real(Image::Driver) { 3 } else { 4 };
+        self.expect(versions, &vec![version; modules].join("\n")).await
     }
 
     /// Checks what the last driver container to stop and the one after it did to the modules.

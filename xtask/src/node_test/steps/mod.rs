@@ -1,25 +1,36 @@
 //! What the node test shows. Each step starts where the last one ended.
 
+mod claims;
+mod discovery;
 mod driver;
+mod healing;
+mod sharing;
 mod stack;
+mod tokens;
+mod workload;
 
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use gpu_driver_api::keys;
-use gpu_driver_lab::is_ready;
+use gpu_driver_lab::{CONTROL_PLANE_NODE, OPERATOR, OperatorOptions, is_ready};
 use serde_json::{Value, json};
 
+use super::images::Image;
 use super::node::RealNode;
 use super::{NODE, REPOSITORY, Startup, Suite, TAG};
-use crate::image::Profile;
+use crate::image::{Profile, compile};
 
 pub(super) async fn run(node: &RealNode, suite: Suite, profile: Profile) -> Result<()> {
     step("the node joins", join(node)).await?;
     match suite {
-        Suite::Driver => driver::run(node).await,
-        Suite::Stack => stack::run(node, profile).await,
+        // It ends with no driver pod.
+        Suite::Driver => return driver::run(node).await,
+        Suite::Stack => stack::run(node, profile).await?,
+        Suite::Sharing => sharing::run(node, profile).await?,
+        Suite::Claims => claims::run(node, profile).await?,
     }
+    step("the pods are confined to their node, and none was refused", tokens::are_confined(node)).await
 }
 
 pub(super) async fn measure(node: &RealNode, profile: Profile) -> Result<[Startup; 2]> {
@@ -42,7 +53,9 @@ async fn join(node: &RealNode) -> Result<String> {
         Ok(())
     })
     .await?;
-    node.lab.label_node(NODE, json!({keys::GPU_PRESENT: "true"})).await?;
+    if !node.images.is_real(Image::NodeFeatureDiscovery) {
+        node.lab.label_node(NODE, json!({keys::GPU_PRESENT: "true"})).await?;
+    }
     let object = node.object().await?;
     let info = |field: &str| object["status"]["nodeInfo"][field].as_str().unwrap_or_default();
     Ok(format!(
@@ -55,16 +68,33 @@ async fn join(node: &RealNode) -> Result<String> {
 
 /// The chart's defaults with the guest's images. Components that have no stand-in are off.
 fn chart_values(driver_version: &str) -> Value {
+    let image = |image: Image, enabled: bool| json!({"enabled": enabled, "repository": REPOSITORY, "image": image.name(), "version": TAG});
+    let mut dra_driver = image(Image::DraDriver, true);
+    // They need NVLink and its daemon.
+    dra_driver["computeDomains"] = json!({"enabled": false});
     json!({
         "operator": {"repository": REPOSITORY, "version": TAG, "upgradeCRD": false},
         "driver": {
             "repository": REPOSITORY, "version": driver_version,
             "startupProbe": {"initialDelaySeconds": 1, "periodSeconds": 2},
         },
-        "toolkit": {"repository": REPOSITORY, "image": "toolkit", "version": TAG},
-        "devicePlugin": {"repository": REPOSITORY, "image": "device-plugin", "version": TAG},
+        "toolkit": image(Image::Toolkit, true),
+        "devicePlugin": image(Image::DevicePlugin, true),
+        "gfd": image(Image::DevicePlugin, false),
+        "migManager": image(Image::MigManager, false),
+        "draDriver": dra_driver,
         "dcgmExporter": {"enabled": false},
-        "gfd": {"enabled": false},
-        "migManager": {"enabled": false},
     })
+}
+
+/// The operator runs outside the guest, as it would on a control plane node, and takes none of the guest's time.
+fn values_with_operator_outside(driver_version: &str) -> Value {
+    let mut values = chart_values(driver_version);
+    values["operator"]["nodeSelector"] = json!({keys::HOSTNAME: CONTROL_PLANE_NODE});
+    values
+}
+
+async fn start_operator(node: &RealNode, profile: Profile) -> Result<()> {
+    let operator = compile(&[OPERATOR], profile)?.pop().context("cargo built no operator")?;
+    node.lab.start_operator(operator, OperatorOptions::default()).await.map(drop)
 }

@@ -1,58 +1,51 @@
 //! From the chart to a pod that runs `nvidia-smi`, through the real validator and launcher.
 
 use anyhow::{Context, Result, ensure};
-use gpu_driver_api::keys::{self, deploy};
-use gpu_driver_lab::{CONTROL_PLANE_NODE, GpuJob, OPERATOR, OperatorOptions, WORKLOAD_NAMESPACE, is_ready};
+use gpu_driver_api::keys::deploy;
+use gpu_driver_lab::is_ready;
 use serde_json::{Value, json};
 
-use super::{chart_values, step};
-use crate::image::{Profile, compile};
-use crate::node_test::disk::image_name;
+use super::{healing, start_operator, step, values_with_operator_outside, workload};
+use crate::image::Profile;
+use crate::node_test::archives::{GREEDY_WORKLOAD, image_name};
 use crate::node_test::node::{RealNode, container_status, without_times};
 use crate::node_test::startup::{PLUGIN, TOOLKIT, VALIDATOR, WAITS_FOR_TOOLKIT};
 use crate::node_test::trace::Trace;
 use crate::node_test::{DRIVER_VERSIONS as VERSIONS, NODE, Startup};
 
-const VALIDATIONS: &str = "/run/nvidia/validations";
+pub(super) const VALIDATIONS: &str = "/run/nvidia/validations";
 /// The ready file that operands wait for, and what ties it to a driver.
 const TOOLKIT_READY: &str = "toolkit-ready .toolkit.json";
+/// Prints the pattern itself where there is nothing.
+const SHOW_GPU: &str = "echo /dev/nvidia* $(which nvidia-smi)";
 
 pub(super) async fn run(node: &RealNode, profile: Profile) -> Result<()> {
     step("the chart's stack comes up, in order", first_install(node, profile)).await?;
     step("a pod that asks for a GPU runs nvidia-smi; another cannot", gpu_pod(node)).await?;
+    step("an image with NVIDIA_VISIBLE_DEVICES=all gets no GPU unasked", greedy_image(node)).await?;
     step("the validator is unready while a device node is gone", lost_device(node)).await?;
     node.guest.shell(&format!("tar -cf /tmp/stale.tar -C {VALIDATIONS} {TOOLKIT_READY}")).await?;
     step("after an upgrade under a job, a pod has the new driver", upgrade_under_job(node, profile)).await?;
     step("the validator ends at once on SIGTERM", sigterm(node)).await?;
-    step("a stale ready file starts nothing", stale_file(node)).await
+    step("a stale ready file starts nothing", stale_file(node)).await?;
+    step("a killed driver container heals, under a job", healing::killed_driver(node, VERSIONS[1])).await?;
+    step("the node comes back from a power cut, in order", healing::reboot(node, VERSIONS[1])).await
 }
 
 pub(super) async fn install(node: &RealNode, profile: Profile) -> Result<Startup> {
     Trace::start(&node.guest).await?;
-    node.lab.install_chart(values(VERSIONS[0])).await?;
+    node.lab.install_chart(values_with_operator_outside(VERSIONS[0])).await?;
     start_operator(node, profile).await?;
     comes_up(node, VERSIONS[0]).await
 }
 
 pub(super) async fn upgrade(node: &RealNode, profile: Profile) -> Result<Startup> {
     Trace::start(&node.guest).await?;
-    node.lab.upgrade_chart(values(VERSIONS[1])).await?;
+    node.lab.upgrade_chart(values_with_operator_outside(VERSIONS[1])).await?;
     // The default driver image is in the operator's environment, so its pod has been replaced.
     start_operator(node, profile).await?;
     node.until("the GPU is withdrawn", async || node.expect_allocatable("0").await).await?;
     comes_up(node, VERSIONS[1]).await
-}
-
-async fn start_operator(node: &RealNode, profile: Profile) -> Result<()> {
-    let operator = compile(&[OPERATOR], profile)?.pop().context("cargo built no operator")?;
-    node.lab.start_operator(operator, OperatorOptions::default()).await.map(drop)
-}
-
-/// The operator runs outside the guest, as it would on a control plane node, and takes none of the guest's time.
-fn values(driver_version: &str) -> Value {
-    let mut values = chart_values(driver_version);
-    values["operator"]["nodeSelector"] = json!({keys::HOSTNAME: CONTROL_PLANE_NODE});
-    values
 }
 
 async fn comes_up(node: &RealNode, version: &str) -> Result<Startup> {
@@ -63,7 +56,11 @@ async fn comes_up(node: &RealNode, version: &str) -> Result<Startup> {
     Startup::measure(node, allocatable_at).await
 }
 
-async fn is_whole(node: &RealNode) -> Result<()> {
+pub(super) async fn is_whole(node: &RealNode) -> Result<()> {
+    is_ready_with(node, "1").await
+}
+
+pub(super) async fn is_ready_with(node: &RealNode, gpus: &str) -> Result<()> {
     node.until("the stack is ready", async || {
         for app in [TOOLKIT, PLUGIN, VALIDATOR] {
             let pod = node.pod_of(app).await?;
@@ -72,7 +69,7 @@ async fn is_whole(node: &RealNode) -> Result<()> {
         let status = policy_status(node).await?;
         ensure!(status["state"] == "ready", "the ClusterPolicy has {status}");
         ensure!(node.object().await?["spec"]["unschedulable"] != true, "the node is cordoned");
-        node.expect_allocatable("1").await
+        node.expect_allocatable(gpus).await
     })
     .await
 }
@@ -81,9 +78,8 @@ async fn policy_status(node: &RealNode) -> Result<Value> {
     Ok(node.lab.list("ClusterPolicy", "").await?.pop().context("there is no ClusterPolicy")?["status"].take())
 }
 
-/// No component's pod came before the runtime could start it. That holds only for a node that joins:
-/// driver-manager lets the components back all at once.
-async fn expect_no_sandbox_error(node: &RealNode) -> Result<()> {
+/// No component's pod has ever come before the runtime could start it.
+pub(super) async fn expect_no_sandbox_error(node: &RealNode) -> Result<()> {
     for event in node.lab.list("Event", "").await? {
         let message = event["message"].as_str().unwrap_or_default();
         ensure!(!message.contains("no runtime for"), "{}: {message}", event["involvedObject"]["name"]);
@@ -112,38 +108,30 @@ async fn first_install(node: &RealNode, profile: Profile) -> Result<String> {
 }
 
 async fn gpu_pod(node: &RealNode) -> Result<String> {
-    let output = nvidia_smi(node, "before-upgrade", VERSIONS[0]).await?;
-    let without = run_to_end(node, "no-gpu", 0).await?;
-    ensure!(without.contains("nvidia-smi: not found"), "a pod without a GPU prints {without:?}");
+    let output = workload::nvidia_smi(node, "before-upgrade", VERSIONS[0]).await?;
+    expect_no_gpu(node, "no-gpu", json!({"containers": [workload::container(SHOW_GPU, 0)]})).await?;
     Ok(output)
 }
 
-async fn nvidia_smi(node: &RealNode, name: &str, version: &str) -> Result<String> {
-    let output = run_to_end(node, name, 1).await?;
-    ensure!(output.starts_with(&format!("Driver Version: {version}\n")), "the pod prints {output:?}");
-    Ok(output)
+async fn expect_no_gpu(node: &RealNode, name: &str, spec: Value) -> Result<()> {
+    let output = workload::run_to_end(node, name, spec).await?;
+    ensure!(output == "/dev/nvidia*", "{name} has asked for no GPU, and has {output:?}");
+    Ok(())
 }
 
-/// A pod as a user writes it: unprivileged, with no RuntimeClass, and placed by the scheduler.
-async fn run_to_end(node: &RealNode, name: &str, gpus: u8) -> Result<String> {
-    let spec = json!({"restartPolicy": "Never", "containers": [workload("nvidia-smi", gpus)]});
-    let metadata = json!({"name": name, "namespace": WORKLOAD_NAMESPACE});
-    node.lab.create(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})).await?;
-    let has_ended = async || {
-        let pod = node.lab.get("Pod", &format!("{WORKLOAD_NAMESPACE}/{name}")).await?;
-        ensure!(matches!(pod["status"]["phase"].as_str(), Some("Succeeded" | "Failed")), "{}", pod["status"]);
-        Ok(pod)
+/// Only NVIDIA's runtime reads the variable. The privileged pod shows that it is there to be read.
+async fn greedy_image(node: &RealNode) -> Result<String> {
+    let spec = |script: &str, class: Option<&str>, privileged: bool| {
+        let mut container = workload::container(script, 0);
+        container["image"] = image_name(GREEDY_WORKLOAD).into();
+        container["securityContext"] = json!({"privileged": privileged});
+        json!({"runtimeClassName": class, "containers": [container]})
     };
-    let pod = node.until(&format!("{name} has ended"), has_ended).await?;
-    node.log(&pod, "main").await.with_context(|| pod["status"].to_string())
-}
-
-/// Its image has nothing of the driver.
-fn workload(script: &str, gpus: u8) -> Value {
-    json!({
-        "name": "main", "image": image_name("workload"), "command": ["sh", "-c", script],
-        "resources": {"limits": {"nvidia.com/gpu": gpus}},
-    })
+    expect_no_gpu(node, "greedy", spec(SHOW_GPU, None, false)).await?;
+    expect_no_gpu(node, "greedy-with-class", spec(SHOW_GPU, Some("nvidia"), false)).await?;
+    let privileged = spec(&workload::use_gpu(), Some("nvidia"), true);
+    workload::expect_gpu(node, &workload::run_to_end(node, "privileged", privileged).await?, VERSIONS[0])?;
+    Ok("with the RuntimeClass or without; a privileged pod does get it".into())
 }
 
 async fn lost_device(node: &RealNode) -> Result<String> {
@@ -167,15 +155,13 @@ async fn lost_device(node: &RealNode) -> Result<String> {
 }
 
 async fn upgrade_under_job(node: &RealNode, profile: Profile) -> Result<String> {
-    let containers = json!([workload("exec 3</dev/nvidia-uvm; exec sleep 86400", 1)]);
-    let job = GpuJob::on(NODE).spec_field("terminationGracePeriodSeconds", json!(1));
-    let job = node.lab.run_job(job.spec_field("containers", containers)).await?;
-    node.until("the job holds the device", async || node.expect_job_holds_device().await).await?;
-
+    let job = workload::start_gpu_job(node, "through-upgrade").await?;
     let startup = upgrade(node, profile).await?;
     node.is_gone(&job).await?;
+    let output = workload::nvidia_smi(node, "after-upgrade", VERSIONS[1]).await?;
+    expect_no_sandbox_error(node).await?;
     expect_no_restart(node).await?;
-    Ok(format!("{}\n{startup}", nvidia_smi(node, "after-upgrade", VERSIONS[1]).await?))
+    Ok(format!("{output}\n{startup}"))
 }
 
 /// Leaves the node without a validator.
