@@ -136,12 +136,18 @@ impl Node {
 
     /// Starts the program with a line such as `NAME=value --flag`.
     pub(crate) fn start(&self, line: &str) -> Container {
+        self.start_with(&[], line)
+    }
+
+    /// The same, with more flags for `unshare`.
+    pub(crate) fn start_with(&self, flags: &[&str], line: &str) -> Container {
         let words: Vec<_> = line.split_whitespace().collect();
         let variables: Vec<_> =
             words.iter().map_while(|word| word.split_once('=').filter(|_| !word.starts_with('-'))).collect();
         let (output, input) = std::io::pipe().unwrap();
         let child = Command::new("unshare")
             .args((!geteuid().is_root()).then_some("--map-root-user"))
+            .args(flags)
             .args(["--mount", "--root"])
             .arg(self.0.path())
             .args(["/launcher/ld.so", "--library-path", "/launcher", "/launcher/nvidia-validator"])

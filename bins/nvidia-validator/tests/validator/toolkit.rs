@@ -1,5 +1,7 @@
 //! The launcher around a stand-in for the toolkit, with a stand-in for the runtime.
 
+mod real_programs;
+
 use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixListener;
@@ -136,6 +138,27 @@ fn the_handlers_programs_are_never_missing() {
     node.remove("hold");
     toolkit.says(SET_UP);
     assert!(node.read(PROGRAM) != "old" && !node.has("nvidia/.draft"));
+}
+
+#[test]
+fn an_edit_that_someone_makes_meanwhile_is_kept() {
+    let node = Node::for_toolkit();
+    let _containerd = node.start_containerd();
+    let edited_under = |before: &str, after: &str| {
+        node.write(CONFIG, before);
+        node.write("hold", "");
+        let mut toolkit = node.launch(CONTAINERD, "");
+        toolkit.says("Removed the old installation");
+        node.write(CONFIG, after);
+        node.remove("hold");
+        toolkit
+    };
+    assert!(edited_under("version = 2", "version = 3").ends_with(1).contains("was changed"));
+    assert!(node.read(CONFIG) == "version = 3" && !node.has(DROP_IN));
+
+    let config = "imports = ['/etc/containerd/conf.d/*.toml']\nversion = 2";
+    edited_under(config, &format!("{config}\noom_score = 1")).says(SET_UP);
+    assert!(node.read(CONFIG).contains("oom_score"));
 }
 
 #[test]

@@ -152,6 +152,9 @@ fn daemon_set(
         program.env.take(name);
     }
     pod.runs(Some(image), &program);
+    // As with NVIDIA's operator. Under another name, the handler would be none that the pods ask for.
+    program.env.take("CONTAINERD_RUNTIME_CLASS");
+    check_outputs(&given.env, &install_dir)?;
     pod.depends_on("runtime", [runtime.as_str(), layout.family]);
     // The first release's pods have written a drop-in that k0s 1.36 does not start with, and remove it as they end.
     pod.depends_on("versionedDropIn", runtime == Runtime::K0s);
@@ -202,6 +205,12 @@ fn daemon_set(
     };
     main = match injection {
         Injection::Nri => with_nri_socket(main, &mut pod, &given.env)?,
+        // A host that is set up already may not let the runtime's directories be created.
+        _ if leaves_runtime_alone(given) => {
+            // They still count for the fingerprint, as in the first release.
+            with_runtime_files(main.clone(), &mut pod, &layout, &given.env)?;
+            main
+        }
         _ => with_runtime_files(main, &mut pod, &layout, &given.env)?,
     };
     main.spec.startup_probe = UNTIL_READY.of(&launcher_probe("toolkit"));
@@ -214,6 +223,34 @@ fn daemon_set(
     pod.init_containers.push(check.providing_launcher());
     pod.containers.push(main);
     pod.into_daemon_set()
+}
+
+fn leaves_runtime_alone(given: &Program) -> bool {
+    let flag =
+        given.args.iter().rev().find_map(|it| it.trim_start_matches('-').strip_prefix("no-runtime-config"));
+    let value =
+        flag.map(|rest| rest.strip_prefix('=').unwrap_or("true")).or(given.env.get("NO_RUNTIME_CONFIG"));
+    value.is_some_and(|it| ["1", "t", "T", "true", "True", "TRUE"].contains(&it))
+}
+
+/// What the toolkit writes elsewhere stays in its container, and the runtime would be pointed at nothing.
+fn check_outputs(env: &Env, install_dir: &HostPath) -> Result<(), FieldError> {
+    for name in ["ROOT", "TOOLKIT_INSTALL_DIR", "CDI_OUTPUT_DIR"] {
+        let Some(path) = env.get(name).filter(|it| !it.is_empty()) else { continue };
+        let mounted = [install_dir.path.as_str(), "/var/run/cdi", "/run/cdi", "/run/nvidia/toolkit"];
+        if !mounted.iter().any(|it| Path::new(path).starts_with(it)) {
+            let advice = if name == "CDI_OUTPUT_DIR" {
+                "leave it unset"
+            } else {
+                "set spec.toolkit.installDir instead"
+            };
+            return Err(FieldError::new(
+                format!("{PATH}.env {name}"),
+                format!("{path:?} is not mounted from the host; {advice}"),
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// A file of the host, which the toolkit reaches through a mount of its directory.

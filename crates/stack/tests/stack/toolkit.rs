@@ -110,6 +110,36 @@ fn every_runtime_gets_the_handler_that_the_pods_name() {
         assert_eq!(case.pod("nvidia-dcgm")["runtimeClassName"], "gpu");
         assert_eq!(variable(&case.pod(NAME), name), Some("gpu"));
     }
+    let from_an_old_guide = Case::policy().with("toolkit.env", env("CONTAINERD_RUNTIME_CLASS", "other"));
+    assert_eq!(variable(&from_an_old_guide.pod(NAME), "CONTAINERD_RUNTIME_CLASS"), Some("nvidia"));
+}
+
+#[test]
+fn a_runtime_that_is_left_alone_is_not_mounted() {
+    for (field, value, is_mounted) in [
+        ("toolkit.env", env("NO_RUNTIME_CONFIG", "true"), false),
+        ("toolkit.env", env("NO_RUNTIME_CONFIG", "false"), true),
+        ("toolkit.args", json!(["--no-runtime-config"]), false),
+        ("toolkit.args", json!(["--no-runtime-config=false"]), true),
+    ] {
+        let volumes = Case::policy().with(field, value.clone()).pod(NAME)["volumes"].to_string();
+        assert_eq!(volumes.contains("/etc/containerd"), is_mounted, "{value}");
+    }
+}
+
+#[test]
+fn nothing_is_written_where_the_host_cannot_see_it() {
+    for (name, path, is_deployed) in [
+        ("ROOT", "/opt/nvidia", false),
+        ("TOOLKIT_INSTALL_DIR", "/usr/local/nvidia-2", false),
+        ("CDI_OUTPUT_DIR", "/etc/cdi", false),
+        ("ROOT", "/usr/local/nvidia/", true),
+        ("CDI_OUTPUT_DIR", "", true),
+    ] {
+        let stack = Case::policy().with("toolkit.env", env(name, path)).stack();
+        let toolkit = stack.parts.iter().find(|part| part.name == "toolkit").unwrap();
+        assert_eq!(toolkit.objects.is_ok(), is_deployed, "{name}={path}");
+    }
 }
 
 #[test]

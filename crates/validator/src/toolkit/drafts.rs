@@ -13,6 +13,8 @@ use crate::{Error, files};
 /// Every container has its own /dev, writable even where the image is not.
 const DIRECTORY: &str = "/dev/.nvidia-toolkit";
 const MAIN: &str = "/dev/.nvidia-toolkit/config";
+/// The main config as it was copied.
+const BASE: &str = "/dev/.nvidia-toolkit/base";
 const SOURCE: &str = "/dev/.nvidia-toolkit/source";
 const DROP_IN: &str = "/dev/.nvidia-toolkit/conf.d/drop-in";
 
@@ -69,7 +71,8 @@ impl<'a> Drafts<'a> {
 
     /// Someone may have edited it since the toolkit started.
     pub(super) fn copy_main(&self) -> Result<(), Error> {
-        self.main().map_or(Ok(()), |live| draft(MAIN, read(live)?.as_deref()))
+        let Some(text) = self.main().map(read).transpose()? else { return Ok(()) };
+        [BASE, MAIN].into_iter().try_for_each(|path| draft(path, text.as_deref()))
     }
 
     /// What points the toolkit at the drafts.
@@ -110,11 +113,25 @@ impl<'a> Drafts<'a> {
     }
 
     fn put(&self, drop_in: Option<&str>) -> Result<bool, Error> {
+        let (base, edited) = (read(Path::new(BASE))?, read(Path::new(MAIN))?);
+        let main = self.main().filter(|_| !says_the_same(base.as_deref(), edited.as_deref()));
+        if let Some(path) = main
+            && read(path)? != base
+        {
+            return Err(Error::Runtime(format!("{} was changed while the toolkit ran", path.display())));
+        }
         let drop_in = self.drop_in().map(|path| update(path, drop_in, replace)).transpose()?;
-        let main =
-            self.main().map(|path| update(path, read(Path::new(MAIN))?.as_deref(), overwrite)).transpose()?;
+        let main = main.map(|path| update(path, edited.as_deref(), overwrite)).transpose()?;
         Ok([drop_in, main].contains(&Some(true)))
     }
+}
+
+fn says_the_same(one: Option<&str>, other: Option<&str>) -> bool {
+    let meaning = |text: &str| {
+        let parsed = toml::from_str(text).or_else(|_| serde_json::from_str(text));
+        parsed.unwrap_or_else(|_| serde_json::Value::from(text))
+    };
+    one.map(meaning) == other.map(meaning)
 }
 
 /// `None` only if nothing is there, so that a link that leads nowhere from this container is never replaced.
@@ -137,12 +154,7 @@ fn update(
     wanted: Option<&str>,
     write: fn(&Path, &str) -> Result<(), Error>,
 ) -> Result<bool, Error> {
-    let meaning = |text: &str| {
-        toml::from_str(text)
-            .or_else(|_| serde_json::from_str(text))
-            .unwrap_or_else(|_| serde_json::Value::from(text))
-    };
-    if read(path)?.as_deref().map(meaning) == wanted.map(meaning) {
+    if says_the_same(read(path)?.as_deref(), wanted) {
         return Ok(false);
     }
     info!("{} {}", if wanted.is_some() { "writing" } else { "removing" }, path.display());

@@ -52,13 +52,15 @@ impl Run {
         Error::Runtime(format!("the toolkit ended ({how}); its log says why"))
     }
 
-    /// Has it undo its work and end.
-    pub(super) async fn terminate(&mut self) {
+    /// Has it undo its work and end. If it was not done, or fails, it may leave a file half written.
+    pub(super) async fn undoes_its_work(&mut self) -> bool {
+        let was_done = *self.is_done.borrow();
         if let Some(pid) = self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
             kill_process(pid, Signal::TERM).ok();
         }
-        tokio::time::timeout(TIME_TO_UNDO, self.child.wait()).await.ok();
+        let end = tokio::time::timeout(TIME_TO_UNDO, self.child.wait()).await;
         self.kill().await;
+        was_done && matches!(end, Ok(Ok(status)) if status.success())
     }
 
     pub(super) async fn kill(&mut self) {

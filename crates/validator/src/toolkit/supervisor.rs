@@ -144,8 +144,14 @@ impl Attempt<'_> {
     async fn undo(&mut self, keeps_drop_in: bool) -> Result<(), Error> {
         info!("undoing the runtime's configuration");
         self.drafts.as_ref().map(Drafts::copy_main).transpose()?;
-        self.run.terminate().await;
+        let has_undone = self.run.undoes_its_work().await;
         let Some(drafts) = &self.drafts else { return Ok(()) };
+        if !has_undone {
+            if keeps_drop_in {
+                return Ok(());
+            }
+            drafts.copy_main()?;
+        }
         take_up::revert(drafts, keeps_drop_in).await
     }
 }

@@ -1,8 +1,9 @@
 //! Getting the toolkit's drafts into the running runtime, and out of it again.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::time::{sleep, timeout};
+use tracing::info;
 
 use super::containerd::{self, Importer, Route};
 use super::daemon::{self, LONGEST_ABSENCE};
@@ -40,27 +41,43 @@ pub(super) async fn apply(record: &Record, drafts: &Drafts<'_>) -> Result<Outcom
     let written = drafts.files().filter_map(files::modified).max();
     let is_behind = has_changed || started < written || check_detected(drafts).is_err();
     if is_behind && places.restart != Restart::Never {
-        if !(has_changed && restarts_itself(drafts))
-            && let Err(error) = daemon::restart(places).await
-        {
-            return Ok(Outcome::Refused(error.to_string()));
-        }
-        // systemd has waited for CRI-O, and Docker reloads in place.
-        let is_back = until(record, places, async || match places.family {
-            Family::Containerd if files::modified(&places.socket) == started => {
-                Err(Error::Runtime("containerd has not restarted yet".into()))
-            }
-            Family::Containerd => daemon::process(&places.socket).await.map(drop),
-            _ => Ok(()),
-        });
-        match timeout(LONGEST_ABSENCE, is_back).await {
-            Ok(result) => result?,
+        let is_under_way = has_changed && restarts_itself(drafts);
+        match timeout(LONGEST_ABSENCE, restart(record, places, started, is_under_way)).await {
+            Ok(Ok(Outcome::TakenUp)) => {}
+            Ok(other) => return other,
             Err(_) => {
-                return Ok(Outcome::Refused("containerd did not come back with the toolkit's config".into()));
+                let name = places.family.name();
+                return Ok(Outcome::Refused(format!("{name} did not come back with the toolkit's config")));
             }
         }
     }
     until(record, places, async || check_detected(drafts)).await?;
+    Ok(Outcome::TakenUp)
+}
+
+async fn restart(
+    record: &Record,
+    places: &Places,
+    started: Option<SystemTime>,
+    is_under_way: bool,
+) -> Result<Outcome, Error> {
+    if is_under_way {
+        info!("{} restarts containerd", places.distribution);
+    } else if places.restart == Restart::Signal {
+        until(record, places, async || daemon::restart(places).await).await?;
+    } else if let Err(error) = daemon::restart(places).await {
+        return Ok(Outcome::Refused(error.to_string()));
+    }
+    // systemd has waited for CRI-O, and Docker reloads in place.
+    if places.family == Family::Containerd {
+        let is_back = async || {
+            if files::modified(&places.socket) == started {
+                return Err(Error::Runtime("containerd has not restarted yet".into()));
+            }
+            daemon::process(&places.socket).await
+        };
+        until(record, places, is_back).await?;
+    }
     Ok(Outcome::TakenUp)
 }
 
