@@ -14,6 +14,11 @@ int main(int argc, char **argv)
 	void *device;
 	int error = nvmlInit_v2() ?: nvmlSystemGetDriverVersion(version, sizeof(version)) ?: nvmlDeviceGetCount_v2(&count);
 
+	/* As in driver 535. */
+	if (strcmp(option, "--version") == 0)
+		return 255;
+	if (strcmp(option, "--help-query-gpu") == 0)
+		return error;
 	for (unsigned index = 0; index < count && !error; index++)
 		error = nvmlDeviceGetHandleByIndex_v2(index, &device);
 	if (error || count == 0) {

@@ -67,7 +67,7 @@ fn add_kubelet(root: &Path) -> Result<()> {
     Ok(())
 }
 
-/// With dotted keys and no tables, so that the toolkit's stand-in can add lines to it.
+/// With dotted keys and no tables, so that a step can add a line to it.
 fn containerd_config() -> String {
     let settings = [
         ("sandbox_image", &*image_name("pause")),

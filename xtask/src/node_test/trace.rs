@@ -11,17 +11,18 @@ use super::node::container_status;
 
 const TRACING: &str = "/sys/kernel/tracing";
 /// With their filters. The first two tell which container a process is in: runc moves itself there and then forks.
+/// The launcher runs under the name of its loader.
 const EVENTS: [(&str, &str); 5] = [
     ("cgroup/cgroup_attach_task", "pid > 0"),
-    ("sched/sched_process_fork", r#"parent_comm ~ "runc:*""#),
+    ("sched/sched_process_fork", r#"parent_comm ~ "runc:*" || parent_comm == "ld.so""#),
     ("sched/sched_process_exec", r#"filename ~ "*nvidia*""#),
     ("signal/signal_generate", "sig == 15"),
-    // The launcher runs under the name of its loader.
     ("syscalls/sys_enter_exit_group", r#"comm ~ "nvidia*" || comm == "ld.so""#),
 ];
 
 pub(super) struct Process {
-    pid: String,
+    pub(super) pid: String,
+    pub(super) program: String,
     container_id: String,
     pub(super) started: Timestamp,
     /// When it became another program.
@@ -68,6 +69,7 @@ impl Trace {
                 }
                 ("sched_process_exec", None) => processes.extend(containers.get(pid).map(|id| Process {
                     pid: pid.into(),
+                    program: event.field("filename").unwrap_or_default().into(),
                     container_id: format!("containerd://{id}"),
                     started: event.time,
                     replaced: None,
@@ -89,7 +91,7 @@ impl Trace {
         Self(processes)
     }
 
-    /// The processes of a container's latest run: its command, and then its probes.
+    /// The processes of a container's latest run: its command, and then its children and probes.
     pub(super) fn processes<'a>(&'a self, pod: &Value, container: &str) -> impl Iterator<Item = &'a Process> {
         let id = container_status(pod, container)["containerID"].clone();
         self.0.iter().filter(move |process| id == process.container_id)

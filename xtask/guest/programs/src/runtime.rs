@@ -12,6 +12,8 @@ use crate::cdi;
 
 pub(crate) const PROGRAM: &str = "nvidia-container-runtime";
 pub(crate) const MANAGEMENT_KIND: &str = "management.nvidia.com/gpu";
+/// Where this file lies beside the program, only a privileged container gets what its environment names.
+pub(crate) const ONLY_PRIVILEGED: &str = "only-privileged";
 
 pub(crate) fn run() -> Result<()> {
     let args: Vec<_> = env::args().skip(1).collect();
@@ -33,7 +35,10 @@ fn inject(file: &Path) -> Result<()> {
     let variables = config["process"]["env"].as_array().into_iter().flatten().filter_map(Value::as_str);
     let wanted =
         variables.filter_map(|variable| variable.strip_prefix("NVIDIA_VISIBLE_DEVICES=")).next_back();
-    let edits = match wanted {
+    let mut capabilities = config["process"]["capabilities"]["bounding"].as_array().into_iter().flatten();
+    let is_heard = capabilities.any(|capability| capability == "CAP_SYS_ADMIN")
+        || !env::current_exe()?.with_file_name(ONLY_PRIVILEGED).exists();
+    let edits = match wanted.filter(|_| is_heard) {
         None | Some("" | "void") => return Ok(()),
         Some(device) => cdi::read(MANAGEMENT_KIND, device)?,
     };

@@ -1,17 +1,13 @@
-//! The container toolkit: sets containerd up, and undoes that when it is stopped.
+//! The container toolkit: installs the runtime program, adds it to containerd's files, and undoes that when stopped.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 use std::{env, fs};
 
-use anyhow::{Context, Result, bail, ensure};
-use rustix::process::{Pid, Signal, kill_process};
-use tokio::net::UnixStream;
+use anyhow::{Context, Result, ensure};
 use tokio::signal::unix::{SignalKind, signal};
+use toml::{Table, Value};
 
 use crate::{cdi, runtime, setting};
-
-const CRI: &str = r#"plugins."io.containerd.grpc.v1.cri""#;
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn run() -> Result<()> {
@@ -20,61 +16,60 @@ pub(crate) async fn run() -> Result<()> {
         setting("RUNTIME")? == "containerd" && setting("CDI_ENABLED")? == "true",
         "not containerd with CDI"
     );
-    let (config_file, drop_in) = (setting("RUNTIME_CONFIG")?, setting("RUNTIME_DROP_IN_CONFIG")?);
-    let import = format!("imports = [{:?}]\n", setting("RUNTIME_DROP_IN_CONFIG_HOST_PATH")?);
-    let config = fs::read_to_string(&config_file).with_context(|| format!("read {config_file}"))?;
-    // A toolkit that was killed has left its import.
-    let config = config.replace(&import, "");
-
+    // The real one ends like this whenever it loses a race for containerd's process ID.
+    if setting("RUNTIME_RESTART_MODE")? != "none" {
+        return Ok(());
+    }
     let runtime = install_runtime()?;
     cdi::write(runtime::MANAGEMENT_KIND, "all")?;
-    // An imported file replaces all of a plugin's settings, so it repeats those that there are.
-    fs::write(&drop_in, format!("{config}{}", handlers(&runtime)?))?;
-    fs::write(&config_file, format!("{import}{config}"))?;
-    restart_containerd().await?;
-    println!("containerd is set up");
+
+    let (config_file, drop_in) = (setting("RUNTIME_CONFIG")?, setting("RUNTIME_DROP_IN_CONFIG")?);
+    let source = setting("RUNTIME_CONFIG_SOURCE")?;
+    let source = read(source.strip_prefix("file=").context("the config's source is not a file")?)?;
+    fs::write(&drop_in, with_handlers(source, &runtime)?.to_string())?;
+    let mut config = read(&config_file)?;
+    let import = Path::new(&setting("RUNTIME_DROP_IN_CONFIG_HOST_PATH")?).with_file_name("*.toml");
+    config.insert("imports".into(), vec![import.display().to_string()].into());
+    fs::write(&config_file, config.to_string())?;
+    eprintln!("Waiting for signal");
 
     terminate.recv().await;
-    fs::write(&config_file, config)?;
-    fs::remove_file(&drop_in)?;
-    restart_containerd().await?;
-    println!("containerd is as it was");
-    Ok(())
+    Ok(fs::remove_file(&drop_in)?)
 }
 
-/// The folder has the same path on the host. An earlier copy may be running, so it is replaced by renaming.
+fn read(path: &str) -> Result<Table> {
+    Ok(fs::read_to_string(path).with_context(|| format!("read {path}"))?.parse()?)
+}
+
+/// The folder has the same path on the host.
 fn install_runtime() -> Result<PathBuf> {
     let folder = Path::new(&setting("ROOT")?).join("toolkit");
-    let (draft, program) = (folder.join("draft"), folder.join(runtime::PROGRAM));
+    let program = folder.join(runtime::PROGRAM);
     fs::create_dir_all(&folder)?;
-    fs::copy(env::current_exe()?, &draft)?;
-    fs::rename(draft, &program)?;
+    fs::copy(env::current_exe()?, &program)?;
+    // The real one's default, too.
+    let accepts = env::var("ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED");
+    if accepts.is_ok_and(|accepts| accepts == "false") {
+        fs::write(folder.join(runtime::ONLY_PRIVILEGED), "")?;
+    }
     Ok(program)
 }
 
-/// The guest's configuration has only dotted keys, so more can follow it.
-fn handlers(runtime: &Path) -> Result<String> {
-    let mut lines = vec![format!("{CRI}.enable_cdi = true\n")];
-    for handler in [&setting("CONTAINERD_RUNTIME_CLASS")?, "nvidia-cdi", "nvidia-legacy"] {
-        let key = format!("{CRI}.containerd.runtimes.{handler}");
-        lines.push(format!("{key}.runtime_type = \"io.containerd.runc.v2\"\n"));
-        lines.push(format!("{key}.options.BinaryName = {runtime:?}\n"));
+/// An imported file replaces all of a plugin's settings, so it repeats those that there are.
+fn with_handlers(mut config: Table, runtime: &Path) -> Result<Table> {
+    let cri = section(&mut config, &["plugins", "io.containerd.grpc.v1.cri"])?;
+    cri.insert("enable_cdi".into(), true.into());
+    for name in [&setting("CONTAINERD_RUNTIME_CLASS")?, "nvidia-cdi", "nvidia-legacy"] {
+        let handler = section(cri, &["containerd", "runtimes", name])?;
+        handler.insert("runtime_type".into(), "io.containerd.runc.v2".into());
+        section(handler, &["options"])?.insert("BinaryName".into(), runtime.display().to_string().into());
     }
-    Ok(lines.concat())
+    Ok(config)
 }
 
-async fn restart_containerd() -> Result<()> {
-    let socket = setting("RUNTIME_SOCKET")?;
-    // It may still be starting from the last time.
-    for _ in 0..120 {
-        if let Ok(connection) = UnixStream::connect(&socket).await {
-            let peer = connection.peer_cred()?.pid().and_then(Pid::from_raw);
-            return Ok(kill_process(
-                peer.context("containerd cannot be seen without hostPID")?,
-                Signal::HUP,
-            )?);
-        }
-        tokio::time::sleep(Duration::from_millis(250)).await;
-    }
-    bail!("nothing listens on {socket}")
+fn section<'a>(table: &'a mut Table, path: &[&str]) -> Result<&'a mut Table> {
+    path.iter().try_fold(table, |table, key| {
+        let value = table.entry(*key).or_insert(Value::Table(Table::new()));
+        value.as_table_mut().with_context(|| format!("{key} is not a table"))
+    })
 }

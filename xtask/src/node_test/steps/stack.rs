@@ -1,7 +1,7 @@
 //! From the chart to a pod that runs `nvidia-smi`, through the real validator and launcher.
 
 use anyhow::{Context, Result, ensure};
-use gpu_driver_api::keys::deploy;
+use gpu_driver_api::keys::{DRIVER_USABLE, deploy};
 use gpu_driver_lab::is_ready;
 use serde_json::{Value, json};
 
@@ -140,9 +140,11 @@ async fn lost_device(node: &RealNode) -> Result<String> {
     let is_named = async || {
         let (pod, status) = (node.pod_of(VALIDATOR).await?, policy_status(node).await?);
         let container = container_status(&pod, VALIDATOR);
-        let cause = container["lastState"]["terminated"]["message"].as_str().unwrap_or_default();
+        let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
+        let condition = conditions.find(|condition| condition["type"] == DRIVER_USABLE);
+        let cause = condition.and_then(|condition| condition["message"].as_str()).unwrap_or_default();
         let is_waiting = container["state"]["running"].is_object() && !is_ready(&pod);
-        ensure!(is_waiting && cause.contains(device), "the validator has {container}");
+        ensure!(is_waiting && cause.contains(device), "the validator has {}", pod["status"]);
         ensure!(status["blockers"].to_string().contains(device), "the ClusterPolicy has {status}");
         Ok(format!("the pod: {}\nthe ClusterPolicy: {}", cause.trim(), status["blockers"]))
     };
