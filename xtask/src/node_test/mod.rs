@@ -12,7 +12,7 @@ mod trace;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use gpu_driver_lab::{Lab, workspace_root};
 
@@ -110,18 +110,23 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     let given = options.images.as_deref().map(Images::read).transpose()?.unwrap_or_default();
     let suites = choose_suites(&options.suites, &given)?;
     disk::build_parts(&folder, profile)?;
+    let mut failed = Vec::new();
     for suite in suites {
         let images = suite.real_images(&given);
         println!("suite {} ({})", suite.name(), images.describe(suite.images()));
         let node = boot(&folder, suite, images, profile).await?;
         let outcome = steps::run(&node, suite, profile).await;
-        node.save_logs(&folder).await;
+        let logs = folder.join(suite.name());
+        node.save_logs(&logs).await;
+        if let Err(error) = outcome {
+            eprintln!("{error:#}\nthe guest's logs are in {}", logs.display());
+            failed.push(suite.name());
+        }
         if options.shell {
-            outcome.as_ref().inspect_err(|error| eprintln!("{error:#}")).ok();
             offer_shell(&node).await?;
         }
-        outcome.with_context(|| format!("the guest's logs are in {}", folder.display()))?;
     }
+    ensure!(failed.is_empty(), "these suites failed: {}", failed.join(", "));
     println!("passed in {} s", started.elapsed().as_secs());
     Ok(())
 }

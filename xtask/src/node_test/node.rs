@@ -263,6 +263,7 @@ impl RealNode {
     }
 
     pub(super) async fn save_logs(&self, folder: &Path) {
+        std::fs::create_dir_all(folder).ok();
         let logs = "tail -n 300 /run/nvidia/stand-in.journal /var/log/*.log /var/log/pods/*/*/*.log";
         if let Ok(Ok(logs)) = tokio::time::timeout(Duration::from_secs(60), self.guest.shell(logs)).await {
             std::fs::write(folder.join("guest.log"), logs).ok();
