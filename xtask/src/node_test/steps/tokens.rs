@@ -1,6 +1,6 @@
 //! The guest's pods work under the admission policies, with the tokens that the kubelet gives them.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use gpu_driver_lab::CONTROL_PLANE_NODE;
 
 use crate::node_test::NODE;
