@@ -35,7 +35,7 @@ impl DeviceLists {
     pub fn of<'a>(env: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let (mut lists, mut uses_nri) = (Self::default(), false);
         for (name, value) in env {
-            let is_on = ["1", "t", "T", "true", "True", "TRUE"].contains(&value);
+            let is_on = crate::syntax::switch(value) == Some(true);
             match name {
                 ACCEPT_VARIABLE => lists.variable = is_on,
                 ACCEPT_MOUNTS => lists.mounts = is_on,

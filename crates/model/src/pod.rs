@@ -57,6 +57,8 @@ pub struct Pod {
     pub requests_nvidia_device: bool,
     /// Whether it counts on `NVIDIA_VISIBLE_DEVICES` for GPUs that no device plugin has allocated to it.
     pub expects_visible_devices: bool,
+    /// Whether it names a RuntimeClass.
+    pub has_runtime_class: bool,
     /// Whether it is a part of KAI or Run:ai, and shows that they share GPUs in this cluster.
     pub shows_gpu_sharing: bool,
     /// Whether its driver-manager init container is running or has yet to succeed.

@@ -32,6 +32,15 @@ pub(crate) fn matches_resource(pattern: &str, resource: &str) -> bool {
     pattern.strip_suffix('*').map_or(resource == pattern, |start| resource.starts_with(start))
 }
 
+/// A switch as NVIDIA's programs read one. Empty text is off.
+pub fn switch(text: &str) -> Option<bool> {
+    match text {
+        "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),
+        "" | "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false),
+        _ => None,
+    }
+}
+
 fn is_name(text: &str, longest: usize, edge: fn(char) -> bool, inner: &str) -> bool {
     text.len() <= longest
         && text.starts_with(edge)

@@ -15,8 +15,8 @@ use crate::drivers::Driver;
 use crate::output::{self, Page, Tone, age, count, some_of};
 use crate::{Error, Format, Report, Snapshot};
 
-pub(crate) const HOW_TO_GET_A_GPU: &str = "Have them request a GPU from this operator's device plugin, or set \
-    ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED=true in `toolkit.env`, which lets any pod take any GPU.";
+pub(crate) const HOW_TO_GET_A_GPU: &str = "Have them request a GPU from this operator's device plugin, or give them \
+    `runtimeClassName: nvidia` and set ACCEPT_NVIDIA_VISIBLE_DEVICES_ENVVAR_WHEN_UNPRIVILEGED=true in `toolkit.env`, which lets any pod take any GPU.";
 
 /// A sentence that names these pods, if there are any.
 pub(crate) fn count_in_vain(pods: &[impl AsRef<str>]) -> Option<String> {

@@ -51,7 +51,8 @@ impl Handover {
             None
         };
         let has_mounts = own.iter().chain(others.iter().map(|(_, lists)| lists)).any(|lists| lists.mounts);
-        let names_uuids = has_mounts || (grantor.is_some() && chosen.variable);
+        let names_uuids =
+            has_mounts || (chosen.variable && (grantor.is_some() || is_chosen(ACCEPT_VARIABLE)));
         let why = grantor.or_else(|| grants.was_taken_over.then(|| "it was under NVIDIA's operator".into()));
 
         let mut toolkit_env = vec![(ACCEPT_VARIABLE, if why.is_some() { "true" } else { "false" })];

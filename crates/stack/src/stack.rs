@@ -40,7 +40,7 @@ pub struct Grants {
     pub has_sharing_scheduler: bool,
     /// Whether the toolkit comes from NVIDIA's operator, under which any pod could count on the variable.
     pub was_taken_over: bool,
-    /// Whether the resource's device plugin exists, and grants GPUs by the variable.
+    /// Whether the resource's device plugin grants GPUs by the variable, or would have to with today's toolkits.
     pub own_plugin_sets_variable: bool,
 }
 

@@ -126,11 +126,7 @@ fn like_go(flag: Arg) -> Arg {
 }
 
 pub(crate) fn boolean(text: &str) -> Result<bool, &'static str> {
-    match text.trim() {
-        "1" | "t" | "T" | "true" | "True" | "TRUE" => Ok(true),
-        "" | "0" | "f" | "F" | "false" | "False" | "FALSE" => Ok(false),
-        _ => Err("use true or false"),
-    }
+    gpu_driver_model::syntax::switch(text.trim()).ok_or("use true or false")
 }
 
 /// These paths go unquoted into `driver-ready`, which other people's shells read.

@@ -36,7 +36,7 @@ pub(crate) struct Options {
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     if let Some(filter) = &options.upgrades {
-        return upgrade::check(&Checkout::export(RELEASE)?, filter);
+        return upgrade::check(filter);
     }
     let listing = gpu_driver_lab::workspace_root().join(LISTING);
     if options.write_listing {
@@ -60,7 +60,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     println!("{LISTING} describes the released commit.");
     libraries::check(&release, &current)?;
     println!("The libraries are compatible with the release.");
-    upgrade::check(&release, "")?;
+    upgrade::check("")?;
     println!("Upgrading from the release starts and restarts no pod.");
     Ok(())
 }

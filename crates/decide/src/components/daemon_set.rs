@@ -4,7 +4,7 @@
 
 use gpu_driver_api::keys;
 use gpu_driver_model::device_list::DeviceLists;
-use gpu_driver_model::{ComponentPod, Phase, Pod, Scheduling, is_newer, pod_spec};
+use gpu_driver_model::{ComponentPod, Phase, Pod, Scheduling, is_newer, pod_spec, syntax};
 use gpu_driver_placement::{is_observed, workload_fingerprint};
 use gpu_driver_render::Bundle;
 use gpu_driver_stack::{Runtime, Workload, has_same_settings};
@@ -30,6 +30,8 @@ pub(super) struct ComponentDaemonSet {
     /// Whether a pod that is deleted now comes back with the settings of the spec.
     pub(super) makes_current_pods: bool,
     pub(super) device_lists: DeviceLists,
+    /// Of a toolkit: that it does not make NVIDIA's runtime the default.
+    pub(super) needs_runtime_class: bool,
     fingerprint: String,
     /// The fingerprint that the pods of NVIDIA's operator, which have none, count as having.
     adopted_as: Option<String>,
@@ -66,6 +68,7 @@ impl ComponentDaemonSet {
         }
 
         let (scheduling, device_lists) = (Scheduling::from(&wanted), device_lists(&wanted));
+        let needs_runtime_class = needs_runtime_class(&wanted);
         let is_deleting = live.is_some_and(|live| live.metadata.deletion_timestamp.is_some());
         let write = write(wanted, live).filter(|_| !is_deleting);
         Self {
@@ -75,6 +78,7 @@ impl ComponentDaemonSet {
             scheduling,
             write,
             device_lists,
+            needs_runtime_class,
             fingerprint,
             adopted_as,
             template_generation: live
@@ -92,6 +96,7 @@ impl ComponentDaemonSet {
             write: None,
             makes_current_pods: false,
             device_lists: device_lists(live),
+            needs_runtime_class: needs_runtime_class(live),
             fingerprint: fingerprint_of(live).unwrap_or_default().into(),
             adopted_as: annotation(&live.metadata, keys::DAEMON_SET_ADOPTED).map(Into::into),
             template_generation: None,
@@ -142,10 +147,19 @@ pub(super) enum Lists {
     TooMany,
 }
 
-pub(super) fn device_lists(daemon_set: &DaemonSet) -> DeviceLists {
+fn variables(daemon_set: &DaemonSet) -> impl Iterator<Item = (&str, &str)> {
     let containers = pod_spec(daemon_set).into_iter().flat_map(|pod| &pod.containers);
     let env = containers.flat_map(|container| container.env.iter().flatten());
-    DeviceLists::of(env.map(|it| (it.name.as_str(), it.value.as_deref().unwrap_or_default())))
+    env.map(|it| (it.name.as_str(), it.value.as_deref().unwrap_or_default()))
+}
+
+pub(super) fn device_lists(daemon_set: &DaemonSet) -> DeviceLists {
+    DeviceLists::of(variables(daemon_set))
+}
+
+fn needs_runtime_class(toolkit: &DaemonSet) -> bool {
+    variables(toolkit)
+        .any(|(name, value)| name == "NVIDIA_RUNTIME_SET_AS_DEFAULT" && syntax::switch(value) == Some(false))
 }
 
 /// Whether NVIDIA's operator made it, whoever wrote it last.

@@ -2,7 +2,7 @@
 
 use gpu_driver_api::components::with_label;
 use gpu_driver_api::keys::{self, deploy};
-use gpu_driver_model::{Controller, DaemonSetOutline, Pod};
+use gpu_driver_model::{Controller, Pod};
 use gpu_driver_stack::Grants;
 use k8s_openapi::api::apps::v1::DaemonSet;
 
@@ -11,7 +11,7 @@ use super::daemon_set::{device_lists, runtime_served, was_taken_over};
 use super::node::NodeComponents;
 use super::ownership::annotation;
 use crate::drivers::AssessedNode;
-use crate::store::{Store, hands_out_gpus};
+use crate::store::Store;
 
 pub(super) fn find(store: &Store) -> Grants {
     let named = |label| store.daemon_set(with_label(label)?.daemon_set?);
@@ -21,21 +21,24 @@ pub(super) fn find(store: &Store) -> Grants {
     let has_seen_sharing = |live: &&DaemonSet| annotation(&live.metadata, keys::SHARES_GPUS).is_some();
 
     let mut grants = Grants::default();
-    grants.other_plugins =
-        other_plugins(store).map(|it| (format!("{}/{}", it.namespace, it.name), it.device_lists)).collect();
+    grants.other_plugins = store
+        .granting_plugins
+        .iter()
+        .map(|it| (format!("{}/{}", it.namespace, it.name), it.device_lists))
+        .collect();
     grants.has_sharing_scheduler =
         store.nodes.has_sharing_scheduler() || toolkits.iter().any(has_seen_sharing);
     grants.was_taken_over = toolkits.iter().any(|live| was_taken_over(live));
-    grants.own_plugin_sets_variable =
-        named(deploy::DEVICE_PLUGIN).is_some_and(|it| device_lists(it).variable);
+    // A plugin that is deleted, or comes late, must go on with what the running toolkits take.
+    let takes_only_variable = |live: &&DaemonSet| device_lists(live).variable && !device_lists(live).mounts;
+    grants.own_plugin_sets_variable = match named(deploy::DEVICE_PLUGIN) {
+        Some(plugin) => device_lists(plugin).variable,
+        None => toolkits.iter().any(takes_only_variable),
+    };
     grants
 }
 
-fn other_plugins(store: &Store) -> impl Iterator<Item = &DaemonSetOutline> {
-    store.others_components().filter(|it| hands_out_gpus(it))
-}
-
-/// The pods of a node that count on the variable, while its toolkit ignores that.
+/// The pods of a node that count on the variable, while its toolkit ignores that or its runtime does not start them.
 pub(crate) fn pods_in_vain<'a>(
     assessed: AssessedNode<'a>,
     on_node: &NodeComponents,
@@ -48,15 +51,17 @@ pub(crate) fn pods_in_vain<'a>(
         let to_come = || Some(stacks.components[link.component].daemon_sets[link.daemon_set?].device_lists);
         running.map(|it| it.device_lists).or_else(to_come).filter(|_| link.state.is_due())
     };
-    if lists_of("toolkit").is_none_or(|lists| lists.variable) {
-        return Vec::new();
-    }
+    let Some(toolkit) = lists_of("toolkit") else { return Vec::new() };
+    let needs_class =
+        stacks.toolkit().is_some_and(|it| it.daemon_sets.iter().any(|it| it.needs_runtime_class));
+    let is_heard = |pod: &Pod| toolkit.variable && (pod.has_runtime_class || !needs_class);
     let node = assessed.node;
-    let others = other_plugins(store).filter(|it| it.scheduling.selects(&node.name, &node.labels));
+    let others = store.granting_plugins.iter().filter(|it| it.scheduling.selects(&node.name, &node.labels));
     let plugins: Vec<_> = others.map(|it| it.device_lists).chain(lists_of("devicePlugin")).collect();
     // With no plugin that is known, a request is met by one that is not.
     let meets_requests_by_it = plugins.is_empty() || plugins.iter().any(|lists| lists.variable);
     let is_component = |pod: &Pod| pod.controller == Controller::DaemonSet && pod.component.is_some();
-    let pods = assessed.entry.pods.iter().filter(|pod| pod.occupies_node() && !is_component(pod));
+    let pods =
+        assessed.entry.pods.iter().filter(|pod| pod.occupies_node() && !is_component(pod) && !is_heard(pod));
     pods.filter(|pod| pod.expects_visible_devices || (pod.requests_gpu && meets_requests_by_it)).collect()
 }

@@ -102,8 +102,11 @@ impl<'a> StackSummary<'a> {
         self.notes.extend(notes.iter().map(|note| format!("{}: {note}", component.name)));
         sentences.extend(notes);
         let why = self.resource.why_visible_devices.as_ref().filter(|_| component.name == "toolkit");
-        sentences
-            .extend(why.map(|why| format!("NVIDIA_VISIBLE_DEVICES is honoured in any pod, because {why}")));
+        sentences.extend(why.map(|why| {
+            format!(
+                "NVIDIA_VISIBLE_DEVICES is honoured in any pod that NVIDIA's runtime starts, because {why}"
+            )
+        }));
 
         let capped = |count: usize| count.try_into().unwrap_or(i32::MAX);
         let mut line = ComponentStatus::default();

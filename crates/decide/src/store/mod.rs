@@ -31,7 +31,8 @@ pub(crate) use self::nodes::{NodeEntry, Nodes};
 pub use self::object::Object;
 pub(crate) use self::object::remove_field;
 use self::openshift::OpenShiftObjects;
-pub(crate) use self::others::{Plugin, hands_out_gpus, is_others_driver, plugin_of, runs_others_driver};
+use self::others::hands_out_gpus;
+pub(crate) use self::others::{Plugin, is_others_driver, plugin_of, runs_others_driver};
 pub(crate) use self::resource::MANAGED_CONDITION;
 pub use self::resource::{Resource, ResourceId, ResourceKind};
 pub use self::schema::Schema;
@@ -48,6 +49,8 @@ pub(crate) struct Store {
     pub(crate) others_drivers: Vec<DaemonSetOutline>,
     /// The DaemonSets of all namespaces that run a plugin or have a component's name, ours among them.
     pub(crate) component_outlines: Vec<DaemonSetOutline>,
+    /// Those of them that are someone else's, hand GPUs out, and select a GPU node.
+    pub(crate) granting_plugins: Vec<DaemonSetOutline>,
     pub(crate) dra_version: Option<&'static str>,
     pub(crate) nvidia_drivers: BTreeMap<String, Resource<NvidiaDriver>>,
     pub(crate) policies: BTreeMap<String, Resource<ClusterPolicy>>,
@@ -110,7 +113,15 @@ impl Store {
         let site = &mut self.site;
         let before = (site.cri_o, site.has_admission_policies, site.has_other_manager);
         (site.cri_o, site.has_admission_policies, site.has_other_manager) = now;
-        now != before
+        let granting: Vec<_> = self.others_components().filter(|it| self.grants_gpus(it)).cloned().collect();
+        let granted_before = std::mem::replace(&mut self.granting_plugins, granting);
+        now != before || self.granting_plugins != granted_before
+    }
+
+    /// A plugin that is parked on no node gives no pod a GPU.
+    fn grants_gpus(&self, plugin: &DaemonSetOutline) -> bool {
+        let mut gpu_nodes = self.nodes.iter().map(|(node, _)| node).filter(|node| has_gpu(node));
+        hands_out_gpus(plugin) && gpu_nodes.any(|node| plugin.scheduling.selects(&node.name, &node.labels))
     }
 
     /// The validator's image is ours, whichever manager the installation has chosen. A pod keeps the manager that

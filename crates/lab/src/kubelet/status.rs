@@ -24,7 +24,7 @@ pub(super) enum Startup {
     /// It has not yet done its work there: a driver has no modules loaded.
     #[default]
     Unfinished,
-    /// A driver container has exited with this message.
+    /// It has exited with this message.
     Failed(String),
     Finished,
 }

@@ -233,8 +233,10 @@ impl Worker {
         );
         run.completed = run.completed.max(report.completed());
         if report.is_running() && run.startup == Startup::Unfinished {
-            mig_manager::start(&self.kubelet.cluster, pod, spec).await?;
-            run.start_on_host(&self.kubelet, pod, spec).await;
+            run.startup = mig_manager::start(&self.kubelet.cluster, pod, spec).await?;
+            if run.startup == Startup::Unfinished {
+                run.start_on_host(&self.kubelet, pod, spec).await;
+            }
         }
         let report = report.with_startup(spec, &run.startup, run.driver_failures);
         run.is_running = report.is_running();

@@ -312,6 +312,7 @@ impl From<Pod> for super::Pod {
             has_empty_dir: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
             requests_gpu: requests_resource || asks_for_share,
             expects_visible_devices: asks_for_share || (!is_allocated && spec.sets_visible_devices()),
+            has_runtime_class: !spec.runtime_class_name.is_empty(),
             shows_gpu_sharing: sharing::shows_gpu_sharing(&metadata.namespace, arguments),
             resources: other_resources.map(ToString::to_string).collect(),
             requests_nvidia_device: resources.iter().any(|name| name.starts_with("nvidia.com/")),

@@ -230,7 +230,7 @@ fn leaves_runtime_alone(given: &Program) -> bool {
         given.args.iter().rev().find_map(|it| it.trim_start_matches('-').strip_prefix("no-runtime-config"));
     let value =
         flag.map(|rest| rest.strip_prefix('=').unwrap_or("true")).or(given.env.get("NO_RUNTIME_CONFIG"));
-    value.is_some_and(|it| ["1", "t", "T", "true", "True", "TRUE"].contains(&it))
+    value.and_then(gpu_driver_model::syntax::switch) == Some(true)
 }
 
 /// What the toolkit writes elsewhere stays in its container, and the runtime would be pointed at nothing.

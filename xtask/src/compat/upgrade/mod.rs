@@ -1,4 +1,4 @@
-//! Upgrades from the release's real operator and chart to today's, on a real control plane.
+//! Upgrades from each release's real operator and chart to today's, on a real control plane.
 
 mod case;
 mod pods;
@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use gpu_driver_lab::{OPERATOR, chart_folder, workspace_binary};
 
 use super::checkout::Checkout;
-use case::Case;
+use case::{Case, RELEASES};
 
 /// One version of the product.
 struct Version {
@@ -21,23 +21,28 @@ struct Version {
 }
 
 /// Runs the cases whose names contain `filter`.
-pub(super) fn check(release: &Checkout, filter: &str) -> Result<()> {
-    let cases: Vec<_> = Case::all().into_iter().filter(|case| case.to_string().contains(filter)).collect();
-    ensure!(!cases.is_empty(), "no case has {filter:?} in its name, as in {}", Case::all()[0]);
+pub(super) fn check(filter: &str) -> Result<()> {
+    let mut cases: Vec<_> = RELEASES.into_iter().flat_map(Case::all).collect();
+    let example = cases[0];
+    cases.retain(|case| case.to_string().contains(filter));
+    ensure!(!cases.is_empty(), "no case has {filter:?} in its name, as in {example}");
 
-    let released = Version {
-        chart: release.root.join("charts").join(OPERATOR),
-        operator: release.build_program(OPERATOR)?,
-        tag: "released",
-    };
     // Beside this program, where the lab looks for it to run the chart's hooks.
     crate::cargo::run(["build", "--workspace", "--bin", OPERATOR])?;
     let current = Version { chart: chart_folder(), operator: workspace_binary(OPERATOR)?, tag: "current" };
 
-    for case in cases {
-        let steps = steps::run(case, &released, &current);
-        tokio::runtime::Runtime::new()?.block_on(steps).with_context(|| format!("upgrading: {case}"))?;
-        println!("ok  {case}");
+    for cases in cases.chunk_by(|one, next| one.release == next.release) {
+        let release = Checkout::export(cases[0].release.commit)?;
+        let released = Version {
+            chart: release.root.join("charts").join(OPERATOR),
+            operator: release.build_program(OPERATOR)?,
+            tag: "released",
+        };
+        for &case in cases {
+            let steps = steps::run(case, &released, &current);
+            tokio::runtime::Runtime::new()?.block_on(steps).with_context(|| format!("upgrading: {case}"))?;
+            println!("ok  {case}");
+        }
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! One case: the release runs, today's operator takes its place, and the owner asks for the components.
+//! One case: the release runs, today's operator takes its place, and no pod restarts for it.
 
 use std::time::Duration;
 
@@ -14,7 +14,6 @@ use crate::json::{items, text};
 
 const OLD_DRIVER: &str = "580.10.01";
 const NEW_DRIVER: &str = "595.20.02";
-/// In mid-rollout the first is done, the second waits for its new driver, and the third has not begun.
 const NODES: [&str; 3] = ["gpu-0", "gpu-1", "gpu-2"];
 /// Someone else's DaemonSet, which follows a deploy label.
 const NEIGHBOUR: &str = "neighbour";
@@ -29,31 +28,43 @@ struct Cluster<'a> {
 
 pub(super) async fn run(case: Case, released: &Version, current: &Version) -> Result<()> {
     let lab = Lab::builder().crd_folder(released.chart.join("crds")).start().await?;
-    let mut cluster = Cluster { lab: &lab, case, values: case.setup.values() };
+    let mut cluster = Cluster { lab: &lab, case, values: case.values() };
     cluster.install(released).await?;
-    let slow_driver = lab.hold_unready(Pods::drivers().on(NODES[1]).image(NEW_DRIVER));
-    if case.in_mid_rollout {
-        cluster.begin_rollout(released).await?;
+    let waiting = case.moment.waiting_node();
+    let slow_driver = lab.hold_unready(Pods::drivers().on(NODES[waiting.unwrap_or(0)]).image(NEW_DRIVER));
+    if let Some(waiting) = waiting {
+        cluster.begin_rollout(released, NODES[waiting]).await?;
     }
 
     let mut pods = PodLog::start(&lab).await?;
     let objects = cluster.objects().await?;
     cluster.replace_operator(current).await?;
-    cluster.stays_without_components(&objects).await?;
+    cluster.stays_as_it_was(&objects).await?;
     expect("the upgrade", pods.changes().await?, &[])?;
 
-    if case.in_mid_rollout {
+    if let Some(waiting) = waiting {
         lab.release(slow_driver);
         cluster.drivers_run(NEW_DRIVER).await?;
-        let rest_of_rollout = [
-            "gpu-2: driver starts",
-            "gpu-2: driver stops",
-            "gpu-2: job stops",
-            "gpu-2: neighbour starts",
-            "gpu-2: neighbour stops",
-        ];
-        expect("the rest of the rollout", pods.changes().await?, &rest_of_rollout)?;
-        cluster.stays_without_components(&objects).await?;
+        let (later, mut changes) = (&NODES[waiting + 1..], pods.changes().await?);
+        let mut rest_of_rollout = Vec::new();
+        for node in later {
+            let components = if case.release.has_components { case.setup.components() } else { &[] };
+            let restarted = components.iter().chain(&["driver", NEIGHBOUR]);
+            rest_of_rollout.extend(
+                restarted.flat_map(|it| ["starts", "stops"].map(|verb| format!("{node}: {it} {verb}"))),
+            );
+            rest_of_rollout.push(format!("{node}: job stops"));
+        }
+        rest_of_rollout.sort();
+        // These were paused when the operator was replaced.
+        let resumed = case.setup.components().iter().map(|it| format!("{}: {it} starts", NODES[waiting]));
+        let resumed: Vec<_> = resumed.collect();
+        changes.retain(|change| !resumed.contains(change));
+        expect("the rest of the rollout", changes, &rest_of_rollout)?;
+        cluster.stays_as_it_was(&objects).await?;
+    }
+    if case.release.has_components {
+        return cluster.components_are_ready().await;
     }
 
     cluster.ask_for_components(current).await?;
@@ -62,7 +73,7 @@ pub(super) async fn run(case: Case, released: &Version, current: &Version) -> Re
     expect("asking for the components", changes, &[])
 }
 
-fn expect(step: &str, changes: Vec<String>, expected: &[&str]) -> Result<()> {
+fn expect(step: &str, changes: Vec<String>, expected: &[String]) -> Result<()> {
     ensure!(changes == expected, "{step} led to {changes:#?}, and not to {expected:#?}");
     Ok(())
 }
@@ -71,7 +82,9 @@ impl Cluster<'_> {
     async fn install(&mut self, released: &Version) -> Result<()> {
         let lab = self.lab;
         let nodes = lab.add_nodes(NodeSpec::new("gpu").times(NODES.len())).await?;
-        lab.label_node(NODES[0], json!({"nvidia.com/mig.capable": "true"})).await?;
+        if !self.case.release.has_components {
+            lab.label_node(NODES[0], json!({"nvidia.com/mig.capable": "true"})).await?;
+        }
         let is_dra = self.case.setup == Setup::GpuCluster;
         let label = if is_dra { keys::deploy::DCGM_DRA } else { keys::deploy::DCGM };
         lab.add_operand(NEIGHBOUR, label).await?;
@@ -80,15 +93,18 @@ impl Cluster<'_> {
         self.apply_values(released).await?;
         lab.start_operator(&released.operator, OperatorOptions::default()).await?;
         self.drivers_run(OLD_DRIVER).await?;
+        if self.case.release.has_components {
+            self.components_are_ready().await?;
+        }
         lab.run_jobs_on(&nodes).await.map(drop)
     }
 
-    async fn begin_rollout(&mut self, released: &Version) -> Result<()> {
+    async fn begin_rollout(&mut self, released: &Version, waiting: &str) -> Result<()> {
         self.values["driver"]["version"] = NEW_DRIVER.into();
         self.apply_values(released).await?;
         self.lab
-            .eventually("the release waits for the second node's new driver", || async {
-                let pod = self.lab.driver_pod(NODES[1]).await?;
+            .eventually("the release waits for a node's new driver", || async {
+                let pod = self.lab.driver_pod(waiting).await?;
                 ensure!(image_of(&pod).contains(NEW_DRIVER) && pod["status"]["phase"] == "Running", "{pod}");
                 self.runs_everywhere(NEIGHBOUR).await
             })
@@ -114,18 +130,29 @@ impl Cluster<'_> {
         lab.start_operator(&current.operator, OperatorOptions::default()).await.map(drop)
     }
 
-    async fn stays_without_components(&self, objects: &[String]) -> Result<()> {
+    async fn stays_as_it_was(&self, objects: &[String]) -> Result<()> {
+        let lab = self.lab;
+        lab.label_node(NODES[2], json!({keys::VERSION: null})).await?;
+        lab.eventually("today's operator is at work, and has put a label back", || async {
+            let labels = lab.get("Node", NODES[2]).await?["metadata"]["labels"].take();
+            ensure!(labels[keys::VERSION].is_string(), "the node has {labels}");
+            Ok(())
+        })
+        .await?;
+        lab.eventually("status says whether there are components, and how to ask for them", || async {
+            let resource = self.resource().await?;
+            let managed = condition(&resource, "ComponentsManaged");
+            let is_right = if self.case.release.has_components {
+                managed["status"] == "True"
+            } else {
+                managed["status"] == "False" && text(&managed["message"]).contains(keys::DEPLOY_COMPONENTS)
+            };
+            ensure!(is_right, "its status is {}", resource["status"]);
+            Ok(())
+        })
+        .await?;
         self.lab
-            .eventually("status says how to ask for the components", || async {
-                let resource = self.resource().await?;
-                let managed = condition(&resource, "ComponentsManaged");
-                ensure!(managed["status"] == "False", "its status is {}", resource["status"]);
-                ensure!(text(&managed["message"]).contains(keys::DEPLOY_COMPONENTS), "it says {managed}");
-                Ok(())
-            })
-            .await?;
-        self.lab
-            .consistently(QUIET, "nothing of the components is there", || async {
+            .consistently(QUIET, "no component comes or goes", || async {
                 let now = self.objects().await?;
                 ensure!(now == objects, "there were {objects:?}, and there are {now:?}");
                 let node = self.lab.get("Node", NODES[0]).await?;
@@ -143,6 +170,10 @@ impl Cluster<'_> {
             self.values["deployComponents"] = true.into();
             self.apply_values(current).await?;
         }
+        self.components_are_ready().await
+    }
+
+    async fn components_are_ready(&self) -> Result<()> {
         self.lab
             .eventually("the components are ready", || async {
                 for name in self.case.setup.components() {

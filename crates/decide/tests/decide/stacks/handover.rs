@@ -81,6 +81,7 @@ fn the_variable_is_honoured_only_where_the_spec_grants_gpus_by_it() {
         (json!({"cdi": no_cdi}), "false true -"),
         (json!({"cdi": no_cdi, "toolkit": {"env": env(ACCEPT_MOUNTS, "false")}}), "true false -"),
         (json!({"devicePlugin": {"enabled": false}}), "true - auto"),
+        (json!({"toolkit": {"env": env(ACCEPT_VARIABLE, "true")}}), "true - auto"),
         (json!({"devicePlugin": {"env": env(STRATEGY, "cdi-cri,envvar")}}), "true - auto"),
         (json!({"devicePlugin": {"args": ["--device-list-strategy", "envvar"]}}), "true - auto"),
         (json!({"devicePlugin": {"env": env(STRATEGY, "volume-mounts")}}), "false true auto"),
@@ -207,7 +208,8 @@ fn pods_that_count_on_the_variable_are_named_where_it_is_ignored() {
     let (refused, off) = (json!({"env": env(ACCEPT_VARIABLE, "false")}), json!({"enabled": false}));
     for (spec, expected) in [
         (json!({}), "team/by-class team/fraction team/sets-it"),
-        (json!({"devicePlugin": off}), ""),
+        (json!({"devicePlugin": off}), "team/fraction team/job team/sets-it"),
+        (json!({"devicePlugin": off, "cdi": off}), ""),
         (
             json!({"devicePlugin": off, "toolkit": refused}),
             "team/by-class team/fraction team/job team/sets-it",
@@ -217,4 +219,26 @@ fn pods_that_count_on_the_variable_are_named_where_it_is_ignored() {
         pods.iter().for_each(|pod| _ = world.cluster.apply(Input::Pods(applied(pod.clone()))));
         assert_eq!(world.in_vain().join(" "), expected, "{spec}");
     }
+}
+
+#[test]
+fn a_plugin_that_selects_no_gpu_node_grants_nothing() {
+    let mut world = running(&json!({}));
+    let mut parked = plugin("nvidia-device-plugin", json!([]));
+    parked["spec"]["template"]["spec"]["nodeSelector"] = json!({"parked": "true"});
+    world.cluster.apply(Input::Outlines(applied(parked)));
+    assert_eq!(world.toolkit(), "false - cdi");
+    assert_eq!(world.replaced_on(), [""; 0]);
+}
+
+#[test]
+fn a_deleted_plugin_comes_back_with_the_list_that_the_toolkits_take() {
+    let spec = json!({"cdi": {"enabled": false}});
+    let mut world = running(&spec).rewritten(with_nvidias_defaults);
+    world.set_policy(json!({}), spec, Value::Null);
+    world.settle();
+    let position = world.daemon_sets.iter().position(|it| it.metadata.name.as_deref() == Some(PLUGIN));
+    let deleted = json!(world.daemon_sets.remove(position.unwrap()));
+    world.cluster.apply(Input::Sets(Update::Deleted(from_value(deleted).unwrap())));
+    assert_eq!((world.toolkit(), world.variable(PLUGIN, STRATEGY)), ("true - -".into(), "envvar".into()));
 }
