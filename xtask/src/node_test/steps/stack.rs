@@ -136,7 +136,7 @@ async fn greedy_image(node: &RealNode) -> Result<String> {
 
 async fn lost_device(node: &RealNode) -> Result<String> {
     let (device, uid) = ("/dev/nvidia0", node.pod_of(VALIDATOR).await?["metadata"]["uid"].take());
-    node.guest.shell(&format!("rm /run/nvidia/driver{device}")).await?;
+    node.guest.shell(&format!("cd /run/nvidia/driver && mv .{device} dev/lost")).await?;
     let is_named = async || {
         let (pod, status) = (node.pod_of(VALIDATOR).await?, policy_status(node).await?);
         let container = container_status(&pod, VALIDATOR);
@@ -150,7 +150,7 @@ async fn lost_device(node: &RealNode) -> Result<String> {
     };
     let cause = node.until("the validator is unready, and the cause is named", is_named).await?;
 
-    node.guest.shell("chroot /run/nvidia/driver add-device nvidia0").await?;
+    node.guest.shell(&format!("cd /run/nvidia/driver && mv dev/lost .{device}")).await?;
     is_whole(node).await?;
     ensure!(node.pod_of(VALIDATOR).await?["metadata"]["uid"] == uid, "it took a new pod");
     Ok(cause)
