@@ -13,7 +13,7 @@ cd "$1"
 shift 2
 out=$PWD
 # Shared by all checkouts, because they take long to fetch.
-packages=${XDG_CACHE_HOME:-$HOME/.cache}/gpu-driver-lab/guest-packages-2
+packages=${XDG_CACHE_HOME:-$HOME/.cache}/gpu-driver-lab/guest-packages-3
 library_folder=usr/lib/x86_64-linux-gnu
 
 dependency() {
@@ -42,6 +42,7 @@ unpack_packages() {
     # shellcheck disable=SC2046,SC2086 # These are lists of package names.
     (cd debs && apt-get download -qq "$kernel" "$headers" $(dependency "$headers" linux-headers-) \
         $(dependency "$headers" linux-kbuild-) busybox-static runc libseccomp2 \
+        dbus-daemon libdbus-1-3 libapparmor1 libexpat1 \
         containernetworking-plugins qemu-system-x86 qemu-system-common qemu-system-data seabios $missing)
     (cd debs && download_containerd)
     for deb in debs/*.deb; do
@@ -136,9 +137,10 @@ build_root() {
     mkdir -p root/{dev,etc/cni/net.d,etc/containerd,proc,run,sys,tmp,var/log}
     add_base root
     install "$source/init" root/init
+    install -m 644 "$source/system-bus.conf" root/etc/
     install -D -t root/modules modules/{nouveau,pose_as_gpu}.ko
     install -D -t root/usr/bin "$source/driver/add-device"
-    for program in usr/bin/{containerd,containerd-shim-runc-v2,ctr} usr/sbin/runc \
+    for program in usr/bin/{containerd,containerd-shim-runc-v2,ctr,dbus-daemon} usr/sbin/runc \
         usr/lib/cni/{host-local,loopback,ptp}; do
         add_program root "$program"
     done
