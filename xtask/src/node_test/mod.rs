@@ -28,7 +28,8 @@ const REPOSITORY: &str = "localhost";
 /// Of every image but the driver's.
 const TAG: &str = "test";
 /// The image of the last has no digest path.
-const DRIVER_VERSIONS: [&str; 4] = ["1.0.0", "2.0.0", "3.0.0", "4.0.0"];
+/// The mock NVML offers only the functions of the branch that it is told.
+const DRIVER_VERSIONS: [&str; 4] = ["580.1.0", "580.2.0", "580.3.0", "580.4.0"];
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
