@@ -227,7 +227,12 @@ fn a_cluster_policy_whose_nodes_all_follow_the_gpu_cluster_has_no_components() -
 #[ignore = "needs GPU_DRIVER_REFERENCE"]
 fn the_defaults_are_nvidias_and_so_are_the_discovery_settings() -> Result<()> {
     let theirs = read_yaml(reference_folder()?.join("samples/values.yaml"))?.remove(0);
-    let sections: Value = SECTIONS.into_iter().map(|name| (name, theirs[name].clone())).collect();
+    let mut sections: Value = SECTIONS.into_iter().map(|name| (name, theirs[name].clone())).collect();
+    // The one default that differs: theirs destroys partitions.
+    assert_eq!(
+        std::mem::replace(&mut sections["migManager"]["config"]["default"], "".into()),
+        "all-disabled"
+    );
     let ours = read_yaml(chart_folder().join("values.yaml"))?.remove(0);
     let own_image = [
         "nodeStatusExporter.image",

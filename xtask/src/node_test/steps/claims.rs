@@ -59,7 +59,8 @@ async fn nvidia_smi(node: &RealNode, name: &str, version: &str) -> Result<String
 }
 
 async fn upgrade_under_job(node: &RealNode) -> Result<String> {
-    let job = workload::start_job(node, GpuJob::on(NODE).by_claim(), container(workload::HOLD_GPU)).await?;
+    let job = workload::start_job(node, GpuJob::scheduled_on(NODE).by_claim(), container(workload::HOLD_GPU))
+        .await?;
     node.set_version(VERSIONS[1]).await?;
     is_whole(node, VERSIONS[1]).await?;
     node.is_gone(&job).await?;
