@@ -90,10 +90,14 @@ async fn mig_manager(node: &RealNode) -> Result<String> {
     is_ready_with(node, "4").await?;
     let pod = node.pod_of(MIG_MANAGER).await?;
     expect_first_run(&pod, MIG_MANAGER)?;
-    let log = node.log(&pod, MIG_MANAGER).await?;
+    let is_done = async || {
+        let log = node.log(&pod, MIG_MANAGER).await?;
+        let outcome = log.lines().find(|line| line.contains("Successfully updated")).map(String::from);
+        Ok((outcome.with_context(|| format!("it logs {log}"))?, log))
+    };
+    let (outcome, log) = node.until("the MIG manager says that it is done", is_done).await?;
     ensure!(!log.contains("forbidden"), "a request was refused:\n{log}");
-    let outcome = log.lines().find(|line| line.contains("Successfully updated"));
-    outcome.map(Into::into).with_context(|| format!("it logs {log}"))
+    Ok(outcome)
 }
 
 fn expect_first_run(pod: &Value, container: &str) -> Result<()> {
