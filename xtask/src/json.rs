@@ -11,8 +11,3 @@ pub(crate) fn text(value: &Value) -> &str {
 pub(crate) fn items(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
-
-/// The members of an object, or none.
-pub(crate) fn members(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    value.as_object().into_iter().flatten()
-}

@@ -42,7 +42,7 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
-    /// Check that nothing which the release offers has gone or changed.
+    /// Upgrade from each release's operator and chart, and check that no pod restarts.
     Compat(compat::Options),
     /// Write the container image as an OCI archive, without a container engine.
     Image(image::Options),

@@ -94,10 +94,15 @@ pub const CRD_REVISION: &str = "nvidia.com/gpu-driver.crd-revision";
 pub const FROM_NODE: &str = "nvidia.com/gpu-driver.from-node";
 /// Pod label: marks a pod that only pulls images ahead of an upgrade. The value identifies the images.
 pub const PRE_PULL: &str = "nvidia.com/gpu-driver.pre-pull";
-/// Pod label: marks a pod that was made while its driver was not proven. The value is its workload fingerprint.
+/// Pod annotation: marks a pod of the proven driver that was made while another was on trial. As a label, it marks a
+/// pod that the second release kept from being scheduled.
 pub const TRIAL: &str = "nvidia.com/gpu-driver.trial";
-/// Node label, with that value appended: such a pod may be scheduled on the node.
+/// Node label, with a fingerprint appended, by which the second release let such a pod in.
 pub const TRIAL_NODE_PREFIX: &str = "nvidia.com/gpu-driver.trial-";
+/// Pod annotation: what `kubectl rollout restart` writes into a template.
+pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+/// Pod annotation: a fingerprint for each profile of the device plugin's ConfigMap.
+pub const PROFILES: &str = "nvidia.com/gpu-driver.profiles";
 /// Pod label: marks a pod that runs one of `validation.tests`. The value is the test's name.
 pub const TEST: &str = "nvidia.com/gpu-driver-upgrade.test";
 /// Pod annotation: the fingerprint of everything that needs a new pod when it changes.

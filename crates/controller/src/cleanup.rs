@@ -249,9 +249,9 @@ async fn pin_daemon_sets(client: &Client, namespace: &str, nodes: &[Node]) -> Re
             let scheduling = set.scheduling();
             let served = nodes.iter().filter(|node| scheduling.selects(&node.name, &node.labels));
             let hosts: Vec<_> = served.filter_map(|node| node.labels.get(keys::HOSTNAME)).collect();
-            send::<IgnoredAny>(client, requests::put_daemon_set(namespace, &disown(&set.0, &hosts)))
-                .await
-                .map(drop)
+            // In mid-trial it is left with the proven template.
+            let pinned = disown(&gpu_driver_render::trial::as_stored(&set.0), &hosts);
+            send::<IgnoredAny>(client, requests::put_daemon_set(namespace, &pinned)).await.map(drop)
         };
         retry(pin).await.map_err(Error::while_trying_to(format!("pin DaemonSet {name} to its nodes")))?;
     }

@@ -279,7 +279,7 @@ impl<'a> Engine<'a> {
                 self.metrics.transition(driver, transition);
                 self.outbox.push(Event::of(name, transition), Instant::now());
             }
-            (Write::DeletePod(..), None) if write.node().is_none() => {
+            (Write::DeletePod { .. }, None) if write.node().is_none() => {
                 tracing::info!("done: {write}, whose component has new settings")
             }
             (Write::Evict(_) | Write::PutDaemonSet(_) | Write::DeleteDaemonSet { .. }, None) => {

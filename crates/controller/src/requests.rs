@@ -6,6 +6,7 @@ use gpu_driver_model::Claim;
 use gpu_driver_node::{RequestError, evict, patch_node, send};
 use gpu_driver_render::{Companion, CompanionKind};
 use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
 use kube::{Client, Resource};
@@ -58,6 +59,7 @@ pub(crate) fn set_finalizers(
 }
 
 pub(crate) fn put_daemon_set(namespace: &str, set: &DaemonSet) -> Built {
+    let set = &gpu_driver_render::trial::as_stored(set);
     match (&set.metadata.name, &set.metadata.resource_version) {
         (Some(name), Some(_)) => daemon_sets(namespace).replace(name, &PostParams::default(), body(set)?),
         _ => daemon_sets(namespace).create(&PostParams::default(), body(set)?),
@@ -134,6 +136,7 @@ pub(crate) async fn perform(
     namespace: &str,
     write: &Write,
 ) -> Result<Option<Input>, RequestError> {
+    let create = |pod: &Pod| body(pod).and_then(|pod| pods(namespace).create(&PostParams::default(), pod));
     let request = match write {
         Write::PatchNode { name, resource_version, patch, .. } => {
             return patch_node(client, name, resource_version, patch)
@@ -143,12 +146,15 @@ pub(crate) async fn perform(
         Write::Evict(pod) => return evict(client, &pod.namespace, &pod.name, &pod.uid).await.map(|()| None),
         // The ledger turns each fence into reads, so that no driver pod is ever written to.
         Write::Fence(..) => return Ok(None),
-        Write::DeletePod(pod, version) => {
-            delete(&pods(&pod.namespace), &pod.name, Some(&pod.uid), version.as_ref())
+        Write::DeletePod { pod, resource_version, successor } => {
+            let deletion =
+                delete(&pods(&pod.namespace), &pod.name, Some(&pod.uid), resource_version.as_ref());
+            match successor {
+                Some(successor) => send::<IgnoredAny>(client, deletion).await.map(|_| create(successor))?,
+                None => deletion,
+            }
         }
-        Write::CreatePod(_, pod) => {
-            body(pod).and_then(|pod| pods(namespace).create(&PostParams::default(), pod))
-        }
+        Write::CreatePod(_, pod) => create(pod),
         Write::PutDaemonSet(set) => {
             return send(client, put_daemon_set(namespace, set))
                 .await

@@ -127,7 +127,7 @@ impl Cache {
             let Some(kept) = unclaimed[entry.index.0].take() else { continue };
             let (assessment, components) = &*kept.get_or_insert_with(|| {
                 let mut assessment = assess(node, entry, config, catalog, store);
-                let components = components::assess(node, entry, stacks, &mut assessment);
+                let components = components::assess(node, entry, stacks, &store.claims, &mut assessment);
                 (assessment, components)
             });
             components_of_nodes.push(components);

@@ -92,7 +92,8 @@ impl Cluster {
 
         let mut decision = Decision::default();
         let outcome = drivers::decide(facts, &mut decision);
-        let stacks = components::decide(facts, stacks, &components_of_nodes, &mut decision);
+        let gate = components::Gate::new(facts, &outcome);
+        let stacks = components::decide(facts, stacks, &components_of_nodes, gate, &mut decision);
         let is_at_rest = outcome.upgrades.iter().all(|upgrade| upgrade.waits.is_empty())
             && stacks.claims.iter().all(Vec::is_empty);
         let conclusion = conclude(facts, &outcome, &stacks, decision);

@@ -1,6 +1,8 @@
 //! What the ClusterPolicy and the GPUCluster say for the whole cluster.
 
 use gpu_driver_api::ClusterPolicy;
+use gpu_driver_api::keys::DEPLOY_COMPONENTS;
+use gpu_driver_api::keys::deploy::DRA_DRIVER;
 use gpu_driver_model::Node;
 use gpu_driver_placement::{Components, Gate, active_policy, host_root};
 use gpu_driver_render::Kind;
@@ -21,6 +23,10 @@ pub(crate) struct Config {
     /// What a replaced CRD has taken from that ClusterPolicy or from the GPUCluster. Drivers inherit from both.
     pub(crate) loss: Option<Loss>,
     has_gpu_cluster: bool,
+    /// Whether the GPUCluster offers GPUs, and does not only turn NVIDIADrivers on.
+    has_dra_plugin: bool,
+    /// Whether the GPUCluster has not been told to leave components alone.
+    pub(crate) deploys_components: bool,
 }
 
 impl Config {
@@ -38,6 +44,15 @@ impl Config {
             policy: policy.cloned(),
             loss,
             has_gpu_cluster: gpu_cluster.is_some(),
+            deploys_components: gpu_cluster.is_some_and(|it| {
+                it.metadata
+                    .annotations
+                    .as_ref()
+                    .and_then(|all| all.get(DEPLOY_COMPONENTS))
+                    .is_none_or(|it| it == "true")
+            }),
+            has_dra_plugin: gpu_cluster
+                .is_some_and(|it| it.spec.dra_driver.as_ref().is_none_or(|dra| dra.enabled != Some(false))),
         }
     }
 
@@ -49,10 +64,12 @@ impl Config {
     /// The components whose deploy labels belong on a node that has this kind of driver. `None` if there
     /// is neither a ClusterPolicy nor a GPUCluster; the node's labels are then left alone.
     pub(crate) fn components(&self, node: &Node, has_gpu: bool, driver: Option<Kind>) -> Option<Components> {
+        let stays = node.labels.contains(DRA_DRIVER) || driver.is_some_and(Kind::is_vgpu_host);
+        let is_for_dra = self.has_dra_plugin || (self.has_gpu_cluster && stays);
         match &self.policy {
             None if !self.has_gpu_cluster => None,
             _ if !has_gpu => Some(Components::NONE),
-            Some(policy) if !self.has_gpu_cluster || driver.is_some_and(Kind::is_policy) => {
+            Some(policy) if !is_for_dra || driver.is_some_and(Kind::is_policy) => {
                 Some(Components::of_policy(node, policy))
             }
             _ => Some(Components::of_gpu_cluster(node, driver.is_some_and(Kind::is_vgpu_host))),

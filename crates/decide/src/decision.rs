@@ -95,8 +95,6 @@ impl Decision {
 pub struct Feedback {
     /// Nodes with a patch in flight that takes a slot. Keep one here until the node has been read back.
     pub admitting: BTreeSet<String>,
-    /// Nodes whose [`Write::Fence`] has been tried for a minute without effect. Keep one here until it is patched.
-    pub stalled_fences: BTreeSet<String>,
     /// Writes for a node that keep failing, by its name.
     pub nodes: BTreeMap<String, Failure>,
     /// Other writes that keep failing.
@@ -165,9 +163,9 @@ impl From<&Pod> for PodRef {
     }
 }
 
-/// One request. Not marked `non_exhaustive`: a caller that skipped a new kind would stall.
+/// One request.
 #[derive(Clone, Debug, PartialEq)]
-#[allow(clippy::large_enum_variant, reason = "most are patches, and a box would change a public field")]
+#[allow(clippy::large_enum_variant, reason = "most are patches")]
 pub enum Write {
     /// Patch a node.
     PatchNode {
@@ -184,16 +182,23 @@ pub enum Write {
     },
     /// Prove that the pod watch has shown every pod that was bound to this driver pod's node before its cordon.
     /// The [`Ledger`](crate::Ledger) does so by reading, and reports it with
-    /// [`Input::Fenced`](crate::Input::Fenced). Setting the pod's fence annotation to this value works too, but
-    /// admission may refuse that, or rewrite the pod and so restart its containers.
+    /// [`Input::Fenced`](crate::Input::Fenced).
     Fence(PodRef, String),
     /// Evict a pod.
     Evict(PodRef),
-    /// Delete one of the operator's pods; with a resource version, only if it is still at that.
-    DeletePod(PodRef, Option<String>),
+    /// Delete one of the operator's pods.
+    DeletePod {
+        /// The pod.
+        pod: PodRef,
+        /// If given, the API server must refuse unless the pod is still at this version.
+        resource_version: Option<String>,
+        /// The pod to create straight afterwards, before the DaemonSet controller can make another.
+        successor: Option<Box<k8s_openapi::api::core::v1::Pod>>,
+    },
     /// Create a pod of the operator's, such as a pre-pull pod or a test pod, on the node with this name.
     CreatePod(String, Box<k8s_openapi::api::core::v1::Pod>),
-    /// Create a DaemonSet or, if it has a resource version, replace it.
+    /// Create a DaemonSet or, if it has a resource version, replace it. Send it
+    /// [`as_stored`](gpu_driver_render::trial::as_stored).
     PutDaemonSet(Box<DaemonSet>),
     /// Delete a DaemonSet.
     DeleteDaemonSet {
@@ -262,12 +267,22 @@ impl Write {
         }
     }
 
+    pub(crate) fn delete_pod(pod: impl Into<PodRef>) -> Self {
+        Self::DeletePod { pod: pod.into(), resource_version: None, successor: None }
+    }
+
+    /// The same for a pod that has not started, and must stay if it has since.
+    pub(crate) fn discard_pod(pod: &Pod) -> Self {
+        let resource_version = Some(pod.resource_version.clone());
+        Self::DeletePod { pod: pod.into(), resource_version, successor: None }
+    }
+
     /// What it changes.
     pub fn target(&self) -> Target {
         match self {
             Self::PatchNode { name, .. } | Self::CreatePod(name, _) => Target::Node(name.clone()),
-            Self::DeletePod(pod, _) if pod.is_component_update => Target::Pod(pod.uid.clone()),
-            Self::Fence(pod, _) | Self::DeletePod(pod, _) => Target::Node(pod.node.clone()),
+            Self::DeletePod { pod, .. } if pod.is_component_update => Target::Pod(pod.uid.clone()),
+            Self::Fence(pod, _) | Self::DeletePod { pod, .. } => Target::Node(pod.node.clone()),
             Self::Evict(pod) => Target::Pod(pod.uid.clone()),
             Self::PutDaemonSet(set) => Target::DaemonSet(set.metadata.name.clone().unwrap_or_default()),
             Self::DeleteDaemonSet { name, .. } => Target::DaemonSet(name.clone()),
@@ -291,7 +306,7 @@ impl Write {
 
     /// The pod that it deletes, if that is a component's and has earlier settings.
     pub(crate) fn component_pod(&self) -> Option<&PodRef> {
-        if let Self::DeletePod(pod, _) = self {
+        if let Self::DeletePod { pod, .. } = self {
             Some(pod).filter(|pod| pod.is_component_update)
         } else {
             None
@@ -301,9 +316,9 @@ impl Write {
     /// The node that it is for, if any. The update of a component's pod is for none.
     pub fn node(&self) -> Option<&str> {
         match self {
-            Self::DeletePod(pod, _) if pod.is_component_update => None,
+            Self::DeletePod { pod, .. } if pod.is_component_update => None,
             Self::PatchNode { name, .. } | Self::CreatePod(name, _) => Some(name),
-            Self::Fence(pod, _) | Self::DeletePod(pod, _) | Self::Evict(pod) => Some(&pod.node),
+            Self::Fence(pod, _) | Self::DeletePod { pod, .. } | Self::Evict(pod) => Some(&pod.node),
             _ => None,
         }
     }
@@ -316,13 +331,18 @@ impl fmt::Display for Write {
             Self::PatchNode { name, .. } => write!(f, "patch node {name}"),
             Self::Fence(pod, _) => write!(f, "check that every pod on node {} is known", pod.node),
             Self::Evict(pod) => write!(f, "evict pod {}/{}", pod.namespace, pod.name),
-            Self::DeletePod(pod, _) => write!(f, "delete pod {}/{}", pod.namespace, pod.name),
+            Self::DeletePod { pod, .. } => write!(f, "delete pod {}/{}", pod.namespace, pod.name),
             Self::CreatePod(node, pod)
                 if pod.metadata.labels.iter().any(|it| it.contains_key(keys::TEST)) =>
             {
                 write!(f, "create a test pod on {node}")
             }
-            Self::CreatePod(node, _) => write!(f, "create a pre-pull pod on {node}"),
+            Self::CreatePod(node, pod)
+                if pod.metadata.labels.iter().any(|it| it.contains_key(keys::PRE_PULL)) =>
+            {
+                write!(f, "create a pre-pull pod on {node}")
+            }
+            Self::CreatePod(node, _) => write!(f, "create a driver pod on {node}"),
             Self::PutDaemonSet(set) => {
                 write!(f, "write DaemonSet {}", set.metadata.name.as_deref().unwrap_or_default())
             }

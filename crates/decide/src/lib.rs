@@ -55,8 +55,5 @@ pub use dispatch::{Dispatch, Ledger, Read, Uptime, WriteError};
 pub use gpu_driver_model::Update;
 pub use gpu_driver_render::Site;
 pub use report::{ComponentReport, DriverGpus, DriverReport, GpuReport, Link, NodeReport, Overview};
-/// The earlier name of [`WatchedDaemonSet`].
-#[deprecated = "use `WatchedDaemonSet`"]
-pub use store::WatchedDaemonSet as Set;
 pub use store::{Input, Object, Resource, ResourceId, ResourceKind, Schema, WatchedDaemonSet};
 pub use uninstall::{unlabel, unlabel_beside};

@@ -57,6 +57,8 @@ pub struct Pod {
     pub requests_nvidia_device: bool,
     /// Whether it counts on `NVIDIA_VISIBLE_DEVICES` for GPUs that no device plugin has allocated to it.
     pub expects_visible_devices: bool,
+    /// The date of the `kubectl rollout restart` that its template had. Else empty.
+    pub restarted_at: Box<str>,
     /// Whether it names a RuntimeClass.
     pub has_runtime_class: bool,
     /// Whether it is a part of KAI or Run:ai, and shows that they share GPUs in this cluster.
@@ -82,6 +84,8 @@ pub struct ComponentPod {
     pub owner_uid: Box<str>,
     /// The fingerprint of its settings.
     pub workload: Box<str>,
+    /// Its annotation [`PROFILES`](gpu_driver_api::keys::PROFILES).
+    pub profiles: Box<str>,
     /// Why it is not scheduled, or which container keeps it from being ready, and why.
     pub trouble: Box<str>,
     /// Whether the trouble is an image that cannot be pulled.

@@ -68,22 +68,22 @@ async fn patch(client: &Client, driver: &Driver, changes: Value) -> Result<(), E
     }
 }
 
-/// Sets `upgradePolicy.paused`, and says whether that is a change.
+/// Removes `upgradePolicy.paused`, and says whether that is a change.
 ///
 /// This may create `upgradePolicy`. That changes nothing else: the defaults that the API server fills in
 /// equal those that apply without it, and a policy that came from the ClusterPolicy is copied.
-async fn set_paused(client: &Client, driver: &Driver, paused: bool) -> Result<bool, Error> {
-    let changes = (driver.policy.paused == Some(true)) != paused;
+async fn unpause(client: &Client, driver: &Driver) -> Result<bool, Error> {
+    let changes = driver.policy.paused == Some(true);
     if changes && driver.keeps_former_policy() {
         return Err(Error::NotApplicable(format!(
             "{} follows the upgradePolicy of a ClusterPolicy that no longer delegates, which this would replace \
-             with the defaults; write spec.upgradePolicy yourself, with `paused: true` in it",
+             with the defaults; write spec.upgradePolicy yourself, without `paused`",
             driver.id
         )));
     }
     if changes {
         let mut fields = if driver.has_delegated_policy { json!(driver.policy) } else { json!({}) };
-        fields["paused"] = json!(paused.then_some(true));
+        fields["paused"] = json!(null);
         let policy = json!({"upgradePolicy": fields});
         let spec =
             if driver.id.kind == ResourceKind::ClusterPolicy { json!({"driver": policy}) } else { policy };

@@ -52,6 +52,12 @@ pub const MARK: &str = "example.com/maintenance";
 /// How many GPUs a node with a device plugin has.
 const GPUS: u32 = 2;
 
+const TOOLKIT: &str = "nvidia-container-toolkit-daemonset";
+const DEVICE_PLUGIN: &str = "nvidia-device-plugin-daemonset";
+const MIG_MANAGER: &str = "nvidia-mig-manager";
+/// The name and the UID of the ClusterPolicy.
+const POLICY: &str = "cluster-policy";
+
 /// The NVIDIADriver that has the nodes which no other selects.
 pub const DEFAULT: &str = "default";
 /// The node label by which every other NVIDIADriver selects. Its value is the driver's name.

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use anyhow::Result;
 use gpu_driver_api::{Reason, keys};
 use gpu_driver_decide::{Cluster, Decision, Input, Site, Target, Update, Write};
+use gpu_driver_render::trial;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::DaemonSetStatus;
 use serde_json::{from_value, json};
 
 use crate::shared::{Shared, digest};
 use crate::store::{Event, Object, Store};
-use crate::{Dispatcher, Request, World};
+use crate::{Dispatcher, POLICY, Request, World};
 
 /// What the operator has decided.
 #[derive(Default)]
@@ -55,10 +56,24 @@ impl From<Decision> for Orders {
     }
 }
 
-pub(crate) fn input(Event { object, exists }: &Event) -> Result<Input> {
-    fn update<T>(exists: bool, object: T) -> Update<T> {
-        if exists { Update::Applied(object) } else { Update::Deleted(object) }
+/// Returns whether the decision may have changed.
+pub(crate) fn apply(cluster: &mut Cluster, event: &Event) -> Result<bool> {
+    let mut has_changed = cluster.apply(input(event)?);
+    // The operator has a second watch, of all DaemonSets. For the drivers' it shows nothing that matters.
+    if let Object::Set(set) = &event.object
+        && set.template.pod.component.is_some()
+    {
+        let outline = from_value(json!(set.template.object))?;
+        has_changed |= cluster.apply(Input::Outlines(update(event.exists, outline)));
     }
+    Ok(has_changed)
+}
+
+fn update<T>(exists: bool, object: T) -> Update<T> {
+    if exists { Update::Applied(object) } else { Update::Deleted(object) }
+}
+
+pub(crate) fn input(Event { object, exists }: &Event) -> Result<Input> {
     Ok(match object {
         Object::Node(node) => Input::Nodes(update(*exists, (**node).clone())),
         Object::Pod(pod) => Input::Pods(update(*exists, (**pod).clone())),
@@ -70,6 +85,11 @@ pub(crate) fn input(Event { object, exists }: &Event) -> Result<Input> {
             });
             let object = json!({"metadata": metadata, "spec": *driver.spec, "status": *driver.status});
             Input::Drivers(update(*exists, from_value(object)?))
+        }
+        Object::Policy(spec) => {
+            let metadata =
+                json!({"name": POLICY, "uid": POLICY, "annotations": {keys::DEPLOY_COMPONENTS: "true"}});
+            Input::Policies(update(*exists, from_value(json!({"metadata": metadata, "spec": **spec}))?))
         }
         Object::Set(set) => {
             let mut object = set.template.object.clone();
@@ -90,14 +110,17 @@ pub(crate) fn input(Event { object, exists }: &Event) -> Result<Input> {
 /// An operator that has just started and listed `store`.
 pub(crate) fn started(store: &Store) -> Result<Cluster> {
     let mut cluster = Cluster::new(Site::new("gpu-operator", "registry.example/gpu-driver-operator:0.1.0"));
-    cluster.apply(Input::GpuClusters(Update::Applied(from_value(
-        json!({"metadata": {"name": "gpu-cluster"}}),
-    )?)));
+    if store.policy.is_null() {
+        let gpu_cluster = from_value(json!({"metadata": {"name": "gpu-cluster"}}))?;
+        cluster.apply(Input::GpuClusters(Update::Applied(gpu_cluster)));
+    } else {
+        apply(&mut cluster, &Event { object: Object::Policy(store.policy.clone()), exists: true })?;
+    }
     let objects = (store.drivers.iter().cloned().map(Object::Driver))
         .chain(store.sets.iter().cloned().map(Object::Set))
         .chain(store.companions.iter().cloned().map(Object::Companion));
     for object in objects {
-        cluster.apply(input(&Event { object, exists: true })?);
+        apply(&mut cluster, &Event { object, exists: true })?;
     }
     relist(&mut cluster, store);
     Ok(cluster)
@@ -131,7 +154,7 @@ impl Replayer {
         if let Some(orders) = self.answers.get(&question) {
             return Ok(orders.clone());
         }
-        let catalog = digest(&(&view.drivers, &view.sets, &view.companions));
+        let catalog = digest(&(&view.drivers, &view.policy, &view.sets, &view.companions));
         let mut cluster = self.clusters.remove(&catalog).map_or_else(|| started(view), Ok)?;
         relist(&mut cluster, view);
         for node in view.nodes.iter() {
@@ -169,6 +192,7 @@ fn only_backs_up(write: &mut Write, view: &Store) -> bool {
         Write::PutDaemonSet(set) => {
             set.metadata.annotations.get_or_insert_default().remove(keys::DAEMON_SET_MEMORY);
             let live = set.metadata.name.as_ref().and_then(|name| view.sets.get(name));
+            let set = trial::as_stored(set);
             live.map(|live| &live.template.object).is_some_and(|live| {
                 live.metadata.annotations == set.metadata.annotations
                     && live.metadata.owner_references == set.metadata.owner_references

@@ -5,11 +5,14 @@ use std::fmt;
 use gpu_driver_api::keys;
 use gpu_driver_decide::{Target, Write};
 use gpu_driver_model::{NodePatch, Pod, Scheduling};
+use gpu_driver_render::trial;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use serde_json::{Value, json};
 
 use crate::shared::{Shared, digest};
 use crate::store::{Companion, Template};
+use crate::version_of;
+use crate::world::IMAGE_VERSION;
 
 /// One write of the operator's.
 pub struct Request {
@@ -35,6 +38,7 @@ pub(crate) enum Body {
     DeletePod {
         pod: String,
         at: Option<String>,
+        successor: Option<Pod>,
     },
     CreatePod(Pod),
     PutSet {
@@ -90,10 +94,14 @@ impl Request {
                 detail = digest(&pod.resource_version);
                 (format!("fence {} {token}", pod.name), Body::Fence { pod: pod.name, token })
             }
-            Write::Evict(pod) => (format!("evict {}", pod.name), Body::DeletePod { pod: pod.name, at: None }),
-            Write::DeletePod(pod, at) => {
-                detail = digest(&at);
-                (format!("delete {}", pod.name), Body::DeletePod { pod: pod.name, at })
+            Write::Evict(pod) => {
+                detail = digest(&pod.uid);
+                (format!("evict {}", pod.name), Body::DeletePod { pod: pod.name, at: None, successor: None })
+            }
+            Write::DeletePod { pod, resource_version: at, successor } => {
+                let successor = successor.and_then(|pod| serde_json::from_value(json!(pod)).ok());
+                detail = digest(&(&pod.uid, &at, &successor));
+                (format!("delete {}", pod.name), Body::DeletePod { pod: pod.name, at, successor })
             }
             Write::CreatePod(node, pod) => {
                 let pod: Pod = serde_json::from_value(json!(pod)).ok()?;
@@ -101,9 +109,9 @@ impl Request {
             }
             Write::PutDaemonSet(set) => {
                 let (name, at) = (set.metadata.name.clone()?, set.metadata.resource_version.clone());
-                let template = template(*set)?;
+                let template = template(trial::as_stored(&set))?;
                 detail = digest(&(&template, &at));
-                let summary = format!("put {name} {}", crate::store::version(&template.pod));
+                let summary = format!("put {name} {}", crate::store::version(template.newest()));
                 (summary, Body::PutSet { name, at, template })
             }
             Write::DeleteDaemonSet { name, resource_version: at } => {
@@ -145,26 +153,32 @@ impl Request {
 fn template(mut object: DaemonSet) -> Option<Shared<Template>> {
     object.metadata.resource_version = None;
     let json = json!(object);
-    let mut pod = json["spec"]["template"].clone();
-    pod["metadata"]["namespace"] = json["metadata"]["namespace"].clone();
-    pod["metadata"]["ownerReferences"] = json!([{"kind": "DaemonSet", "controller": true}]);
+    let pod = &json["spec"]["template"];
     let apart =
         &pod["spec"]["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"][0];
     let rule = &apart["labelSelector"]["matchExpressions"][0];
     let exclusive = apart["topologyKey"] == keys::HOSTNAME
         && rule["key"] == keys::COMPONENT
         && rule["values"].as_array().is_some_and(|values| values.contains(&keys::DRIVER_COMPONENT.into()));
-    let spread = &pod["spec"]["topologySpreadConstraints"][0];
-    let node_label =
-        spread["topologyKey"].as_str().filter(|_| spread["whenUnsatisfiable"] == "DoNotSchedule");
+    let meant = json!(trial::as_meant(object.clone()));
+    let is_on_trial = meant["spec"] != json["spec"];
     let template = Template {
-        node_label: node_label.map(Into::into),
+        on_trial: is_on_trial.then(|| pod_of(&meant)).flatten(),
         spec_digest: digest(&json["spec"]),
         owner_uid: json["metadata"]["ownerReferences"][0]["uid"].as_str().unwrap_or_default().into(),
         scheduling: Scheduling::from(object.spec.as_ref()?.template.spec.as_ref()?),
-        pod: serde_json::from_value(pod).ok()?,
+        pod: pod_of(&json)?,
         exclusive,
         object,
     };
     Some(Shared::known_by(digest(&json), template))
+}
+
+fn pod_of(daemon_set: &Value) -> Option<Pod> {
+    let mut pod = daemon_set["spec"]["template"].clone();
+    pod["metadata"]["namespace"] = daemon_set["metadata"]["namespace"].clone();
+    pod["metadata"]["ownerReferences"] = json!([{"kind": "DaemonSet", "controller": true}]);
+    let image = pod["spec"]["containers"][0]["image"].as_str().unwrap_or_default();
+    pod["metadata"]["labels"][IMAGE_VERSION] = version_of(image).into();
+    serde_json::from_value(pod).ok()
 }

@@ -27,6 +27,12 @@ impl<T: Hash> From<T> for Shared<T> {
     }
 }
 
+impl<T: Default + Hash> Default for Shared<T> {
+    fn default() -> Self {
+        T::default().into()
+    }
+}
+
 impl<T> Clone for Shared<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone(), self.1)

@@ -7,10 +7,10 @@ use gpu_driver_decide::{Cluster, Input};
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
-use crate::operator::{input, started};
+use crate::operator::{apply, started};
 use crate::request::Body;
 use crate::store::{Event, Object};
-use crate::world::News;
+use crate::world::{News, SECTIONS};
 use crate::{
     Admission, CRASHING, DEFAULT, Dispatcher, Fate, Fault, JOB, MISSING, NEW, NEWER, OLD, Orders, RACK, Step,
     Watch, World,
@@ -34,12 +34,15 @@ pub struct Run {
     pub tested: u64,
 }
 
-/// Injects `faults` faults into a fleet with several drivers and a random policy, and then lets it be.
+/// Injects `faults` faults into a fleet with several drivers, the default components and a random policy, and then lets it be.
 /// Every promise must hold throughout, the fleet must converge, and then nothing more may be written.
 pub fn simulate(seed: u64, faults: usize) -> Result<Run> {
     let mut random = Rng::with_seed(seed);
     let policy = policy(&mut random);
-    let world = World::new(NODES, &policy, &[Fault::Create("blue"), Fault::Assign("b".into(), "blue")])?;
+    let mut preparations = vec![Fault::Create("blue"), Fault::Assign("b".into(), "blue")];
+    preparations.extend(["a", "b"].map(|node| Fault::MigCapable(node.into())));
+    preparations.extend(SECTIONS.map(|section| Fault::Component(section, OLD)));
+    let world = World::new(NODES, &policy, &preparations)?;
     let cluster = started(&world.view)?;
     let mut simulation = Simulation {
         world,
@@ -119,7 +122,7 @@ impl Simulation {
         }
         for news in &self.world.news {
             is_due |= match news {
-                News::Event(event) => self.cluster.apply(input(event)?),
+                News::Event(event) => apply(&mut self.cluster, event)?,
                 News::ReadBack(node) => self.cluster.apply(Input::NodeReadBack((**node).clone())),
                 News::Accepted => false,
                 News::Restart => {
@@ -203,7 +206,10 @@ impl Simulation {
             1 => return Fault::Silence(Watch::ALL[random.usize(..4)]),
             _ => {}
         }
-        match random.u8(..52) {
+        match random.u8(..60) {
+            52.. => {
+                Fault::Component(SECTIONS[random.usize(..6)], [OLD, NEW, NEW, CRASHING][random.usize(..4)])
+            }
             0..2 => Fault::Crash,
             2..7 => Fault::Stall(Watch::ALL[random.usize(..4)]),
             7..12 => Fault::Version(driver, [OLD, NEW, NEWER, NEW, CRASHING, MISSING][random.usize(..6)]),
@@ -252,12 +258,15 @@ impl Simulation {
             faults.extend(is_bad.then_some(Fault::Version(name, NEW)));
             faults.extend((driver.rollout()["phase"] == "AwaitingPromotion").then_some(Fault::Promote(name)));
         }
+        let bad = SECTIONS.into_iter().filter(|it| world.truth.policy[it]["version"] == CRASHING);
+        faults.extend(bad.map(|section| Fault::Component(section, NEW)));
         for node in world.truth.nodes.iter() {
             let name = || node.name.clone();
             faults.extend([Fault::Ready(name(), true), Fault::ScaleDown(name(), false)]);
             let by_hand = world.machines.get(&node.name).is_some_and(|it| it.memory.cordon.is_some());
             faults.extend(by_hand.then(|| Fault::Uncordon(name())));
-            let is_stuck = world.truth.jobs_on(&node.name).any(|job| job.controller == Default::default());
+            let is_stuck = world.truth.jobs_on(&node.name).any(|job| job.controller == Default::default())
+                || node.labels.is_true(keys::MIG_CAPABLE);
             faults.extend(is_stuck.then(|| Fault::JobsEnd(name())));
         }
         faults

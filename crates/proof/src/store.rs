@@ -18,7 +18,7 @@ pub enum Watch {
     Nodes,
     /// Pods.
     Pods,
-    /// NVIDIADrivers.
+    /// NVIDIADrivers and the ClusterPolicy.
     Drivers,
     /// DaemonSets, and their ServiceAccounts and the like.
     Sets,
@@ -83,11 +83,18 @@ pub(crate) struct Template {
     pub(crate) pod: Pod,
     /// Its anti-affinity keeps its pods off a node that has a driver pod.
     pub(crate) exclusive: bool,
-    /// The label that its topology spread constraint makes the scheduler look for on a node.
-    pub(crate) node_label: Option<String>,
+    /// The pod that only the operator makes, while `pod` is that of the proven driver.
+    pub(crate) on_trial: Option<Pod>,
 }
 
-/// A driver DaemonSet.
+impl Template {
+    /// The pod that every node is to have in the end.
+    pub(crate) fn newest(&self) -> &Pod {
+        self.on_trial.as_ref().unwrap_or(&self.pod)
+    }
+}
+
+/// A DaemonSet.
 #[derive(Clone, Hash)]
 pub(crate) struct Set {
     pub(crate) name: String,
@@ -123,6 +130,8 @@ pub(crate) enum Object {
     Node(Shared<Node>),
     Pod(Shared<Pod>),
     Driver(Shared<Driver>),
+    /// The spec of the ClusterPolicy.
+    Policy(Shared<Value>),
     Set(Shared<Set>),
     Companion(Shared<Companion>),
 }
@@ -148,7 +157,7 @@ impl Object {
         match self {
             Self::Node(_) => Watch::Nodes,
             Self::Pod(_) => Watch::Pods,
-            Self::Driver(_) => Watch::Drivers,
+            Self::Driver(_) | Self::Policy(_) => Watch::Drivers,
             Self::Set(_) | Self::Companion(_) => Watch::Sets,
         }
     }
@@ -166,6 +175,8 @@ pub(crate) struct Store {
     pub(crate) nodes: Table<Node>,
     pub(crate) pods: Table<Pod>,
     pub(crate) drivers: Table<Driver>,
+    /// Null in a world without components.
+    pub(crate) policy: Shared<Value>,
     pub(crate) sets: Table<Set>,
     pub(crate) companions: Table<Companion>,
 }
@@ -182,6 +193,7 @@ impl Store {
             }
             Object::Pod(pod) => self.pods.put(pod, *exists),
             Object::Driver(driver) => self.drivers.put(driver, *exists),
+            Object::Policy(spec) => self.policy = spec.clone(),
             Object::Set(set) => self.sets.put(set, *exists),
             Object::Companion(companion) => self.companions.put(companion, *exists),
         }
@@ -201,7 +213,9 @@ impl Store {
     }
 
     pub(crate) fn set_of(&self, pod: &Pod) -> Option<&Shared<Set>> {
-        self.sets.iter().find(|set| pod.driver.as_ref().is_some_and(|driver| driver.owner_uid == set.uid))
+        let of_driver = pod.driver.as_ref().map(|it| &*it.owner_uid);
+        let owner = of_driver.or(pod.component.as_ref().map(|it| &*it.owner_uid))?;
+        self.sets.iter().find(|set| set.uid == owner)
     }
 
     /// The driver that should be on a node.

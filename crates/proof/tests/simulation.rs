@@ -22,6 +22,13 @@ fn promises_hold_and_the_fleet_converges_and_falls_silent() {
     let untested: Vec<_> = Promise::ALL.iter().filter(|promise| !was_tested(**promise)).collect();
     println!("seeds {from}..{to}: {FAULTS} faults each, {steps} steps in all; never tested: {untested:?}");
     assert_eq!(failures, 0);
-    let main = [Promise::Budget, Promise::Jobs, Promise::Cordons, Promise::OneDriver];
+    let main = [
+        Promise::Budget,
+        Promise::Jobs,
+        Promise::Cordons,
+        Promise::OneDriver,
+        Promise::ComponentsWait,
+        Promise::OneComponent,
+    ];
     assert!(chosen.is_some() || main.into_iter().all(was_tested));
 }

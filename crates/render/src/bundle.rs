@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::apps::v1::DaemonSet;
 
-use crate::{Companion, Record, Trial, trial};
+use crate::{Companion, Record, Trial, restart};
 
 /// A DaemonSet as it should be, with its companions. Drivers and components are both deployed as bundles.
 #[derive(Clone, Debug)]
@@ -27,7 +27,6 @@ impl Bundle {
     #[must_use]
     pub fn on_trial(mut self, mut trial: Trial) -> Self {
         trial.is_enforced = true;
-        self.daemon_set.spec.iter_mut().for_each(|spec| trial::enforce(&mut spec.template));
         self.record.get_or_insert_default().trial = Some(Box::new(trial));
         self
     }
@@ -39,7 +38,10 @@ impl Bundle {
 
     /// The DaemonSet to create or, if it has a resource version, to replace `live` with. `None` if `live` is
     /// what was last written, and nobody has edited it since.
-    pub fn into_daemon_set_write(self, live: Option<&DaemonSet>) -> Option<DaemonSet> {
+    pub fn into_daemon_set_write(mut self, live: Option<&DaemonSet>) -> Option<DaemonSet> {
+        if let Some((live, wanted)) = live.zip(self.daemon_set.spec.as_mut()) {
+            restart::carry_over(live, &mut wanted.template);
+        }
         let record = self.record.or_else(|| Record::read(live?)).unwrap_or_default();
         record.stamp(self.daemon_set, live)
     }

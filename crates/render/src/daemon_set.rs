@@ -117,7 +117,7 @@ impl Driver {
                 (keys::WORKLOAD_FINGERPRINT, &blueprint.workload_fingerprint),
             ],
         );
-        let mut template = PodTemplateSpec {
+        let template = PodTemplateSpec {
             metadata: Some(ObjectMeta {
                 labels: Some(pod_labels),
                 annotations: Some(pod_annotations),
@@ -125,9 +125,6 @@ impl Driver {
             }),
             spec: Some(spec),
         };
-        if record.trial.as_ref().is_some_and(|trial| trial.is_enforced) {
-            trial::enforce(&mut template);
-        }
         let wanted = DaemonSet {
             metadata: ObjectMeta {
                 name: Some(name.into()),

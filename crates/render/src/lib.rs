@@ -35,10 +35,11 @@ mod own_node;
 mod pod;
 mod pre_pull;
 mod record;
+pub mod restart;
 mod site;
 mod takeover;
 mod test_pod;
-mod trial;
+pub mod trial;
 
 pub use bundle::Bundle;
 pub use companions::{Companion, CompanionKind, companions};

@@ -154,6 +154,8 @@ pub struct Content {
     pub keys: Vec<String>,
     /// Changes with its values.
     pub fingerprint: String,
+    /// The same for each of `keys`, shortened. Empty if there are over a hundred.
+    pub by_key: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -169,7 +171,9 @@ impl From<Wire> for Content {
     fn from(Wire { metadata, data, r#type }: Wire) -> Self {
         // Fingerprints end up on pods. Salted with the UID, they let nobody test guesses at a Secret.
         let salt = r#type.and(metadata.uid);
+        let of_key = |value| fingerprint(&(&salt, value)).chars().take(10).collect();
         Self {
+            by_key: data.values().filter(|_| data.len() <= 100).map(of_key).collect(),
             name: metadata.name.unwrap_or_default(),
             resource_version: metadata.resource_version.unwrap_or_default(),
             fingerprint: fingerprint(&(salt, &data)),

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::containers::NO_DEVICES;
 use crate::mounts::{LIB_MODULES, SUBSCRIPTION_PREFIX, TRUSTED_CA};
 use crate::pod::{Blueprint, HOST_ROOT_VOLUME, PROBE_VOLUME, VFIO_VOLUME};
-use crate::{Live, Record, fingerprint};
+use crate::{Live, Record, fingerprint, restart};
 
 /// What it takes to bring a pod up to date.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +31,7 @@ pub struct Currency {
     digest: String,
     workload: String,
     manager_image: String,
+    restarted_at: Option<String>,
     /// For each template that NVIDIA's operator wrote: whether its modules, and its other settings, are the current ones.
     inherited: BTreeMap<String, (bool, bool)>,
     /// The template's [`keys::SETTINGS_FINGERPRINT`].
@@ -62,6 +63,7 @@ impl Currency {
         };
         let with_same_settings = live.revisions.iter().copied().filter(has_same_settings);
         Self {
+            restarted_at: restart::asked_at(live.set).map(Into::into),
             settings: settings(template).map(Into::into),
             with_same_settings: with_same_settings.map(|revision| revision.hash.clone()).collect(),
             digest: digest(spec).unwrap_or_default().into(),
@@ -86,7 +88,7 @@ impl Currency {
         } else {
             (driver.digest == self.digest, driver.workload == self.workload)
         };
-        match (same_install, same_pod && !self.is_stuck_in_old_manager(pod)) {
+        match (same_install, same_pod && !self.must_restart(pod)) {
             (false, _) => Change::Install,
             (true, false) => Change::Pod,
             (true, true) => Change::None,
@@ -99,7 +101,7 @@ impl Currency {
             Some(settings) => self.settings.as_deref() == Some(settings),
             None => pod.labels.get(REVISION_LABEL).is_some_and(|hash| self.with_same_settings.contains(hash)),
         };
-        has_same_settings && !self.is_stuck_in_old_manager(pod)
+        has_same_settings && !self.must_restart(pod)
     }
 
     /// Whether pods can be judged only with this revision at hand, since they do not carry our fingerprints.
@@ -108,6 +110,11 @@ impl Currency {
         let lacks_settings =
             settings(template).is_none() && template.spec.as_ref().is_some_and(reads_contents);
         workload_fingerprint(template).is_none() || lacks_settings
+    }
+
+    fn must_restart(&self, pod: &Pod) -> bool {
+        let is_asked_to = self.restarted_at.as_deref().is_some_and(|date| *pod.restarted_at != *date);
+        is_asked_to || self.is_stuck_in_old_manager(pod)
     }
 
     /// A new default driver-manager image restarts a pod only if the old image keeps it from starting.

@@ -1,19 +1,19 @@
-//! A DaemonSet whose template has yet to be proven, and the pods that stand in for its own meanwhile.
+//! A DaemonSet whose driver has yet to be proven.
 //!
-//! A DaemonSet has one template, and its controller removes pods from the nodes that this does not select. So the
-//! new template is held back by a rule that only the scheduler reads: a topology spread constraint, which rules
-//! out every node that lacks its label. On such a node the DaemonSet's pod stays unscheduled. Given a second
-//! pod there that is bound, the controller keeps that one and deletes its own.
+//! What Kubernetes does by itself must give a node the proven driver. So the API server has the proven template, and
+//! the new one waits in the record; the operator makes that one's pods. [`as_stored`] and [`as_meant`] convert where
+//! a DaemonSet is written and read, and everything in between sees the new template in its usual place.
 
 use gpu_driver_api::keys;
 use gpu_driver_placement::workload_fingerprint;
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{Pod, PodSpec, PodTemplateSpec, Toleration, TopologySpreadConstraint};
+use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorTerm, Pod, PodSpec, PodTemplateSpec, Toleration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde::{Deserialize, Serialize};
 
+use crate::record::requirement;
 use crate::takeover::settings;
-use crate::{fingerprint, names};
+use crate::{Record, fingerprint, names, restart};
 
 /// A quarter of what Kubernetes allows for all annotations of an object.
 const MOST_BYTES: usize = 64 * 1024;
@@ -29,24 +29,26 @@ const TOLERATED: [(&str, &str); 7] = [
     ("node.kubernetes.io/network-unavailable", "NoSchedule"),
 ];
 
-/// The part of a [`Record`](crate::Record) that lasts from a change of the driver until that is proven.
+/// The part of a [`Record`] that lasts from a change of the driver until that is proven.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Trial {
     /// The last template that has worked.
     proven: PodTemplateSpec,
-    /// Whether the new template's pods are scheduled only on nodes with its [`Trial::node_label`].
+    /// Whether the API server is given the proven template.
     pub is_enforced: bool,
+    /// Only as stored: the template that is on trial.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next: Option<PodTemplateSpec>,
 }
 
 impl Trial {
     /// The trial of whatever replaces the template of `proven`. `None` if that is too large to keep.
     pub fn after(proven: &DaemonSet) -> Option<Self> {
-        let mut proven = proven.spec.as_ref()?.template.clone();
-        lift(&mut proven);
+        let proven = proven.spec.as_ref()?.template.clone();
         let fits = serde_json::to_string(&proven).is_ok_and(|text| text.len() <= MOST_BYTES);
-        fits.then_some(Self { proven, is_enforced: false })
+        fits.then_some(Self { proven, is_enforced: false, next: None })
     }
 
     /// Whether `set` runs another driver than the proven one. New contents of a ConfigMap or Secret make none,
@@ -59,80 +61,96 @@ impl Trial {
         })
     }
 
-    /// The label that a node needs for a pod whose [`keys::TRIAL`] label has this value.
-    pub fn node_label(workload: &str) -> String {
-        format!("{}{workload}", keys::TRIAL_NODE_PREFIX)
-    }
-
-    /// The proven driver's pod for `node`, in place of the pod of `set` that waits there and has the UID `held`.
-    /// It is placed, and runs under the account, as `set` now says.
-    pub fn stand_in(&self, set: &DaemonSet, node: &str, held: &str) -> Option<Pod> {
-        let (name, present) = (set.metadata.name.as_ref()?, gpu_driver_model::pod_spec(set)?);
-        let PodTemplateSpec { metadata, spec } = self.proven.clone();
-        let ObjectMeta { labels, mut annotations, .. } = metadata?;
-        // Without a fingerprint or a revision, a pod of NVIDIA's template could pass for a current one.
-        let workload = annotations.get_or_insert_default().entry(keys::WORKLOAD_FINGERPRINT.into());
-        workload.or_insert_with(|| "inherited".into());
-        let owner = OwnerReference {
-            api_version: "apps/v1".into(),
-            kind: "DaemonSet".into(),
-            name: name.clone(),
-            uid: set.metadata.uid.clone()?,
-            controller: Some(true),
-            block_owner_deletion: None,
-        };
-        let built_in = TOLERATED.map(|(key, effect)| Toleration {
-            key: Some(key.into()),
-            operator: Some("Exists".into()),
-            effect: Some(effect.into()),
-            ..Toleration::default()
+    /// The proven template, placed and under the account as `next` says.
+    fn in_place_of(&self, next: &PodTemplateSpec) -> PodTemplateSpec {
+        let mut template = self.proven.clone();
+        let annotations = template.metadata.get_or_insert_default().annotations.get_or_insert_default();
+        // Without a fingerprint, a pod of NVIDIA's template could pass for a current one.
+        annotations.entry(keys::WORKLOAD_FINGERPRINT.into()).or_insert_with(|| "inherited".into());
+        // With this, every change to the new template is a new generation.
+        annotations.insert(keys::TRIAL.into(), fingerprint(next));
+        annotations.remove(keys::RESTARTED_AT);
+        let PodSpec { node_selector, affinity, tolerations, service_account_name, .. } =
+            next.spec.clone().unwrap_or_default();
+        template.spec = template.spec.map(|proven| PodSpec {
+            node_selector,
+            affinity,
+            tolerations,
+            service_account_name,
+            service_account: None,
+            ..proven
         });
-        let mut affinity = present.affinity.clone();
-        affinity.iter_mut().for_each(|affinity| affinity.node_affinity = None);
-        Some(Pod {
-            metadata: ObjectMeta {
-                // The same request twice makes one pod.
-                name: Some(names::safe(&format!("{name}-{}", fingerprint(&held).get(..8)?))),
-                namespace: set.metadata.namespace.clone(),
-                labels,
-                annotations,
-                owner_references: Some(vec![owner]),
-                ..ObjectMeta::default()
-            },
-            spec: Some(PodSpec {
-                node_name: Some(node.into()),
-                node_selector: present.node_selector.clone(),
-                affinity,
-                tolerations: Some(present.tolerations.iter().flatten().cloned().chain(built_in).collect()),
-                service_account_name: present.service_account_name.clone(),
-                service_account: None,
-                ..spec?
-            }),
-            status: None,
-        })
+        template
     }
 }
 
-/// Keeps the pods of `template` off the nodes that lack its label.
-pub(crate) fn enforce(template: &mut PodTemplateSpec) {
-    let workload = workload_fingerprint(template).unwrap_or_default().to_owned();
-    // With no selector it counts no pods, so all that it asks of a node is the label.
-    let constraint = TopologySpreadConstraint {
-        topology_key: Trial::node_label(&workload),
-        max_skew: 1,
-        when_unsatisfiable: "DoNotSchedule".into(),
-        ..TopologySpreadConstraint::default()
-    };
-    template.spec.get_or_insert_default().topology_spread_constraints = Some(vec![constraint]);
-    template
-        .metadata
-        .get_or_insert_default()
-        .labels
-        .get_or_insert_default()
-        .insert(keys::TRIAL.into(), workload);
+/// What the API server is to be given for `set`.
+pub fn as_stored(meant: &DaemonSet) -> DaemonSet {
+    let mut set = meant.clone();
+    if let Some(mut record) = Record::read(&set)
+        && let Some(trial) = record.trial.as_mut().filter(|trial| trial.is_enforced)
+        && let Some(spec) = &mut set.spec
+    {
+        let mut proven = trial.in_place_of(&spec.template);
+        restart::carry_over(meant, &mut proven);
+        trial.next = Some(std::mem::replace(&mut spec.template, proven));
+        record.write(&mut set);
+    }
+    set
 }
 
-/// Undoes [`enforce`].
+/// Undoes [`as_stored`].
+pub fn as_meant(mut set: DaemonSet) -> DaemonSet {
+    if let Some(mut record) = Record::read(&set)
+        && let Some(mut next) = record.trial.as_mut().and_then(|trial| trial.next.take())
+    {
+        restart::carry_over(&set, &mut next);
+        set.spec.get_or_insert_default().template = next;
+        record.write(&mut set);
+    }
+    set
+}
+
+/// A pod of `set` as its controller would make one, to follow the pod on `node` that has the UID `predecessor`. It
+/// can be scheduled once that has gone. The controller makes none for a node that has one, terminating or not.
+pub fn successor(set: &DaemonSet, node: &str, predecessor: &str) -> Option<Pod> {
+    let name = set.metadata.name.as_ref()?;
+    let PodTemplateSpec { metadata, spec } = set.spec.as_ref()?.template.clone();
+    let (ObjectMeta { labels, annotations, .. }, mut spec) = (metadata?, spec?);
+    spec.tolerations.get_or_insert_default().extend(TOLERATED.map(|(key, effect)| Toleration {
+        key: Some(key.into()),
+        operator: Some("Exists".into()),
+        effect: Some(effect.into()),
+        ..Toleration::default()
+    }));
+    let pinned = NodeSelectorTerm {
+        match_fields: Some(vec![requirement("metadata.name", "In", &[node])]),
+        match_expressions: None,
+    };
+    let affinity = spec.affinity.get_or_insert_default().node_affinity.get_or_insert_default();
+    affinity.required_during_scheduling_ignored_during_execution =
+        Some(NodeSelector { node_selector_terms: vec![pinned] });
+    let owner = OwnerReference {
+        api_version: "apps/v1".into(),
+        kind: "DaemonSet".into(),
+        name: name.clone(),
+        uid: set.metadata.uid.clone()?,
+        controller: Some(true),
+        block_owner_deletion: None,
+    };
+    let metadata = ObjectMeta {
+        // The same request twice makes one pod.
+        name: Some(names::safe(&format!("{name}-{}", fingerprint(&predecessor).get(..8)?))),
+        namespace: set.metadata.namespace.clone(),
+        labels,
+        annotations,
+        owner_references: Some(vec![owner]),
+        ..ObjectMeta::default()
+    };
+    Some(Pod { metadata, spec: Some(spec), status: None })
+}
+
+/// Takes out the rule by which the second release kept a template's pods from being scheduled.
 pub(crate) fn lift(template: &mut PodTemplateSpec) {
     let labels = template.metadata.as_mut().and_then(|metadata| metadata.labels.as_mut());
     if labels.and_then(|labels| labels.remove(keys::TRIAL)).is_some() {

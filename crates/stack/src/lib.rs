@@ -35,6 +35,7 @@ mod notes;
 mod parts;
 mod pod;
 mod policy;
+pub mod profiles;
 mod program;
 mod quantity;
 mod runtime;

@@ -37,7 +37,7 @@ impl<'c, 'a> Context<'c, 'a> {
             Need::Restart => self.policy.drain_on_restart,
             Need::Refresh | Need::Reinstall | Need::Move => true,
         };
-        need_calls_for_it || member.standing.is_asked_to_empty()
+        need_calls_for_it || member.is_to_be_emptied()
     }
 
     /// Whether a person has asked for the node to go next in this rollout.

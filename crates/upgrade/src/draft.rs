@@ -48,7 +48,6 @@ impl<'c, 'a> Draft<'c, 'a> {
         if let Some(action) = verdict.action {
             self.plan.steps.push(Step { member, action, takes_slot });
         }
-        self.plan.tests.extend(verdict.test.map(|pod| (member, *pod)));
         self.plan.wake(verdict.deadline);
     }
 

@@ -86,8 +86,6 @@ pub struct Release<'a> {
     pub version: &'a str,
     /// The version that upgraded nodes get. After a rollback it is not the spec's.
     pub version_in_force: &'a str,
-    /// Whether each node is to keep a [`LastUpgrade`](crate::LastUpgrade) once it is released.
-    pub keeps_records: bool,
     /// What a person has set to pause: `true`, a duration such as `2h`, or an RFC 3339 time.
     pub pause: Option<&'a str>,
     /// What a person has set to have one rollout ignore windows and idle waits: its ID, its version, or `true` for
@@ -195,9 +193,6 @@ pub struct Member<'a> {
     /// The value of this node's [`Action::Fence`](crate::Action::Fence), once the pod watch is known to have
     /// caught up since that action was planned. Callers that annotate the pod leave it empty.
     pub passed_fence: &'a str,
-    /// Whether the caller has long been trying its [`Action::Fence`](crate::Action::Fence) in vain. Until then,
-    /// waiting for the fence cannot fail the node.
-    pub fence_stalled: bool,
     /// Whether its DaemonSet is being changed, so [`Member::need`] cannot be trusted yet.
     pub settling: bool,
     /// Whether a step with [`takes_slot`](crate::Step::takes_slot) has been sent for it, and its result is not
@@ -207,6 +202,11 @@ pub struct Member<'a> {
     pub backing_off: bool,
     /// Whether its pool's new driver is [not proven](Release::is_proven), so that it gets it only with a slot.
     pub on_trial: bool,
+    /// Whether the caller has work for it that needs it empty, whatever its driver needs. Do that once the node is
+    /// `pod-restart-required` with no GPU pod. It is then validated, and may offer another number of GPUs.
+    pub has_other_work: bool,
+    /// Whether it is to keep the driver that it has, and is queued only for other work or to restart that.
+    pub keeps_its_driver: bool,
 }
 
 impl<'a> Member<'a> {
@@ -237,11 +237,12 @@ impl<'a> Member<'a> {
             hold: None,
             pull: Pull::NotStarted,
             passed_fence: "",
-            fence_stalled: false,
             settling: false,
             admitting: false,
             backing_off: false,
             on_trial: false,
+            has_other_work: false,
+            keeps_its_driver: false,
         }
     }
 
@@ -261,12 +262,17 @@ impl<'a> Member<'a> {
 
     /// Whether its driver is out of date, or a person or a driver pod has asked for it to be emptied.
     pub fn wants_upgrade(&self) -> bool {
-        self.need != Need::None || self.standing.is_asked_to_empty()
+        self.need != Need::None || self.is_to_be_emptied()
+    }
+
+    /// Whether it must be emptied, whatever its driver needs.
+    pub(crate) fn is_to_be_emptied(&self) -> bool {
+        self.has_other_work || self.standing.is_asked_to_empty()
     }
 
     /// Whether nothing may be evicted for what it needs.
     pub(crate) fn spares_jobs(&self) -> bool {
-        self.need == Need::Refresh && !self.standing.is_asked_to_empty()
+        self.need == Need::Refresh && !self.is_to_be_emptied()
     }
 
     /// Whether it has yet to get the new driver. A node that is only losing its driver does not count.
@@ -276,7 +282,9 @@ impl<'a> Member<'a> {
 
     /// Whether it has no driver during a trial, and so is about to get the proven one.
     pub(crate) fn awaits_proven_driver(&self) -> bool {
-        self.on_trial && self.live_pod().is_none_or(|pod| pod.unscheduled)
+        self.on_trial
+            && self.live_pod().is_none_or(|pod| pod.unscheduled)
+            && !self.standing.has_given_up_its_driver()
     }
 
     /// Whether its driver pod is known to be current, and is ready.

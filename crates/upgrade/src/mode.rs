@@ -9,7 +9,7 @@ use crate::policy::Mode;
 /// Why this node may not be taken out of service now: the mode forbids it, or its jobs must end by themselves.
 pub(crate) fn forbids<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Reason> {
     // Even with automatic upgrades off, a node must change drivers, and a waiting driver pod must load.
-    let is_unavoidable = member.need == Need::Move || member.standing.safe_load;
+    let is_unavoidable = member.need == Need::Move || member.standing.safe_load || member.has_other_work;
     match cx.policy.mode {
         Mode::Automatic if !member.spares_jobs() => None,
         Mode::Manual if !is_unavoidable => Some(Reason::AutoUpgradeOff),

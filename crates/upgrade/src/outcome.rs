@@ -12,9 +12,8 @@ use crate::checks::Test;
 pub struct Plan<'a> {
     /// What to write. No step depends on another. Those that move an upgrade on come before label updates.
     pub steps: Vec<Step<'a>>,
-    /// The pods to create for `validation.tests`, each with its node as an index into
-    /// [`Fleet::members`](crate::Fleet::members).
-    pub tests: Vec<(usize, TestPod)>,
+    /// Why nothing may be restarted on the fleet's nodes now, if a pause or the maintenance windows say so.
+    pub closed: Option<Reason>,
     /// What each unfinished node waits for.
     pub waits: Vec<Wait>,
     /// When to plan again if nothing changes before.
@@ -67,9 +66,9 @@ pub struct Step<'a> {
     pub takes_slot: bool,
 }
 
-/// A write. Not marked `non_exhaustive`: a caller that skipped a new kind would stall upgrades.
+/// A write.
 #[derive(Clone, Debug)]
-#[allow(clippy::large_enum_variant, reason = "most are patches, and a box would change a public field")]
+#[allow(clippy::large_enum_variant, reason = "most are patches")]
 pub enum Action<'a> {
     /// Patch the node, on condition that it has not changed since it was read.
     Patch {
@@ -96,6 +95,8 @@ pub enum Action<'a> {
     Discard(&'a Pod),
     /// Start pulling the new driver's images on the node, and report on that in [`Member::pull`](crate::Member::pull).
     PrePull,
+    /// Create the pod of one of `validation.tests`.
+    Test(Box<TestPod>),
 }
 
 /// A pod that runs a test once, with all the GPUs of a cordoned node.

@@ -37,6 +37,10 @@ pub(crate) fn update<'a>(cx: Context<'_, 'a>, queue: &[MemberIndex], plan: &mut 
     }
     let paused = (cx.policy.paused || asked.pause).then_some(Reason::Paused);
     let outside_windows = is_outside_windows.then_some(Reason::OutsideWindow);
+    // A rollout that has gone back ignores the windows for good, and other restarts must not.
+    let others_wait = !asked.expedite && is_closed(cx, plan);
+    plan.closed = paused.or(others_wait.then_some(Reason::OutsideWindow));
+    gate.closed_to_other_work = plan.closed;
     gate.closed = halted.or(paused).or(outside_windows);
     gate.closed_to_named = halted.or(outside_windows);
     gate
@@ -81,6 +85,12 @@ fn check_windows(cx: Context, plan: &mut Plan) -> bool {
             false
         }
     }
+}
+
+fn is_closed(cx: Context, plan: &mut Plan) -> bool {
+    let Opening::Closed { next } = opening(&cx.policy.windows, cx.now) else { return false };
+    plan.wake(next);
+    true
 }
 
 fn decide_phase(cx: Context, canaries: Option<&Canaries>, is_aborted: bool, plan: &mut Plan) {

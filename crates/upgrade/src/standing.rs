@@ -112,6 +112,11 @@ impl Standing {
         is_current && (run.failure.is_none() || pod.phase == Phase::Finished)
     }
 
+    /// Whether it is in an upgrade, and the driver pod that it began with has been chosen to go.
+    pub fn has_given_up_its_driver(&self) -> bool {
+        self.is_admitted() && self.progress.as_ref().is_some_and(|progress| progress.replace.is_some())
+    }
+
     /// Whether a person or a driver pod has asked for the node to be emptied.
     pub(crate) fn is_asked_to_empty(&self) -> bool {
         self.requested || self.safe_load || self.is_queued_by_hand()

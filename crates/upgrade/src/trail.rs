@@ -44,7 +44,7 @@ pub(crate) fn complete(cx: Context, plan: &mut Plan) {
         let is_done = transition.as_ref().is_some_and(|it| it.state == UpgradeState::Done);
         let backs_out = member.standing.is_admitted()
             && patch.new_label(&cx.keys().state) == Some(UpgradeState::Required.as_str());
-        if cx.fleet.release.keeps_records && (is_done || backs_out) {
+        if is_done || backs_out {
             add_to_record(cx, member, rollout, is_done, patch);
         }
         let Some(transition) = transition else { continue };

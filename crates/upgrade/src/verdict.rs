@@ -5,7 +5,7 @@ use gpu_driver_model::{NodePatch, Pod};
 use jiff::Timestamp;
 
 use crate::fleet::Hold;
-use crate::outcome::{Action, TestPod, Transition};
+use crate::outcome::{Action, Transition};
 
 /// Why a node is not finished, and what to write for it now, if anything.
 pub(crate) struct Verdict<'a> {
@@ -17,8 +17,6 @@ pub(crate) struct Verdict<'a> {
     pub(crate) deadline: Option<Timestamp>,
     /// Whether `action` takes a failed node back into the upgrade, for which it may need a slot.
     pub(crate) resumes: bool,
-    /// The test pod that the node lacks.
-    pub(crate) test: Option<Box<TestPod>>,
 }
 
 impl<'a> Verdict<'a> {
@@ -29,7 +27,7 @@ impl<'a> Verdict<'a> {
 
     pub(crate) fn wait_with(reason: Reason, detail: impl Into<String>) -> Self {
         let detail = detail.into();
-        Self { reason, detail, action: None, deadline: None, resumes: false, test: None }
+        Self { reason, detail, action: None, deadline: None, resumes: false }
     }
 
     pub(crate) fn held(hold: &Hold) -> Self {

@@ -122,7 +122,7 @@ impl Simulation {
                 pod.driver.as_mut().context("not a driver pod")?.fence = token;
                 self.cluster.apply(Input::Pods(Update::Applied(pod.clone())));
             }
-            Write::Evict(pod) | Write::DeletePod(pod, _) => {
+            Write::Evict(pod) | Write::DeletePod { pod, .. } => {
                 if self.driver_pods.get(&pod.node).is_some_and(|driver| driver.uid == pod.uid) {
                     self.driver_pods.remove(&pod.node);
                 }

@@ -1,66 +1,55 @@
-//! Checks that what was written against the release still works.
+//! Upgrades from each release's real operator and chart to today's, on a real control plane.
 
+mod case;
 mod checkout;
-mod command_line;
-mod environment;
-mod libraries;
-mod metrics;
-mod rustdoc;
-mod schema;
-mod surface;
-mod upgrade;
+mod pods;
+mod steps;
 
-use std::fs;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use gpu_driver_lab::{OPERATOR, chart_folder, workspace_binary};
 
-use checkout::Checkout;
-use surface::Surface;
-
-const RELEASE: &str = "7b43ec6ec3f1eb87736b32fed4ee8955dfee8816";
-/// The release's surface. It is committed so that CI needs neither git history nor a second build.
-const LISTING: &str = "xtask/src/compat/released.txt";
+use self::case::{Case, RELEASES};
+use self::checkout::Checkout;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// Leave out the libraries and the upgrades, and trust the committed listing of the release.
-    #[arg(long)]
-    quick: bool,
-    /// Only write that listing anew, from the released commit.
-    #[arg(long, conflicts_with = "quick")]
-    write_listing: bool,
-    /// Only upgrade from the release's operator and chart: in every way, or in those with this in their name.
-    #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "", conflicts_with_all = ["quick", "write_listing"])]
-    upgrades: Option<String>,
+    /// Run only the cases that have this in their name, such as fff8e82 or MidTrial.
+    filter: Option<String>,
+}
+
+/// One version of the product.
+struct Version {
+    chart: PathBuf,
+    operator: PathBuf,
+    /// The tag of its image. With another tag, the Deployment replaces the operator's pod.
+    tag: &'static str,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    if let Some(filter) = &options.upgrades {
-        return upgrade::check(filter);
-    }
-    let listing = gpu_driver_lab::workspace_root().join(LISTING);
-    if options.write_listing {
-        let released = Surface::of(&Checkout::export(RELEASE)?)?;
-        return fs::write(&listing, released.to_string()).with_context(|| format!("writing {LISTING}"));
-    }
+    let filter = options.filter.as_deref().unwrap_or_default();
+    let mut cases: Vec<_> = RELEASES.into_iter().flat_map(Case::all).collect();
+    let example = cases[0];
+    cases.retain(|case| case.to_string().contains(filter));
+    ensure!(!cases.is_empty(), "no case has {filter:?} in its name, as in {example}");
 
-    let listed = Surface::parse(&fs::read_to_string(&listing).with_context(|| format!("reading {LISTING}"))?);
-    let current = Checkout::current();
-    Surface::of(&current)?.keeps(&listed)?;
-    println!("Every CRD field, chart value, flag, variable and metric of the release is still there.");
-    if options.quick {
-        return Ok(());
-    }
+    // Beside this program, where the lab looks for it to run the chart's hooks.
+    crate::cargo::run(["build", "--workspace", "--bin", OPERATOR])?;
+    let current = Version { chart: chart_folder(), operator: workspace_binary(OPERATOR)?, tag: "current" };
 
-    let release = Checkout::export(RELEASE)?;
-    ensure!(
-        Surface::of(&release)? == listed,
-        "{LISTING} does not describe {RELEASE}; run `cargo xtask compat --write-listing`"
-    );
-    println!("{LISTING} describes the released commit.");
-    libraries::check(&release, &current)?;
-    println!("The libraries are compatible with the release.");
-    upgrade::check("")?;
-    println!("Upgrading from the release starts and restarts no pod.");
+    for cases in cases.chunk_by(|one, next| one.release == next.release) {
+        let release = Checkout::export(cases[0].release.commit)?;
+        let released = Version {
+            chart: release.root.join("charts").join(OPERATOR),
+            operator: release.build_program(OPERATOR)?,
+            tag: "released",
+        };
+        for &case in cases {
+            let steps = steps::run(case, &released, &current);
+            tokio::runtime::Runtime::new()?.block_on(steps).with_context(|| format!("upgrading: {case}"))?;
+            println!("ok  {case}");
+        }
+    }
     Ok(())
 }

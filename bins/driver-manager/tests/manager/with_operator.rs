@@ -29,18 +29,25 @@ async fn manager_and_operator_cooperate() -> Result<()> {
 
 async fn busy_driver_waits_its_turn_and_heals(lab: &Lab) -> Result<()> {
     let [first, busy] = NODES;
-    lab.run_job(GpuJob::on(first)).await?;
     let job = lab.run_job(GpuJob::on(busy)).await?;
     let monitor = lab.monitor().await?;
 
-    // Without dry runs there is no trial either, so a deleted pod gives way to the new driver's.
-    let no_trial = json!({"metadata": {"annotations": {keys::SKIP_DRY_RUN: "true"}}});
-    lab.patch("NVIDIADriver", "default", no_trial).await?;
-
-    // The first node takes the only slot and keeps it.
-    let slow_job = lab.hold_terminating(Pods::all().on(first).named("job"));
+    // Once the new driver is proven, a deleted pod gives way to that one's.
     lab.label_node(busy, json!({keys::UPGRADE_SKIP: "true"})).await?;
     change_driver(lab, json!({"version": "2.0"})).await?;
+    settles(lab, first, "2.0").await?;
+    lab.eventually("the trial has ended", || async {
+        let daemon_set = lab.list("DaemonSet", "app.kubernetes.io/component=nvidia-driver").await?.remove(0);
+        ensure!(daemon_set["status"]["observedGeneration"] == daemon_set["metadata"]["generation"]);
+        ensure!(daemon_set["spec"]["template"]["metadata"]["annotations"][keys::TRIAL].is_null());
+        Ok(())
+    })
+    .await?;
+
+    // The first node takes the only slot and keeps it.
+    lab.run_job(GpuJob::on(first)).await?;
+    let slow_job = lab.hold_terminating(Pods::all().on(first).named("job"));
+    lab.patch("Node", first, json!({"metadata": {"annotations": {keys::UPGRADE_REQUESTED: "true"}}})).await?;
     until(lab, first, "is cordoned", |node| node["spec"]["unschedulable"] == true).await?;
     lab.label_node(busy, json!({keys::UPGRADE_SKIP: null})).await?;
 

@@ -14,7 +14,7 @@ async fn an_invalid_resource_names_its_field_and_its_drivers_carry_on() -> Resul
         (group.pod_uids().await?, group.daemon_sets().await?[0]["metadata"]["generation"].clone());
     let good = cluster.get("NVIDIADriver", "typo").await?["spec"].clone();
     let failed = "ReconcileFailed";
-    let cases: [(Value, &str, &[&str]); 12] = [
+    let cases: [(Value, &str, &[&str]); 11] = [
         (json!({"version": "580 beta"}), failed, &["spec.version", "such as 580.65.06"]),
         (json!({"repository": "https://registry.example"}), failed, &["spec.repository", "without a scheme"]),
         (json!({"nodeSelector": {"group": "a b"}}), failed, &["spec.nodeSelector", "at most 63"]),
@@ -50,7 +50,6 @@ async fn an_invalid_resource_names_its_field_and_its_drivers_carry_on() -> Resul
             failed,
             &["tolerations[1].operator"],
         ),
-        (json!({"resources": {"limits": {"memory": "lots"}}}), failed, &["quantities must match"]),
     ];
     for (spec, reason, words) in cases {
         cluster.apply(merged(driver("typo", good.clone()), json!({"spec": spec}))).await?;
@@ -58,6 +57,12 @@ async fn an_invalid_resource_names_its_field_and_its_drivers_carry_on() -> Resul
     }
     group.stays_untouched(&uids).await?;
     assert_eq!(group.daemon_sets().await?[0]["metadata"]["generation"], generation);
+
+    // A template on trial is first seen by the API server in the dry run of its pod.
+    let no_quantity = json!({"spec": {"resources": {"limits": {"memory": "lots"}}}});
+    cluster.apply(merged(driver("typo", good.clone()), no_quantity)).await?;
+    group.reports("notReady", "PodRefused", &["quantities must match"]).await?;
+    group.stays_untouched(&uids).await?;
 
     others_carry_on(&cluster).await?;
     cluster.apply(driver("typo", good)).await?;

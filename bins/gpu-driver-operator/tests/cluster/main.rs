@@ -21,6 +21,7 @@ mod components;
 mod components_dra;
 mod components_takeover;
 mod configuration;
+mod default_stack;
 mod disturbed;
 mod driver_image;
 mod evictions;

@@ -295,7 +295,9 @@ async fn a_busy_driver_gets_a_slot(lab: &Lab) -> Result<()> {
     lab.eventually("the trial has ended", || async {
         let daemon_set = lab.get("DaemonSet", text(&pool)).await?;
         let is_observed = daemon_set["status"]["observedGeneration"] == daemon_set["metadata"]["generation"];
-        verify!(is_observed && daemon_set["spec"]["template"]["metadata"]["labels"][keys::TRIAL].is_null())
+        verify!(
+            is_observed && daemon_set["spec"]["template"]["metadata"]["annotations"][keys::TRIAL].is_null()
+        )
     })
     .await?;
     group.set(json!({"upgradePolicy": {"maxUnavailable": 0}})).await?;

@@ -5,7 +5,7 @@ use gpu_driver_api::keys;
 use gpu_driver_lab::{Lab, NodeSpec, OperatorOptions};
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Cluster, Group, NEW, OLD, assert_safe, image, items, text};
+use crate::support::{BINARY, Cluster, Group, NEW, OLD, assert_safe, items, text};
 
 const BAD: &str = "600.1.1";
 const BROKEN: &str = "600.2.2";
@@ -58,12 +58,12 @@ async fn a_bad_driver_does_not_spread(lab: &Lab) -> Result<()> {
     let others = on(&group, &[&second, "bad-late"]);
     others.pods_run(OLD).await?;
 
-    // After a revert the stand-ins are current, and stay.
-    let stand_ins = others.pod_uids().await?;
+    // After a revert their pods are current, and stay.
+    let proven = others.pod_uids().await?;
     group.set(json!({"version": OLD})).await?;
     on(&group, &[&first]).runs(OLD).await?;
     trial_is_over(&group).await?;
-    verify!(others.pod_uids().await? == stand_ins)
+    verify!(others.pod_uids().await? == proven)
 }
 
 async fn a_failed_install_is_counted_and_recovers(cluster: &Cluster) -> Result<()> {
@@ -108,18 +108,11 @@ async fn only_canaries_get_a_driver_that_is_not_proven() -> Result<()> {
         a_failed_install_is_counted_and_recovers(&cluster)
     )?;
 
-    // It is the scheduler that holds the new driver back, so that needs no operator.
+    // It is Kubernetes that gives a node the proven driver, so that needs no operator.
     cluster.operator.terminate().await;
     delete_driver_pod(&cluster, &second).await?;
-    let is_turned_away = |pod: &Value| {
-        let is_unschedulable =
-            items(&pod["status"]["conditions"]).iter().any(|it| it["reason"] == "Unschedulable");
-        is_unschedulable && image(pod).contains(NEW) && pod["spec"]["affinity"].to_string().contains(&second)
-    };
-    let check = || async { verify!(cluster.driver_pods().await?.iter().any(is_turned_away)) };
-    cluster.eventually("the new driver's pod is not scheduled", check).await?;
-    let _operator = cluster.start_operator(BINARY, OperatorOptions::default()).await?;
     on(&group, &[&second]).pods_run(OLD).await?;
+    let _operator = cluster.start_operator(BINARY, OperatorOptions::default()).await?;
 
     // A new pool starts on the proven driver too, and then has a canary of its own.
     join(&mut group, NodeSpec::new("soak-rhel").os("rhel", "9.6")).await?;

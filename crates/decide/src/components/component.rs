@@ -6,7 +6,7 @@ use gpu_driver_render::{Companion, CompanionKind};
 use gpu_driver_stack::{Objects, PART_LABEL, Part};
 use gpu_driver_upgrade::Hold;
 
-use super::daemon_set::ComponentDaemonSet;
+use super::daemon_set::{ComponentDaemonSet, Impact};
 use super::deployment;
 use super::ownership::{is_owned_by, label, may_adopt, metadata};
 use super::resource::ResourceStack;
@@ -73,6 +73,12 @@ impl Component {
 
     pub(super) fn is(&self, deploy_label: &str) -> bool {
         self.deploy_label == Some(deploy_label)
+    }
+
+    /// The least that a restart of it takes. The MPS daemon ends its clients as it stops, and the MIG manager applies
+    /// the node's layout as it starts.
+    pub(super) fn impact(&self) -> Impact {
+        if matches!(self.name, "mps" | "migManager") { Impact::NeedsGpusIdle } else { Impact::RestartsPod }
     }
 
     /// The plugin that it is, or is of no use without.

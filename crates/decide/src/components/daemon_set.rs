@@ -4,9 +4,10 @@
 
 use gpu_driver_api::keys;
 use gpu_driver_model::device_list::DeviceLists;
-use gpu_driver_model::{ComponentPod, Phase, Pod, Scheduling, is_newer, pod_spec, syntax};
+use gpu_driver_model::{ComponentPod, Node, Phase, Pod, Scheduling, is_newer, pod_spec, syntax};
 use gpu_driver_placement::{is_observed, workload_fingerprint};
-use gpu_driver_render::Bundle;
+use gpu_driver_render::{Bundle, restart};
+use gpu_driver_stack::profiles::{self, Difference};
 use gpu_driver_stack::{Runtime, Workload, has_same_settings};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
@@ -33,6 +34,8 @@ pub(super) struct ComponentDaemonSet {
     /// Of a toolkit: that it does not make NVIDIA's runtime the default.
     pub(super) needs_runtime_class: bool,
     fingerprint: String,
+    profiles: String,
+    restarted_at: Option<String>,
     /// The fingerprint that the pods of NVIDIA's operator, which have none, count as having.
     adopted_as: Option<String>,
     /// Counts the changes to its template. Kubernetes labels each pod with it.
@@ -69,6 +72,7 @@ impl ComponentDaemonSet {
 
         let (scheduling, device_lists) = (Scheduling::from(&wanted), device_lists(&wanted));
         let needs_runtime_class = needs_runtime_class(&wanted);
+        let profiles = profiles_of(&wanted);
         let is_deleting = live.is_some_and(|live| live.metadata.deletion_timestamp.is_some());
         let write = write(wanted, live).filter(|_| !is_deleting);
         Self {
@@ -80,6 +84,8 @@ impl ComponentDaemonSet {
             device_lists,
             needs_runtime_class,
             fingerprint,
+            profiles,
+            restarted_at: live.and_then(restarted_at),
             adopted_as,
             template_generation: live
                 .and_then(|live| annotation(&live.metadata, TEMPLATE_GENERATION))
@@ -98,6 +104,8 @@ impl ComponentDaemonSet {
             device_lists: device_lists(live),
             needs_runtime_class: needs_runtime_class(live),
             fingerprint: fingerprint_of(live).unwrap_or_default().into(),
+            profiles: profiles_of(live),
+            restarted_at: restarted_at(live),
             adopted_as: annotation(&live.metadata, keys::DAEMON_SET_ADOPTED).map(Into::into),
             template_generation: None,
         }
@@ -107,9 +115,11 @@ impl ComponentDaemonSet {
         self.uid.as_deref() == Some(&pod.owner_uid)
     }
 
+    /// What replacing a pod takes, if it is outdated.
+    ///
     /// A pod that fails before it has ever run is outdated by any change to the template. That is how a pull
     /// secret or a mended validator, which are in no fingerprint, reach it.
-    pub(super) fn is_current(&self, pod: &Pod, details: &ComponentPod) -> bool {
+    pub(super) fn restart_for(&self, pod: &Pod, details: &ComponentPod, node: &Node) -> Option<Impact> {
         let predates = |generation: &str| {
             pod.labels.get(POD_TEMPLATE_GENERATION).is_some_and(|own| is_newer(generation, own))
         };
@@ -121,8 +131,17 @@ impl ComponentDaemonSet {
             None => adopted_as,
         };
         let has_never_run = pod.phase == Phase::Pending && details.is_failing;
-        counts_as == self.fingerprint
-            && !(has_never_run && self.template_generation.as_deref().is_some_and(predates))
+        let profile = node.labels.get(profiles::LABEL).unwrap_or_default();
+        let of_settings = match profiles::compare(&details.profiles, &self.profiles, profile) {
+            _ if counts_as == self.fingerprint => None,
+            Difference::OtherProfiles => None,
+            // Jobs hold shares of the GPUs as the old profile divided them.
+            Difference::OwnProfile => Some(Impact::NeedsGpusIdle),
+            Difference::OtherSettings => Some(Impact::RestartsPod),
+        };
+        let is_asked_to = self.restarted_at.as_deref().is_some_and(|date| *pod.restarted_at != *date);
+        let may_be_mended = has_never_run && self.template_generation.as_deref().is_some_and(predates);
+        of_settings.max((is_asked_to || may_be_mended).then_some(Impact::RestartsPod))
     }
 
     /// How a pod's device lists compare with the template's, if they differ.
@@ -140,6 +159,13 @@ impl ComponentDaemonSet {
         (has != self.device_lists)
             .then(|| if has.covers(self.device_lists) { Lists::TooMany } else { Lists::TooFew })
     }
+}
+
+/// What a restart takes from a node's jobs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Impact {
+    RestartsPod,
+    NeedsGpusIdle,
 }
 
 pub(super) enum Lists {
@@ -170,6 +196,15 @@ pub(super) fn was_taken_over(live: &DaemonSet) -> bool {
 /// The container runtime that a toolkit DaemonSet of ours is for.
 pub(super) fn runtime_served(live: &DaemonSet) -> Option<Runtime> {
     Runtime::parse(annotation(&live.metadata, keys::RUNTIME)?)
+}
+
+fn profiles_of(daemon_set: &DaemonSet) -> String {
+    let metadata = daemon_set.spec.as_ref().and_then(|spec| spec.template.metadata.as_ref());
+    metadata.and_then(|it| annotation(it, keys::PROFILES)).unwrap_or_default().into()
+}
+
+fn restarted_at(daemon_set: &DaemonSet) -> Option<String> {
+    restart::asked_at(daemon_set).map(Into::into)
 }
 
 fn fingerprint_of(daemon_set: &DaemonSet) -> Option<&str> {

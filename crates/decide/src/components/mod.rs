@@ -10,6 +10,7 @@
 //! | `grants` | What grants GPUs by `NVIDIA_VISIBLE_DEVICES`, and which pods count on that in vain? |
 //! | `removal` | What is no longer wanted, and in which order may it go? |
 //! | `node` | For one node: which components are due, which are kept off, and how is each? |
+//! | `gate` | May a pod that works be restarted now? |
 //! | `rollout` | Which DaemonSets are written, and which pods are replaced now? |
 //! | `settling` | Which new pods are ready, and hold the rest all the same? |
 //! | `trouble` | Why does a component not work on a node? |
@@ -17,6 +18,7 @@
 mod component;
 mod daemon_set;
 mod deployment;
+mod gate;
 mod grants;
 mod node;
 mod ownership;
@@ -30,6 +32,7 @@ use gpu_driver_api::keys;
 use gpu_driver_upgrade::Hold;
 
 pub(crate) use self::component::Component;
+pub(crate) use self::gate::Gate;
 pub(crate) use self::grants::pods_in_vain;
 pub(crate) use self::node::{LinkState, NodeComponents, assess};
 pub(crate) use self::resource::ResourceStack;
@@ -79,6 +82,7 @@ impl Stacks {
 /// What one decision found out about the components, for status.
 pub(crate) struct StackOutcome<'a> {
     pub(crate) stacks: &'a Stacks,
+    gate: Gate,
     /// By position in [`Facts::nodes`].
     pub(crate) nodes: &'a [&'a NodeComponents],
     /// By position in [`Stacks::components`].
@@ -92,10 +96,11 @@ pub(crate) fn decide<'a>(
     facts: Facts<'a>,
     stacks: &'a Stacks,
     nodes: &'a [&'a NodeComponents],
+    gate: Gate,
     decision: &mut Decision,
 ) -> StackOutcome<'a> {
-    let progress = rollout::advance(facts, stacks, nodes, decision);
+    let progress = rollout::advance(facts, stacks, nodes, &gate, decision);
     let claims =
         (0..stacks.resources.len()).map(|it| removal::advance(facts, stacks, it, &progress, decision));
-    StackOutcome { stacks, nodes, claims: claims.collect(), progress }
+    StackOutcome { stacks, gate, nodes, claims: claims.collect(), progress }
 }

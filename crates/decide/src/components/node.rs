@@ -1,11 +1,11 @@
 //! One node: which components are due on it, which are kept off it, and how each is.
 
 use gpu_driver_api::keys::{self, deploy};
-use gpu_driver_model::{Labels, Node, NodePatch, Pod, Requirement};
+use gpu_driver_model::{Claims, Labels, Node, NodePatch, Pod, Requirement};
 
 use super::Stacks;
 use super::component::Component;
-use super::daemon_set::{ComponentDaemonSet, Lists};
+use super::daemon_set::{ComponentDaemonSet, Impact, Lists};
 use super::resource::ResourceStack;
 use crate::drivers::Assessment;
 use crate::store::{NodeEntry, ResourceKind};
@@ -31,8 +31,10 @@ pub(crate) struct NodeLink {
     pub(crate) rival: Option<usize>,
     /// Whether a taint would keep a new pod off the node.
     pub(super) is_tainted: bool,
-    /// Whether its pod honours more device lists than are needed now, and so goes once no job can have one.
+    /// Whether its pod is outdated, and may go only while the node has no GPU pod.
     goes_when_idle: bool,
+    /// Whether it has one.
+    pub(super) waits_for_idle: bool,
     pub(super) daemon_set: Option<usize>,
     /// Its position in [`NodeEntry::pods`].
     pod: Option<usize>,
@@ -75,6 +77,7 @@ pub(crate) fn assess(
     node: &Node,
     entry: &NodeEntry,
     stacks: &Stacks,
+    claims: &Claims,
     assessment: &mut Assessment,
 ) -> NodeComponents {
     assessment.depends_on_other_pods |= stacks.resources.iter().any(|it| it.leftovers.has_plugin_on(entry));
@@ -99,7 +102,7 @@ pub(crate) fn assess(
         labels = labels.with(keys::RUNTIME, runtime);
     }
 
-    let site = NodeSite { node, entry, stacks, labels: &labels };
+    let site = NodeSite { node, entry, stacks, claims, labels: &labels };
     let lacks_toolkit =
         toolkit.is_some_and(|toolkit| site.link(0, toolkit).is_some_and(|it| it.state != LinkState::Ready));
     let mut links = Vec::new();
@@ -154,6 +157,7 @@ struct NodeSite<'a> {
     node: &'a Node,
     entry: &'a NodeEntry,
     stacks: &'a Stacks,
+    claims: &'a Claims,
     /// The labels that the node has once every deploy label that it is due has been set.
     labels: &'a Labels,
 }
@@ -174,11 +178,12 @@ impl NodeSite<'_> {
             }),
             is_tainted: false,
             goes_when_idle: false,
+            waits_for_idle: false,
             daemon_set: component.daemon_sets.iter().position(|it| self.is_selected_by(it, label)),
             pod: None,
         };
         match link.daemon_set {
-            Some(index) => self.look_at_pod(&mut link, &component.daemon_sets[index]),
+            Some(index) => self.look_at_pod(&mut link, component, &component.daemon_sets[index]),
             None if component.fault.is_some() && component.daemon_sets.is_empty() => {
                 link.state = LinkState::NoDaemonSet
             }
@@ -200,7 +205,7 @@ impl NodeSite<'_> {
         daemon_set.scheduling.selects_by(&self.node.name, is_met)
     }
 
-    fn look_at_pod(&self, link: &mut NodeLink, daemon_set: &ComponentDaemonSet) {
+    fn look_at_pod(&self, link: &mut NodeLink, component: &Component, daemon_set: &ComponentDaemonSet) {
         link.is_tainted = daemon_set.scheduling.untolerated(self.node).is_some();
         let all = self.entry.pods.iter().enumerate();
         let its_own = all.filter_map(|(at, pod)| {
@@ -210,17 +215,22 @@ impl NodeSite<'_> {
             return;
         };
         link.pod = Some(position);
-        let has_other_lists = match daemon_set.compare_lists(pod, details) {
-            None => false,
-            Some(Lists::TooFew) => true,
-            // A job's containers keep their list, and would come back from a restart without their GPUs.
-            Some(Lists::TooMany) => {
-                link.goes_when_idle = true;
-                !self.entry.pods.iter().any(|pod| pod.requests_gpu && pod.occupies_node())
-            }
-        };
-        link.is_outdated = !pod.terminating && (has_other_lists || !daemon_set.is_current(pod, details));
         link.state = if pod.ready && !pod.terminating { LinkState::Ready } else { LinkState::NotReady };
+        if pod.terminating {
+            return;
+        }
+        let of_settings =
+            daemon_set.restart_for(pod, details, self.node).map(|it| it.max(component.impact()));
+        let of_lists = daemon_set.compare_lists(pod, details).map(|lists| match lists {
+            Lists::TooFew => Impact::RestartsPod,
+            // A job's containers keep their list, and would come back from a restart without their GPUs.
+            Lists::TooMany => Impact::NeedsGpusIdle,
+        });
+        // A pod that does not work serves no job.
+        link.goes_when_idle = pod.ready && of_settings.max(of_lists) == Some(Impact::NeedsGpusIdle);
+        link.waits_for_idle = link.goes_when_idle && self.entry.has_gpu_pod(self.claims);
+        // Lists that are only too many do no harm, and so keep no resource from being ready.
+        link.is_outdated = of_settings.is_some() || (of_lists.is_some() && !link.waits_for_idle);
     }
 
     /// A value that someone has paused is theirs to restore, so only `true` is ever taken off or held back.

@@ -1,14 +1,18 @@
 //! Writing each component's objects, and replacing its outdated pods a few nodes at a time.
 
+use std::collections::BTreeSet;
+
 use gpu_driver_api::{Reason, keys};
 use gpu_driver_model::Phase;
 use gpu_driver_upgrade::{Hold, Need};
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::Stacks;
 use super::component::Component;
+use super::gate::{Gate, awaits_partner};
 use super::node::{LinkState, NodeComponents};
-use super::settling::Settling;
+use super::settling::{Settling, overdue_at};
 use super::trouble::{Trouble, cause_above};
 use crate::decision::{Decision, DryRun, Origin, PodRef, RefusalKind, Target, Write};
 use crate::drivers::{AssessedNode, Facts};
@@ -24,6 +28,10 @@ pub(crate) struct Progress {
     pub(crate) ready: usize,
     pub(crate) updated: usize,
     pub(super) outdated: usize,
+    /// Nodes whose pod is ready and has the present settings.
+    working: usize,
+    /// Whether there is none, though it has had its time.
+    pub(crate) never_came_up: bool,
     /// Nodes that have someone else's plugin in place of ours, and the first of them.
     pub(crate) left_to_rivals: Option<(usize, Trouble)>,
     /// The same for those that have both.
@@ -42,12 +50,14 @@ pub(crate) struct Progress {
     daemon_sets: Vec<(bool, bool)>,
     /// A node that has a rival's plugin has yet to be labelled so.
     awaits_labels: bool,
+    wake_at: Option<Timestamp>,
 }
 
 pub(super) fn advance(
     facts: Facts,
     stacks: &Stacks,
     nodes: &[&NodeComponents],
+    gate: &Gate,
     decision: &mut Decision,
 ) -> Vec<Progress> {
     let new = |it: &Component| Progress {
@@ -60,13 +70,14 @@ pub(super) fn advance(
     }
     for (node, components) in nodes.iter().enumerate() {
         for &link in &components.links {
-            all[link.component].count(facts, stacks, components, Trouble { node, link });
+            all[link.component].count(facts, stacks, gate, components, Trouble { node, link });
         }
     }
     let has_nodes = |resource| {
         stacks.components.iter().zip(&all).any(|(it, own)| it.resource == resource && own.desired > 0)
     };
     let has_nodes: Vec<_> = (0..stacks.resources.len()).map(has_nodes).collect();
+    let mut restarting = BTreeSet::new();
     for (position, (component, progress)) in stacks.components.iter().zip(&mut all).enumerate() {
         if !progress.candidates.is_empty() {
             let settling = Settling::of(facts, nodes, position, component);
@@ -74,14 +85,20 @@ pub(super) fn advance(
             progress.troubles.extend(settling.without_gpus.into_iter().take(MOST_TROUBLES));
             decision.wake(settling.wake_at);
         }
+        decision.wake(progress.wake_at);
         progress.write_objects(facts, stacks, component, has_nodes[component.resource], decision);
-        progress.replace_pods(facts, stacks, component, decision);
+        progress.replace_pods(facts, stacks, component, &mut restarting, decision);
+        // One that works on some node has a sick node, and no fault of its own.
+        let troubles = progress.troubles.iter().filter(|_| progress.working == 0);
+        let overdue = troubles.filter_map(|at| overdue_at(facts.nodes[at.node], &at.link)).min();
+        progress.never_came_up = overdue.is_some_and(|at| at <= facts.now);
+        decision.wake(overdue.filter(|at| facts.now < *at));
     }
     all
 }
 
 impl Progress {
-    fn count(&mut self, facts: Facts, stacks: &Stacks, on_node: &NodeComponents, at: Trouble) {
+    fn count(&mut self, facts: Facts, stacks: &Stacks, gate: &Gate, on_node: &NodeComponents, at: Trouble) {
         let (link, assessed) = (at.link, facts.nodes[at.node]);
         let component = &stacks.components[link.component];
         if link.rival.is_some() {
@@ -104,6 +121,7 @@ impl Progress {
         }
         if link.state == LinkState::Ready && !link.is_outdated {
             self.updated += 1;
+            self.working += 1;
             return;
         }
 
@@ -116,9 +134,14 @@ impl Progress {
         let is_pending = waits_for_other && pod.is_some_and(|pod| pod.phase == Phase::Pending);
         let may_go = stacks.resources[component.resource].replaces_pods
             && !(link.is_tainted || assessed.node.not_ready || is_pending)
-            && !is_in_driver_upgrade(assessed);
+            && !is_in_driver_upgrade(assessed)
+            && gate.holds(assessed, &link).is_none();
         if link.is_outdated && may_go {
-            self.candidates.push(at);
+            match awaits_partner(facts, stacks, on_node, at) {
+                None => self.candidates.push(at),
+                Some(end) if end == Timestamp::MAX => {}
+                Some(end) => self.wake_at = self.wake_at.into_iter().chain([end]).min(),
+            }
         }
         let list = if waits_for_other { &mut self.waits } else { &mut self.troubles };
         if (link.state != LinkState::Ready || !may_go) && list.len() < MOST_TROUBLES {
@@ -160,11 +183,13 @@ impl Progress {
             decision.writes[first..].iter().find_map(|write| facts.feedback.refusal(&write.target()));
     }
 
+    /// `restarting` has the nodes on which this decision restarts some component. Each has one restart at a time.
     fn replace_pods(
         &mut self,
         facts: Facts,
         stacks: &Stacks,
         component: &Component,
+        restarting: &mut BTreeSet<usize>,
         decision: &mut Decision,
     ) {
         let resource = &stacks.resources[component.resource];
@@ -192,10 +217,13 @@ impl Progress {
                 break;
             }
             room = room.saturating_sub(1);
+            if !restarting.insert(at.node) && at.link.state == LinkState::Ready {
+                continue;
+            }
             self.fault = self.fault.take().or_else(|| facts.feedback.refusal(&Target::Pod(pod.uid.clone())));
             let origin = Origin { driver: component.name.into(), new_pod: template.clone() };
             decision.origins.insert(pod.uid.clone(), origin);
-            decision.writes.push(Write::DeletePod(PodRef { is_component_update: true, ..pod.into() }, None));
+            decision.writes.push(Write::delete_pod(PodRef { is_component_update: true, ..pod.into() }));
         }
     }
 

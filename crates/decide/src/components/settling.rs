@@ -5,13 +5,14 @@ use gpu_driver_model::{Pod, Second};
 use jiff::{SignedDuration, Timestamp};
 
 use super::component::Component;
-use super::node::{LinkState, NodeComponents};
+use super::node::{LinkState, NodeComponents, NodeLink};
 use super::trouble::Trouble;
-use crate::drivers::Facts;
+use crate::drivers::{AssessedNode, Facts};
 use crate::store::NodeEntry;
 
 const FIRST_START: SignedDuration = SignedDuration::from_secs(3);
 const AFTER_RESTART: SignedDuration = SignedDuration::from_secs(60);
+const TIME_TO_COME_UP: SignedDuration = SignedDuration::from_mins(10);
 /// A pod that became ready this far in the future is on a node with a wrong clock, and is not waited for.
 const WRONG_CLOCK: SignedDuration = SignedDuration::from_secs(300);
 
@@ -63,6 +64,19 @@ pub(super) fn offers_no_gpu(component: &Component, entry: &NodeEntry) -> bool {
         "draDriver" => entry.slices.iter().all(|slice| slice.devices == 0),
         _ => false,
     }
+}
+
+/// When a pod that is not ready has had its time, counted from when the last of what it may wait for was there.
+pub(super) fn overdue_at(assessed: AssessedNode, link: &NodeLink) -> Option<Timestamp> {
+    let entry = assessed.entry;
+    let pod = link.pod(entry).filter(|pod| !pod.ready && !pod.terminating && !assessed.node.not_ready)?;
+    // Without a driver pod, nothing tells an old pod from one that is starting after a reboot.
+    assessed
+        .driver_pod()
+        .or(Some(pod).filter(|pod| pod.component.as_ref().is_some_and(|it| it.is_failing)))?;
+    let others = entry.pods.iter().filter(|it| it.component.is_some()).chain(assessed.driver_pod());
+    let since = others.filter(|it| it.ready).filter_map(|it| it.ready_since).chain(pod.created).max()?;
+    since.timestamp().checked_add(TIME_TO_COME_UP).ok()
 }
 
 /// `None` once it has.

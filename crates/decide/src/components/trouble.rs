@@ -87,8 +87,16 @@ pub(crate) fn describe(facts: Facts, outcome: &StackOutcome, at: Trouble) -> Hol
         _ if node.not_ready => Hold::new(Reason::NodeNotReady, "the node is not ready"),
         (LinkState::Ready, Some(pod)) => taint.unwrap_or_else(|| {
             let is_manual = !outcome.stacks.resources[component.resource].replaces_pods;
-            let reason = if is_manual { Reason::ComponentOutdated } else { Reason::Upgrading };
-            Hold::new(reason, format!("pod {} has earlier settings", pod.name))
+            let (reason, why) = match outcome.gate.holds(assessed, &link) {
+                _ if is_manual => (Reason::ComponentOutdated, ""),
+                Some(reason @ Reason::WaitingForIdle) => {
+                    (reason, ", and stays until the node has no GPU pod")
+                }
+                Some(reason @ Reason::Paused) => (reason, ", and stays until the pause ends"),
+                Some(reason) => (reason, ", and stays until the next maintenance window"),
+                None => (Reason::Upgrading, ""),
+            };
+            Hold::new(reason, format!("pod {} has earlier settings{why}", pod.name))
         }),
         (LinkState::Paused, _) => {
             let label = component.deploy_label.unwrap_or_default();

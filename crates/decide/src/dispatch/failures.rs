@@ -47,7 +47,7 @@ impl Class {
             Write::PatchNode { takes_slot: true, .. } => Kind::Cordon,
             Write::PatchNode { .. } => Kind::OtherPatch,
             Write::Evict(_) => Kind::Eviction,
-            Write::DeletePod(..) => Kind::PodDeletion,
+            Write::DeletePod { .. } => Kind::PodDeletion,
             Write::CreatePod(..) => Kind::PodCreation,
             _ => return None,
         };

@@ -285,7 +285,7 @@ impl Ledger {
     }
 
     fn note_success(&mut self, write: &Write, class: Option<Class>, now: Uptime) -> Option<String> {
-        self.note_answer(write, matches!(write, Write::Evict(_) | Write::DeletePod(..)), now);
+        self.note_answer(write, matches!(write, Write::Evict(_) | Write::DeletePod { .. }), now);
         if let Some(class) = class {
             self.failures.succeeded(&class);
         }
@@ -362,7 +362,7 @@ fn basis(write: &Write) -> String {
         | Write::SetFinalizers { resource_version, .. }
         | Write::SetStatus { resource_version, .. } => resource_version.clone(),
         Write::PutDaemonSet(set) => set.metadata.resource_version.clone().unwrap_or_default(),
-        Write::DeletePod(pod, version) => format!("{} {version:?}", pod.uid),
+        Write::DeletePod { pod, resource_version: version, .. } => format!("{} {version:?}", pod.uid),
         Write::CreatePod(_, pod) => pod.metadata.name.clone().unwrap_or_default(),
         Write::ApplyCompanion(companion) => companion.body.to_string(),
         Write::Fence(..) | Write::Evict(_) | Write::DeleteCompanion(..) | Write::LabelNamespace(_) => {
@@ -389,6 +389,6 @@ fn disturbs(write: &Write) -> bool {
         Write::PatchNode { takes_slot, patch, .. } => {
             *takes_slot || patch.new_label(keys::POOL) == Some(keys::NO_POOL)
         }
-        _ => matches!(write, Write::Evict(_) | Write::DeletePod(..)),
+        _ => matches!(write, Write::Evict(_) | Write::DeletePod { .. }),
     }
 }

@@ -51,7 +51,6 @@ impl Driver {
     /// [`Self::release`], with its versions and what has been asked of it.
     pub(super) fn steered_release(&self) -> Release<'_> {
         let mut release = self.release();
-        release.keeps_records = true;
         release.pause = self.asked.pause.as_deref();
         release.expedite = self.asked.expedite.as_deref();
         release.abort = self.asked.abort.as_deref();

@@ -2,7 +2,7 @@
 
 use gpu_driver_model::{Scheduling, pod_spec};
 use gpu_driver_placement::{Grip, Pool, Split, is_observed, workload_fingerprint};
-use gpu_driver_render::{Bundle, Currency, Live, PrePull, Record, Trial, adopt, companions, pool_label};
+use gpu_driver_render::{Bundle, Currency, Live, PrePull, Record, adopt, companions, pool_label};
 use gpu_driver_upgrade::Hold;
 use k8s_openapi::api::apps::v1::DaemonSet;
 
@@ -34,8 +34,6 @@ pub(crate) struct DriverDaemonSet {
     pub(crate) pre_pull_id: String,
     /// The fingerprint of its template. Empty if NVIDIA's operator wrote that.
     pub(super) workload: String,
-    /// The label that lets its pod onto a node during a trial.
-    pub(super) trial_label: String,
     /// What it must be replaced with, if it is not as it should be.
     pub(crate) replacement: Option<Box<DaemonSet>>,
     /// Whether that replacement will make its pods outdated.
@@ -72,7 +70,6 @@ impl DriverDaemonSet {
             scheduling: Scheduling::from(live),
             pre_pull_id: PrePull(live).id(),
             workload: workload(live).unwrap_or_default().into(),
-            trial_label: Trial::node_label(workload(live).unwrap_or_default()),
             memory: Memory::of(live),
             marks: None,
             replacement: None,
@@ -147,7 +144,7 @@ impl DriverDaemonSet {
         self.replacement.is_some() || !self.is_observed
     }
 
-    /// Whether its pods are scheduled only on nodes that have been given a slot.
+    /// Whether its controller makes pods of the proven driver, and only the operator those of the new one.
     pub(super) fn is_on_trial(&self) -> bool {
         self.record.trial.as_ref().is_some_and(|trial| trial.is_enforced)
     }

@@ -12,7 +12,7 @@
 //! | `pools` | Which DaemonSets are created, replaced, or deleted as stale? |
 //! | `upgrades`, `pre_pull`, `test_pods` | What does the state machine do next with each driver's nodes? |
 //! | `rollback` | Which driver would a rollback return to? |
-//! | `trial` | Is a pool's driver still to be proven, and what do nodes without a slot get meanwhile? |
+//! | `trial` | Is a pool's driver still to be proven, and which nodes get it meanwhile? |
 //! | `anchors` | What keeps a deleted resource's objects from the garbage collector, and for how long? |
 //! | `new_pods` | Would admission let a node's next driver pod in? |
 //! | `upkeep` | Which labels and repairs do the other nodes need? |

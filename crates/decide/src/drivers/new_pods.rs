@@ -24,6 +24,8 @@ struct NewPod {
     dry_run: DryRun,
     refusal: Option<Hold>,
     refusal_kind: Option<RefusalKind>,
+    /// During a trial, the new pod is created while the old one is still there.
+    overlaps: bool,
 }
 
 impl NewPods {
@@ -82,7 +84,7 @@ impl NewPod {
     fn hold(&self, pod_is_missing: bool) -> Option<&Hold> {
         match self.refusal_kind? {
             RefusalKind::Denied => self.refusal.as_ref(),
-            RefusalKind::OnePodTooMany => self.refusal.as_ref().filter(|_| pod_is_missing),
+            RefusalKind::OnePodTooMany => self.refusal.as_ref().filter(|_| pod_is_missing || self.overlaps),
             RefusalKind::Unanswered => None,
         }
     }
@@ -99,6 +101,7 @@ impl NewPod {
             daemon_set: index,
             refusal: refusal.map(|refusal| Hold::new(Reason::PodRefused, &*refusal.message)),
             refusal_kind: refusal.map(|refusal| refusal.kind),
+            overlaps: daemon_set.is_on_trial(),
             dry_run,
         })
     }

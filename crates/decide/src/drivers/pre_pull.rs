@@ -53,5 +53,5 @@ pub(super) fn delete_spent(facts: Facts, assessed: AssessedNode) -> Option<Write
     let wanted = destination.map(|index| catalog.daemon_sets[index].pre_pull_id.as_str());
     let spent =
         assessed.pre_pull_pods().find(|pod| !pod.terminating && pod.labels.get(keys::PRE_PULL) != wanted)?;
-    Some(Write::DeletePod(spent.into(), None))
+    Some(Write::delete_pod(spent))
 }

@@ -51,5 +51,5 @@ pub(super) fn delete_spent(assessed: AssessedNode) -> Option<Write> {
     let mut live = assessed.test_pods().filter(|pod| !pod.terminating);
     let spent =
         live.find(|pod| !driver.is_some_and(|driver| assessment.standing.keeps_test_pod(pod, driver)))?;
-    Some(Write::DeletePod(spent.into(), None))
+    Some(Write::delete_pod(spent))
 }

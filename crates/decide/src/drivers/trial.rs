@@ -1,15 +1,13 @@
 //! Keeping a driver that is not proven yet to the nodes that have been given a slot.
 //!
-//! [`Trial`] says how. Here is when a pool's trial begins and ends, and what is written for a node meanwhile.
+//! [`trial`] says how. Here is when a pool's trial begins and ends, and what is written for a node meanwhile.
 
-use gpu_driver_api::{UpgradeState, keys};
-use gpu_driver_model::NodePatch;
 use gpu_driver_placement::Pool;
-use gpu_driver_render::Trial;
-use gpu_driver_upgrade::{Action, Step};
+use gpu_driver_render::trial::{self, Trial};
 use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::Pod;
 
-use super::assessment::{AssessedNode, HeldPod};
+use super::assessment::{AssessedNode, TrialChore};
 use super::counts::{Counts, DaemonSetCounts};
 use super::daemon_set::DriverDaemonSet;
 use super::driver::Driver;
@@ -18,7 +16,7 @@ use super::index::{DaemonSetIndex, DriverIndex};
 use crate::decision::Write;
 
 /// Without automatic upgrades, deleting a pod is how a person gets the new driver. Dry runs are skipped where
-/// admission lets the operator create no driver pod, and so no stand-in either.
+/// admission lets the operator create no driver pod.
 fn can_enforce(driver: &Driver) -> bool {
     driver.upgrades_automatically() && !driver.skips_dry_run
 }
@@ -80,35 +78,20 @@ pub(super) fn for_new_pool(facts: Facts, index: DriverIndex, pool: &Pool, new: &
         .filter(|trial| proven.recipe.split(site) == split && trial.differs_from(new))
 }
 
-fn daemon_set_of<'a>(facts: Facts<'a>, assessed: AssessedNode) -> Option<&'a DriverDaemonSet> {
-    Some(&facts.catalog.daemon_sets[assessed.assessment.due_daemon_set()?])
+/// The pod that is to follow a node's driver pod, if its DaemonSet would make one of the proven driver.
+pub(super) fn successor(facts: Facts, assessed: AssessedNode) -> Option<Box<Pod>> {
+    let assessment = assessed.assessment;
+    let index = assessment.due_daemon_set().filter(|index| assessment.source == Some(*index))?;
+    let daemon_set = Some(&facts.catalog.daemon_sets[index]).filter(|it| it.is_on_trial())?;
+    let live = facts.store.daemon_set(&daemon_set.name)?;
+    trial::successor(live, &assessed.node.name, &assessed.driver_pod()?.uid).map(Box::new)
 }
 
-/// The change to a node's trial label that can go with `step`, and so needs no request of its own.
-pub(super) fn label_with(facts: Facts, assessed: AssessedNode, step: &Step) -> NodePatch {
-    let mut patch = NodePatch::default();
-    let Some(daemon_set) = daemon_set_of(facts, assessed) else { return patch };
-    let Action::Patch { patch: of_step, transition, .. } = &step.action else { return patch };
-    let finishes = transition.as_ref().is_some_and(|to| to.state == UpgradeState::Done);
-    let backs_out = of_step.new_label(keys::UPGRADE_STATE) == Some(UpgradeState::Required.as_str());
-    if daemon_set.is_on_trial() && step.takes_slot {
-        patch.label(assessed.node, &daemon_set.trial_label, Some("true"));
-    } else if backs_out || (finishes && !daemon_set.is_on_trial()) {
-        patch.label(assessed.node, &daemon_set.trial_label, None);
-    }
-    patch
-}
-
-/// Gets a driver to a node whose pod the scheduler holds back.
-pub(super) fn serve(facts: Facts, assessed: AssessedNode) -> Option<Write> {
-    let (held, node) = (assessed.driver_pod()?, &assessed.node.name);
-    match assessed.assessment.held_pod? {
-        HeldPod::NeedsStandIn => {
-            let daemon_set = daemon_set_of(facts, assessed)?;
-            let live = facts.store.daemon_set(&daemon_set.name)?;
-            let pod = daemon_set.record.trial.as_ref()?.stand_in(live, node, &held.uid)?;
-            Some(Write::CreatePod(node.clone(), Box::new(pod)))
+pub(super) fn do_chore(facts: Facts, assessed: AssessedNode) -> Option<Write> {
+    Some(match assessed.assessment.trial_chore? {
+        TrialChore::MakeSuccessor => {
+            Write::CreatePod(assessed.node.name.clone(), successor(facts, assessed)?)
         }
-        HeldPod::Obsolete => Some(Write::DeletePod(held.into(), Some(held.resource_version.clone()))),
-    }
+        TrialChore::DiscardHeldPod => Write::discard_pod(assessed.driver_pod()?),
+    })
 }

@@ -24,6 +24,8 @@ pub(crate) struct Upgrade<'a> {
     pub(crate) rollout: Rollout,
     /// What a person has asked for that is not done.
     pub(crate) notes: Vec<String>,
+    /// The pause or the windows, if they hold restarts on its nodes.
+    pub(crate) closed: Option<Reason>,
     /// Why none of its nodes may start.
     pub(crate) hold: Option<Hold>,
     /// What admission says to the pod that some of its nodes need.
@@ -80,6 +82,8 @@ pub(super) fn advance<'a>(
     fleet.plugins = &plugins;
     fleet.hold = hold.as_ref();
     fleet.release = driver.steered_release();
+    // A ClusterPolicy without a driver keeps no record of when a pause began, so one for a time would never end.
+    fleet.release.pause.take_if(|_| driver.kind.is_policy() && driver.is_retired() && nodes.is_empty());
     let plan = plan(&fleet, &driver.policy, facts.now);
     decision.wake(plan.wake_at);
     let is_recovering = plan.steps.iter().any(|step| {
@@ -93,12 +97,6 @@ pub(super) fn advance<'a>(
         let origin = Origin { driver: uid.clone(), new_pod: new_pods.template(assessed) };
         decision.origins.insert(assessed.node.name.clone(), origin);
         write_step(facts, driver, assessed, step, &mut decision.writes);
-    }
-    for (member, pod) in &plan.tests {
-        decision
-            .origins
-            .insert(nodes[*member].node.name.clone(), Origin { driver: uid.clone(), new_pod: None });
-        test_pods::create(facts, nodes[*member], pod, &mut decision.writes);
     }
 
     let mut waits = plan.waits;
@@ -122,6 +120,7 @@ pub(super) fn advance<'a>(
     report_failed_writes(facts, &nodes, &mut waits);
     report_stale_view(facts, &nodes, &mut waits);
     Upgrade {
+        closed: plan.closed,
         tally: plan.tally,
         rollout: plan.rollout,
         notes: plan.notes,
@@ -169,12 +168,18 @@ fn member<'a>(facts: Facts<'a>, assessed: AssessedNode<'a>, decision: &mut Decis
     member.pull = destination.map_or(Pull::Done, |it| pre_pull::state(assessed, it, facts.now, decision));
     member.version = &assessment.trail.version;
     member.on_trial = destination.is_some_and(|daemon_set| daemon_set.is_on_trial());
+    member.has_other_work = assessment.changes_plugin;
+    let runs = assessed.driver_pod().and_then(|pod| pod.driver.as_ref()).map(|pod| &pod.workload);
+    member.keeps_its_driver = match member.need {
+        Need::None => assessment.changes_plugin,
+        Need::Restart => runs == destination.map(|it| &it.workload),
+        _ => false,
+    };
     member.gpus = assessment.gpus;
     member.test_pods = &entry.own_pods;
     member.hold = assessment.hold.as_deref();
     member.settling = assessment.is_settling(facts.catalog);
     member.passed_fence = &entry.passed_fence;
-    member.fence_stalled = facts.feedback.stalled_fences.contains(&node.name);
     member.admitting = facts.feedback.admitting.contains(&node.name);
     member.backing_off = facts.feedback.nodes.get(&node.name).is_some_and(|failure| failure.backing_off);
     member
@@ -182,13 +187,11 @@ fn member<'a>(facts: Facts<'a>, assessed: AssessedNode<'a>, decision: &mut Decis
 
 fn write_step(facts: Facts, driver: &Driver, assessed: AssessedNode, step: Step, writes: &mut Vec<Write>) {
     let node = assessed.node;
-    let of_trial = trial::label_with(facts, assessed, &step);
     match step.action {
         Action::Patch { patch: of_upgrade, detach, transition } => {
             let mut patch = assessed.assessment.patch.as_deref().cloned().unwrap_or_default();
             patch.merge(of_upgrade);
             assessed.assessment.trail.add_label(node, &mut patch);
-            patch.merge(of_trial);
             if detach {
                 patch.label(node, keys::POOL, Some(keys::NO_POOL));
             }
@@ -202,9 +205,14 @@ fn write_step(facts: Facts, driver: &Driver, assessed: AssessedNode, step: Step,
         }
         Action::Fence(pod, token) => writes.push(Write::Fence(pod.into(), token)),
         Action::Evict(pods) => writes.extend(pods.into_iter().map(|pod| Write::Evict(pod.into()))),
-        Action::Replace(pod) => writes.push(Write::DeletePod(pod.into(), None)),
-        Action::Discard(pod) => writes.push(Write::DeletePod(pod.into(), Some(pod.resource_version.clone()))),
+        Action::Replace(pod) => writes.push(Write::DeletePod {
+            pod: pod.into(),
+            resource_version: None,
+            successor: trial::successor(facts, assessed),
+        }),
+        Action::Discard(pod) => writes.push(Write::discard_pod(pod)),
         Action::PrePull => writes.extend(pre_pull::create(facts, assessed)),
+        Action::Test(pod) => _ = test_pods::create(facts, assessed, &pod, writes),
     }
 }
 

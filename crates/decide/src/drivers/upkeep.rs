@@ -22,7 +22,7 @@ pub(super) fn is_needed(assessed: AssessedNode) -> bool {
     assessment.patch.is_some()
         || assessment.is_abandoned
         || assessment.has_passing_pod
-        || assessment.held_pod.is_some()
+        || assessment.trial_chore.is_some()
 }
 
 /// A node that has just lost its last driver counts in no driver's budget, but is out of service until
@@ -54,7 +54,7 @@ pub(super) fn write(facts: Facts, nodes: &[AssessedNode], decision: &mut Decisio
         if patch.is_empty() {
             let spent =
                 || pre_pull::delete_spent(facts, assessed).or_else(|| test_pods::delete_spent(assessed));
-            decision.writes.extend(trial::serve(facts, assessed).or_else(spent));
+            decision.writes.extend(trial::do_chore(facts, assessed).or_else(spent));
             continue;
         }
         decision.writes.push(Write::patch_node(node, patch));

@@ -26,6 +26,8 @@ pub(super) struct StackSummary<'a> {
     pub(super) unready_states: Vec<&'static str>,
     /// What the first of them waits for.
     pub(super) unfinished: Option<String>,
+    /// Whether one of them works on no node, though it has had its time.
+    pub(super) never_came_up: bool,
 }
 
 impl<'a> StackSummary<'a> {
@@ -46,11 +48,13 @@ impl<'a> StackSummary<'a> {
             fault: None,
             unready_states: Vec::new(),
             unfinished: None,
+            never_came_up: false,
         };
         let all = outcome.stacks.components.iter().zip(&outcome.progress);
         let its_own: Vec<_> = all.filter(|(component, _)| component.resource == position).collect();
         for (component, progress) in &its_own {
             summary.add_line(facts, outcome, component, progress);
+            summary.never_came_up |= progress.never_came_up;
         }
         summary.add_blockers(facts, outcome, &its_own, &outcome.claims[position]);
 

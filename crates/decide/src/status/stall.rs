@@ -33,6 +33,8 @@ pub(super) fn cause(summary: &Summary, verdict: &Verdict, progress: Option<Reaso
         Some(verdict.reason)
     } else if summary.phase() == Some(RolloutPhase::Halted) {
         Some(Reason::Halted)
+    } else if summary.stack.as_ref().is_some_and(|stack| stack.never_came_up) {
+        Some(Reason::ComponentNotReady)
     } else if nodes.upgrading > 0 {
         None
     } else {

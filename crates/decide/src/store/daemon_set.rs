@@ -3,11 +3,11 @@
 use gpu_driver_api::{components, keys};
 use gpu_driver_model::{Named, Scheduling};
 use gpu_driver_placement::{Revision, is_observed};
-use gpu_driver_render::Currency;
+use gpu_driver_render::{Currency, trial};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use serde::Deserialize;
 
-/// A DaemonSet in the operator's namespace, without its managed fields.
+/// A DaemonSet in the operator's namespace, without its managed fields. During a trial it has the new template.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "DaemonSet")]
 pub struct WatchedDaemonSet(pub Box<DaemonSet>);
@@ -15,7 +15,7 @@ pub struct WatchedDaemonSet(pub Box<DaemonSet>);
 impl From<DaemonSet> for WatchedDaemonSet {
     fn from(mut daemon_set: DaemonSet) -> Self {
         daemon_set.metadata.managed_fields = None;
-        Self(Box::new(daemon_set))
+        Self(Box::new(trial::as_meant(daemon_set)))
     }
 }
 

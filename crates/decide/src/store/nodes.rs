@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_driver_api::keys;
-use gpu_driver_model::{GpuSlice, Named, Node, Phase, Pod, Update, is_newer};
+use gpu_driver_model::{Claims, GpuSlice, Named, Node, Phase, Pod, Update, is_newer};
 use gpu_driver_placement::has_gpu;
 use gpu_driver_stack::Runtime;
 
@@ -33,6 +33,12 @@ impl NodeEntry {
         let current = self.slices.iter().filter(|slice| Some(slice.generation) == latest);
         let in_slices = current.map(|slice| slice.devices).sum::<usize>().try_into().unwrap_or(u32::MAX);
         self.node.as_ref().map_or(0, |node| node.allocatable_gpus).max(in_slices)
+    }
+
+    /// Whether a pod that is no component has a GPU. An upgrade policy may count more.
+    pub(crate) fn has_gpu_pod(&self, claims: &Claims) -> bool {
+        let mut jobs = self.pods.iter().filter(|pod| pod.occupies_node() && pod.component.is_none());
+        jobs.any(|pod| pod.requests_gpu || pod.may_hold_gpu_claim(claims))
     }
 
     fn is_empty(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Decisions about components on views that are awkward to set up in a real cluster.
 
+mod gate;
 mod handover;
 
 use gpu_driver_api::{Status, keys};
@@ -111,6 +112,12 @@ impl World {
     }
 
     fn put_pod(&mut self, daemon_set: &str, node: usize, status: Value) {
+        let mut pod = self.pod_of(daemon_set, node);
+        pod["status"] = status;
+        self.cluster.apply(Input::Pods(applied(pod)));
+    }
+
+    fn pod_of(&self, daemon_set: &str, node: usize) -> Value {
         let mut pod = self.template(daemon_set);
         let name = format!("{daemon_set}-{node}");
         (pod["metadata"]["name"], pod["metadata"]["uid"]) = (json!(name), json!(name));
@@ -118,12 +125,11 @@ impl World {
         pod["metadata"]["ownerReferences"] =
             json!([{"kind": "DaemonSet", "uid": daemon_set, "controller": true}]);
         pod["spec"]["nodeName"] = json!(self.nodes[node].name);
-        pod["status"] = status;
-        self.cluster.apply(Input::Pods(applied(pod)));
+        pod
     }
 
     fn replaced_on(&mut self) -> Vec<String> {
-        let node = |write| if let Write::DeletePod(pod, _) = write { Some(pod.node) } else { None };
+        let node = |write| if let Write::DeletePod { pod, .. } = write { Some(pod.node) } else { None };
         self.writes().into_iter().filter_map(node).collect()
     }
 }
@@ -196,6 +202,7 @@ fn outdated(daemonsets: Value) -> World {
     world.set_policy(json!({}), json!({}), Value::Null);
     world.settle();
     (0..10).for_each(|node| world.run_pod(TOOLKIT, node, true));
+    (0..10).for_each(|node| world.run_pod(PLUGIN, node, true));
     world.set_policy(json!({}), json!({"toolkit": {"version": "2"}, "daemonsets": daemonsets}), Value::Null);
     world.settle();
     world
@@ -222,7 +229,7 @@ fn under_on_delete_no_pod_is_replaced_and_status_lists_them() {
 #[test]
 fn a_refused_deletion_is_the_components_trouble_and_not_its_nodes() {
     let mut world = outdated(json!({}));
-    let deletion = world.writes().into_iter().find(|write| matches!(write, Write::DeletePod(..))).unwrap();
+    let deletion = world.writes().into_iter().find(|write| matches!(write, Write::DeletePod { .. })).unwrap();
     assert!(deletion.node().is_none() && matches!(deletion.target(), Target::Pod(_)));
     world.feedback.objects.insert(deletion.target(), Failure::new("denied by a webhook".into(), true));
     world.settle();
@@ -429,6 +436,7 @@ fn a_pod_that_nvidias_unfinished_rollout_has_not_reached_is_outdated() {
         }
         world.set_policy(json!({}), json!({}), Value::Null);
         world.settle();
+        (0..3).for_each(|node| world.run_pod(PLUGIN, node, true));
         assert_eq!(world.replaced_on(), replaced);
     }
 }

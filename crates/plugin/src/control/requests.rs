@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::Client;
 use serde_json::{Value, json};
 
-use super::{Done, done_with_policy, edit_node, find, patch, set_paused};
+use super::{Done, done_with_policy, edit_node, find, patch, unpause};
 use crate::Error;
 use crate::drivers::{self, Driver};
 
@@ -19,6 +19,16 @@ impl Driver {
     /// An operator that reads these annotations also reports a rollout's version.
     fn has_earlier_operator(&self) -> bool {
         self.rollout().is_some_and(|rollout| rollout.version.is_none())
+    }
+
+    /// A pause that nothing reads must not be reported as made.
+    fn ensure_pause_is_read(&self) -> Result<(), Error> {
+        if self.has_earlier_operator() && self.fault().is_none() {
+            let why =
+                "its operator or its CRD is older than this plugin; upgrade it, or set upgradePolicy.paused";
+            return Err(Error::NotApplicable(format!("{} cannot be paused: {why}", self.id)));
+        }
+        Ok(())
     }
 
     /// Whether its pause annotation is in force and, if so, until when.
@@ -65,10 +75,7 @@ fn after(duration: SignedDuration) -> Result<Timestamp, Error> {
 pub async fn pause(client: &Client, driver: Option<&str>) -> Result<Done, Error> {
     const PAUSED: &str = "paused; nodes in flight finish, and no other starts";
     let driver = find(client, driver).await?;
-    if driver.has_earlier_operator() {
-        let changed = set_paused(client, &driver, true).await?;
-        return Ok(done_with_policy(&driver, changed, if changed { PAUSED } else { "already paused" }));
-    }
+    driver.ensure_pause_is_read()?;
     if driver.annotation(keys::PAUSE) == Some("true") {
         return Ok(Done::new(&driver.id, false, "already paused"));
     }
@@ -83,9 +90,7 @@ pub async fn pause_for(
     duration: SignedDuration,
 ) -> Result<Done, Error> {
     let (until, driver) = (after(duration)?, find(client, driver).await?);
-    if let Some(why) = driver.steerable().err().filter(|_| driver.has_earlier_operator()) {
-        return Err(Error::NotApplicable(format!("{} cannot be paused for a time: {why}", driver.id)));
-    }
+    driver.ensure_pause_is_read()?;
     annotate(client, &driver, json!({keys::PAUSE: until})).await?;
     let beyond = if driver.policy.paused == Some(true) { ", and beyond by upgradePolicy.paused" } else { "" };
     let message = format!("paused until {until}{beyond}; nodes in flight finish, and no other starts");
@@ -95,7 +100,7 @@ pub async fn pause_for(
 /// Ends a pause, whether of the annotation or of the spec.
 pub async fn resume(client: &Client, driver: Option<&str>) -> Result<Done, Error> {
     let driver = find(client, driver).await?;
-    let edits_spec = set_paused(client, &driver, false).await?;
+    let edits_spec = unpause(client, &driver).await?;
     let is_annotated = driver.annotation(keys::PAUSE).is_some();
     if is_annotated {
         annotate(client, &driver, json!({keys::PAUSE: null})).await?;

@@ -164,7 +164,8 @@ fn rivals_are_found_before_the_install_and_after() {
 #[test]
 fn pods_that_count_on_the_variable_are_named_unless_a_plugin_grants_gpus_by_it() {
     let container = json!({"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]});
-    let pod = json!({"metadata": {"namespace": "team", "name": "notebook"}, "spec": {"nodeName": "gpu-1", "containers": [container]}});
+    let spec = json!({"nodeName": "gpu-1", "runtimeClassName": "nvidia", "containers": [container]});
+    let pod = json!({"metadata": {"namespace": "team", "name": "notebook"}, "spec": spec});
     let survey = Survey { others_pods: Ok(typed(json!([pod]))), ..healthy() };
     finds(&survey, "gpuAccess", Verdict::Warning, "1 pod (team/notebook)");
     let hami = json!([{"metadata": {"namespace": "kube-system", "name": "hami-device-plugin"}}]);

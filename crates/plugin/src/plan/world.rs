@@ -109,7 +109,7 @@ impl World {
                 Some(pod) if !pod.terminating => self.evict(pod),
                 _ => return false,
             },
-            Write::DeletePod(pod, _) => match self.find(&pod) {
+            Write::DeletePod { pod, .. } => match self.find(&pod) {
                 Some(pod) if pod.is_driver() && !pod.terminating => self.end(pod),
                 Some(pod) if !pod.terminating => self.remove(pod),
                 _ => return false,
@@ -118,6 +118,10 @@ impl World {
                 let Ok(pod) = serde_json::to_value(pod).and_then(serde_json::from_value) else {
                     return false;
                 };
+                // Here a DaemonSet has the template that is on trial, and so makes that pod itself.
+                if Pod::is_driver(&pod) {
+                    return false;
+                }
                 self.create(pod, &node);
             }
             Write::PutDaemonSet(set) => {

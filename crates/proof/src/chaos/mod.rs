@@ -118,10 +118,7 @@ impl<'a> Chaos<'a> {
         let names = lab.add_nodes(specs.clone()).await?;
         let slots = count.div_ceil(10).max(2);
         let policy = |slots| json!({"maxParallelUpgrades": slots, "maxUnavailable": "50%"});
-        lab.install_chart(
-            json!({"deployComponents": false, "driver": {"version": OLD, "upgradePolicy": policy(slots)}}),
-        )
-        .await?;
+        lab.install_chart(json!({"driver": {"version": OLD, "upgradePolicy": policy(slots)}})).await?;
         lab.apply(json!({
             "apiVersion": "nvidia.com/v1alpha1", "kind": "NVIDIADriver", "metadata": {"name": BLUE},
             "spec": {"version": OLD, "nodeSelector": {TEAM: BLUE}, "upgradePolicy": policy(BLUE_SLOTS)},

@@ -95,6 +95,14 @@ impl World {
         }
     }
 
+    /// `None` if the policy has no windows.
+    pub(super) fn is_in_window(&self, policy: &Value) -> Option<bool> {
+        let (start, end) =
+            policy["windows"][0]["start"].as_str().zip(policy["windows"][0]["end"].as_str())?;
+        let time = self.now.to_zoned(TimeZone::UTC).strftime("%H:%M").to_string();
+        Some((start..end).contains(&time.as_str()))
+    }
+
     fn judge_gates(&mut self, node: &Node, driver: &Driver, peers: &[Shared<Node>]) {
         let (policy, starts) = (driver.policy(), || format!("{} starts", node.name));
         self.check(Promise::Paused, !driver.is_paused() || is_named(node), starts);
@@ -102,14 +110,9 @@ impl World {
         if driver.is_rolled_back() {
             return;
         }
-        if let Some((start, end)) =
-            policy["windows"][0]["start"].as_str().zip(policy["windows"][0]["end"].as_str())
-        {
-            let time = self.now.to_zoned(TimeZone::UTC).strftime("%H:%M").to_string();
+        if let Some(is_open) = self.is_in_window(policy) {
             let is_urgent = driver.is_expedited() || driver.is_reverted();
-            self.check(Promise::Windows, is_urgent || (start..end).contains(&time.as_str()), || {
-                format!("{} at {time}", starts())
-            });
+            self.check(Promise::Windows, is_urgent || is_open, starts);
         }
         if let Some(most) = limit(&policy["maxFailedNodes"]) {
             self.check(
@@ -133,7 +136,8 @@ impl World {
             let pod = view.drivers_on(&node.name).find(|pod| !pod.terminating)?;
             let next = &view.set_of(pod)?.template;
             let stays = next.owner_uid == driver.uid && next.scheduling.selects(&node.name, &node.labels);
-            (stays && !driver.deleting && modules(&next.pod) != modules(pod)).then(|| version(&next.pod))
+            (stays && !driver.deleting && modules(next.newest()) != modules(pod))
+                .then(|| version(next.newest()))
         };
         let (next, starts) = (reinstalls(node)?, || format!("{name} starts"));
         self.judge_requests(node, next, driver, peers);
@@ -151,8 +155,8 @@ impl World {
                 self.first_ready(next).is_some_and(|at| self.now.duration_since(at).as_secs() >= soak);
             let promoted = driver.annotations.get(keys::PROMOTE).is_some_and(|id| rollout["id"] == **id);
             let canaries = rollout["canaries"].as_array().map_or(&[][..], Vec::as_slice);
-            let most =
-                limit(&canary["nodes"]).unwrap_or(1) + view.sets.iter().count() - 1 + self.findings.named;
+            let pools = view.sets.iter().filter(|set| set.template.pod.is_driver()).count();
+            let most = limit(&canary["nodes"]).unwrap_or(1) + pools - 1 + self.findings.named;
             // Each takes its rack along, and racks that were under way join them.
             let most = if policy["together"].is_null() { most } else { 2 * (most + 1) };
             let is_canary = canaries.len() <= most && canaries.iter().any(|canary| canary == name);
@@ -173,7 +177,8 @@ impl World {
             self.check(Promise::WaitForIdle, waited.is_some_and(|waited| waited >= wait), starts);
         }
         // Other controls rightly hold an idle node back, and a cordoned node needs less of the budget.
-        let is_plain = ["canary", "prePull", "topology"].iter().all(|field| policy[field].is_null());
+        let is_plain =
+            ["canary", "prePull", "topology", "together"].iter().all(|field| policy[field].is_null());
         if policy["order"] == "IdleFirst" && is_plain && !node.unschedulable {
             let is_ordered = |peer: &Node| {
                 let patches = |it: &Shared<Request>| matches!(&it.body, Body::PatchNode { name, takes_slot: true, .. } if *name == peer.name);

@@ -19,7 +19,7 @@ impl World {
         let view = self.view.clone();
         let (name, pod) = match &request.body {
             Body::PatchNode { name, .. } => (name, None),
-            Body::DeletePod { pod, at: None } => view.pods.get(pod).map(|pod| (&pod.node, Some(pod)))?,
+            Body::DeletePod { pod, at: None, .. } => view.pods.get(pod).map(|pod| (&pod.node, Some(pod)))?,
             _ => return None,
         };
         let node = view.nodes.get(name)?;
@@ -45,7 +45,7 @@ impl World {
                     |mate: &Node| view.drivers_on(&mate.name).any(|pod| pod.ready && !pod.terminating);
                 let behind = outdated_mate.or(mates.clone().find(|mate| is_held(mate) && !serves(mate)));
                 self.check(Promise::Together, behind.is_none(), || {
-                    format!("{name} returns before its group")
+                    format!("{name} returns before {}, of its group", behind.map_or("", |it| &it.name))
                 });
             }
         } else if pod?.requests_gpu && self.is_outdated(node, driver) && !has_chosen_pod(node) {
@@ -113,7 +113,7 @@ impl World {
             let next = self.view.set_of(pod).map(|set| &set.template);
             next.is_some_and(|next| {
                 let stays = next.owner_uid == driver.uid && next.scheduling.selects(&node.name, &node.labels);
-                stays && modules(&next.pod) != modules(pod)
+                stays && modules(next.newest()) != modules(pod)
             })
         })
     }

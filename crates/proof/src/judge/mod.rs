@@ -1,6 +1,7 @@
 //! The operator's promises, checked against what really happens. This shares no logic with the operator.
 
 mod admission;
+mod components;
 mod gpus;
 mod jobs;
 mod requests;
@@ -61,6 +62,9 @@ promises! {
     StartupTaint = "The startup taint stays until a driver has been ready on the node.",
     GpusWork = "A node returns to service only with all its GPUs, every test passed, and no unhealthy condition.",
     Marks = "A node has `whileUpgrading`'s label and annotation while it upgrades, and its own values otherwise.",
+    ComponentsWait = "No component that works is restarted in a pause or outside the windows.",
+    ComponentsSpareJobs = "The MIG manager is not restarted beside a GPU pod.",
+    OneComponent = "Neither toolkit nor device plugin is restarted while the other restarts on that node.",
     NoFutileWrite = "With current watches, every write changes something.",
 }
 
@@ -175,7 +179,12 @@ impl World {
                 self.judge_template(template);
                 self.judge_reach(name, template);
             }
-            Body::DeletePod { pod, .. } => return self.permit(pod).unwrap_or_default(),
+            Body::DeletePod { pod, successor, .. } => {
+                self.judge_restart(pod);
+                successor.iter().for_each(|pod| self.judge_new_pod(pod));
+                return self.permit(pod).unwrap_or_default();
+            }
+            Body::CreatePod(pod) if pod.is_driver() => self.judge_new_pod(pod),
             _ => {}
         }
         Permit::default()
@@ -183,7 +192,7 @@ impl World {
 
     fn permit(&self, pod: &str) -> Option<Permit> {
         let pod = self.view.pods.get(pod)?;
-        let (next, node) = (&self.view.set_of(pod)?.template.pod, self.view.nodes.get(&pod.node)?);
+        let (next, node) = (self.view.set_of(pod)?.template.newest(), self.view.nodes.get(&pod.node)?);
         let is_outdated = next.driver.as_ref()?.workload != pod.driver.as_ref()?.workload;
         let drains = self.view.owner(node).is_some_and(|driver| driver.policy()["drainOnRestart"] != false);
         Some(Permit {
@@ -199,7 +208,7 @@ impl World {
         else {
             return;
         };
-        let version = version(&template.pod);
+        let version = version(template.newest());
         if driver.spec["version"] != version {
             let may_roll_back = driver.policy()["onFailure"] == "Rollback" || driver.is_aborted();
             let allowed = may_roll_back && driver.is_rolled_back();

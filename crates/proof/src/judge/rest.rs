@@ -1,10 +1,11 @@
 //! Where a fleet must end up.
 
 use gpu_driver_api::keys;
-use gpu_driver_model::{Controller, Node};
+use gpu_driver_model::{Controller, Node, Pod};
 
 use crate::store::{Driver, version};
-use crate::{CRASHING, LOSSY, MISSING, UNSOUND, World};
+use crate::world::SECTIONS;
+use crate::{CRASHING, LOSSY, MIG_MANAGER, MISSING, UNSOUND, World};
 
 const TRACES: [&str; 4] = [keys::PROGRESS, keys::OPERATOR_CORDON, keys::MANAGER_CORDON, keys::SAFE_LOAD];
 
@@ -24,7 +25,17 @@ impl World {
                 || node.is_being_removed()
                 || self.memory(&node.name).cordon.is_some()
         };
+        let has_bad_component = SECTIONS.iter().any(|it| self.truth.policy[it]["version"] == CRASHING);
+        let waits_for_job = |pod: &Pod| {
+            let is_outdated =
+                || self.truth.nodes.get(&pod.node).is_some_and(|it| self.lacking_component(it).is_some());
+            pod.name.starts_with(MIG_MANAGER)
+                && self.truth.jobs_on(&pod.node).next().is_some()
+                && is_outdated()
+        };
         self.admission.is_some()
+            || has_bad_component
+            || self.truth.pods.iter().any(|pod| waits_for_job(pod))
             || self.truth.drivers.iter().any(|driver| holds_back(driver))
             || self.truth.nodes.iter().any(|node| is_out(node))
             || self
@@ -34,12 +45,14 @@ impl World {
                 .any(|pod| pod.requests_gpu && pod.controller == Controller::None && pod.driver.is_none())
     }
 
-    /// Whether some node or driver has been written more than `most` times.
+    /// Whether some node, driver or DaemonSet has been written, or a pod replaced, more than `most` times.
     pub fn has_churned(&self, most: u32) -> bool {
         self.truth
             .nodes
             .iter()
             .any(|node| node.resource_version.parse().is_ok_and(|version: u32| version > most))
+            || self.truth.sets.iter().any(|set| set.resource_version % 1000 > most)
+            || self.machines.iter().any(|machine| machine.component_pods_made.values().any(|it| *it > most))
             || self
                 .truth
                 .drivers
@@ -50,11 +63,14 @@ impl World {
     /// What keeps the fleet from being as its drivers ask, if anything.
     pub fn unfinished(&self) -> Option<String> {
         let of_nodes = self.truth.nodes.iter().find_map(|node| {
+            let of_component = || Some(format!("lacks a current pod of {}", self.lacking_component(node)?));
             self.flaw(node)
+                .map(String::from)
+                .or_else(of_component)
                 .map(|flaw| format!("node {} {flaw}: {:?} {:?}", node.name, node.labels, node.annotations))
         });
         let deleting = || self.truth.drivers.iter().find(|driver| driver.deleting);
-        let unused = || self.truth.sets.iter().find(|set| set.desired == 0);
+        let unused = || self.truth.sets.iter().find(|set| set.desired == 0 && set.template.pod.is_driver());
         of_nodes
             .or_else(|| Some(format!("driver {} has not gone", deleting()?.name)))
             .or_else(|| Some(format!("DaemonSet {} has no nodes", unused()?.name)))
@@ -77,9 +93,8 @@ impl World {
         };
         let [pod] = pods[..] else { return Some("does not have exactly one pod of the operator's") };
         let template = self.truth.set_of(pod).map(|set| &set.template).filter(|it| it.owner_uid == owner.uid);
-        let workload =
-            |pod: &gpu_driver_model::Pod| pod.driver.as_ref().map(|driver| driver.workload.clone());
-        if template.is_none_or(|it| workload(&it.pod) != workload(pod))
+        let workload = |pod: &Pod| pod.driver.as_ref().map(|driver| driver.workload.clone());
+        if template.is_none_or(|it| workload(it.newest()) != workload(pod))
             || version(pod) != owner.version_in_force()
         {
             Some("has the wrong driver")

@@ -17,7 +17,10 @@ impl World {
         self.view.nodes.iter().any(|node| {
             let serves = |pod: &Pod| {
                 let is_its_own = self.view.set_of(pod).is_some_and(|it| it.uid == set.uid);
-                is_its_own && pod.ready && !pod.terminating && workload(pod) == workload(&set.template.pod)
+                is_its_own
+                    && pod.ready
+                    && !pod.terminating
+                    && workload(pod) == workload(set.template.newest())
             };
             let stays = set.template.scheduling.selects(&node.name, &node.labels)
                 && self.view.owner(node).is_some_and(|driver| driver.uid == set.template.owner_uid);
@@ -34,34 +37,32 @@ impl World {
         let driver =
             self.view.drivers.iter().find(|it| it.uid == next.owner_uid && it.is_automatic())?.clone();
         let (new, rollout, was_confined) =
-            (version(&next.pod), driver.rollout(), set.template.node_label.is_some());
+            (version(next.newest()), driver.rollout(), set.template.on_trial.is_some());
         let has_never_run = self.first_ready(new).is_none();
         let is_last_ready = rollout["lastReady"]["image"].as_str().map(version_of) == Some(new);
         let awaits_canaries = !driver.policy()["canary"].is_null()
             && rollout["canariesPassed"] != true
             && !is_last_ready
-            && workload(&next.pod) == workload(&set.template.pod);
+            && workload(next.newest()) == workload(set.template.newest());
         if (was_confined && (has_never_run || awaits_canaries))
             || (has_never_run && self.is_seen_working(&set))
         {
-            self.check(Promise::Unproven, next.node_label.is_some(), || {
+            let is_confined = next.on_trial.is_some() && version(&next.pod) != new;
+            let is_same_version = next.on_trial.is_some() && !has_never_run;
+            self.check(Promise::Unproven, is_confined || is_same_version, || {
                 format!("any node of {name} may get {new}")
             });
         }
         Some(())
     }
 
-    /// Judges the scheduling of a driver pod.
-    pub(crate) fn judge_binding(&mut self, pod: &Pod, node: &Node) {
-        let is_confined = self.truth.set_of(pod).is_some_and(|set| {
-            set.template.node_label.is_some() && workload(&set.template.pod) == workload(pod)
+    /// Judges a driver pod that the operator makes. Its node must have a slot, or have had that driver.
+    pub(super) fn judge_new_pod(&mut self, pod: &Pod) {
+        let has_slot = self.view.nodes.get(&pod.node).is_some_and(|node| is_held(node));
+        let has_had_it = self.view.drivers_on(&pod.node).any(|old| version(old) == version(pod));
+        self.check(Promise::Unproven, has_slot || has_had_it, || {
+            format!("{} gets {} without a slot", pod.node, version(pod))
         });
-        // The controller may still be making pods from the template that it had before the trial began.
-        if is_confined && pod.labels.contains(keys::TRIAL) && self.first_ready(version(pod)).is_none() {
-            self.check(Promise::Unproven, is_held(node), || {
-                format!("{} gets {} without a slot", node.name, version(pod))
-            });
-        }
     }
 
     pub(super) fn judge_done_label(&mut self, before: &Node, after: &Node) {

@@ -1,6 +1,7 @@
 //! Writes, with their preconditions. Every object counts its own resource versions, so that the order of
 //! unrelated writes leaves no trace.
 
+use gpu_driver_decide::Write;
 use gpu_driver_model::{Node, NodePatch, Pod};
 
 use super::World;
@@ -28,13 +29,21 @@ impl World {
             Body::Fence { pod, token } => {
                 self.edit_pod(pod, |pod| pod.driver.iter_mut().for_each(|it| it.fence.clone_from(token)));
             }
-            Body::DeletePod { pod, at } => {
+            Body::DeletePod { pod, at, successor } => {
                 let pod = truth
                     .pods
                     .get(pod)
                     .filter(|it| at.as_ref().is_none_or(|at| it.resource_version == *at))?;
+                // A component's next pod has the same name.
+                if let Write::Evict(meant) | Write::DeletePod { pod: meant, .. } = &request.write {
+                    (meant.uid == pod.uid).then_some(())?;
+                }
                 self.judge_removal(pod, permit);
                 self.delete_pod(pod);
+                let is_new = |pod: &&Pod| truth.pods.get(&pod.name).is_none();
+                if let Some(successor) = successor.as_ref().filter(is_new) {
+                    self.refusal_of_new_pods().is_none().then(|| self.add_pod(successor.clone()))?;
+                }
             }
             Body::CreatePod(pod) if truth.pods.get(&pod.name).is_none() => {
                 truth.nodes.get(&pod.node)?;

@@ -33,6 +33,10 @@ pub enum Fault {
     Admit(Option<Admission>),
     /// A driver's spec gets this version.
     Version(&'static str, &'static str),
+    /// The component of this section of the ClusterPolicy is switched on, with this version.
+    Component(&'static str, &'static str),
+    /// A node turns out to be able to partition its GPUs.
+    MigCapable(String),
     /// A driver's pod changes, but not its modules.
     Tune(&'static str),
     /// A field of a driver's upgrade policy gets this value.
@@ -136,6 +140,10 @@ impl World {
             Fault::Stall(watch) => _ = self.backlogs[*watch as usize].get_or_insert_with(VecDeque::new),
             Fault::Version(driver, version) => {
                 self.edit_spec(driver, |spec| spec["version"] = json!(version))
+            }
+            Fault::Component(section, version) => self.set_component(section, version),
+            Fault::MigCapable(node) => {
+                self.edit_node(node, |node| node.labels = node.labels.with(keys::MIG_CAPABLE, Some("true")))
             }
             Fault::Tune(driver) => self.edit_spec(driver, |spec| {
                 let cpu = if spec["resources"]["limits"]["cpu"] == "2" { "3" } else { "2" };
@@ -329,7 +337,7 @@ impl World {
         }
     }
 
-    fn remove_pods(&mut self, node: &str, chosen: fn(&Pod) -> bool) {
+    pub(super) fn remove_pods(&mut self, node: &str, chosen: fn(&Pod) -> bool) {
         for pod in self.truth.clone().pods_on(node).filter(|pod| chosen(pod)) {
             self.publish(Object::Pod(pod.clone()), false);
         }
@@ -340,7 +348,7 @@ impl World {
         (node.name, node.uid, node.resource_version) = (name.into(), self.new_uid(), "1".into());
         let rack = (self.machines.iter().count() / 2).to_string();
         node.labels = [(keys::HOSTNAME, name), (RACK, &rack)].into_iter().collect();
-        node.boot_id = "boot".into();
+        (node.boot_id, node.runtime) = ("boot".into(), "containerd://2.1.0".into());
         discover(&mut node, true);
         taint(&mut node, STARTUP_TAINT, true);
         self.edit_machine(name, |_| ());
@@ -354,9 +362,9 @@ impl World {
         self.edit_node(name, |node| node.boot_id.push('+'));
         self.edit_machine(name, |machine| machine.loaded = None);
         self.remove_pods(name, |pod| pod.requests_gpu);
-        for pod in self.truth.clone().drivers_on(name) {
+        for pod in self.truth.clone().pods_on(name).filter(|pod| pod.is_driver() || pod.component.is_some()) {
             self.edit_pod(&pod.name, |pod| {
-                (pod.phase, pod.ready, pod.runs_manager) = (Phase::Pending, false, true)
+                (pod.phase, pod.ready, pod.runs_manager) = (Phase::Pending, false, pod.is_driver())
             });
         }
     }

@@ -2,6 +2,7 @@
 
 mod admission;
 mod api_server;
+mod components;
 mod fault;
 mod platform;
 
@@ -14,6 +15,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 pub use self::admission::Admission;
+pub(crate) use self::components::{IMAGE_VERSION, SECTIONS};
 pub use self::fault::Fault;
 pub(crate) use self::fault::{STARTUP_TAINT, VERSIONS_PER_DRIVER};
 pub(crate) use self::platform::Machine;
@@ -96,10 +98,13 @@ pub struct World {
 
 impl World {
     /// A fleet at rest on the [`OLD`](crate::OLD) driver, at midnight, after `preparations`. The nodes are
-    /// named `a`, `b` and so on, two to a rack.
+    /// named `a`, `b` and so on, two to a rack. It has a ClusterPolicy if `preparations` name a component.
     pub fn new(nodes: usize, policy: &Value, preparations: &[Fault]) -> Result<Self> {
         let mut world = Self { now: "2026-01-01T00:00:00Z".parse()?, ..Self::default() };
         world.add_driver(DEFAULT, policy);
+        if preparations.iter().any(|fault| matches!(fault, Fault::Component(..))) {
+            world.add_cluster_policy();
+        }
         let joins = ('a'..='z').take(nodes).map(|name| Fault::Join(name.into()));
         let mut operator = Replayer::default();
         for faults in [joins.collect(), preparations.to_vec()] {

@@ -1,6 +1,6 @@
 //! The DaemonSet controller, the kubelets, and driver-manager as far as the operator meets it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_driver_api::keys;
 use gpu_driver_model::cordon::{self, Holder};
@@ -10,13 +10,15 @@ use super::{Step, World};
 use crate::judge::{Memory, Permit};
 use crate::shared::{Row, Shared};
 use crate::store::{Object, Set, modules, version};
-use crate::{CRASHING, GPUS, LOSSY, MISSING, UNSOUND};
+use crate::{CRASHING, GPUS, LOSSY, MISSING, POLICY, UNSOUND};
 
 /// What is true of a node but is in no object.
 #[derive(Clone, Default, Hash)]
 pub(crate) struct Machine {
     name: String,
     pub(super) pods_made: u32,
+    /// By DaemonSet.
+    pub(crate) component_pods_made: BTreeMap<String, u32>,
     /// The digest of the modules in its kernel.
     pub(super) loaded: Option<String>,
     pub(crate) pulled: BTreeSet<String>,
@@ -45,6 +47,7 @@ enum Work {
     Cordon,
     Evict(String),
     Start,
+    StartComponent,
 }
 
 fn wants(set: &Set, node: &Node) -> bool {
@@ -81,7 +84,8 @@ impl World {
     }
 
     fn is_ownerless(&self, set: &Set) -> bool {
-        !self.truth.drivers.iter().any(|driver| driver.uid == set.template.owner_uid)
+        set.template.owner_uid != POLICY
+            && !self.truth.drivers.iter().any(|driver| driver.uid == set.template.owner_uid)
             && !self.is_anchored(set)
     }
 
@@ -115,11 +119,15 @@ impl World {
     }
 
     fn unwanted_pod<'a>(&'a self, node: &'a Node) -> Option<&'a Shared<Pod>> {
-        self.truth.drivers_on(&node.name).find(|pod| self.is_unwanted(pod, node))
+        let mut of_sets =
+            self.truth.pods_on(&node.name).filter(|pod| pod.is_driver() || pod.component.is_some());
+        of_sets.find(|pod| self.is_unwanted(pod, node))
     }
 
     fn lacking_set(&self, node: &Node) -> Option<&Shared<Set>> {
-        let has_pod = |set| self.truth.drivers_on(&node.name).any(|pod| self.truth.set_of(pod) == Some(set));
+        let of_sets =
+            || self.truth.pods_on(&node.name).filter(|pod| pod.is_driver() || pod.component.is_some());
+        let has_pod = |set| of_sets().any(|pod| self.truth.set_of(pod) == Some(set));
         let may_create = self.refusal_of_new_pods().is_none();
         self.truth.sets.iter().find(|set| may_create && !has_pod(set) && wants(set, node))
     }
@@ -129,19 +137,15 @@ impl World {
         if let Some(pod) = self.unwanted_pod(&node).cloned() {
             self.judge_removal(&pod, Permit::UNLABELLED);
             self.delete_pod(&pod);
-        } else if let Some(Set { uid, observed: Some((_, template)), .. }) =
-            self.lacking_set(&node).map(|set| &**set)
+        } else if let Some(set) = self.lacking_set(&node).cloned()
+            && let Some((_, template)) = &set.observed
         {
             let mut pod = template.pod.clone();
             pod.node = name.into();
-            pod.driver.iter_mut().for_each(|driver| driver.owner_uid.clone_from(uid));
-            // Only a wait for a label is modelled. Any other pod is scheduled as it is made.
-            pod.unscheduled = template.node_label.as_ref().is_some_and(|key| !node.labels.contains(key));
-            if pod.unscheduled {
-                pod.selects_on = template.node_label.iter().cloned().collect();
-            } else {
-                self.judge_binding(&pod, &node);
+            if pod.component.is_some() {
+                return self.add_component_pod(&set, pod);
             }
+            pod.driver.iter_mut().for_each(|driver| driver.owner_uid.clone_from(&set.uid));
             self.add_pod(pod);
             self.edit_machine(name, |machine| machine.memory.moved_early = false);
         }
@@ -154,18 +158,19 @@ impl World {
         let node = self.truth.nodes.get(&pod.node).filter(|node| !node.not_ready)?;
         if pod.terminating {
             return Some(Work::Remove);
+        } else if pod.component.is_some() {
+            return self.component_can_start(pod).then_some(Work::StartComponent);
         } else if pod.labels.contains(keys::TEST) {
             return Some(Work::Test);
         } else if pod.unscheduled {
             let is_alone = self.truth.drivers_on(&node.name).count() == 1;
-            return (is_alone && pod.selects_on.iter().all(|key| node.labels.contains(key)))
-                .then_some(Work::Bind);
+            return is_alone.then_some(Work::Bind);
         } else if version(pod) == MISSING {
             return (!pod.driver.as_ref()?.pull_failed).then_some(Work::FailPull);
         } else if !pod.is_driver() {
             return Some(Work::Pull);
         }
-        // The operator names its own pods, and binds them without the scheduler, so no anti-affinity holds them.
+        // The controller's pods are bound as they are made, and wait here for their anti-affinity instead.
         let has_rival = pod.name == pod.uid
             && self.truth.drivers_on(&node.name).any(|other| other.uid != pod.uid && !other.unscheduled);
         // The DaemonSet controller removes a pod in less time than a driver takes to start.
@@ -207,10 +212,7 @@ impl World {
         }
         match work {
             Work::AskForSlot | Work::Cordon => {}
-            Work::Bind => {
-                self.judge_binding(&pod, &node);
-                self.edit_pod(name, |pod| pod.unscheduled = false);
-            }
+            Work::Bind => self.edit_pod(name, |pod| pod.unscheduled = false),
             Work::Remove => self.publish(Object::Pod(pod), false),
             Work::Evict(job) => self.edit_pod(&job, |job| job.terminating = true),
             Work::FailPull => {
@@ -222,6 +224,7 @@ impl World {
             }
             Work::Test => self.run_test(&pod),
             Work::Start => self.start_driver(&pod),
+            Work::StartComponent => self.start_component(&pod),
         }
     }
 
@@ -247,6 +250,15 @@ impl World {
 
     fn start_driver(&mut self, pod: &Pod) {
         let works = version(pod) != CRASHING;
+        // driver-manager stops the components before it unloads a driver.
+        if self
+            .machines
+            .get(&pod.node)
+            .and_then(|it| it.loaded.as_deref())
+            .is_some_and(|it| it != modules(pod))
+        {
+            self.remove_pods(&pod.node, |pod| pod.component.is_some());
+        }
         self.offer_gpus(&pod.node, GPUS - u32::from(version(pod) == LOSSY));
         self.edit_machine(&pod.node, |machine| {
             machine.loaded = works.then(|| modules(pod).into());

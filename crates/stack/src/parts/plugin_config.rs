@@ -33,6 +33,7 @@ pub(crate) fn add_with_config(
     let content = context.config_map("spec.devicePlugin.config.default", name, default)?;
     let image = device_plugin::image(context, &plugin)?;
     pod.depends_on("config", [name, default, &content.fingerprint]);
+    pod.profiles = crate::profiles::describe(content, default);
     pod.depends_on("configImage", &image.in_spec);
 
     // The resources are those of the pod's component, but the image is the plugin's.

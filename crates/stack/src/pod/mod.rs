@@ -48,6 +48,8 @@ pub(crate) struct Pod<'a> {
     pub(crate) spec: PodSpec,
     pub(crate) init_containers: Vec<Container>,
     pub(crate) containers: Vec<Container>,
+    /// Those of the ConfigMap in its setting `config`.
+    pub(crate) profiles: Option<String>,
     /// What the fingerprint is made from.
     settings: BTreeMap<&'static str, Value>,
 }
@@ -69,6 +71,7 @@ impl<'a> Pod<'a> {
             spec,
             init_containers: Vec::new(),
             containers: Vec::new(),
+            profiles: None,
             settings: [("part", context.identity.name.into())].into(),
         }
     }
@@ -143,6 +146,12 @@ impl<'a> Pod<'a> {
         let mut pod_annotations = users_annotations.clone();
         pod_annotations.append(&mut self.annotations);
         pod_annotations.insert(keys::WORKLOAD_FINGERPRINT.into(), fingerprint(&self.settings));
+        if let Some(profiles) = &self.profiles {
+            // The pod mounts the ConfigMap by name, and is told the default once.
+            self.settings.entry("config").and_modify(|config| *config = json!([config[0], config[1]]));
+            let annotation = crate::profiles::annotation(&fingerprint(&self.settings), profiles);
+            pod_annotations.insert(keys::PROFILES.into(), annotation);
+        }
 
         let mut metadata = labelled(self.context.meta(&self.name), pod_labels.clone());
         metadata.annotations = (!users_annotations.is_empty()).then_some(users_annotations);

@@ -81,7 +81,7 @@ impl Operator {
             // See `Action` for the preconditions that each deletion must carry on a real cluster.
             Action::Replace(pod) | Action::Discard(pod) => vec![Request::DeletePod { uid: pod.uid.clone() }],
             // Planned only under a policy with `prePull`, which this operator does not offer.
-            Action::PrePull => Vec::new(),
+            Action::PrePull | Action::Test(_) => Vec::new(),
         }
     }
 }

@@ -4,7 +4,7 @@
 //! known yet. After the cordon, the planner therefore asks its caller for a *fence*: proof that the pod
 //! watch has caught up. See [`Action::Fence`].
 
-use gpu_driver_api::{Reason, UpgradeState};
+use gpu_driver_api::Reason;
 use gpu_driver_model::Pod;
 
 use super::state::NodeUpgrade;
@@ -39,10 +39,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
         };
         let write_fence = Action::Fence(pod, self.progress.fence.clone());
         let verdict = Verdict::wait_with(Reason::Evicting, detail).doing(write_fence);
-        // The deadline may have passed while no planner ran, so it counts only once the fence has been tried.
-        let can_time_out = self.member.fence_stalled && self.state != UpgradeState::WaitForJobsRequired;
-        let timeout = self.cx.policy.eviction_timeout.filter(|_| can_time_out);
-        let failure = self.progress.failure.unwrap_or(Reason::EvictionTimedOut);
-        self.fail_after(timeout, failure, verdict)
+        // Only the caller's view is in doubt, which is no failure of the node.
+        self.fail_after(None, self.progress.failure.unwrap_or(Reason::EvictionTimedOut), verdict)
     }
 }

@@ -20,6 +20,10 @@ impl<'a> NodeUpgrade<'_, 'a> {
         if progress.gpus.is_none() && progress.replace.is_none() && progress.failure.is_none() {
             progress.gpus = Some(self.member.gpus).filter(|count| *count > 0);
         }
+        // Such as another plugin, which counts shared GPUs differently.
+        if self.member.has_other_work {
+            progress.gpus = progress.gpus.map(|_| 1);
+        }
     }
 
     /// How many GPUs the node must offer. A test needs at least one. Those of a vGPU host are not counted.

@@ -114,6 +114,9 @@ impl<'a> NodeUpgrade<'_, 'a> {
     /// The driver pod is current, and the node was emptied only because a person or that pod asked for it.
     /// Removing the annotation that asked tells a waiting pod to load its modules.
     fn report_empty(&mut self) -> Verdict<'a> {
+        if self.member.has_other_work {
+            self.count_gpus();
+        }
         let mut patch = self.clear_request();
         remove_annotation(self.member.node, &self.cx.keys().safe_load, &mut patch);
         match self.progress.failure {

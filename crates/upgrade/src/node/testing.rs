@@ -8,7 +8,7 @@ use gpu_driver_model::{Phase, Pod};
 
 use super::state::NodeUpgrade;
 use crate::checks::{Test, short_hash};
-use crate::outcome::TestPod;
+use crate::outcome::{Action, TestPod};
 use crate::progress::{TestRecord, TestRun, deadline};
 use crate::verdict::{Verdict, name_pods};
 
@@ -61,7 +61,7 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
             None => {
                 let mut verdict = Verdict::wait_with(Reason::Testing, format!("running {name}{words}"));
                 verdict.deadline = deadline(self.progress.since, test.timeout);
-                verdict.test = pod.is_none().then(|| Box::new(TestPod::new(run.pod, test)));
+                verdict.action = pod.is_none().then(|| Action::Test(Box::new(TestPod::new(run.pod, test))));
                 return Some(verdict);
             }
         };

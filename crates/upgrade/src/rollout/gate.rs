@@ -14,6 +14,8 @@ pub(crate) struct Gate<'a> {
     pub(crate) closed: Option<Reason>,
     /// The same for a node that a person has named to go next, which a pause does not hold.
     pub(super) closed_to_named: Option<Reason>,
+    /// The same for one that keeps its driver, and so has no part in going back.
+    pub(super) closed_to_other_work: Option<Reason>,
     /// Set until the canaries have passed.
     pub(super) canaries: Option<OnlyCanaries<'a>>,
     /// Whether nodes are going back to the last driver that worked, which skips the waits that are optional.
@@ -31,7 +33,11 @@ pub(super) struct OnlyCanaries<'a> {
 impl Gate<'_> {
     /// Why this node may not start, whatever the canaries and the budget say.
     pub(crate) fn closed_to(&self, cx: Context, member: &Member) -> Option<Reason> {
-        if cx.goes_next(member) { self.closed_to_named } else { self.closed }
+        if cx.goes_next(member) {
+            self.closed_to_named
+        } else {
+            self.closed.or(self.closed_to_other_work.filter(|_| member.keeps_its_driver))
+        }
     }
 
     /// Why a node must let the canaries go first, if it must.

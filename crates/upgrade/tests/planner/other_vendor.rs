@@ -54,6 +54,13 @@ impl Network {
     }
 }
 
+/// A node's annotations, less the record of its upgrade, which it must have.
+fn without_record(node: &Value) -> Value {
+    let mut annotations = node["metadata"]["annotations"].clone();
+    annotations.as_object_mut().unwrap().remove("example.com/nic-driver-upgrade.last").unwrap();
+    annotations
+}
+
 #[test]
 fn a_network_driver_is_upgraded_and_only_its_users_are_evicted() {
     // Node `b` is cordoned by an administrator, and so counts as unavailable throughout.
@@ -67,7 +74,7 @@ fn a_network_driver_is_upgraded_and_only_its_users_are_evicted() {
     assert_eq!(network.cluster.driver_images(), ["v2", "v2"]);
     for (node, cordoned) in network.cluster.nodes.iter().zip([Value::Null, json!(true)]) {
         assert_eq!(node["metadata"]["labels"], json!({STATE: "upgrade-done"}));
-        assert_eq!(node["metadata"]["annotations"], json!({}));
+        assert_eq!(without_record(node), json!({}));
         assert_eq!(node["spec"]["unschedulable"], cordoned);
     }
 }
@@ -132,7 +139,7 @@ fn nvidias_keys_are_neither_written_nor_obeyed() {
 
     assert_eq!(network.settle(), [Reason::WaitingForIdle]);
     assert_eq!(network.cluster.driver_images(), ["v2", "v1"]);
-    assert_eq!(network.cluster.nodes[0]["metadata"]["annotations"], annotations);
+    assert_eq!(without_record(&network.cluster.nodes[0]), annotations);
     assert_eq!(network.cluster.nodes[0]["spec"]["unschedulable"], true);
     assert_eq!(
         network.cluster.nodes[1]["spec"]["taints"][0]["key"],

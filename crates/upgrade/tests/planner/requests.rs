@@ -173,7 +173,6 @@ fn canaries_are_taken_only_from_the_selected_nodes() {
 fn a_released_node_records_its_evictions_and_not_the_jobs_that_ended() {
     let mut rig =
         Rig::new(1, json!({"waitForCompletion": {"podSelector": "app=train", "timeoutSeconds": 30}}));
-    rig.keeps_records = true;
     (0..3).for_each(|_| _ = rig.hosts[0].add_job());
     rig.settle();
     rig.hosts[0].pods.pop();
@@ -194,7 +193,6 @@ fn a_pod_that_a_budget_has_protected_is_no_eviction() {
     let mut rig = Rig::new(1, json!({}));
     rig.hosts[0].add_job();
     rig.protect_jobs();
-    rig.keeps_records = true;
     rig.settle();
     assert_eq!(rig.after(300), ["*failed/DisruptionBudget"]);
     rig.hosts[0].pods.clear();

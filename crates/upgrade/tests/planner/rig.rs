@@ -21,12 +21,16 @@ pub(crate) struct Host {
     /// No step for it has any effect.
     pub(crate) loses_writes: bool,
     pub(crate) passed_fence: &'static str,
-    pub(crate) fence_stalled: bool,
     /// Everything done to it but node patches.
     pub(crate) done: Vec<&'static str>,
 }
 
 impl Host {
+    /// How many annotations it has, besides the record of its last upgrade.
+    pub(crate) fn traces(&self) -> usize {
+        self.node.annotations.iter().filter(|(key, _)| *key != keys::LAST_UPGRADE).count()
+    }
+
     pub(crate) fn label(&mut self, key: &str, value: &str) {
         self.node.labels = self.node.labels.with(key, Some(value));
     }
@@ -80,6 +84,7 @@ impl Host {
             }
             Deed::Delete(how) => self.renew_driver(how),
             Deed::Pull => self.pull = Pull::Pulling,
+            Deed::Test(metadata) => self.test_pods.push(from_value(json!({"metadata": metadata})).unwrap()),
         }
     }
 }
@@ -91,6 +96,7 @@ enum Deed {
     Evict(Vec<String>),
     Delete(&'static str),
     Pull,
+    Test(Value),
 }
 
 /// The annotations that steer a rollout.
@@ -118,7 +124,6 @@ pub(crate) struct Rig {
     pub(crate) retry: Option<&'static str>,
     pub(crate) asked: Asked,
     pub(crate) has_no_earlier_driver: bool,
-    pub(crate) keeps_records: bool,
     pub(crate) notes: Vec<String>,
     pub(crate) rollout: Rollout,
     pub(crate) waits: Vec<Wait>,
@@ -146,7 +151,6 @@ impl Rig {
                 backing_off: false,
                 loses_writes: false,
                 passed_fence: "",
-                fence_stalled: false,
                 done: Vec::new(),
             };
             host.driver.uid = "pod".into();
@@ -171,7 +175,7 @@ impl Rig {
             let mut member =
                 Member::with_driver_pod(&host.node, standing, &host.pods, Some(&host.driver), host.need);
             (member.pool, member.pull, member.admitting) = (host.pool, host.pull, host.admitting);
-            (member.passed_fence, member.fence_stalled) = (host.passed_fence, host.fence_stalled);
+            member.passed_fence = host.passed_fence;
             member.backing_off = host.backing_off;
             member.on_trial = self.on_trial;
             (member.gpus, member.test_pods) = (host.gpus, &host.test_pods);
@@ -185,7 +189,6 @@ impl Rig {
             (&self.budgets, &self.daemon_sets, self.hold.as_ref());
         (fleet.release.revision, fleet.release.stored) = (self.revision, Some(&self.rollout));
         (fleet.release.promote, fleet.release.retry) = (self.promote.as_deref(), self.retry);
-        fleet.release.keeps_records = self.keeps_records;
         fleet.release.can_roll_back = !self.has_no_earlier_driver;
         (fleet.release.version, fleet.release.pause) = ("2.0", self.asked.pause.as_deref());
         (fleet.release.expedite, fleet.release.abort) =
@@ -194,7 +197,6 @@ impl Rig {
         let mut plan = plan(&fleet, &self.policy, self.now);
         self.notes = std::mem::take(&mut plan.notes);
         self.stepped = plan.steps.iter().map(|step| step.member).collect();
-        let tests = std::mem::take(&mut plan.tests);
         self.refused.clear();
         plan.steps.retain_mut(|step| {
             let Action::Evict(pods) = &mut step.action else { return true };
@@ -209,12 +211,13 @@ impl Rig {
             Action::Replace(_) => Deed::Delete("replace"),
             Action::Discard(_) => Deed::Delete("discard"),
             Action::PrePull => Deed::Pull,
+            Action::Test(pod) => Deed::Test(json!({"name": pod.name, "labels": {keys::TEST: pod.test.name}})),
         };
         let deeds: Vec<_> = plan.steps.into_iter().map(|step| (step.member, deed(step.action))).collect();
         let changed = !deeds.is_empty() || plan.rollout != self.rollout;
         (self.rollout, self.waits, self.tally, self.wake_at) =
             (plan.rollout, plan.waits, plan.tally, plan.wake_at);
-        let mut test_pods_changed = !tests.is_empty();
+        let mut test_pods_changed = false;
         for (host, standing) in self.hosts.iter_mut().zip(&standings) {
             let is_spent =
                 |pod: &&mut Pod| host.need != Need::None || !standing.keeps_test_pod(pod, &host.driver);
@@ -223,10 +226,6 @@ impl Rig {
             }
             // One that runs stays until a test ends it.
             host.test_pods.retain(|pod| !pod.terminating || pod.phase == Phase::Running);
-        }
-        for (member, wanted) in tests {
-            let metadata = json!({"name": wanted.name, "labels": {keys::TEST: wanted.test.name}});
-            self.hosts[member].test_pods.push(from_value(json!({"metadata": metadata})).unwrap());
         }
         deeds.into_iter().for_each(|(member, deed)| self.hosts[member].carry_out(deed));
         changed || test_pods_changed

@@ -37,7 +37,7 @@ fn a_node_passes_every_state_and_keeps_no_trace() {
         (false, [("app", "nvidia-operator-validator")].into_iter().collect());
     assert_eq!((rig.settle(), rig.wakes_in()), (vec!["done".into()], None));
     assert_eq!(rig.hosts[0].done, ["fence", "evict", "evict", "replace"]);
-    assert_eq!(rig.hosts[0].node.annotations.iter().count(), 0);
+    assert_eq!(rig.hosts[0].traces(), 0);
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn what_is_needed_decides_what_is_done() {
         rig.hosts[0].start_driver();
         assert_eq!(rig.settle(), ["done"], "{need:?} {marker:?} {policy}");
         assert_eq!(rig.hosts[0].done, done, "{need:?} {marker:?} {policy}");
-        assert_eq!(rig.hosts[0].node.annotations.iter().count(), 0, "{need:?} {marker:?} {policy}");
+        assert_eq!(rig.hosts[0].traces(), 0, "{need:?} {marker:?} {policy}");
     }
 }
 
@@ -339,7 +339,7 @@ fn progress_from_a_later_version_is_still_read() {
     rig.hosts[0].annotate(keys::PROGRESS, &later);
     rig.hosts[0].start_driver();
     assert_eq!(rig.settle(), ["done"]);
-    assert_eq!(rig.hosts[0].node.annotations.iter().count(), 0);
+    assert_eq!(rig.hosts[0].traces(), 0);
 }
 
 #[test]
@@ -360,13 +360,10 @@ fn the_pod_of_a_node_that_has_passed_its_fence_is_not_written_to() {
 }
 
 #[test]
-fn a_deadline_that_passed_before_the_fence_was_sent_fails_only_a_node_that_refuses_it() {
-    for (fence_stalled, state) in [(false, "pod-deletion-required"), (true, "upgrade-failed")] {
-        let mut rig = Rig::new(1, json!({}));
-        rig.pass();
-        rig.now += jiff::SignedDuration::from_hours(1);
-        rig.hosts[0].fence_stalled = fence_stalled;
-        rig.pass();
-        assert_eq!(rig.hosts[0].node.labels.get(keys::UPGRADE_STATE), Some(state));
-    }
+fn a_deadline_that_passed_before_the_fence_was_sent_fails_no_node() {
+    let mut rig = Rig::new(1, json!({}));
+    rig.pass();
+    rig.now += jiff::SignedDuration::from_hours(1);
+    rig.pass();
+    assert_eq!(rig.hosts[0].node.labels.get(keys::UPGRADE_STATE), Some("pod-deletion-required"));
 }

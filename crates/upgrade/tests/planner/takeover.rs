@@ -29,7 +29,7 @@ fn every_state_is_finished_and_an_administrators_cordon_stays() {
         assert_eq!(rig.settle(), [if administrators { "*done" } else { "done" }], "{state}");
         let done: &[_] = if replaced { &[] } else { &["fence", "evict", "replace"] };
         assert_eq!(rig.hosts[0].done, done, "{state}");
-        assert_eq!(rig.hosts[0].node.annotations.iter().count(), 0, "{state}");
+        assert_eq!(rig.hosts[0].traces(), 0, "{state}");
     }
 }
 
@@ -95,7 +95,7 @@ fn the_autoscaler_annotations_go_whatever_becomes_of_the_progress_record() {
             rig.settle();
             rig.hosts[0].start_driver();
             assert_eq!(rig.settle(), ["done"], "{record:?} {state}");
-            assert_eq!(rig.hosts[0].node.annotations.iter().count(), 0, "{record:?} {state}");
+            assert_eq!(rig.hosts[0].traces(), 0, "{record:?} {state}");
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpu_driver_api::keys::deploy::CONTAINER_TOOLKIT;
-use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetSpec};
+use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::ListParams;
 use kube::{Api, Client};
@@ -47,6 +47,6 @@ async fn ask(client: Client, node: &str, namespace: &str, mode: &Mode) -> kube::
         .await?;
     let staying = all.into_iter().filter(|it| it.metadata.deletion_timestamp.is_none());
     // Whether `spec` is optional depends on the version of Kubernetes.
-    let mut pods = staying.filter_map(|it| Option::<DaemonSetSpec>::from(it.spec)?.template.spec);
+    let mut pods = staying.filter_map(|it| it.spec?.template.spec);
     Ok(pods.any(|pod| pod.containers.iter().any(|container| takes_over(container, mode))))
 }

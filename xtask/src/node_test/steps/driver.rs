@@ -6,6 +6,7 @@ use gpu_driver_lab::CONTROL_PLANE_NODE;
 use serde_json::json;
 
 use super::{chart_values, step};
+use crate::node_test::archives::driver_image;
 use crate::node_test::guest::GPU;
 use crate::node_test::node::RealNode;
 use crate::node_test::{DRIVER_VERSIONS as VERSIONS, NODE};
@@ -81,6 +82,20 @@ async fn busy_driver(node: &RealNode) -> Result<String> {
     .await?;
     node.scale_operator(0).await?;
     node.lab.label_node(NODE, json!({keys::UPGRADE_SKIP: null})).await?;
+
+    // The new driver is on trial, so Kubernetes by itself brings the proven one back.
+    node.replace_driver_pod().await?;
+    node.until("the proven driver is ready again", async || {
+        let pod = node.lab.driver_pod(NODE).await?;
+        let is_proven = pod["spec"]["containers"][0]["image"] == driver_image(VERSIONS[1]);
+        ensure!(is_proven && gpu_driver_lab::is_ready(&pod), "the pod is {pod}");
+        Ok(())
+    })
+    .await?;
+    node.is_untouched(job).await?;
+
+    // With its digest lost, the next pod must load the modules afresh, and finds them busy.
+    node.guest.shell("echo unknown >/run/nvidia/nvidia-driver.state").await?;
     node.replace_driver_pod().await?;
 
     let is_asking = async || {

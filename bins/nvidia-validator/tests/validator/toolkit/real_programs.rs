@@ -22,7 +22,7 @@ const IN_ITS_OWN_ROOT: &str = r#"
     exec env -i "$(command -v chroot)" "$0" /containerd --config "$1" --address /run/containerd.sock"#;
 
 fn containerds() -> Vec<(PathBuf, (u32, u32))> {
-    let paths = std::env::var_os("GPU_DRIVER_CONTAINERDS").expect("GPU_DRIVER_CONTAINERDS");
+    let paths = std::env::var_os("GPU_DRIVER_CONTAINERDS").unwrap();
     let with_version = |path: PathBuf| {
         let line = String::from_utf8(Command::new(&path).arg("--version").output().unwrap().stdout).unwrap();
         let mut numbers = line.split(' ').nth(2).unwrap().trim_start_matches('v').split('.');
@@ -45,8 +45,7 @@ struct Host(Node);
 impl Host {
     fn new(containerd: &Path) -> Self {
         let node = Node::with_driver();
-        let image =
-            PathBuf::from(std::env::var_os("GPU_DRIVER_TOOLKIT_ROOT").expect("GPU_DRIVER_TOOLKIT_ROOT"));
+        let image = PathBuf::from(std::env::var_os("GPU_DRIVER_TOOLKIT_ROOT").unwrap());
         assert!(
             Command::new("cp").arg("-a").arg(image.join(".")).arg(node.path("")).status().unwrap().success()
         );

@@ -2,7 +2,7 @@
 //!
 //! [`assess`] goes through `others` (does someone else run its driver?), `destination` (where does it
 //! belong?), `placing` (how does that compare with what it has?), `moving` (may it leave a DaemonSet now?),
-//! `unproven` (may it have a driver that is not proven?) and `labels`.
+//! `unproven` (does a trial need a pod made?) and `labels`.
 
 mod assessor;
 mod destination;
@@ -17,7 +17,7 @@ mod unproven;
 use gpu_driver_model::Node;
 
 use self::assessor::Assessor;
-pub(crate) use self::result::{AssessedNode, Assessment, HeldPod};
+pub(crate) use self::result::{AssessedNode, Assessment, TrialChore};
 pub(crate) use self::trail::{id_of, version_of};
 use super::catalog::Catalog;
 use crate::config::Config;

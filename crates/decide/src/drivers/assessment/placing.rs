@@ -8,6 +8,7 @@ use gpu_driver_upgrade::Need;
 
 use super::assessor::Assessor;
 use super::result::Situation;
+use super::unproven::is_held_back;
 use crate::drivers::index::DaemonSetIndex;
 
 impl Assessor<'_> {
@@ -87,7 +88,8 @@ impl Assessor<'_> {
 
     fn in_right_daemon_set(&mut self, index: DaemonSetIndex, pod: Option<&Pod>) -> Situation {
         let daemon_set = &self.catalog.daemon_sets[index];
-        let Some(pod) = pod.filter(|pod| !pod.terminating && !self.is_held_back(daemon_set, pod)) else {
+        let Some(pod) = pod.filter(|pod| !pod.terminating && !is_held_back(pod)) else {
+            self.found.trial_chore = pod.and_then(|pod| self.trial_chore(daemon_set, pod));
             self.hold_unless_destination_can_serve();
             return Situation::NoPod;
         };

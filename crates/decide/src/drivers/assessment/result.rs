@@ -51,13 +51,12 @@ pub(crate) enum Situation {
     OrphanStays,
 }
 
-/// What to do about a driver pod that a trial keeps from being scheduled.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum HeldPod {
-    /// Give the node the proven driver's pod.
-    NeedsStandIn,
-    /// Delete it: its DaemonSet has another template by now.
-    Obsolete,
+pub(crate) enum TrialChore {
+    /// Its pod is terminating, and the next is to have the new driver too.
+    MakeSuccessor,
+    /// Its pod will never be scheduled.
+    DiscardHeldPod,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -88,7 +87,9 @@ pub(crate) struct Assessment {
     pub(crate) is_abandoned: bool,
     /// A DaemonSet that none of our resources owns runs a driver on it. The hold names that.
     pub(crate) has_other_driver: bool,
-    pub(crate) held_pod: Option<HeldPod>,
+    pub(crate) trial_chore: Option<TrialChore>,
+    /// It is to change between the device plugin and DRA, for which it must be empty.
+    pub(crate) changes_plugin: bool,
     /// How many GPUs it offers.
     pub(crate) gpus: u32,
     /// Whether it has a pre-pull pod or a test pod.

@@ -1,62 +1,39 @@
-//! Which nodes a driver on trial is let onto, and what becomes of its pods on the others.
+//! What a trial asks of the operator on one node, outside the state machine's steps.
 
-use gpu_driver_api::keys;
+use gpu_driver_api::{UpgradeState, keys};
 use gpu_driver_model::Pod;
-use gpu_driver_upgrade::Need;
+use gpu_driver_render::Change;
 
 use super::assessor::Assessor;
-use super::result::HeldPod;
+use super::result::TrialChore;
 use crate::drivers::daemon_set::DriverDaemonSet;
 
-/// The workload whose label a pod needs on its node, if it has yet to be scheduled.
-fn awaited_trial(pod: &Pod) -> Option<&str> {
-    pod.labels.get(keys::TRIAL).filter(|_| pod.unscheduled && !pod.terminating)
+/// Whether the scheduler waits for a label that only the second release set.
+pub(super) fn is_held_back(pod: &Pod) -> bool {
+    pod.labels.contains(keys::TRIAL) && pod.unscheduled && !pod.terminating
 }
 
 impl Assessor<'_> {
-    /// Whether the scheduler will never bind `pod`, so that the node is as good as without one.
-    pub(super) fn is_held_back(&mut self, daemon_set: &DriverDaemonSet, pod: &Pod) -> bool {
-        let Some(workload) = awaited_trial(pod) else { return false };
-        if workload != daemon_set.workload {
-            // Until the controller has seen the present template, it would make the same pod again.
-            self.found.held_pod = daemon_set.is_observed.then_some(HeldPod::Obsolete);
-            return true;
+    /// `pod` is the node's only hope of a driver, and is terminating or held back.
+    pub(super) fn trial_chore(&self, daemon_set: &DriverDaemonSet, pod: &Pod) -> Option<TrialChore> {
+        // Until then the next pod would be of a template that is about to go.
+        if daemon_set.is_changing() || daemon_set.fault.is_some() {
+            return None;
         }
-        let is_let_in =
-            self.found.standing.is_admitted() || self.node.labels.contains(&daemon_set.trial_label);
-        if is_let_in || !daemon_set.is_on_trial() {
-            return false;
+        if is_held_back(pod) {
+            return self.owner()?.description.is_some().then_some(TrialChore::DiscardHeldPod);
         }
-        // A stand-in does not go through the scheduler, which is what keeps two drivers apart.
-        self.found.held_pod = (self.driver_pods.len() == 1).then_some(HeldPod::NeedsStandIn);
-        true
+        let standing = &self.found.standing;
+        let is_canary =
+            standing.state() == Some(UpgradeState::Done) && daemon_set.currency.change(pod) == Change::None;
+        let keeps_new_driver = is_canary || standing.has_given_up_its_driver();
+        (daemon_set.is_on_trial() && keeps_new_driver).then_some(TrialChore::MakeSuccessor)
     }
 
-    /// Gives the node the label of its DaemonSet's trial if it is to have that, and takes any other off.
-    pub(super) fn label_for_trial(&mut self) {
+    pub(super) fn remove_trial_labels(&mut self) {
         let node = self.node;
-        let daemon_set = self.found.due_daemon_set().map(|index| &self.catalog.daemon_sets[index]);
-        let wanted = daemon_set.filter(|it| self.needs_trial_label(it)).map(|it| it.trial_label.as_str());
-        for (key, _) in node.labels.iter() {
-            if key.starts_with(keys::TRIAL_NODE_PREFIX) && Some(key) != wanted {
-                self.patch.label(node, key, None);
-            }
-        }
-        if let Some(key) = wanted {
-            self.patch.label(node, key, Some("true"));
-        }
-    }
-
-    fn needs_trial_label(&self, daemon_set: &DriverDaemonSet) -> bool {
-        let (has_it, is_admitted) =
-            (self.node.labels.contains(&daemon_set.trial_label), self.found.standing.is_admitted());
-        if daemon_set.is_on_trial() {
-            // A canary keeps it while it soaks. One that has gone back to the queue does not.
-            is_admitted || (has_it && self.found.need() == Need::None)
-        } else {
-            // A pod that was made just before the trial ended still needs it.
-            let awaits_it = |(_, pod): &(_, &Pod)| awaited_trial(pod) == Some(&daemon_set.workload);
-            (has_it && is_admitted) || self.driver_pods.first().is_some_and(awaits_it)
+        for (key, _) in node.labels.iter().filter(|(key, _)| key.starts_with(keys::TRIAL_NODE_PREFIX)) {
+            self.patch.label(node, key, None);
         }
     }
 }

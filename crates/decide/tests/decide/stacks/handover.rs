@@ -43,7 +43,9 @@ fn running(spec: &Value) -> World {
     world.set_policy(json!({}), spec.clone(), Value::Null);
     world.settle();
     world.run_pod(TOOLKIT, 0, true);
-    world.settle();
+    if world.settle().contains(&PLUGIN.into()) {
+        world.run_pod(PLUGIN, 0, true);
+    }
     world
 }
 
@@ -186,7 +188,7 @@ fn without_cdi_an_earlier_releases_plugin_keeps_the_variable_until_the_user_refu
         (world.toolkit(), world.variable(PLUGIN, STRATEGY)),
         ("false true -".into(), "volume-mounts".into())
     );
-    assert_eq!(world.replaced_on(), ["gpu-0", "gpu-0"]);
+    assert_eq!(world.replaced_on(), ["gpu-0"], "first the toolkit, then the plugin");
 }
 
 #[test]
