@@ -57,6 +57,7 @@ async fn an_invalid_resource_names_its_field_and_its_drivers_carry_on() -> Resul
     }
     group.stays_untouched(&uids).await?;
     assert_eq!(group.daemon_sets().await?[0]["metadata"]["generation"], generation);
+    others_carry_on(&cluster).await?;
 
     // A template on trial is first seen by the API server in the dry run of its pod.
     let no_quantity = json!({"spec": {"resources": {"limits": {"memory": "lots"}}}});
@@ -64,7 +65,6 @@ async fn an_invalid_resource_names_its_field_and_its_drivers_carry_on() -> Resul
     group.reports("notReady", "PodRefused", &["quantities must match"]).await?;
     group.stays_untouched(&uids).await?;
 
-    others_carry_on(&cluster).await?;
     cluster.apply(driver("typo", good)).await?;
     group.ready().await?;
     assert_eq!(group.pod_uids().await?, uids);
