@@ -264,7 +264,8 @@ impl RealNode {
 
     pub(super) async fn save_logs(&self, folder: &Path) {
         std::fs::create_dir_all(folder).ok();
-        let logs = "tail -n 300 /run/nvidia/stand-in.journal /var/log/*.log /var/log/pods/*/*/*.log";
+        // Only the stand-in for the driver keeps a journal.
+        let logs = "tail -n 1000 /run/nvidia/stand-in.journal /var/log/*.log /var/log/pods/*/*/*.log || true";
         if let Ok(Ok(logs)) = tokio::time::timeout(Duration::from_secs(60), self.guest.shell(logs)).await {
             std::fs::write(folder.join("guest.log"), logs).ok();
         }
