@@ -76,7 +76,10 @@ fn containerd_config() -> String {
     ];
     let lines =
         settings.map(|(key, value)| format!("plugins.\"io.containerd.grpc.v1.cri\".{key} = {value:?}\n"));
-    format!("version = 2\n{}", lines.concat())
+    // After a restart it gives up on a sandbox whose shim takes seconds to answer, as one may on an emulated CPU.
+    let timeouts =
+        ["shim.load", "task.state"].map(|it| format!("timeouts.\"io.containerd.timeout.{it}\" = \"60s\"\n"));
+    format!("version = 2\n{}{}", timeouts.concat(), lines.concat())
 }
 
 fn kubelet_config() -> Value {
