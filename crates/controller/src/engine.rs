@@ -23,10 +23,6 @@ use crate::reads::Found;
 use crate::writes::{Sent, write_error};
 use crate::{reads, writes};
 
-/// After a decision the loop rests this many times as long, so that a busy cluster's changes are taken
-/// in batches and deciding keeps to a small share of one core at any size.
-const REST_FACTOR: u32 = 50;
-const LONGEST_REST: Duration = Duration::from_millis(100);
 /// Deadlines are on the wall clock, which can jump; a long sleep is checked against it now and then.
 const LONGEST_SLEEP: Duration = Duration::from_secs(300);
 const EVENTS_AT_ONCE: usize = 4;
@@ -83,12 +79,11 @@ impl<'a> Engine<'a> {
     /// Runs until `shutdown`, and then lets the writes in flight finish. Sends nothing unless `may_write`.
     pub(crate) async fn run(mut self, may_write: impl Fn() -> bool, shutdown: impl Future<Output = ()>) {
         let mut shutdown = pin!(shutdown);
-        let mut has_news = false;
-        let (mut rested_at, mut deadline, mut last_took) = (Instant::now(), None::<Instant>, Duration::ZERO);
-        let (mut alarm, mut event_alarm) = (pin!(sleep_until(rested_at)), pin!(sleep_until(rested_at)));
+        // When news came that no decision has seen. What comes before the timer's next tick shares that decision.
+        let (mut news_at, mut deadline) = (None::<Instant>, None::<Instant>);
+        let (mut alarm, mut event_alarm) = (pin!(sleep_until(self.started)), pin!(sleep_until(self.started)));
         loop {
-            let wanted_at = if has_news { Some(rested_at) } else { deadline.map(|at| at.max(rested_at)) };
-            let next_decision = wanted_at.filter(|_| self.is_synced);
+            let next_decision = news_at.or(deadline).filter(|_| self.is_synced);
             let next_event = self.send_events(self.instant(self.ledger.lull_at()));
             for (alarm, next) in [(&mut alarm, next_decision), (&mut event_alarm, next_event)] {
                 if let Some(next) = next.filter(|next| *next != alarm.deadline()) {
@@ -96,23 +91,21 @@ impl<'a> Engine<'a> {
                 }
             }
             tokio::select! {
-                () = &mut shutdown => break,
-                Some(observation) = self.observations.next() => has_news |= self.observe(observation),
-                Some(answer) = self.requests.next() => {
-                    self.settle(answer);
-                    has_news = true;
-                }
-                Some(()) = self.events.next() => {}
-                () = &mut event_alarm, if next_event.is_some() => {}
-                () = &mut alarm, if next_decision.is_some() => {
-                    let started = Instant::now();
-                    deadline = self.decide(may_write());
-                    // The shorter of the last two times, so that one slow decision causes no long rest.
-                    let usual = std::mem::replace(&mut last_took, started.elapsed()).min(last_took);
-                    rested_at = Instant::now() + (usual * REST_FACTOR).min(LONGEST_REST);
-                    has_news = false;
-                }
+                           () = &mut shutdown => break,
+                           Some(observation) = self.observations.next() => {
+            if self.observe(observation) { news_at.get_or_insert_with(Instant::now); }
             }
+                           Some(answer) = self.requests.next() => {
+                               self.settle(answer);
+                               news_at.get_or_insert_with(Instant::now);
+                           }
+                           Some(()) = self.events.next() => {}
+                           () = &mut event_alarm, if next_event.is_some() => {}
+                           () = &mut alarm, if next_decision.is_some() => {
+                               deadline = self.decide(may_write());
+                               news_at = None;
+                           }
+                       }
         }
         if timeout(SHUTDOWN_GRACE, self.finish()).await.is_err() {
             tracing::warn!("stopping with writes unanswered");
@@ -183,7 +176,7 @@ impl<'a> Engine<'a> {
             self.cluster.apply(input);
         }
         let mut decision = self.cluster.decide(wall, &self.ledger.feedback(uptime));
-        self.metrics.decided(std::mem::take(&mut decision.overview));
+        self.metrics.decided(std::mem::take(&mut decision.overview), decision.nodes_assessed);
         let deadline = decision.wake_at.map(|at| {
             now + Duration::try_from(at.duration_since(wall)).unwrap_or_default().min(LONGEST_SLEEP)
         });

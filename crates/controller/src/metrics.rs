@@ -25,6 +25,7 @@ pub(crate) struct Metrics {
     last: Mutex<(Overview, i64)>,
     decisions: Counter<u64, AtomicU64>,
     unready_decisions: Counter<u64, AtomicU64>,
+    nodes_assessed: Counter<u64, AtomicU64>,
     out_of_service: Family<Labels, Histogram>,
     lost_gpu_time: Mutex<LostGpuTime>,
 }
@@ -39,6 +40,7 @@ impl Metrics {
             last: Mutex::default(),
             decisions: Counter::default(),
             unready_decisions: Counter::default(),
+            nodes_assessed: Counter::default(),
             lost_gpu_time: Mutex::default(),
             // From ten seconds to nearly two days.
             out_of_service: Family::new_with_constructor(|| {
@@ -47,7 +49,8 @@ impl Metrics {
         }
     }
 
-    pub(crate) fn decided(&self, overview: Overview) {
+    pub(crate) fn decided(&self, overview: Overview, nodes_assessed: usize) {
+        self.nodes_assessed.inc_by(nodes_assessed as u64);
         self.decisions.inc();
         self.unready_decisions.inc_by((!all_ready(&overview)).into());
         let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
@@ -56,9 +59,11 @@ impl Metrics {
         }
         let last_success =
             if all_ready(&overview) || all_ready(&last.0) { Timestamp::now().as_second() } else { last.1 };
-        let out_of_service = overview.gpus.by_driver().iter().map(|it| (&it.driver, it.out_of_service));
-        let of_running = out_of_service.filter(|(driver, _)| overview.drivers.contains_key(driver));
-        self.lost_gpu_time.lock().unwrap_or_else(PoisonError::into_inner).update(of_running, Instant::now());
+        let out_of_service = overview.drivers.iter().map(|(id, it)| (id, it.gpus_out_of_service as u64));
+        self.lost_gpu_time
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .update(out_of_service, Instant::now());
         *last = (overview, last_success);
     }
 
@@ -88,6 +93,11 @@ impl Metrics {
             "gpu_driver_node_out_of_service_seconds",
             "Time from a node's cordon to its release",
             self.out_of_service.clone(),
+        );
+        registry.register(
+            "gpu_driver_nodes_assessed",
+            "Nodes that decisions have looked at",
+            self.nodes_assessed.clone(),
         );
         add_totals(&mut registry, &overview, last_success, leading);
         add_drivers(&mut registry, &overview);

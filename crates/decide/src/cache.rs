@@ -3,148 +3,191 @@
 
 use std::collections::BTreeSet;
 
-use crate::components::{self, NodeComponents, Stacks};
+use jiff::Timestamp;
+
+use crate::components::{self, Rollouts, Stacks};
 use crate::config::Config;
-use crate::drivers::{AssessedNode, Assessment, Catalog, DriverIndex, Source, assess};
-use crate::store::{Change, NodeIndex, Store};
+use crate::decision::{Decision, Feedback};
+use crate::drivers::{
+    AssessedNode, Assessments, Catalog, Counts, DriverIndex, Drivers, InCluster, Source, assess,
+};
+use crate::status::Statuses;
+use crate::store::{Change, NodeName, Store};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Cache {
-    catalog: Option<(Config, Catalog, Stacks)>,
+    derived: Option<Box<Derived>>,
     /// The drivers in the catalog that have been edited since the last decision.
     edited: BTreeSet<DriverIndex>,
-    /// By [`NodeIndex`].
-    assessments: Vec<Option<(Assessment, NodeComponents)>>,
-    /// No node was waiting at the last decision, so nothing that nodes wait for needs a new one.
-    pub(crate) is_at_rest: bool,
+    /// The nodes to assess again.
+    marked: BTreeSet<NodeName>,
+    marks_all: bool,
+    /// Whether the last decision has something to do with a DaemonSet, which rests on its version or its counts.
+    awaits_daemon_set: bool,
 }
 
-/// All that a decision starts from.
-pub(crate) struct Derived<'a> {
-    pub(crate) store: &'a Store,
-    pub(crate) config: &'a Config,
-    pub(crate) catalog: &'a Catalog,
-    pub(crate) stacks: &'a Stacks,
-    pub(crate) nodes: Vec<AssessedNode<'a>>,
-    /// In the order of `nodes`.
-    pub(crate) components_of_nodes: Vec<&'a NodeComponents>,
-}
-
-/// What a change invalidates. Each, but the first, calls for a new decision.
-enum Invalid {
-    Nothing,
-    /// Nothing that is kept: what has changed is read afresh by every decision.
-    Decision,
-    Node(NodeIndex),
-    NodesThatDependOnOtherPods,
-    AllNodes,
-    /// One NVIDIADriver, its DaemonSets and the assessments of its nodes.
-    Driver(DriverIndex),
-    Everything,
+/// All that follows from the store.
+#[derive(Clone, Debug)]
+pub(crate) struct Derived {
+    pub(crate) config: Config,
+    pub(crate) catalog: Catalog,
+    pub(crate) stacks: Stacks,
+    pub(crate) assessments: Assessments,
+    pub(crate) counts: Counts,
+    pub(crate) drivers: Drivers,
+    pub(crate) rollouts: Rollouts,
+    pub(crate) statuses: Statuses,
+    /// What the last decision was given.
+    feedback: Feedback,
+    now: Timestamp,
 }
 
 impl Cache {
-    /// Drops what a change has made out of date. Returns whether the decision may have changed.
+    /// Marks what a change has made out of date. Returns whether the decision may have changed.
     pub(crate) fn invalidate(&mut self, change: Change) -> bool {
-        let Some((_, catalog, stacks)) = &self.catalog else { return change != Change::Nothing };
+        let Some(derived) = &mut self.derived else { return change != Change::Nothing };
+        let Derived { catalog, stacks, assessments, counts, drivers, rollouts, .. } = &mut **derived;
         let is_read = |source, name| catalog.drivers.iter().any(|driver| driver.reads(source, name));
-        let only = |driver: Option<DriverIndex>| match driver {
-            Some(driver) if !catalog.drivers[driver].kind.is_policy() => Invalid::Driver(driver),
-            _ => Invalid::Everything,
+        // An edit of an NVIDIADriver or its DaemonSets concerns only its own nodes.
+        let local = |driver: Option<DriverIndex>| driver.filter(|it| !catalog.drivers[*it].kind.is_policy());
+        // Most events are of other people's pods, and on a fleet at rest nearly all can wait for the next decision.
+        let minds_other_pods = |node: &NodeName| {
+            assessments.get(node).is_some_and(|it| {
+                it.depends_on_other_pods
+                    || it.upgraded_by.is_some_and(|driver| drivers.waits.count(driver) > 0)
+            })
         };
-        let invalid = match &change {
-            Change::Nothing => Invalid::Nothing,
-            Change::Status | Change::Fence => Invalid::Decision,
-            Change::DisruptionBudget | Change::Outline if self.is_at_rest => Invalid::Nothing,
-            Change::DisruptionBudget | Change::Outline => Invalid::Decision,
-            Change::Node(node) | Change::OwnPod(node) => Invalid::Node(*node),
-            Change::OtherPod(node) => self.after_other_pod(*node),
-            Change::Claim => Invalid::NodesThatDependOnOtherPods,
-            Change::AllNodes => Invalid::AllNodes,
-            Change::NvidiaDriver(name) => only(catalog.nvidia_driver(name)),
-            Change::DaemonSet(name) => only(catalog.driver_of(catalog.daemon_set_named(name))),
-            Change::ConfigMap(name) if is_read(Source::ConfigMap, name) || stacks.reads_config_map(name) => {
-                Invalid::Everything
+        match &change {
+            Change::Nothing => return false,
+            Change::Node(node) => _ = self.marked.insert(node.clone()),
+            Change::OtherPod(node) => {
+                self.marked.insert(node.clone());
+                return minds_other_pods(node);
             }
-            Change::Secret(name) if is_read(Source::Secret, name) => Invalid::Everything,
-            Change::ConfigMap(_) | Change::Secret(_) => Invalid::Nothing,
-            Change::Configuration | Change::Namespace | Change::Crd => Invalid::Everything,
-        };
-        self.drop_invalid(invalid)
-    }
-
-    /// Most pod events are of this kind, and on a fleet at rest nearly all can be ignored.
-    fn after_other_pod(&self, node: NodeIndex) -> Invalid {
-        match self.assessments.get(node.0) {
-            Some(Some((kept, _))) if kept.depends_on_other_pods => Invalid::Node(node),
-            Some(Some((kept, _))) if self.is_at_rest || kept.upgraded_by.is_none() => Invalid::Nothing,
-            _ => Invalid::Decision,
-        }
-    }
-
-    fn drop_invalid(&mut self, invalid: Invalid) -> bool {
-        match invalid {
-            Invalid::Nothing => return false,
-            Invalid::Decision => {}
-            Invalid::Node(node) => _ = self.assessments.get_mut(node.0).map(Option::take),
-            Invalid::NodesThatDependOnOtherPods => {
-                let all = self.assessments.iter_mut();
-                let dropped = all.filter_map(|kept| kept.take_if(|(it, _)| it.depends_on_other_pods)).count();
-                return dropped > 0 || !self.is_at_rest;
+            Change::Claim(claim) => {
+                let users = || counts.cluster.nodes((), InCluster::UsesClaim(*claim));
+                self.marked.extend(users().cloned());
+                return users().any(minds_other_pods);
             }
-            Invalid::AllNodes => self.assessments.clear(),
-            Invalid::Driver(driver) => _ = self.edited.insert(driver),
-            Invalid::Everything => self.clear(),
+            Change::AllNodes => self.marks_all = true,
+            Change::DisruptionBudget | Change::Outline => {
+                return drivers.mark_started() || rollouts.awaits_claims;
+            }
+            Change::DaemonSetCounts => return self.awaits_daemon_set,
+            Change::Status(name) => drivers.mark_resource(catalog.nvidia_driver(name)),
+            Change::NvidiaDriver(name) if let Some(driver) = local(catalog.nvidia_driver(name)) => {
+                self.edited.insert(driver);
+            }
+            Change::DaemonSet(name)
+                if let Some(driver) = local(catalog.driver_of(catalog.daemon_set_named(name))) =>
+            {
+                self.edited.insert(driver);
+            }
+            Change::ConfigMap(name)
+                if !is_read(Source::ConfigMap, name) && !stacks.reads_config_map(name) =>
+            {
+                return false;
+            }
+            Change::Secret(name) if !is_read(Source::Secret, name) => return false,
+            Change::NvidiaDriver(_)
+            | Change::DaemonSet(_)
+            | Change::ConfigMap(_)
+            | Change::Secret(_)
+            | Change::Configuration => self.clear(),
         }
         true
     }
 
     pub(crate) fn clear(&mut self) {
-        self.catalog = None;
-        self.edited.clear();
-        self.assessments.clear();
+        *self = Self::default();
     }
 
-    /// Works out again whatever has been invalidated.
-    pub(crate) fn refresh<'a>(&'a mut self, store: &'a mut Store) -> Derived<'a> {
-        if store.refresh_site() {
+    /// Works out again whatever has been invalidated. Also returns the nodes that it has assessed.
+    pub(crate) fn refresh(
+        &mut self,
+        store: &mut Store,
+        feedback: &Feedback,
+        now: Timestamp,
+    ) -> (&mut Derived, BTreeSet<NodeName>) {
+        // Deadlines that have passed are forgotten, so a clock that is set back starts everything anew.
+        let is_set_back = self.derived.as_ref().is_some_and(|derived| now < derived.now);
+        if store.refresh_site() || is_set_back || !self.refresh_edited_drivers(store) {
             self.clear();
         }
-        self.refresh_edited_drivers(store);
-        let (config, catalog, stacks) = &*self.catalog.get_or_insert_with(|| {
-            let config = Config::new(store);
-            let catalog = Catalog::new(&config, store);
-            let stacks = Stacks::new(&config, store);
-            (config, catalog, stacks)
-        });
-        let store = &*store;
-        self.assessments.resize(store.nodes.index_limit(), None);
-
-        let mut unclaimed: Vec<_> = self.assessments.iter_mut().map(Some).collect();
-        let mut nodes = Vec::with_capacity(unclaimed.len());
-        let mut components_of_nodes = Vec::with_capacity(unclaimed.len());
-        for (node, entry) in store.nodes.iter() {
-            let Some(kept) = unclaimed[entry.index.0].take() else { continue };
-            let (assessment, components) = &*kept.get_or_insert_with(|| {
-                let mut assessment = assess(node, entry, config, catalog, store);
-                let components = components::assess(node, entry, stacks, &store.claims, &mut assessment);
-                (assessment, components)
-            });
-            components_of_nodes.push(components);
-            nodes.push(AssessedNode { node, entry, assessment });
+        let marks_all = std::mem::take(&mut self.marks_all) || self.derived.is_none();
+        let derived = self.derived.get_or_insert_with(|| Box::new(Derived::new(store, now)));
+        let mut marked = std::mem::take(&mut self.marked);
+        if marks_all || derived.feedback.differs_for_all(feedback) {
+            marked.extend(derived.assessments.keys().cloned());
+            marked.extend(store.nodes.iter().map(|(_, entry)| entry.name.clone()));
+            derived.drivers.mark_all();
         }
-        Derived { store, config, catalog, stacks, nodes, components_of_nodes }
+        if derived.feedback != *feedback {
+            let entries =
+                derived.feedback.nodes_that_differ(feedback).filter_map(|it| store.nodes.entry_of(it));
+            marked.extend(entries.map(|entry| entry.name.clone()));
+            derived.feedback.clone_from(feedback);
+        }
+        derived.now = now;
+        marked.iter().for_each(|name| derived.assess(name, store));
+        (derived, marked)
     }
 
-    fn refresh_edited_drivers(&mut self, store: &Store) {
+    /// Returns false if an edit reaches beyond its own driver.
+    fn refresh_edited_drivers(&mut self, store: &Store) -> bool {
         let edited = std::mem::take(&mut self.edited);
-        let Some((config, catalog, _)) = self.catalog.as_mut().filter(|_| !edited.is_empty()) else { return };
-        let stays_local = edited.iter().all(|driver| catalog.refresh(*driver, config, store));
-        if !stays_local {
-            return self.clear();
+        let Some(derived) = self.derived.as_deref_mut().filter(|_| !edited.is_empty()) else { return true };
+        if !edited.iter().all(|driver| derived.catalog.refresh(*driver, &derived.config, store)) {
+            return false;
         }
-        for kept in &mut self.assessments {
-            kept.take_if(|(it, _)| it.drivers_read(catalog).any(|driver| edited.contains(&driver)));
+        for &driver in &edited {
+            derived.drivers.mark_edited(driver);
         }
+        let all = derived.assessments.iter();
+        let theirs = all.filter(|(_, it)| it.drivers_read(&derived.catalog).any(|it| edited.contains(&it)));
+        self.marked.extend(theirs.map(|(name, _)| name.clone()));
+        true
+    }
+
+    pub(crate) fn decided(&mut self, decision: &Decision) {
+        self.awaits_daemon_set = decision.writes.iter().any(|write| write.is_for_daemon_set())
+            || self.derived.as_ref().is_some_and(|derived| derived.drivers.has_unfinished_pools());
+    }
+}
+
+impl Derived {
+    fn new(store: &Store, now: Timestamp) -> Self {
+        let config = Config::new(store);
+        let catalog = Catalog::new(&config, store);
+        Self {
+            stacks: Stacks::new(&config, store),
+            assessments: Assessments::default(),
+            counts: Counts::default(),
+            drivers: Drivers::new(&catalog),
+            rollouts: Rollouts::default(),
+            statuses: Statuses::default(),
+            feedback: Feedback::default(),
+            config,
+            catalog,
+            now,
+        }
+    }
+
+    /// Replaces all that is known of one node, which may be gone.
+    fn assess(&mut self, name: &NodeName, store: &Store) {
+        if let Some(before) = self.assessments.remove(name) {
+            self.drivers.mark_node(name, &before, &self.catalog);
+        }
+        let Some((node, entry)) = store.nodes.get(name) else {
+            self.counts.set(name, None, &self.catalog);
+            self.rollouts.nodes.remove(name);
+            return;
+        };
+        let mut assessment = Box::new(assess(node, entry, &self.config, &self.catalog, store));
+        let on_node = components::assess(node, entry, &self.stacks, &store.claims, &mut assessment);
+        self.counts.set(name, Some(AssessedNode { node, entry, assessment: &assessment }), &self.catalog);
+        self.drivers.mark_node(name, &assessment, &self.catalog);
+        self.assessments.insert(name.clone(), assessment);
+        self.rollouts.nodes.insert(name.clone(), on_node);
     }
 }

@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 
 use crate::cache::{Cache, Derived};
-use crate::components::{self, StackOutcome};
+use crate::components::StackOutcome;
 use crate::decision::{Decision, DryRun, Feedback};
-use crate::drivers::{self, AssessedNode, Facts, Outcome};
+use crate::drivers::{self, Drivers, Facts};
 use crate::report::NodeReport;
 use crate::status;
-use crate::store::{Input, ResourceId, ResourceKind, Store};
+use crate::store::{Input, NodeName, ResourceId, ResourceKind, Store};
 
 /// The cluster as last seen. Decide only once every watch has listed.
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ pub struct Cluster {
     store: Store,
     cache: Cache,
     /// See [`Facts::abandoned_since`].
-    abandoned_since: BTreeMap<String, Timestamp>,
+    abandoned_since: BTreeMap<NodeName, Timestamp>,
 }
 
 impl Cluster {
@@ -42,17 +42,12 @@ impl Cluster {
 
     /// Decides what to write. Asking again with nothing changed gives the same writes.
     pub fn decide(&mut self, now: Timestamp, feedback: &Feedback) -> Decision {
-        self.run(now, feedback, |facts, outcome, stacks, mut decision| {
-            status::write(facts, outcome, stacks, &mut decision);
-            decision
-        })
+        self.run(now, feedback, |_, _, _| ()).0
     }
 
     /// Describes every node, as a decision made now would see it.
     pub fn explain(&mut self, now: Timestamp) -> Vec<NodeReport> {
-        self.run(now, &Feedback::default(), |facts, outcome, stacks, _| {
-            status::explain(facts, outcome, stacks)
-        })
+        self.run(now, &Feedback::default(), status::explain).1
     }
 
     /// The metadata and spec of the pod to create in a dry run that the last decision offered.
@@ -77,36 +72,31 @@ impl Cluster {
         meta.uid.as_deref()
     }
 
-    /// Runs the stages up to status, and gives what they found to `conclude`.
+    /// Runs the stages, and lets `inspect` see what they have found.
     fn run<T>(
         &mut self,
         now: Timestamp,
         feedback: &Feedback,
-        conclude: impl FnOnce(Facts, &Outcome, &StackOutcome, Decision) -> T,
-    ) -> T {
-        let Derived { store, config, catalog, stacks, nodes, components_of_nodes } =
-            self.cache.refresh(&mut self.store);
-        self.abandoned_since = abandoned_since(&nodes, &self.abandoned_since, now);
-        let abandoned_since = &self.abandoned_since;
-        let facts = Facts { store, config, catalog, nodes: &nodes, abandoned_since, feedback, now };
+        inspect: impl FnOnce(Facts, &Drivers, &StackOutcome) -> T,
+    ) -> (Decision, T) {
+        let (derived, changed) = self.cache.refresh(&mut self.store, feedback, now);
+        let Derived { config, catalog, stacks, assessments, counts, drivers, rollouts, statuses, .. } =
+            derived;
+        let is_abandoned = |name: &NodeName| assessments.get(name).is_some_and(|it| it.is_abandoned);
+        self.abandoned_since.retain(|name, _| is_abandoned(name));
+        for name in changed.iter().filter(|name| is_abandoned(name)) {
+            self.abandoned_since.entry(name.clone()).or_insert(now);
+        }
+        let (store, changed, abandoned_since) = (&self.store, &changed, &self.abandoned_since);
+        let facts =
+            Facts { store, config, catalog, assessments, counts, changed, abandoned_since, feedback, now };
 
         let mut decision = Decision::default();
-        let outcome = drivers::decide(facts, &mut decision);
-        let gate = components::Gate::new(facts, &outcome);
-        let stacks = components::decide(facts, stacks, &components_of_nodes, gate, &mut decision);
-        let is_at_rest = outcome.upgrades.iter().all(|upgrade| upgrade.waits.is_empty())
-            && stacks.claims.iter().all(Vec::is_empty);
-        let conclusion = conclude(facts, &outcome, &stacks, decision);
-        self.cache.is_at_rest = is_at_rest;
-        conclusion
+        drivers.decide(facts, &mut decision);
+        let components = rollouts.decide(facts, stacks, drivers, &mut decision);
+        statuses.write(facts, drivers, &components, &mut decision);
+        let found = inspect(facts, drivers, &components);
+        self.cache.decided(&decision);
+        (decision, found)
     }
-}
-
-fn abandoned_since(
-    nodes: &[AssessedNode],
-    before: &BTreeMap<String, Timestamp>,
-    now: Timestamp,
-) -> BTreeMap<String, Timestamp> {
-    let abandoned = nodes.iter().filter(|it| it.assessment.is_abandoned).map(|it| &it.node.name);
-    abandoned.map(|name| (name.clone(), before.get(name).copied().unwrap_or(now))).collect()
 }

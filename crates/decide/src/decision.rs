@@ -7,7 +7,7 @@ use std::sync::Arc;
 use gpu_driver_api::{Reason, Status, UpgradeState, keys};
 use gpu_driver_model::{Node, NodePatch, Pod};
 use gpu_driver_render::{Companion, CompanionKind};
-use gpu_driver_upgrade::{Hold, Transition};
+use gpu_driver_upgrade::{Transition, Wait, earlier};
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::DaemonSet;
 
@@ -25,6 +25,8 @@ pub struct Decision {
     pub wake_at: Option<Timestamp>,
     /// Counts for metrics.
     pub overview: Overview,
+    /// How many nodes it had to look at.
+    pub nodes_assessed: usize,
     /// The pods that the [`Ledger`](crate::Ledger) may want to try.
     pub(crate) dry_runs: Vec<DryRun>,
     /// By the name of each node that a driver has writes for, and by the UID of each component pod to delete.
@@ -63,12 +65,6 @@ impl DryRun {
 }
 
 /// What admission has said to a [`DryRun`].
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct PodRefusal {
-    pub(crate) message: String,
-    pub(crate) kind: RefusalKind,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum RefusalKind {
     Denied,
@@ -85,12 +81,12 @@ impl Decision {
 
     /// Asks for another decision at `at`, unless an earlier one has been asked for.
     pub(crate) fn wake(&mut self, at: Option<Timestamp>) {
-        self.wake_at = self.wake_at.into_iter().chain(at).min();
+        self.wake_at = earlier(self.wake_at, at);
     }
 }
 
 /// What has become of earlier writes.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Feedback {
     /// Nodes with a patch in flight that takes a slot. Keep one here until the node has been read back.
@@ -100,17 +96,35 @@ pub struct Feedback {
     /// Other writes that keep failing.
     pub objects: BTreeMap<Target, Failure>,
     /// By [`DryRun::template`].
-    pub(crate) refused_pods: BTreeMap<Arc<str>, PodRefusal>,
+    pub(crate) refused_pods: BTreeMap<Arc<str>, (RefusalKind, Wait)>,
     /// Why the view of the cluster is not known to be current.
     pub(crate) stale_view: Option<String>,
 }
 
 impl Feedback {
     /// Why the writes to `target` keep failing, as a reason not to start an upgrade.
-    pub(crate) fn refusal(&self, target: &Target) -> Option<Hold> {
-        let failure = self.objects.get(target)?;
-        let is_undone = failure.reason == Reason::WriteUndone;
-        Some(Hold::new(if is_undone { failure.reason } else { Reason::ReconcileFailed }, &*failure.message))
+    pub(crate) fn refusal(&self, target: &Target) -> Option<Wait> {
+        let mut wait = self.objects.get(target)?.wait.clone();
+        if wait.reason != Reason::WriteUndone {
+            wait.reason = Reason::ReconcileFailed;
+        }
+        Some(wait)
+    }
+
+    /// Whether the two differ in something that may matter to any node.
+    pub(crate) fn differs_for_all(&self, other: &Self) -> bool {
+        let failures = |all: &'_ Self| {
+            all.objects.iter().map(|(target, it)| (target.clone(), it.wait.clone())).collect::<Vec<_>>()
+        };
+        failures(self) != failures(other)
+            || self.refused_pods != other.refused_pods
+            || self.stale_view != other.stale_view
+    }
+
+    pub(crate) fn nodes_that_differ<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a String> {
+        let failing = self.nodes.keys().chain(other.nodes.keys());
+        let changed = failing.filter(|node| self.nodes.get(*node) != other.nodes.get(*node));
+        changed.chain(self.admitting.symmetric_difference(&other.admitting))
     }
 }
 
@@ -118,17 +132,16 @@ impl Feedback {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Failure {
-    /// What the API server said.
-    pub message: String,
+    /// With what the API server said.
+    pub wait: Wait,
     /// Whether it is too soon to try again.
     pub backing_off: bool,
-    pub(crate) reason: Reason,
 }
 
 impl Failure {
     /// A failure with this message.
     pub fn new(message: String, backing_off: bool) -> Self {
-        Self { message, backing_off, reason: Reason::WriteFailed }
+        Self { wait: Wait::new(Reason::WriteFailed, message), backing_off }
     }
 }
 
@@ -293,6 +306,10 @@ impl Write {
             Self::SetStatus { resource, .. } => Target::Resource(resource.clone()),
             Self::LabelNamespace(_) => Target::Namespace,
         }
+    }
+
+    pub(crate) fn is_for_daemon_set(&self) -> bool {
+        matches!(self, Self::PutDaemonSet(_) | Self::DeleteDaemonSet { .. })
     }
 
     /// Whether it only marks a node as queued, by label or taint. A node can start its upgrade without either,

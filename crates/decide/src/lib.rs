@@ -27,6 +27,8 @@
 // The stages. Each imports only from those above it; `tests/decide/stages.rs` sees to that.
 mod store;
 
+mod totals;
+
 mod report;
 
 mod decision;
@@ -54,6 +56,6 @@ pub use decision::{Decision, DryRun, Failure, Feedback, PodRef, Target, Write};
 pub use dispatch::{Dispatch, Ledger, Read, Uptime, WriteError};
 pub use gpu_driver_model::Update;
 pub use gpu_driver_render::Site;
-pub use report::{ComponentReport, DriverGpus, DriverReport, GpuReport, Link, NodeReport, Overview};
+pub use report::{ComponentReport, DriverReport, GpuReport, Link, NodeReport, Overview};
 pub use store::{Input, Object, Resource, ResourceId, ResourceKind, Schema, WatchedDaemonSet};
 pub use uninstall::{unlabel, unlabel_beside};

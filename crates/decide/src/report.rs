@@ -1,13 +1,13 @@
 //! What a decision found, for metrics and for people.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::sync::Arc;
 
 use gpu_driver_api::{Reason, UpgradeState};
 use gpu_driver_upgrade::{Need, Tally};
 use jiff::Timestamp;
 
-use crate::store::ResourceId;
+use crate::store::{NodeName, ResourceId};
 
 /// The cluster, in counts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -32,7 +32,7 @@ pub struct Overview {
     /// Every component that is deployed.
     pub components: Vec<ComponentReport>,
     /// The GPUs of each node.
-    pub gpus: GpuReport,
+    pub gpus: Arc<GpuReport>,
 }
 
 /// One component, in counts.
@@ -56,45 +56,15 @@ pub struct ComponentReport {
 /// How many GPUs are offered, as a device plugin or the DRA driver counts them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GpuReport {
-    pub(crate) drivers: Vec<DriverGpus>,
-    /// The nodes' names, end to end. Every decision fills this, and so allocates nothing for each node.
-    pub(crate) names: String,
-    pub(crate) nodes: Vec<NodeGpus>,
-}
-
-/// The GPUs of one driver's nodes.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct DriverGpus {
-    /// Its resource.
-    pub driver: ResourceId,
-    /// Those of the nodes that are not in an upgrade.
-    pub in_service: u64,
-    /// Those that the nodes in an upgrade, failed ones included, had when it began.
-    pub out_of_service: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct NodeGpus {
-    /// Where it is in [`GpuReport::names`].
-    pub(crate) name: Range<usize>,
-    /// Its position in [`GpuReport::drivers`].
-    pub(crate) driver: Option<usize>,
-    pub(crate) offered: u32,
+    pub(crate) drivers: Vec<ResourceId>,
+    /// With the position of its driver.
+    pub(crate) nodes: BTreeMap<NodeName, (Option<usize>, u32)>,
 }
 
 impl GpuReport {
-    /// Each driver. A ClusterPolicy may have two, for its `driver` and its `vgpuManager`.
-    pub fn by_driver(&self) -> &[DriverGpus] {
-        &self.drivers
-    }
-
     /// The name, the driver and the count of each GPU node, but for those whose upgrade is under way.
     pub fn by_node(&self) -> impl Iterator<Item = (&str, Option<&ResourceId>, u32)> {
-        self.nodes.iter().map(|node| {
-            let driver = node.driver.map(|position| &self.drivers[position].driver);
-            (&self.names[node.name.clone()], driver, node.offered)
-        })
+        self.nodes.iter().map(|(name, (driver, gpus))| (&**name, driver.map(|it| &self.drivers[it]), *gpus))
     }
 }
 
@@ -110,6 +80,10 @@ pub struct DriverReport {
     pub halted: bool,
     /// Its rollout.
     pub tally: Tally,
+    /// The GPUs of its nodes that are not in an upgrade.
+    pub gpus_in_service: usize,
+    /// Those that the nodes in an upgrade, failed ones included, had when it began.
+    pub gpus_out_of_service: usize,
     /// Its nodes by state label.
     pub states: BTreeMap<UpgradeState, usize>,
     /// Its nodes by the version of the driver that runs on them.

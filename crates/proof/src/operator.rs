@@ -127,9 +127,12 @@ pub(crate) fn started(store: &Store) -> Result<Cluster> {
 }
 
 fn relist(cluster: &mut Cluster, store: &Store) {
-    // A listed node that is older than the known one would be ignored.
-    cluster.apply(Input::Nodes(Update::Listed(Vec::new())));
-    cluster.apply(Input::Nodes(Update::Listed(store.nodes.iter().map(|node| (**node).clone()).collect())));
+    // A listed node that is older than the known one would be ignored, unless another has had its name in between.
+    let nodes: Vec<_> = store.nodes.iter().map(|node| (**node).clone()).collect();
+    let mut others = nodes.clone();
+    others.iter_mut().for_each(|node| node.uid.push('-'));
+    cluster.apply(Input::Nodes(Update::Listed(others)));
+    cluster.apply(Input::Nodes(Update::Listed(nodes)));
     cluster.apply(Input::Pods(Update::Listed(store.pods.iter().map(|pod| (**pod).clone()).collect())));
 }
 
@@ -154,7 +157,7 @@ impl Replayer {
         if let Some(orders) = self.answers.get(&question) {
             return Ok(orders.clone());
         }
-        let catalog = digest(&(&view.drivers, &view.policy, &view.sets, &view.companions));
+        let catalog = digest(&(&view.drivers, &view.policy, &view.sets, &view.companions, world.now));
         let mut cluster = self.clusters.remove(&catalog).map_or_else(|| started(view), Ok)?;
         relist(&mut cluster, view);
         for node in view.nodes.iter() {

@@ -3,13 +3,12 @@
 use anyhow::{Result, anyhow, bail, ensure};
 use fastrand::Rng;
 use gpu_driver_api::keys;
-use gpu_driver_decide::{Cluster, Input};
+use gpu_driver_decide::{Cluster, Input, Write};
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use crate::operator::{apply, started};
 use crate::request::Body;
-use crate::store::{Event, Object};
 use crate::world::{News, SECTIONS};
 use crate::{
     Admission, CRASHING, DEFAULT, Dispatcher, Fate, Fault, JOB, MISSING, NEW, NEWER, OLD, Orders, RACK, Step,
@@ -21,6 +20,7 @@ const DRIVERS: [&str; 3] = [DEFAULT, "blue", "green"];
 /// Far more than any fleet of this size needs to converge.
 const MOST_STEPS: usize = 5000;
 const STEPS_OF_A_WATCH: usize = 500;
+const TURN_OF_A_COMPONENT: SignedDuration = SignedDuration::from_mins(5);
 const STEPS_SHOWN: usize = 150;
 
 /// What a simulation that passed went through.
@@ -32,6 +32,8 @@ pub struct Run {
     pub steps: usize,
     /// For each of [`Promise::ALL`](crate::Promise::ALL), by its bit, whether it was put to the test.
     pub tested: u64,
+    /// A fingerprint of the writes that were due, at each moment when one was sent.
+    pub writes: u64,
 }
 
 /// Injects `faults` faults into a fleet with several drivers, the default components and a random policy, and then lets it be.
@@ -49,6 +51,7 @@ pub fn simulate(seed: u64, faults: usize) -> Result<Run> {
         cluster,
         dispatcher: Dispatcher::default(),
         orders: Orders::default(),
+        due: 0,
         random,
         history: Vec::new(),
         run: Run::default(),
@@ -94,11 +97,22 @@ fn policy(random: &mut Rng) -> Value {
     policy
 }
 
+/// FNV-1a, which unlike the standard library's hash is the same in every release of Rust.
+fn add_to_fingerprint(fingerprint: u64, write: &Write) -> u64 {
+    let text = match write {
+        Write::PatchNode { patch, .. } => format!("{write} {}", patch.to_json("")),
+        _ => write.to_string(),
+    };
+    text.bytes().fold(fingerprint, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}
+
 struct Simulation {
     world: World,
     cluster: Cluster,
     dispatcher: Dispatcher,
     orders: Orders,
+    /// The fingerprint of those.
+    due: u64,
     random: Rng,
     history: Vec<Step>,
     run: Run,
@@ -106,11 +120,16 @@ struct Simulation {
 
 impl Simulation {
     fn decide(&mut self) {
-        self.orders = self.cluster.decide(self.world.now, &self.dispatcher.feedback()).into();
+        let decision = self.cluster.decide(self.world.now, &self.dispatcher.feedback());
+        self.due = decision.writes.iter().fold(0, add_to_fingerprint);
+        self.orders = decision.into();
     }
 
     /// Decides again only when the operator would, so that a missed wake-up shows as a fleet that is stuck.
     fn take(&mut self, step: Step) -> Result<()> {
+        if matches!(step, Step::Send(..) | Step::SendAll) {
+            self.run.writes = self.run.writes.rotate_left(1) ^ self.due;
+        }
         let fenced_before = self.dispatcher.passed_fences.clone();
         self.dispatcher.take(&mut self.world, &step, &self.orders);
         let mut is_due =
@@ -138,25 +157,19 @@ impl Simulation {
         }
         if is_due || self.orders.wake_at.is_some_and(|at| at <= self.world.now) {
             self.decide();
-            self.compare_with_a_full_decision()?;
         }
-        Ok(())
+        self.compare_with_a_full_decision()
     }
 
     /// What the operator keeps from one decision to the next must not change what it decides.
-    fn compare_with_a_full_decision(&mut self) -> Result<()> {
-        let is_edit = |news: &News| match news {
-            News::Event(Event { object: Object::Pod(pod), .. }) => pod.driver.is_none(),
-            _ => matches!(news, News::Event(Event { object: Object::Driver(_) | Object::Set(_), .. })),
-        };
-        if !self.world.news.iter().any(is_edit) {
-            return Ok(());
-        }
+    fn compare_with_a_full_decision(&self) -> Result<()> {
         let mut anew = self.cluster.clone();
         anew.forget_derived();
-        let [kept, full] = [&mut self.cluster, &mut anew]
-            .map(|it| it.decide(self.world.now, &self.dispatcher.feedback()).writes);
-        ensure!(kept == full, "it writes {kept:?}, but with nothing kept {full:?}");
+        let [kept, full] = [&mut self.cluster.clone(), &mut anew].map(|cluster| {
+            let decision = cluster.decide(self.world.now, &self.dispatcher.feedback());
+            (decision.writes, decision.wake_at, decision.overview)
+        });
+        ensure!(kept == full, "it decides {kept:#?}, but with nothing kept {full:#?}");
         Ok(())
     }
 
@@ -292,7 +305,14 @@ impl Simulation {
                 self.take(step)?;
                 continue;
             }
-            let Some(flaw) = self.world.unfinished() else { return Ok(()) };
+            let Some(flaw) = self.world.unfinished() else {
+                // On a node without a driver, components may still be taking turns.
+                if self.orders.wake_at.is_none_or(|at| at > self.world.now + TURN_OF_A_COMPONENT) {
+                    return Ok(());
+                }
+                self.take(Step::Tick)?;
+                continue;
+            };
             if self.world.is_obstructed() {
                 self.remedies().into_iter().try_for_each(|fault| self.take(Step::Fault(fault)))?;
             } else {

@@ -11,7 +11,10 @@ fn promises_hold_and_the_fleet_converges_and_falls_silent() {
     let (mut steps, mut tested, mut failures) = (0, 0, 0);
     for seed in from.parse().unwrap()..to.parse().unwrap() {
         match simulate(seed, FAULTS) {
-            Ok(run) => (steps, tested) = (steps + run.steps, tested | run.tested),
+            Ok(run) => {
+                println!("REC {seed} {} {:x}", run.steps, run.writes);
+                (steps, tested) = (steps + run.steps, tested | run.tested)
+            }
             Err(error) => {
                 println!("{error}\n");
                 failures += 1;

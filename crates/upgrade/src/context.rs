@@ -3,10 +3,11 @@
 use gpu_driver_model::{Claims, Pod, RaisedCondition};
 use jiff::Timestamp;
 
-use crate::fleet::{Fleet, Member, Need};
+use crate::fleet::{Fleet, Member};
 use crate::keys::Keys;
 use crate::policy::Policy;
 use crate::profile::Profile;
+use crate::work::{Cause, Impact, Work};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'c, 'a> {
@@ -30,14 +31,26 @@ impl<'c, 'a> Context<'c, 'a> {
         member.pods.iter().filter(|pod| self.policy.holds_gpu(pod, self.claims))
     }
 
-    /// Whether the node's jobs must be gone before its driver pod goes.
+    /// All that is to be done to a node in its next outage.
+    pub(crate) fn work(&self, member: &Member<'a>) -> impl Iterator<Item = Work> + use<'a> {
+        let of_driver = Work::of_driver(member.need, self.policy.drain_on_restart);
+        let requested =
+            member.standing.is_asked_to_empty().then(|| Work::new(Cause::Requested, Impact::NeedsNodeEmpty));
+        of_driver.into_iter().chain(requested).chain(member.other_work.iter().copied())
+    }
+
+    fn impact(&self, member: &Member<'a>) -> Option<Impact> {
+        self.work(member).map(|work| work.impact).max()
+    }
+
+    /// Whether the node's jobs must be gone before its work is done.
     pub(crate) fn must_be_emptied(&self, member: &Member<'a>) -> bool {
-        let need_calls_for_it = match member.need {
-            Need::None => false,
-            Need::Restart => self.policy.drain_on_restart,
-            Need::Refresh | Need::Reinstall | Need::Move => true,
-        };
-        need_calls_for_it || member.is_to_be_emptied()
+        self.impact(member) >= Some(Impact::NeedsGpusIdle)
+    }
+
+    /// Whether they must, and nothing may be evicted for that.
+    pub(crate) fn spares_jobs(&self, member: &Member<'a>) -> bool {
+        self.impact(member) == Some(Impact::NeedsGpusIdle)
     }
 
     /// Whether a person has asked for the node to go next in this rollout.

@@ -1,17 +1,20 @@
 //! What the planner is given.
 
 use gpu_driver_api::keys::NO_POOL;
-use gpu_driver_api::{Reason, Rollout, RolloutPhase};
+use gpu_driver_api::{Rollout, RolloutPhase};
 use gpu_driver_model::{Claims, DaemonSetOutline, DisruptionBudget, Node, NodePatch, Pod};
+use jiff::Timestamp;
 
 use crate::keys::Keys;
 use crate::standing::Standing;
+use crate::wait::Wait;
+use crate::work::{Need, Pull, Work};
 
 /// The nodes of one driver, which share one policy, and the other objects that their upgrades depend on.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Fleet<'a> {
-    /// The nodes, in the order of their names.
+    /// The nodes. No two have the same name.
     pub members: &'a [Member<'a>],
     /// The cluster's ResourceClaims. Without them, every pod with a claim counts as a GPU pod.
     pub claims: Option<&'a Claims>,
@@ -22,7 +25,7 @@ pub struct Fleet<'a> {
     /// Those of them that offer GPUs. Where one is due, a node's GPUs are counted only once its pod is ready.
     pub plugins: &'a [&'a DaemonSetOutline],
     /// Why no node may start an upgrade. Nodes that have started finish theirs.
-    pub hold: Option<&'a Hold>,
+    pub hold: Option<&'a Wait>,
     /// What is being rolled out.
     pub release: Release<'a>,
 }
@@ -32,39 +35,6 @@ impl<'a> Fleet<'a> {
     pub fn new(members: &'a [Member<'a>]) -> Self {
         Self { members, ..Self::default() }
     }
-
-    pub(crate) fn indexes(&self) -> impl Iterator<Item = MemberIndex> + use<> {
-        (0..self.members.len()).map(MemberIndex)
-    }
-
-    pub(crate) fn member(&self, index: MemberIndex) -> &'a Member<'a> {
-        &self.members[index.0]
-    }
-
-    pub(crate) fn find(&self, node_name: &str) -> Option<MemberIndex> {
-        let position = self.members.binary_search_by(|member| member.node.name.as_str().cmp(node_name));
-        position.ok().map(MemberIndex)
-    }
-
-    /// Whether any node's DaemonSet is still being updated, so that more nodes may turn out to need an upgrade.
-    pub(crate) fn is_settling(&self) -> bool {
-        self.members.iter().any(|member| member.settling)
-    }
-
-    /// Whether any node has yet to get the new driver.
-    pub(crate) fn awaits_new_driver(&self) -> bool {
-        self.members.iter().any(Member::awaits_new_driver)
-    }
-}
-
-/// A position in [`Fleet::members`]. Only a fleet makes one, so it is always in range.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct MemberIndex(usize);
-
-impl From<MemberIndex> for usize {
-    fn from(index: MemberIndex) -> Self {
-        index.0
-    }
 }
 
 /// One revision of a driver, and what is remembered about its rollout.
@@ -73,7 +43,7 @@ impl From<MemberIndex> for usize {
 pub struct Release<'a> {
     /// The fingerprint of the driver that the spec asks for. A new one starts a new rollout.
     pub revision: &'a str,
-    /// [`Plan::rollout`](crate::Plan::rollout), as the caller last stored it. A canary starts only once it
+    /// [`Report::rollout`](crate::Report::rollout), as the caller last stored it. A canary starts only once it
     /// is named here, so that a crash cannot lose track of it.
     pub stored: Option<&'a Rollout>,
     /// Whether the caller knows an earlier driver that worked, and would install it after a rollback.
@@ -113,55 +83,6 @@ impl Release<'_> {
     }
 }
 
-/// What must happen for a node to run the driver that it should.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Need {
-    /// Nothing: its driver pod is current, is already terminating, or has yet to be created.
-    #[default]
-    None,
-    /// A new driver pod with the same kernel modules. Jobs go first, unless `drainOnRestart` is false.
-    Restart,
-    /// New kernel modules. Jobs must go first.
-    Reinstall,
-    /// A pod from another DaemonSet, or no driver at all. Jobs must go first.
-    Move,
-    /// A new driver pod that only reads new files or variables. It waits until the jobs have ended.
-    Refresh,
-}
-
-/// A reason that the caller has found not to replace a driver, such as an invalid spec.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Hold {
-    /// The kind of reason.
-    pub reason: Reason,
-    /// The details.
-    pub detail: String,
-}
-
-impl Hold {
-    /// A hold for `reason`.
-    pub fn new(reason: Reason, detail: impl Into<String>) -> Self {
-        Self { reason, detail: detail.into() }
-    }
-}
-
-/// Whether the new images are on a node.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Pull<'a> {
-    /// Nothing has asked for them.
-    #[default]
-    NotStarted,
-    /// They are being pulled.
-    Pulling,
-    /// The kubelet cannot pull them, for this reason.
-    Failed(&'a str),
-    /// They are there, or there is nothing to pull.
-    Done,
-}
-
 /// One node, as the planner sees it.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -187,9 +108,11 @@ pub struct Member<'a> {
     /// the node is to have no driver.
     pub pool: &'a str,
     /// Why its driver pod must not be removed now.
-    pub hold: Option<&'a Hold>,
+    pub hold: Option<&'a Wait>,
     /// Whether the new images are on it.
     pub pull: Pull<'a>,
+    /// When any of this would be described otherwise by time alone, as when a pull has taken too long.
+    pub changes_at: Option<Timestamp>,
     /// The value of this node's [`Action::Fence`](crate::Action::Fence), once the pod watch is known to have
     /// caught up since that action was planned. Callers that annotate the pod leave it empty.
     pub passed_fence: &'a str,
@@ -202,9 +125,11 @@ pub struct Member<'a> {
     pub backing_off: bool,
     /// Whether its pool's new driver is [not proven](Release::is_proven), so that it gets it only with a slot.
     pub on_trial: bool,
-    /// Whether the caller has work for it that needs it empty, whatever its driver needs. Do that once the node is
-    /// `pod-restart-required` with no GPU pod. It is then validated, and may offer another number of GPUs.
-    pub has_other_work: bool,
+    /// The caller's work for it, besides what its driver needs. Do that once the node is `pod-restart-required` with
+    /// no GPU pod. It is then validated, and may offer another number of GPUs.
+    pub other_work: &'a [Work],
+    /// Whether a DaemonSet other than the driver's has yet to make a pod that the node needs to serve again.
+    pub lacks_other_pods: bool,
     /// Whether it is to keep the driver that it has, and is queued only for other work or to restart that.
     pub keeps_its_driver: bool,
 }
@@ -236,12 +161,14 @@ impl<'a> Member<'a> {
             pool: "default",
             hold: None,
             pull: Pull::NotStarted,
+            changes_at: None,
             passed_fence: "",
             settling: false,
             admitting: false,
             backing_off: false,
             on_trial: false,
-            has_other_work: false,
+            other_work: &[],
+            lacks_other_pods: false,
             keeps_its_driver: false,
         }
     }
@@ -260,19 +187,13 @@ impl<'a> Member<'a> {
         self.node.labels.get(&keys.pool) != Some(NO_POOL)
     }
 
-    /// Whether its driver is out of date, or a person or a driver pod has asked for it to be emptied.
-    pub fn wants_upgrade(&self) -> bool {
-        self.need != Need::None || self.is_to_be_emptied()
+    /// Whether its driver is out of date, the caller has other work, or someone has asked for it to be emptied.
+    pub fn has_work(&self) -> bool {
+        self.need != Need::None || self.has_other_work() || self.standing.is_asked_to_empty()
     }
 
-    /// Whether it must be emptied, whatever its driver needs.
-    pub(crate) fn is_to_be_emptied(&self) -> bool {
-        self.has_other_work || self.standing.is_asked_to_empty()
-    }
-
-    /// Whether nothing may be evicted for what it needs.
-    pub(crate) fn spares_jobs(&self) -> bool {
-        self.need == Need::Refresh && !self.is_to_be_emptied()
+    pub(crate) fn has_other_work(&self) -> bool {
+        !self.other_work.is_empty()
     }
 
     /// Whether it has yet to get the new driver. A node that is only losing its driver does not count.

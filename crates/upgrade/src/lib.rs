@@ -20,55 +20,24 @@
 //! // By default one node upgrades at a time.
 //! let plan = plan(&Fleet::new(&members), &policy, "2026-01-01T00:00:00Z".parse()?);
 //! assert_eq!(plan.steps.iter().filter(|step| step.takes_slot).count(), 1);
-//! assert!(plan.waits.iter().any(|wait| wait.member == 1 && wait.reason == Reason::WaitingForSlot));
+//! assert_eq!(plan.waits[&1].reason, Reason::WaitingForSlot);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! A controller keeps a [`Planner`] instead, which looks only at the nodes that have changed.
 //!
 //! The driver is NVIDIA's GPU driver unless a [`Profile`] describes another. `examples/network_driver` upgrades
 //! a network card's.
 //!
-//! # Words
+//! # How a plan is made
 //!
-//! | Word | Meaning |
-//! |---|---|
-//! | fleet, member | The nodes of one driver, and one of them |
-//! | slot | Permission for one node to upgrade. The policy's limits decide how many there are |
-//! | admitted | Of a node: given a slot and cordoned, and not yet back in service |
-//! | group | The nodes that share a value of `together.key` |
-//! | batch | Queued nodes that should start at once, because they share a job or a group |
-//! | fence | Proof that the list of a node's pods is complete: [`Action::Fence`] |
+//! 1. `node` works out what each changed node would do alone, and sums that up as an `Entry`.
+//! 2. If an entry has changed, `scheduler` gives every node its `Turn`: from the budget, the queue, jobs and groups, and
+//!    from `rollout`, which has the pause, windows, canaries, halts and rollbacks.
+//! 3. `node` makes steps of the turns that have changed.
 //!
-//! # Where each decision is made
-//!
-//! A new rule belongs in the function that answers its question.
-//!
-//! | Question | File in `src/` | Function |
-//! |---|---|---|
-//! | May a node join the queue? | `queue.rs` | `why_ineligible` |
-//! | In which order do nodes go? | `queue/order.rs` | `sort` |
-//! | Which nodes start at once, and when? | `queue/batches.rs`, `queue/batch_admission.rs` | `add_job`, `decide_batch` |
-//! | When are new pods steered away from queued nodes? | `queue/labels.rs` | `steers_jobs` |
-//! | What does a node wait for from the rest of its `together` group? | `node/in_step.rs` | `keep_in_step` |
-//! | Why does a queued node wait? | `queue/admission.rs` | `decide` |
-//! | Why does it wait for a slot? | `budget.rs` | `take_slot` |
-//! | Is the rollout paused, or outside its windows? | `rollout.rs` | `update` |
-//! | Which of a person's annotations are in force? | `rollout/requests.rs` | `update` |
-//! | Which nodes are canaries, and have they passed? | `rollout/canary.rs` | `choose`, `advance` |
-//! | What starts a rollback, or halts a rollout? | `rollout/failure.rs` | `why_roll_back`, `why_halt` |
-//! | Is a new driver proven? | `proven.rs` | `is_proven` |
-//! | Has a first install failed? | `queue/first_install.rs` | `failure` |
-//! | What does an upgrading node do next? | `node.rs` | `next_step` |
-//! | What is put on a node while it upgrades? | `cordon.rs` | `hold`, `release` |
-//! | Which of the user's labels and annotations are? | `marks.rs` | `put`, `restore` |
-//! | Which pods are evicted, and when? | `node/eviction.rs` | `remove_jobs` |
-//! | When may the driver pod be deleted? | `node/replacement.rs` | `empty_and_replace` |
-//! | Which validator pods count? | `node/validators.rs` | `unmet_validation` |
-//! | Are a node's GPUs all back? | `node/gpus.rs` | `unmet_gpu_count` |
-//! | Which test runs, and has it passed? | `node/testing.rs` | `next_test`, `follow_test` |
-//! | Does a node condition count against the new driver? | `node/health.rs` | `unmet_health`, `fail_unhealthy_canary` |
-//! | When does a node return to service? | `node/validation.rs` | `await_working_driver` |
-
-// Each group imports only from itself and the groups above it.
+//! A *slot* is permission for one node to be out of service, and a node that has one is *admitted*. A new reason to take a
+//! node out of service is a [`Cause`] with an [`Impact`], and needs to know nothing of budgets, cordons or evictions.
 
 // Which driver it is, and what is stored on its nodes.
 mod asked;
@@ -79,41 +48,47 @@ mod profile;
 mod progress;
 mod read;
 mod standing;
+mod trail;
 
 // What the planner is given, and what it answers.
 mod checks;
-mod context;
+mod deadlines;
+mod estimate;
 mod fleet;
 mod outcome;
 mod policy;
-mod verdict;
-mod window;
-
-// Limits that apply in several stages.
-mod budget;
-mod estimate;
-mod mode;
 mod proven;
-mod together;
-mod trail;
+mod wait;
+mod window;
+mod work;
 
-// The stages: nodes that have started, and the rollout as a whole.
+// One node.
+mod context;
+mod mode;
+mod next;
 mod node;
+
+// All nodes.
+mod entry;
+mod group;
+mod restarts;
 mod rollout;
+mod roster;
+mod scheduler;
 
-// The nodes that have yet to start.
-mod queue;
-
-// Running the stages and collecting their verdicts.
-mod draft;
-mod plan;
+mod planner;
 
 pub use cordon::forget;
-pub use fleet::{Fleet, Hold, Member, Need, Pull, Release};
+pub use deadlines::earlier;
+pub use fleet::{Fleet, Member, Release};
 pub use keys::Keys;
-pub use outcome::{Action, Plan, Step, Tally, TestPod, Transition, Wait};
-pub use plan::plan;
-pub use policy::{Mode, Policy};
+pub use outcome::{Action, Changes, Plan, Report, Step, Tally, TestPod, Transition};
+pub use planner::{Planner, plan};
+pub use policy::{Amount, Mode, Policy};
 pub use profile::Profile;
+pub use restarts::{Restart, Restarts};
 pub use standing::Standing;
 pub use trail::LastUpgrade;
+pub use wait::Wait;
+pub use wait::Wait as Hold;
+pub use work::{Cause, Impact, Need, Pull, Work};

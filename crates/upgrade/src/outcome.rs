@@ -1,10 +1,15 @@
 //! What the planner answers.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use gpu_driver_api::{Reason, Rollout, UpgradeState, ValidationTest};
 use gpu_driver_model::{NodePatch, Pod};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::checks::Test;
+use crate::deadlines::earlier;
+use crate::wait::Wait;
 
 /// What to do now for one fleet.
 #[derive(Clone, Debug, Default)]
@@ -12,10 +17,29 @@ use crate::checks::Test;
 pub struct Plan<'a> {
     /// What to write. No step depends on another. Those that move an upgrade on come before label updates.
     pub steps: Vec<Step<'a>>,
+    /// What each unfinished node waits for, by its index in [`Fleet::members`](crate::Fleet::members).
+    pub waits: BTreeMap<usize, Wait>,
+    /// How the fleet stands.
+    pub report: Report,
+}
+
+/// What a [`Planner`](crate::Planner) answers. Nodes are given by name.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Changes<'a> {
+    /// All of [`Plan::steps`].
+    pub steps: Vec<Step<'a, &'a str>>,
+    /// The nodes that it has looked at, each with what it waits for unless it is finished. For the others, what was
+    /// last said still holds.
+    pub waits: Vec<(Arc<str>, Option<Wait>)>,
+}
+
+/// How a fleet stands as a whole.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Report {
     /// Why nothing may be restarted on the fleet's nodes now, if a pause or the maintenance windows say so.
     pub closed: Option<Reason>,
-    /// What each unfinished node waits for.
-    pub waits: Vec<Wait>,
     /// When to plan again if nothing changes before.
     pub wake_at: Option<Timestamp>,
     /// The state of the rollout, to be stored and given back as [`Release::stored`](crate::Release::stored).
@@ -24,15 +48,14 @@ pub struct Plan<'a> {
     pub tally: Tally,
     /// What a person has asked for that is not done, and how to ask for it.
     pub notes: Vec<String>,
-    /// The nodes whose first driver has not come up, as ascending indexes into
-    /// [`Fleet::members`](crate::Fleet::members). Each has a wait.
-    pub failed_installs: Vec<usize>,
+    /// Whether a step lets a failed node go on, so that the tally is about to be out of date.
+    pub is_recovering: bool,
 }
 
-impl Plan<'_> {
+impl Report {
     /// Asks for another plan at `at`, unless one is due earlier.
     pub(crate) fn wake(&mut self, at: Option<Timestamp>) {
-        self.wake_at = self.wake_at.into_iter().chain(at).min();
+        self.wake_at = earlier(self.wake_at, at);
     }
 }
 
@@ -55,9 +78,9 @@ pub struct Tally {
 /// One thing to do to one node.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Step<'a> {
-    /// The node, as an index into [`Fleet::members`](crate::Fleet::members).
-    pub member: usize,
+pub struct Step<'a, Node = usize> {
+    /// The node. In a [`Plan`], it is an index into [`Fleet::members`](crate::Fleet::members).
+    pub member: Node,
     /// What to do.
     pub action: Action<'a>,
     /// Whether the step starts or resumes the node's upgrade. If so, set
@@ -151,26 +174,5 @@ impl Transition {
             rollout: String::new(),
             evicted: Vec::new(),
         }
-    }
-}
-
-/// Why a node is not finished.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Wait {
-    /// The node, as an index into [`Fleet::members`](crate::Fleet::members).
-    pub member: usize,
-    /// The kind of reason.
-    pub reason: Reason,
-    /// The details. Empty where the reason says it all.
-    pub detail: String,
-    /// When the node entered its present state, if that is recorded on it.
-    pub since: Option<Timestamp>,
-}
-
-impl Wait {
-    /// A wait whose beginning is not recorded.
-    pub fn new(member: usize, reason: Reason, detail: String) -> Self {
-        Self { member, reason, detail, since: None }
     }
 }

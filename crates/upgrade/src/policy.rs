@@ -83,20 +83,24 @@ pub(crate) struct Canary {
 
 /// A number of nodes, or a share of them that is rounded up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Amount {
+pub enum Amount {
+    /// This many.
     Nodes(usize),
+    /// This share.
     Percent(usize),
 }
 
 impl Amount {
-    pub(crate) fn of(self, total: usize) -> usize {
+    /// How many that is of `total`.
+    pub fn of(self, total: usize) -> usize {
         match self {
             Self::Nodes(count) => count,
             Self::Percent(percent) => total.saturating_mul(percent).div_ceil(100),
         }
     }
 
-    fn read(field: &str, given: Option<&IntOrString>, default: Self) -> Result<Self, FieldError> {
+    /// Reads a whole number or a percentage.
+    pub fn read(field: &str, given: Option<&IntOrString>, default: Self) -> Result<Self, FieldError> {
         let text = match given {
             None => return Ok(default),
             Some(IntOrString::Int(count)) => count.to_string(),
@@ -133,6 +137,10 @@ fn on(flag: Option<bool>) -> bool {
 }
 
 impl Policy {
+    /// No node starts while this many wait for the control plane. It serves about as many in a few seconds, and any
+    /// more would only be out of service for longer.
+    pub(crate) const MOST_UNSERVED: usize = 100;
+
     /// Checks a policy. An unset `autoUpgrade` is on. An error's field is relative to `upgradePolicy`.
     pub fn new(given: &UpgradePolicy) -> Result<Self, FieldError> {
         let jobs = given.wait_for_completion.clone().unwrap_or_default();
@@ -219,6 +227,11 @@ impl Policy {
     /// Whether images are pulled before a node is cordoned.
     pub fn pre_pulls(&self) -> bool {
         self.pre_pull
+    }
+
+    /// Whether its own limit could let more nodes start than the control plane can serve.
+    pub(crate) fn is_paced(&self) -> bool {
+        self.max_parallel.is_none_or(|most| most > Self::MOST_UNSERVED)
     }
 
     /// The pods that must be ready on a node before it returns to service.

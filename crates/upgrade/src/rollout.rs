@@ -10,37 +10,42 @@ use gpu_driver_api::{Reason, Rollout, RolloutPhase};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use self::canary::Canaries;
-pub(crate) use self::failure::halt_if_failures_hold_every_slot;
 pub(crate) use self::gate::Gate;
-pub(crate) use self::requests::put_named_first;
-use crate::context::Context;
-use crate::fleet::MemberIndex;
-use crate::outcome::Plan;
+use crate::group::Group;
+use crate::outcome::Report;
+use crate::roster::Roster;
 use crate::window::{Opening, opening};
 
-/// Fills in `plan.rollout`, and says which nodes may start. `queue` must be sorted and `plan.tally` counted.
-pub(crate) fn update<'a>(cx: Context<'_, 'a>, queue: &[MemberIndex], plan: &mut Plan) -> Gate<'a> {
-    plan.rollout = stored_or_new(cx);
-    let asked = requests::update(cx, queue, plan);
+/// Fills in `report.rollout`, and says which nodes may start. `queue` must be sorted and `report.tally` counted.
+pub(crate) fn update<'a>(
+    roster: Roster<'a>,
+    queue: &[usize],
+    groups: &[Group],
+    report: &mut Report,
+) -> Gate<'a> {
+    report.rollout = stored_or_new(roster);
+    let asked = requests::update(roster, queue, report);
     // Going back to a working driver waits for no window and no canary.
-    let goes_back = cx.fleet.release.is_rolled_back() || plan.rollout.reverts == Some(true);
+    let goes_back = roster.release.is_rolled_back() || report.rollout.reverts == Some(true);
     let is_urgent = goes_back || asked.expedite;
     let mut gate = Gate { rolling_back: goes_back, skips_idle_wait: is_urgent, ..Gate::default() };
-    let is_outside_windows = !is_urgent && !check_windows(cx, plan);
+    let is_open = check_windows(roster, !is_urgent, report);
     let mut halted = None;
-    if !cx.fleet.release.is_rolled_back() {
-        let canaries = canary::update(cx, queue, plan);
-        gate.canaries = canaries.as_ref().map(|canaries| canary::admissible(cx, canaries, &plan.rollout));
-        decide_phase(cx, canaries.as_ref(), asked.abort, plan);
-        let has_stopped = matches!(plan.rollout.phase, Some(RolloutPhase::Halted | RolloutPhase::RolledBack));
+    if !roster.release.is_rolled_back() {
+        let canaries = canary::update(roster, queue, groups, report);
+        gate.canaries =
+            canaries.as_ref().map(|canaries| canary::admissible(roster, canaries, &report.rollout));
+        decide_phase(roster, canaries.as_ref(), asked.abort, report);
+        let has_stopped =
+            matches!(report.rollout.phase, Some(RolloutPhase::Halted | RolloutPhase::RolledBack));
         halted = has_stopped.then_some(Reason::Halted);
     }
-    let paused = (cx.policy.paused || asked.pause).then_some(Reason::Paused);
-    let outside_windows = is_outside_windows.then_some(Reason::OutsideWindow);
+    let paused = (roster.policy.paused || asked.pause).then_some(Reason::Paused);
+    let outside_windows = (!is_open && !is_urgent).then_some(Reason::OutsideWindow);
     // A rollout that has gone back ignores the windows for good, and other restarts must not.
-    let others_wait = !asked.expedite && is_closed(cx, plan);
-    plan.closed = paused.or(others_wait.then_some(Reason::OutsideWindow));
-    gate.closed_to_other_work = plan.closed;
+    let others_wait = !is_open && !asked.expedite;
+    report.closed = paused.or(others_wait.then_some(Reason::OutsideWindow));
+    gate.closed_to_other_work = report.closed;
     gate.closed = halted.or(paused).or(outside_windows);
     gate.closed_to_named = halted.or(outside_windows);
     gate
@@ -48,11 +53,11 @@ pub(crate) fn update<'a>(cx: Context<'_, 'a>, queue: &[MemberIndex], plan: &mut 
 
 /// The stored rollout if it is still the current one. A new one inherits only the driver to roll back to,
 /// and the record of the annotations that have been seen.
-fn stored_or_new(cx: Context) -> Rollout {
-    let release = &cx.fleet.release;
+fn stored_or_new(roster: Roster) -> Rollout {
+    let release = roster.release;
     let mut rollout = release.current().cloned().unwrap_or_else(|| {
         let mut new = Rollout::default();
-        new.id = Some(format!("{}-{}", release.revision, cx.now.as_second()));
+        new.id = Some(format!("{}-{}", release.revision, roster.now.as_second()));
         new.revision = Some(release.revision.into());
         let before = release.stored.cloned().unwrap_or_default();
         let is_reverted = before.revision.is_some()
@@ -63,7 +68,7 @@ fn stored_or_new(cx: Context) -> Rollout {
         (new.expedite, new.abort) = (before.expedite, before.abort);
         new
     });
-    if rollout.reverts == Some(true) && cx.policy.canary.is_some() {
+    if rollout.reverts == Some(true) && roster.policy.canary.is_some() {
         rollout.canaries_passed = Some(true);
     }
     rollout.version = Some(release.version).filter(|version| !version.is_empty()).map(Into::into);
@@ -73,33 +78,27 @@ fn stored_or_new(cx: Context) -> Rollout {
 }
 
 /// Says whether the maintenance windows let nodes start now, and asks for a new plan when that changes.
-fn check_windows(cx: Context, plan: &mut Plan) -> bool {
-    match opening(&cx.policy.windows, cx.now) {
+fn check_windows(roster: Roster, holds_rollout: bool, report: &mut Report) -> bool {
+    match opening(&roster.policy.windows, roster.now) {
         Opening::Open { until } => {
-            plan.wake(until);
+            report.wake(until);
             true
         }
         Opening::Closed { next } => {
-            plan.rollout.next_window = next.map(Time);
-            plan.wake(next);
+            report.rollout.next_window = next.filter(|_| holds_rollout).map(Time);
+            report.wake(next);
             false
         }
     }
 }
 
-fn is_closed(cx: Context, plan: &mut Plan) -> bool {
-    let Opening::Closed { next } = opening(&cx.policy.windows, cx.now) else { return false };
-    plan.wake(next);
-    true
-}
-
-fn decide_phase(cx: Context, canaries: Option<&Canaries>, is_aborted: bool, plan: &mut Plan) {
-    let failed_nodes = plan.tally.failed;
-    let rollout = &mut plan.rollout;
+fn decide_phase(roster: Roster, canaries: Option<&Canaries>, is_aborted: bool, report: &mut Report) {
+    let failed_nodes = report.tally.failed;
+    let rollout = &mut report.rollout;
     let running_phase = canaries.map_or(RolloutPhase::Progressing, |canaries| canaries.phase);
     rollout.message = None;
-    let is_complete = completion::is_complete(cx, rollout, running_phase);
-    let can_roll_back = cx.fleet.release.can_roll_back;
+    let is_complete = completion::is_complete(roster, rollout, running_phase);
+    let can_roll_back = roster.release.can_roll_back;
     rollout.aborted = (is_aborted && (can_roll_back || !is_complete)).then_some(true);
     if is_aborted && can_roll_back {
         rollout.phase = Some(RolloutPhase::RolledBack);
@@ -107,15 +106,15 @@ fn decide_phase(cx: Context, canaries: Option<&Canaries>, is_aborted: bool, plan
     } else if is_aborted && !is_complete {
         rollout.phase = Some(RolloutPhase::Halted);
         rollout.message = Some("the rollout was aborted, and there is no other driver to go back to".into());
-    } else if let Some(cause) = failure::why_roll_back(cx, canaries, failed_nodes) {
+    } else if let Some(cause) = failure::why_roll_back(roster, canaries) {
         rollout.phase = Some(RolloutPhase::RolledBack);
         rollout.message = Some(cause);
-    } else if let Some(cause) = failure::why_halt(cx, canaries, failed_nodes) {
+    } else if let Some(cause) = failure::why_halt(roster, canaries, failed_nodes) {
         rollout.phase = Some(RolloutPhase::Halted);
         rollout.message = Some(cause);
     } else if is_complete {
-        completion::mark_complete(cx, rollout);
-        requests::end_with_rollout(cx, plan);
+        completion::mark_complete(roster, rollout);
+        requests::end_with_rollout(roster, report);
     } else {
         rollout.phase = Some(running_phase);
     }

@@ -2,13 +2,13 @@
 //!
 //! The record goes into the patch that releases the node, so it costs no request and a crash cannot lose it.
 
-use gpu_driver_api::UpgradeState;
+use gpu_driver_api::{Rollout, UpgradeState};
 use gpu_driver_model::{Node, NodePatch};
 use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
 use crate::fleet::Member;
-use crate::outcome::{Action, Plan};
+use crate::outcome::Action;
 
 /// The JSON in the annotation [`Keys::last`](crate::Keys::last): what the latest rollout to touch a node has cost there. Fields may be
 /// added, with defaults, but never changed.
@@ -33,32 +33,29 @@ impl LastUpgrade {
     }
 }
 
-/// Adds the versions, the rollout and the evicted pods to each change of state, and the record to each release.
-pub(crate) fn complete(cx: Context, plan: &mut Plan) {
+/// Adds the versions, the rollout and the evicted pods to a change of state, and the record to a release.
+pub(crate) fn complete(cx: Context, member: &Member, rollout: &Rollout, action: &mut Action) {
+    let Action::Patch { patch, transition, .. } = action else { return };
     // Under a hold, such as for a spec that cannot be read, nodes finish the rollout that they began in.
-    let rollout = cx.fleet.hold.and(cx.fleet.release.stored).unwrap_or(&plan.rollout);
+    let rollout = cx.fleet.hold.and(cx.fleet.release.stored).unwrap_or(rollout);
     let rollout = rollout.id.as_deref().unwrap_or_default();
-    for step in &mut plan.steps {
-        let Action::Patch { patch, transition, .. } = &mut step.action else { continue };
-        let member = &cx.fleet.members[step.member];
-        let is_done = transition.as_ref().is_some_and(|it| it.state == UpgradeState::Done);
-        let backs_out = member.standing.is_admitted()
-            && patch.new_label(&cx.keys().state) == Some(UpgradeState::Required.as_str());
-        if is_done || backs_out {
-            add_to_record(cx, member, rollout, is_done, patch);
-        }
-        let Some(transition) = transition else { continue };
-        let progress = member.standing.progress.as_ref().filter(|_| member.standing.is_admitted());
-        let to = match member.pool {
-            "" => "",
-            _ if is_done => member.version,
-            _ => cx.fleet.release.version_in_force,
-        };
-        transition.from_version = progress.map_or(member.version, |progress| &progress.from).into();
-        transition.to_version = to.into();
-        transition.rollout = rollout.into();
-        transition.evicted = evicted(member);
+    let is_done = transition.as_ref().is_some_and(|it| it.state == UpgradeState::Done);
+    let backs_out = member.standing.is_admitted()
+        && patch.new_label(&cx.keys().state) == Some(UpgradeState::Required.as_str());
+    if is_done || backs_out {
+        add_to_record(cx, member, rollout, is_done, patch);
     }
+    let Some(transition) = transition else { return };
+    let progress = member.standing.progress.as_ref().filter(|_| member.standing.is_admitted());
+    let to = match member.pool {
+        "" => "",
+        _ if is_done => member.version,
+        _ => cx.fleet.release.version_in_force,
+    };
+    transition.from_version = progress.map_or(member.version, |progress| &progress.from).into();
+    transition.to_version = to.into();
+    transition.rollout = rollout.into();
+    transition.evicted = evicted(member);
 }
 
 /// The pods that the node has been emptied of so far. One that is still running has been spared.

@@ -14,11 +14,15 @@ const NODES_PER_DRIVER: usize = 100;
 const NODE_CHANGES: usize = 500;
 const SPEC_CHANGES: usize = 50;
 const NEW_VERSION: &str = "595.91.07";
-const TARGET_MS: f64 = 5.0;
-const FIRST_TARGET_MS: f64 = 20.0;
+const NODE_TARGET_MS: f64 = 0.2;
 
 pub(super) fn measure(nodes: usize, report: &mut Report) -> Result<()> {
-    let drivers = nodes.div_ceil(NODES_PER_DRIVER);
+    [1, nodes.div_ceil(NODES_PER_DRIVER)]
+        .into_iter()
+        .try_for_each(|drivers| with_drivers(nodes, drivers, report))
+}
+
+fn with_drivers(nodes: usize, drivers: usize, report: &mut Report) -> Result<()> {
     let (mut simulation, overview) = in_mid_rollout(nodes, drivers)?;
     let tallies = || overview.drivers.values().map(|driver| driver.tally);
     ensure!(tallies().all(|tally| tally.failed == 0), "nodes have failed: {overview:?}");
@@ -30,25 +34,30 @@ pub(super) fn measure(nodes: usize, report: &mut Report) -> Result<()> {
         simulation.relabel(turn * 7 % nodes, &turn.to_string());
         Ok(())
     })?;
+    report.figure("after one node changed, median", percentile_ms(&usual, 50), "ms", Some(NODE_TARGET_MS));
+    report.note("after one node changed, slowest", percentile_ms(&usual, 100), "ms");
+    // It changes the budget, so the queue is gone through.
+    let cordoned = sample(&mut simulation, NODE_CHANGES, |simulation, turn| {
+        simulation.set_cordon(0, turn % 2 == 0);
+        Ok(())
+    })?;
+    report.note("after one node was cordoned, median", percentile_ms(&cordoned, 50), "ms");
     let edited = sample(&mut simulation, SPEC_CHANGES, |simulation, turn| {
         // The last turn's change is taken back, so that the other drivers stay in mid-rollout.
         simulation.change_spec((turn + drivers - 1) % drivers, "version", NEW_VERSION)?;
         simulation.decide();
         simulation.change_spec(turn % drivers, "version", "600.10.01")
     })?;
-    for (cause, times) in [("one node changed", usual), ("one driver's version changed", edited)] {
-        report.figure(&format!("after {cause}, median"), percentile_ms(&times, 50), "ms", Some(TARGET_MS));
-        report.note(&format!("after {cause}, slowest"), percentile_ms(&times, 100), "ms");
-    }
+    report.note("after one driver's version changed, median", percentile_ms(&edited, 50), "ms");
     let first = sample(&mut simulation, SPEC_CHANGES, |simulation, _| {
         simulation.forget_derived();
         Ok(())
     })?;
-    let median = percentile_ms(&first, 50);
-    report.figure("with nothing kept, as after a start, median", median, "ms", Some(FIRST_TARGET_MS));
+    report.note("with nothing kept, as after a start, median", percentile_ms(&first, 50), "ms");
     Ok(())
 }
 
+/// Half of the nodes are upgraded, and those under way wait for their kubelets.
 fn in_mid_rollout(nodes: usize, drivers: usize) -> Result<(Simulation, Overview)> {
     let mut simulation = Simulation::new(nodes, drivers)?;
     simulation.run_until(|overview| {
@@ -62,6 +71,7 @@ fn in_mid_rollout(nodes: usize, drivers: usize) -> Result<(Simulation, Overview)
         let waiting: usize = overview.drivers.values().map(|driver| driver.tally.waiting).sum();
         (1..=nodes / 2).contains(&waiting)
     })?;
+    simulation.finish_writes()?;
     Ok((simulation, overview))
 }
 

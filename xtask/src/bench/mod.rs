@@ -4,6 +4,7 @@ mod decision;
 mod fleet;
 mod floor;
 mod jobs;
+mod listing;
 mod manager;
 mod observer;
 mod plot;
@@ -129,6 +130,7 @@ async fn measure(trials: &[Trial], options: &Options, report: &mut Report) -> Re
             Experiment::Decision | Experiment::Jobs | Experiment::RealNode => {}
             Experiment::Manager => manager::measure(fleet, report).await?,
             Experiment::Restart => rest::restart(fleet, report).await?,
+            Experiment::Plan => listing::plan(fleet, report).await?,
             Experiment::Settled => rest::settled(fleet, report).await?,
             Experiment::Upgrade { pace, floor } => {
                 let curves = upgrade::paced(fleet, pace, floor, report).await?;

@@ -19,6 +19,7 @@ use tokio::task::JoinSet;
 pub(super) struct Sight {
     pub(super) cordoned: bool,
     pub(super) offers_gpus: bool,
+    pub(super) offered_gpus_at: Option<Instant>,
     pub(super) cordoned_at: Option<Instant>,
     pub(super) uncordoned_at: Option<Instant>,
     pub(super) pods: Vec<SeenPod>,
@@ -53,7 +54,9 @@ impl Sight {
     }
 
     fn see_node(&mut self, node: &Node) {
-        self.offers_gpus = node.allocatable_gpus > 0;
+        if !std::mem::replace(&mut self.offers_gpus, node.allocatable_gpus > 0) && self.offers_gpus {
+            self.offered_gpus_at = Some(Instant::now());
+        }
         match (std::mem::replace(&mut self.cordoned, node.unschedulable), node.unschedulable) {
             (false, true) => self.cordoned_at = Some(Instant::now()),
             (true, false) => self.uncordoned_at = Some(Instant::now()),

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::fleet::{Contents, Fleet};
 use super::report::Report;
-use super::usage;
+use super::{listing, usage};
 
 const HEARTBEATS_PER_NODE: usize = 3;
 const UNRELATED_PODS_PER_NODE: usize = 30;
@@ -18,15 +18,18 @@ pub(super) fn rss_target(fleet: &Fleet) -> Option<f64> {
         (100, Contents::Drivers) => Some(20.0),
         (100, Contents::Stack) => Some(22.0),
         (1000, Contents::Drivers) => Some(40.0),
-        (1000, Contents::Stack) => Some(48.0),
+        (1000, Contents::Stack) => Some(41.0),
         (5000, _) => Some(96.0),
         _ => None,
     }
 }
 
 pub(super) async fn restart(fleet: &Fleet, report: &mut Report) -> Result<()> {
+    let floor = listing::bare_list(fleet, report).await?;
     let operator = fleet.start_operator().await?;
-    report.figure("ready after", operator.ready_after.as_secs_f64(), "s", Some(10.0));
+    let seconds = operator.ready_after.as_secs_f64();
+    report.note("ready after", seconds, "s");
+    report.figure("ready after, over the bare list", seconds / floor, "x", Some(1.2));
     let requests = fleet.settle(&operator).await?;
     let writes = requests.iter().filter(|request| request.is_write() && !request.is_background());
     report.figure("writes, the lease aside", writes.count() as f64, "", Some(0.0));

@@ -28,11 +28,13 @@ pub(super) enum Scenario {
     Settled,
     /// Requests at rest and peak RSS with the components on, at 100 and 1,000 nodes.
     Stack,
-    /// From a ready driver pod to the uncordon, for 100 nodes one at a time.
+    /// From a node that is ready for service to its uncordon, for 100 nodes one at a time.
     Reaction,
     /// A restart on 5,000 settled nodes.
     Restart,
-    /// One decision over 5,000 nodes and 50 drivers, without a cluster.
+    /// The plugin's forecast of an upgrade, at 1,000 and 5,000 nodes.
+    Plan,
+    /// One decision over 5,000 nodes, with one driver and with 50, without a cluster.
     Decision,
     /// driver-manager after a reboot, when it has nothing to do.
     Manager,
@@ -67,6 +69,7 @@ pub(super) enum Experiment {
     Jobs,
     Manager,
     Restart,
+    Plan,
     Settled,
     Upgrade { pace: Pace, floor: bool },
     Reaction,
@@ -133,6 +136,7 @@ impl Scenario {
             Self::Stack => vec![trial(100, Experiment::Stack), trial(1000, Experiment::Stack)],
             Self::Reaction => vec![trial(100, Experiment::Reaction)],
             Self::Restart => vec![trial(5000, Experiment::Restart)],
+            Self::Plan => vec![trial(1000, Experiment::Plan), trial(5000, Experiment::Plan)],
             Self::Decision => vec![trial(5000, Experiment::Decision)],
             Self::Manager => vec![trial(20, Experiment::Manager)],
             Self::Unlimited => vec![trial(1000, Experiment::Unlimited)],
@@ -152,6 +156,7 @@ impl fmt::Display for Trial {
             Experiment::Jobs => write!(f, "training jobs, 4 at once"),
             Experiment::Manager => write!(f, "driver-manager after a reboot"),
             Experiment::Restart => write!(f, "restart"),
+            Experiment::Plan => write!(f, "plan"),
             Experiment::Settled => write!(f, "settled"),
             Experiment::Upgrade { pace: Pace { at_once, pod_start }, .. } if pod_start.is_zero() => {
                 write!(f, "{at_once} at once")

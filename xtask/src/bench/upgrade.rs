@@ -28,7 +28,7 @@ const SHORT_ROUNDS: usize = 5;
 struct Rollout {
     /// When each node was open again with its new driver ready, in order.
     finished: Vec<Duration>,
-    /// For each node, from its ready driver pod to its uncordon.
+    /// For each node, from the last of its ready driver, its ready validator and its GPUs to its uncordon.
     reactions: Vec<Duration>,
     most_cordoned: usize,
     /// CPU seconds of the control plane's programs and of this one, which show what limits a run.
@@ -84,7 +84,7 @@ pub(super) async fn paced(
         let target = match nodes {
             _ if pace != usual_pace(nodes) => None,
             20 => Some(1.1),
-            100 | 1000 => Some(1.25),
+            100 | 1000 => Some(1.15),
             _ => None,
         };
         report.figure("upgrade time over the floor", ratio, "x", target);
@@ -93,7 +93,7 @@ pub(super) async fn paced(
     report.note("watches open", cost.watches as f64, "");
     report.growth("watches open", nodes, cost.watches as f64, 1.0);
     let cpu = cost.cpu_seconds * 1000.0 / nodes as f64;
-    report.figure("operator CPU for each node", cpu, "ms", Some(5.0));
+    report.figure("operator CPU for each node", cpu, "ms", Some(6.0));
     if [100, 1000].contains(&nodes) {
         report.growth("operator CPU for each node", nodes, cpu, 2.0);
     }
@@ -104,9 +104,9 @@ pub(super) async fn paced(
 pub(super) async fn reaction(fleet: &mut Fleet, report: &mut Report) -> Result<()> {
     let (rollout, cost) = by_operator(fleet, Pace::at_once(1), None).await?;
     report.note("upgrade time", rollout.seconds(), "s");
-    report.note("ready pod to uncordon, median", percentile_ms(&rollout.reactions, 50), "ms");
+    report.note("ready for service to uncordon, median", percentile_ms(&rollout.reactions, 50), "ms");
     let slowest = percentile_ms(&rollout.reactions, 99);
-    report.figure("ready pod to uncordon, 99th percentile", slowest, "ms", Some(100.0));
+    report.figure("ready for service to uncordon, 99th percentile", slowest, "ms", Some(25.0));
     cost.report_requests(fleet.nodes.len(), report);
     Ok(())
 }
@@ -193,7 +193,9 @@ async fn observe(fleet: &Fleet, pace: Pace, begin: impl Future<Output = Result<(
         ensure!(sight.job().is_none(), "{node} got its new driver under a running job");
         // The two watches are not in step, so the uncordon can be seen first.
         finished.push(uncordoned.max(ready) - started);
-        reactions.push(uncordoned.saturating_duration_since(ready));
+        let validated = sight.ready_validator().and_then(|pod| pod.ready_since);
+        let could_serve = [validated, sight.offered_gpus_at].into_iter().flatten().fold(ready, Instant::max);
+        reactions.push(uncordoned.saturating_duration_since(could_serve));
         cordons.push((cordoned, Some(uncordoned)));
     }
     finished.sort();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Instant;
 
@@ -47,9 +48,11 @@ impl LostGpuTime {
 
 pub(super) fn add(registry: &mut Registry, overview: Overview, lost_time: &LostGpuTime) {
     let gpus = Family::<Labels, Gauge>::default();
-    for sums in overview.gpus.by_driver().iter().filter(|it| overview.drivers.contains_key(&it.driver)) {
-        for (state, count) in [("in-service", sums.in_service), ("out-of-service", sums.out_of_service)] {
-            let labels = vec![("driver", sums.driver.to_string()), ("state", state.into())];
+    for (driver, report) in &overview.drivers {
+        for (state, count) in
+            [("in-service", report.gpus_in_service), ("out-of-service", report.gpus_out_of_service)]
+        {
+            let labels = vec![("driver", driver.to_string()), ("state", state.into())];
             gpus.get_or_create(&labels).inc_by(count as i64);
         }
     }
@@ -65,7 +68,7 @@ pub(super) fn add(registry: &mut Registry, overview: Overview, lost_time: &LostG
 
 /// Written straight into the text, since a family would first hold thousands of label sets.
 #[derive(Debug)]
-struct ByNode(GpuReport);
+struct ByNode(Arc<GpuReport>);
 
 impl Collector for ByNode {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {

@@ -4,9 +4,9 @@ use gpu_driver_api::{Reason, keys};
 use gpu_driver_model::DaemonSetOutline;
 use gpu_driver_render::{Companion, CompanionKind};
 use gpu_driver_stack::{Objects, PART_LABEL, Part};
-use gpu_driver_upgrade::Hold;
+use gpu_driver_upgrade::{Hold, Impact};
 
-use super::daemon_set::{ComponentDaemonSet, Impact};
+use super::daemon_set::ComponentDaemonSet;
 use super::deployment;
 use super::ownership::{is_owned_by, label, may_adopt, metadata};
 use super::resource::ResourceStack;
@@ -19,7 +19,7 @@ pub(crate) struct Component {
     pub(crate) name: &'static str,
     /// What NVIDIA's operator calls it in messages.
     pub(crate) state: &'static str,
-    /// Its position in [`Stacks::resources`](super::Stacks::resources).
+    /// Its position in [`Stacks::resources`](super::stacks::Stacks::resources).
     pub(crate) resource: usize,
     /// Why its objects cannot be made. Those that exist then stay as they are.
     pub(crate) fault: Option<Hold>,
@@ -54,7 +54,9 @@ impl Component {
         };
         // Also while its spec is faulty, or its DaemonSet would spread to their nodes.
         let rivals = store
-            .others_components()
+            .outlines
+            .others_components
+            .iter()
             .filter(|it| component.is_same_plugin(it) && !component.shares_label(it));
         component.rivals = rivals.cloned().collect();
         match part.objects {
@@ -138,7 +140,12 @@ impl Component {
                 self.is_same_plugin(it) || (it.namespace != *namespace && names.contains(&it.name.as_str()));
             is_same && (names.is_empty() || self.shares_label(it))
         };
-        let twin = store.others_components().find(has_twin).map(|it| format!("{}/{}", it.namespace, it.name));
+        let twin = store
+            .outlines
+            .others_components
+            .iter()
+            .find(has_twin)
+            .map(|it| format!("{}/{}", it.namespace, it.name));
         let is_running = live().next().is_some()
             || companions.iter().any(|it| {
                 it.kind == CompanionKind::Deployment && store.companion(it.kind, &it.name).is_some()

@@ -9,6 +9,7 @@ use gpu_driver_placement::{is_observed, workload_fingerprint};
 use gpu_driver_render::{Bundle, restart};
 use gpu_driver_stack::profiles::{self, Difference};
 use gpu_driver_stack::{Runtime, Workload, has_same_settings};
+use gpu_driver_upgrade::Impact;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
 
@@ -159,13 +160,6 @@ impl ComponentDaemonSet {
         (has != self.device_lists)
             .then(|| if has.covers(self.device_lists) { Lists::TooMany } else { Lists::TooFew })
     }
-}
-
-/// What a restart takes from a node's jobs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Impact {
-    RestartsPod,
-    NeedsGpusIdle,
 }
 
 pub(super) enum Lists {

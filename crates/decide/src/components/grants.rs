@@ -6,10 +6,10 @@ use gpu_driver_model::{Controller, Pod};
 use gpu_driver_stack::Grants;
 use k8s_openapi::api::apps::v1::DaemonSet;
 
-use super::Stacks;
 use super::daemon_set::{device_lists, runtime_served, was_taken_over};
 use super::node::NodeComponents;
 use super::ownership::annotation;
+use super::stacks::Stacks;
 use crate::drivers::AssessedNode;
 use crate::store::Store;
 

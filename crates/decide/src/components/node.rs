@@ -2,11 +2,12 @@
 
 use gpu_driver_api::keys::{self, deploy};
 use gpu_driver_model::{Claims, Labels, Node, NodePatch, Pod, Requirement};
+use gpu_driver_upgrade::Impact;
 
-use super::Stacks;
 use super::component::Component;
-use super::daemon_set::{ComponentDaemonSet, Impact, Lists};
+use super::daemon_set::{ComponentDaemonSet, Lists};
 use super::resource::ResourceStack;
+use super::stacks::Stacks;
 use crate::drivers::Assessment;
 use crate::store::{NodeEntry, ResourceKind};
 
@@ -31,10 +32,10 @@ pub(crate) struct NodeLink {
     pub(crate) rival: Option<usize>,
     /// Whether a taint would keep a new pod off the node.
     pub(super) is_tainted: bool,
-    /// Whether its pod is outdated, and may go only while the node has no GPU pod.
-    goes_when_idle: bool,
-    /// Whether it has one.
-    pub(super) waits_for_idle: bool,
+    /// What replacing its pod would take from jobs, if that differs from the template.
+    pub(super) impact: Option<Impact>,
+    /// Whether the node has a GPU pod, where that matters.
+    pub(super) has_jobs: bool,
     pub(super) daemon_set: Option<usize>,
     /// Its position in [`NodeEntry::pods`].
     pod: Option<usize>,
@@ -110,7 +111,7 @@ pub(crate) fn assess(
         let Some((mut link, label)) = site.link(position, component).zip(component.deploy_label) else {
             continue;
         };
-        assessment.depends_on_other_pods |= link.goes_when_idle;
+        assessment.depends_on_other_pods |= link.impact >= Some(Impact::NeedsGpusIdle);
         let kept_off = site.why_kept_off(component, &link, label, lacks_toolkit);
         let is_left = kept_off == Some(LinkState::LeftToRival);
         if component.plugin().is_some() {
@@ -125,6 +126,7 @@ pub(crate) fn assess(
         links.push(link);
     }
     assessment.patch = (!patch.is_empty()).then(|| Box::new(patch));
+    assessment.lacks_component_pods = links.iter().any(|it| it.state == LinkState::NoPod && !it.is_tainted);
     NodeComponents { links: links.into() }
 }
 
@@ -177,8 +179,8 @@ impl NodeSite<'_> {
                     && it.scheduling.untolerated(self.node).is_none()
             }),
             is_tainted: false,
-            goes_when_idle: false,
-            waits_for_idle: false,
+            impact: None,
+            has_jobs: false,
             daemon_set: component.daemon_sets.iter().position(|it| self.is_selected_by(it, label)),
             pod: None,
         };
@@ -226,11 +228,10 @@ impl NodeSite<'_> {
             // A job's containers keep their list, and would come back from a restart without their GPUs.
             Lists::TooMany => Impact::NeedsGpusIdle,
         });
-        // A pod that does not work serves no job.
-        link.goes_when_idle = pod.ready && of_settings.max(of_lists) == Some(Impact::NeedsGpusIdle);
-        link.waits_for_idle = link.goes_when_idle && self.entry.has_gpu_pod(self.claims);
+        link.impact = of_settings.max(of_lists);
+        link.has_jobs = link.impact >= Some(Impact::NeedsGpusIdle) && self.entry.has_gpu_pod(self.claims);
         // Lists that are only too many do no harm, and so keep no resource from being ready.
-        link.is_outdated = of_settings.is_some() || (of_lists.is_some() && !link.waits_for_idle);
+        link.is_outdated = of_settings.is_some() || (of_lists.is_some() && !(pod.ready && link.has_jobs));
     }
 
     /// A value that someone has paused is theirs to restore, so only `true` is ever taken off or held back.

@@ -9,10 +9,10 @@ use gpu_driver_stack::PART_LABEL;
 use gpu_driver_upgrade::Hold;
 use k8s_openapi::api::apps::v1::DaemonSet;
 
-use super::Stacks;
 use super::component::Component;
 use super::ownership::{is_owned_by, label, metadata};
-use super::rollout::Progress;
+use super::progress::Progress;
+use super::stacks::Stacks;
 use crate::decision::{Decision, Target, Write};
 use crate::drivers::Facts;
 use crate::objects::delete_daemon_set;
@@ -158,7 +158,7 @@ fn release_claims<'a>(
     // While claims can still be allocated, an evicted pod would come straight back.
     let may_evict = is_deleting && store.companion(CompanionKind::DeviceClass, "gpu.nvidia.com").is_none();
     let mut waits = Vec::new();
-    for assessed in facts.nodes.iter().filter(|it| leftovers.has_plugin_on(it.entry)) {
+    for assessed in facts.all_nodes().filter(|it| leftovers.has_plugin_on(it.entry)) {
         let holders: Vec<_> =
             assessed.entry.pods.iter().filter(|pod| pod.may_hold_gpu_claim(&store.claims)).collect();
         let Some(first) = holders.first() else { continue };
@@ -181,7 +181,8 @@ fn release_claims<'a>(
                     format!("{obstacle}, and holds a GPU claim; the DRA plugin stays until it has ended");
             }
         }
-        let refusal = facts.feedback.nodes.get(&assessed.node.name).map(|failure| failure.message.clone());
+        let refusal =
+            facts.feedback.nodes.get(&assessed.node.name).map(|failure| failure.wait.detail.clone());
         waits.push((assessed.node.name.as_str(), Hold::new(Reason::ClaimsHeld, refusal.unwrap_or(detail))));
     }
     waits

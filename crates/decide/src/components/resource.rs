@@ -13,9 +13,10 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::component::Component;
 use super::daemon_set::runtime_served;
+use super::grants;
 use super::ownership::{annotation, is_owned_by, label};
 use super::removal::Leftovers;
-use super::{Stacks, grants};
+use super::stacks::Stacks;
 use crate::store::{Resource, ResourceId, ResourceKind, Store};
 
 const TOOLKIT_DAEMON_SET: &str = "nvidia-container-toolkit-daemonset";

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use gpu_driver_api::keys;
+use gpu_driver_api::{Reason, keys};
 use gpu_driver_model::Backoff;
 use gpu_driver_model::syntax::one_line;
+use gpu_driver_upgrade::Wait;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 
 use super::error::WriteError;
 use super::uptime::{Alarm, Uptime};
-use crate::decision::{DryRun, PodRefusal, RefusalKind};
+use crate::decision::{DryRun, RefusalKind};
 
 /// Policies change in mid-rollout too.
 pub(super) const ACCEPTANCE_LASTS: Duration = Duration::from_secs(10);
@@ -29,7 +30,7 @@ struct Tried {
     /// Whether a write of the decision that is being admitted waits for a new try.
     is_awaited: bool,
     passed_at: Option<Uptime>,
-    refusal: Option<PodRefusal>,
+    refusal: Option<(RefusalKind, Wait)>,
     /// Tries in a row that did not pass, and when the next may follow.
     failures: u32,
     retry_at: Uptime,
@@ -78,28 +79,28 @@ impl DryRuns {
         let tried = self.0.get_mut(&dry_run.template)?;
         tried.is_in_flight = false;
         let before = tried.refusal.take();
-        let Some(refusal) = refusal(&dry_run.daemon_set, sent, answer) else {
+        let Some((kind, wait)) = refusal(&dry_run.daemon_set, sent, answer) else {
             tried.passed_at = Some(now);
             tried.failures = 0;
             return None;
         };
-        tried.passed_at = (refusal.kind == RefusalKind::OnePodTooMany).then_some(now);
+        tried.passed_at = (kind == RefusalKind::OnePodTooMany).then_some(now);
         tried.failures = tried.failures.saturating_add(1);
         let asked_for = answer.err().and_then(|error| error.retry_after).unwrap_or_default();
         tried.retry_at = now + AFTER_REFUSAL.pause(tried.failures, tried.failures.into()).max(asked_for);
 
-        let kind_before = before.as_ref().map(|before| before.kind);
-        if refusal.kind == RefusalKind::Unanswered && kind_before == Some(RefusalKind::Denied) {
+        let kind_before = before.as_ref().map(|(kind, _)| *kind);
+        if kind == RefusalKind::Unanswered && kind_before == Some(RefusalKind::Denied) {
             tried.refusal = before;
             return None;
         }
-        let is_news = kind_before != Some(refusal.kind) && refusal.kind != RefusalKind::OnePodTooMany;
-        let news = is_news.then(|| refusal.message.clone());
-        tried.refusal = Some(refusal);
+        let is_news = kind_before != Some(kind) && kind != RefusalKind::OnePodTooMany;
+        let news = is_news.then(|| wait.detail.clone());
+        tried.refusal = Some((kind, wait));
         news
     }
 
-    pub(super) fn refusals(&self) -> BTreeMap<Arc<str>, PodRefusal> {
+    pub(super) fn refusals(&self) -> BTreeMap<Arc<str>, (RefusalKind, Wait)> {
         self.0
             .iter()
             .filter_map(|(template, tried)| Some((template.clone(), tried.refusal.clone()?)))
@@ -127,7 +128,7 @@ fn refusal(
     daemon_set: &str,
     sent: &PodTemplateSpec,
     answer: Result<&PodTemplateSpec, &WriteError>,
-) -> Option<PodRefusal> {
+) -> Option<(RefusalKind, Wait)> {
     let (kind, cause) = match answer {
         Ok(stored) => {
             let field = rewritten(sent, stored)?;
@@ -146,10 +147,8 @@ fn refusal(
         Err(error) => (RefusalKind::Unanswered, error.message.clone()),
     };
     let verdict = if kind == RefusalKind::Unanswered { "cannot be tried" } else { "is not admitted" };
-    Some(PodRefusal {
-        kind,
-        message: one_line(&format!("a pod of DaemonSet {daemon_set} {verdict}: {cause}")),
-    })
+    let detail = one_line(&format!("a pod of DaemonSet {daemon_set} {verdict}: {cause}"));
+    Some((kind, Wait::new(Reason::PodRefused, detail)))
 }
 
 /// Reads "exceeded quota: NAME, requested: pods=1, used: pods=8, limited: pods=8". With a quota of CPU or

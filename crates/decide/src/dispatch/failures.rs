@@ -10,6 +10,7 @@ use std::time::Duration;
 use gpu_driver_api::Reason;
 use gpu_driver_model::Backoff;
 use gpu_driver_model::syntax::one_line;
+use gpu_driver_upgrade::Wait;
 
 use super::error::WriteError;
 use super::in_flight::Lane;
@@ -266,8 +267,10 @@ impl Failures {
     pub(super) fn report(&self, feedback: &mut Feedback, now: Uptime) {
         for (target, failing) in &self.by_target {
             let Some(reason) = failing.reason else { continue };
-            let failure =
-                Failure { reason, ..Failure::new(failing.message.clone(), self.is_pausing(target, now)) };
+            let failure = Failure {
+                wait: Wait::new(reason, &*failing.message),
+                backing_off: self.is_pausing(target, now),
+            };
             match &failing.node {
                 Some(node) => feedback.nodes.insert(node.clone(), failure),
                 None => feedback.objects.insert(target.clone(), failure),

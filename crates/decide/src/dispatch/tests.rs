@@ -164,7 +164,7 @@ fn a_cause_that_many_nodes_share_is_tried_one_node_at_a_time_and_each_in_turn() 
         (0..10).all(|node| sent.iter().filter(|name| **name == format!("n{node}")).count() >= 2),
         "{sent:?}"
     );
-    assert_eq!(rig.ledger.feedback(rig.now).nodes["n9"].message, "cannot patch node n9: no cordons");
+    assert_eq!(rig.ledger.feedback(rig.now).nodes["n9"].wait.detail, "cannot patch node n9: no cordons");
 
     // A node that the policy does not apply to gets its turn before those that have failed.
     let more = [cordons, vec![cordon(10)]].concat();
@@ -184,7 +184,10 @@ fn a_write_that_is_undone_again_and_again_backs_off_and_is_reported() {
         rig.wait(Duration::from_millis(10));
     }
     assert!((5..=12).contains(&sent), "{sent}");
-    assert_eq!((reports.len(), rig.ledger.feedback(rig.now).nodes["n0"].reason), (1, Reason::WriteUndone));
+    assert_eq!(
+        (reports.len(), rig.ledger.feedback(rig.now).nodes["n0"].wait.reason),
+        (1, Reason::WriteUndone)
+    );
 }
 
 #[test]
@@ -388,7 +391,7 @@ fn a_dry_run_goes_before_an_eviction_and_its_answer_decides() {
         assert_eq!((first.send, first.dry_runs), (vec![], vec![dry_run.clone()]));
         ledger.settle_dry_run(&dry_run, &sent, answer.as_ref(), now);
         let refusal = ledger.feedback(now).refused_pods.into_values().next();
-        assert_eq!(refusal.map(|it| it.kind), kind, "{answer:?}");
+        assert_eq!(refusal.map(|it| it.0), kind, "{answer:?}");
         assert_eq!(
             ledger.clone().admit(decision.clone(), now).send.contains(&eviction),
             evicts,

@@ -19,9 +19,10 @@ use crate::store::{
     witness_name,
 };
 
-/// Adds the writes for all anchors and witnesses to `decision`.
-pub(super) fn write(facts: Facts, decision: &mut Decision) {
+/// Adds the writes for all anchors and witnesses to `decision`. Returns whether some anchor is not yet as it will stay.
+pub(super) fn write(facts: Facts, decision: &mut Decision) -> bool {
     let (store, writes) = (facts.store, &mut decision.writes);
+    let before = writes.len();
     let mut existing = BTreeSet::new();
     for resource in store.resources() {
         let Some(uid) = resource.uid.as_deref() else { continue };
@@ -48,6 +49,7 @@ pub(super) fn write(facts: Facts, decision: &mut Decision) {
         let is_spent = |witness: &&Object| witness.owners().is_empty() && store.anchor(uid).is_none();
         writes.extend(store.witness(uid).filter(is_spent).and_then(delete));
     }
+    writes.len() > before || store.resources_with(keys::ANCHOR).any(|uid| has_vanished(&uid))
 }
 
 /// Whether a resource that is being deleted must stay until its anchor has gone, or its orphans are free of it.
@@ -127,7 +129,7 @@ fn holds_daemon_set_in_use(facts: Facts, uid: &str) -> bool {
         |index| {
             let has_its_pod =
                 |pods: &[Pod]| pods.iter().any(|pod| catalog.daemon_set_of_pod(pod) == Some(index));
-            let mut its_nodes = facts.nodes.iter().filter(|assessed| has_its_pod(&assessed.entry.own_pods));
+            let mut its_nodes = facts.all_nodes().filter(|assessed| has_its_pod(&assessed.entry.own_pods));
             catalog.daemon_sets[index].driver.is_some()
                 || its_nodes.any(|it| has_job(it.node, &it.entry.pods, &facts.store.claims))
         },

@@ -5,7 +5,6 @@ use gpu_driver_render::{Kind, Recipe};
 use gpu_driver_upgrade::Release;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::assessment::version_of;
 use super::driver::Driver;
 use crate::store::Store;
 
@@ -58,4 +57,11 @@ impl Driver {
         release.version_in_force = version_of(self.description.as_ref().map_or("", |it| it.recipe.image()));
         release
     }
+}
+
+/// The tag of an image or, if it has none, its digest.
+pub(super) fn version_of(image: &str) -> &str {
+    let (name, digest) = image.split_once('@').unwrap_or((image, ""));
+    let file = name.rsplit('/').next().unwrap_or_default();
+    file.split_once(':').map_or(digest, |(_, tag)| tag)
 }

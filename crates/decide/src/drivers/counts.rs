@@ -1,116 +1,221 @@
-//! Counting nodes by DaemonSet and by driver.
+//! Each node's share in the totals of the cluster, of drivers and of DaemonSets.
 
-use std::collections::BTreeMap;
-
-use gpu_driver_api::{NodeCounts, keys};
-use gpu_driver_placement::{Census, Pool};
-use gpu_driver_upgrade::Need;
+use gpu_driver_api::{UpgradeState, keys};
+use gpu_driver_placement::{Pool, has_discovery_labels};
+use gpu_driver_upgrade::{LastUpgrade, Need};
 
 use super::assessment::AssessedNode;
 use super::catalog::Catalog;
-use super::index::{DriverIndex, PerDaemonSet, PerDriver};
+use super::index::{DaemonSetIndex, DriverIndex};
+use crate::store::{NodeName, id_of};
+use crate::totals::{Share, Totals};
 
-#[derive(Clone, Default)]
-pub(crate) struct DaemonSetCounts {
-    /// Its missing, misplaced, outdated and unready pods.
-    pub(crate) flaws: Census,
-    /// Nodes that should run its pod.
-    pub(crate) due: i32,
-    /// Whether any node is in it or on the way to it.
-    pub(crate) is_in_use: bool,
-    /// Whether a node with its pod still lacks the pool label.
-    pub(crate) has_unlabelled_node: bool,
-    /// Whether a node is in service with a ready pod of its template.
-    pub(crate) works: bool,
-    /// Nodes whose first driver cannot be pulled, or crashes.
-    pub(crate) hopeless_installs: i32,
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Counts {
+    pub(crate) cluster: Totals<(), InCluster>,
+    pub(crate) drivers: Totals<DriverIndex, OfDriver>,
+    pub(crate) daemon_sets: Totals<DaemonSetIndex, InPool>,
 }
 
-#[derive(Clone, Default)]
-pub(crate) struct DriverCounts<'a> {
-    pub(crate) nodes: NodeCounts,
-    /// The first node that it and others select, with all of those drivers.
-    pub(crate) contested: Option<(&'a str, &'a [DriverIndex])>,
-    /// Whether any node falls under its upgrade policy.
-    pub(crate) has_nodes: bool,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum InCluster {
+    HasGpu,
+    HasDiscoveryLabels,
+    /// It needs labels, a repair or a clean-up, whatever the state machine does.
+    NeedsUpkeep,
+    /// It has lost its last driver, and is still out of service.
+    BeingReleased,
+    /// One of its pods has the claim with this [`id_of`].
+    UsesClaim(u64),
 }
 
-pub(crate) struct Counts<'a> {
-    pub(crate) daemon_sets: PerDaemonSet<DaemonSetCounts>,
-    pub(crate) drivers: PerDriver<DriverCounts<'a>>,
-    /// The pools that have nodes and no DaemonSet.
-    pub(crate) new_pools: BTreeMap<DriverIndex, Vec<&'a Pool>>,
-    pub(crate) gpu_nodes: usize,
-    pub(crate) has_discovery_labels: bool,
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum OfDriver {
+    /// It falls under the driver's upgrade policy.
+    Governed,
+    /// That, or someone else's driver keeps this one off it.
+    Reported,
+    Desired,
+    Ready,
+    Updated,
+    /// Other drivers select it too.
+    Contested,
+    GpusInService,
+    /// As many as it had when its upgrade began.
+    GpusOutOfService,
+    /// It belongs in a pool that has no DaemonSet.
+    NewPool(Box<Pool>),
+    State(UpgradeState),
+    Version(Box<str>),
+    /// These three are what the rollout with this [`id_of`] has cost there.
+    Upgraded(u64),
+    Evictions(u64),
+    SecondsOut(u64),
 }
 
-impl<'a> Counts<'a> {
-    pub(super) fn new(catalog: &Catalog) -> Self {
-        Self {
-            daemon_sets: vec![DaemonSetCounts::default(); catalog.daemon_sets.len()].into(),
-            drivers: vec![DriverCounts::default(); catalog.drivers.len()].into(),
-            new_pools: BTreeMap::new(),
-            gpu_nodes: 0,
-            has_discovery_labels: false,
-        }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum InPool {
+    /// It is in the DaemonSet, or on the way to it.
+    InUse,
+    /// It should run its pod.
+    Due,
+    Missing,
+    /// It has no pod, because of a taint.
+    KeptOff,
+    Misplaced,
+    Outdated,
+    Unready,
+    /// It has the pod, and still lacks the pool label.
+    Unlabelled,
+    /// It is in service, with a ready pod of the present template.
+    Works,
+    /// Its first driver cannot be pulled, or crashes.
+    Hopeless,
+    /// It is to get a pod, in place of the one that it has or lacks.
+    IsOwedPod,
+    LacksOwedPod,
+    /// It is in service, with a ready pod of the remembered template at this position, or of an unknown one.
+    HealthyOn(Option<usize>),
+}
+
+impl Counts {
+    /// `None` for a node that is gone.
+    pub(crate) fn set(&mut self, name: &NodeName, assessed: Option<AssessedNode>, catalog: &Catalog) {
+        self.cluster.set(name, assessed.map(in_cluster).unwrap_or_default());
+        self.drivers.set(name, assessed.map(|it| of_drivers(it, catalog)).unwrap_or_default());
+        self.daemon_sets.set(name, assessed.map(|it| in_pools(it, catalog)).unwrap_or_default());
     }
 
-    pub(super) fn add(&mut self, assessed: AssessedNode<'a>, catalog: &Catalog) {
-        let AssessedNode { node, assessment, .. } = assessed;
-        self.gpu_nodes += usize::from(assessment.has_gpu);
-        self.has_discovery_labels |= assessment.has_discovery_labels;
-        for driver in &assessment.contested_by {
-            self.drivers[*driver].contested.get_or_insert((&node.name, &assessment.contested_by));
+    pub(crate) fn new_pools(&self, driver: DriverIndex) -> impl Iterator<Item = &Pool> {
+        let all = self.drivers.of(driver);
+        all.filter_map(|(what, _)| if let OfDriver::NewPool(pool) = what { Some(&**pool) } else { None })
+    }
+
+    /// How many of a driver's nodes run each version.
+    pub(crate) fn versions(&self, driver: DriverIndex) -> impl Iterator<Item = (&str, usize)> {
+        self.drivers.of(driver).filter_map(|(what, sum)| {
+            if let OfDriver::Version(version) = what { Some((&**version, sum.amount)) } else { None }
+        })
+    }
+}
+
+fn in_cluster(AssessedNode { node, entry, assessment }: AssessedNode) -> Share<(), InCluster> {
+    let mut share = Share::default();
+    share.count((), InCluster::HasGpu, assessment.has_gpu);
+    share.count((), InCluster::HasDiscoveryLabels, has_discovery_labels(node));
+    let needs_upkeep = assessment.patch.is_some()
+        || assessment.is_abandoned
+        || assessment.has_passing_pod
+        || assessment.trial_chore.is_some();
+    share.list((), InCluster::NeedsUpkeep, needs_upkeep);
+    let is_released = assessment.upgraded_by.is_none() && assessment.standing.is_admitted();
+    share.list((), InCluster::BeingReleased, needs_upkeep && is_released);
+    for pod in &entry.pods {
+        for claim in &pod.claims {
+            share.list((), InCluster::UsesClaim(id_of((&*pod.namespace, &**claim))), true);
         }
-        if let Some(driver) = assessment.upgraded_by {
-            self.drivers[driver].has_nodes = true;
-        }
-        if let Some(source) = assessment.source {
-            let counts = &mut self.daemon_sets[source];
-            let is_misplaced = assessment.due_daemon_set() != Some(source) && assessed.driver_pod().is_some();
-            counts.is_in_use = true;
-            counts.flaws.misplaced += usize::from(is_misplaced);
-            counts.has_unlabelled_node |= assessment.patch.is_some() && !node.labels.contains(keys::POOL);
-        }
-        if let Some(destination) = assessment.destination.daemon_set() {
-            self.daemon_sets[destination].is_in_use = true;
-        }
-        let Some(owner) = assessment.owner else { return };
+    }
+    share
+}
+
+fn of_drivers(assessed: AssessedNode, catalog: &Catalog) -> Share<DriverIndex, OfDriver> {
+    let (assessment, mut share) = (assessed.assessment, Share::default());
+    for &driver in &assessment.contested_by {
+        share.list(driver, OfDriver::Contested, true);
+    }
+    if let Some(owner) = assessment.owner {
         if let Some(pool) = assessment.destination.new_pool() {
-            let pools = self.new_pools.entry(owner).or_default();
-            if !pools.contains(&pool) {
-                pools.push(pool);
-            }
+            share.count(owner, OfDriver::NewPool(Box::new(pool.clone())), true);
         }
-        if assessment.is_due_pod {
-            self.add_due(owner, assessed, catalog);
+        share.count(owner, OfDriver::Desired, assessment.is_due_pod);
+        if let Some(index) = assessment.due_daemon_set().filter(|_| assessment.is_in_place()) {
+            share.count(owner, OfDriver::Ready, assessment.is_ready());
+            share.count(owner, OfDriver::Updated, is_current(assessed, index, catalog));
         }
+    }
+    if let Some(driver) = assessment.upgraded_by {
+        share.count(driver, OfDriver::Governed, true);
+        if assessment.standing.is_admitted() {
+            let gpus = assessment.standing.gpus_before().unwrap_or(assessment.gpus);
+            share.add(driver, OfDriver::GpusOutOfService, gpus);
+        } else {
+            share.add(driver, OfDriver::GpusInService, assessment.gpus);
+        }
+    }
+    if let Some(driver) = assessment.reported_by() {
+        add_reported(assessed, driver, &mut share);
+    }
+    share
+}
+
+fn add_reported(assessed: AssessedNode, driver: DriverIndex, share: &mut Share<DriverIndex, OfDriver>) {
+    let assessment = assessed.assessment;
+    share.count(driver, OfDriver::Reported, true);
+    share.count(driver, OfDriver::Version(assessment.version.clone()), !assessment.version.is_empty());
+    if let Some(state) = assessment.standing.state() {
+        // The label of a node that has joined the queue may not have been written yet.
+        let is_queued = state == UpgradeState::Done && assessment.need() != Need::None;
+        share.count(driver, OfDriver::State(if is_queued { UpgradeState::Required } else { state }), true);
+    }
+    if let Some(last) = LastUpgrade::of(assessed.node, keys::LAST_UPGRADE) {
+        let rollout = id_of(&*last.rollout);
+        share.count(driver, OfDriver::Upgraded(rollout), last.upgraded);
+        share.add(driver, OfDriver::Evictions(rollout), last.evictions);
+        share.add(driver, OfDriver::SecondsOut(rollout), last.seconds);
+    }
+}
+
+fn is_current(assessed: AssessedNode, index: DaemonSetIndex, catalog: &Catalog) -> bool {
+    assessed.assessment.need() == Need::None && !catalog.daemon_sets[index].replacement_outdates_pods
+}
+
+fn in_pools(assessed: AssessedNode, catalog: &Catalog) -> Share<DaemonSetIndex, InPool> {
+    let (AssessedNode { node, assessment, .. }, mut share) = (assessed, Share::default());
+    let (pod, destination) = (assessed.driver_pod(), assessment.destination.daemon_set());
+    if let Some(source) = assessment.source {
+        share.count(source, InPool::InUse, destination != Some(source));
+        share.count(source, InPool::Misplaced, assessment.due_daemon_set() != Some(source) && pod.is_some());
+        share.count(
+            source,
+            InPool::Unlabelled,
+            assessment.patch.is_some() && !node.labels.contains(keys::POOL),
+        );
+    }
+    if let Some(destination) = destination {
+        share.count(destination, InPool::InUse, true);
+    }
+    if let Some(index) = assessment.owing_daemon_set() {
+        share.count(index, InPool::IsOwedPod, true);
+        share.count(index, InPool::LacksOwedPod, pod.is_none());
+    }
+    let is_in_service = !assessment.standing.is_admitted() && !node.not_ready;
+    if let Some(pod) = pod.filter(|pod| pod.ready && !pod.terminating && is_in_service)
+        && let Some(index) = catalog.daemon_set_of_pod(pod)
+        && catalog.driver_of(Some(index)) == assessment.upgraded_by
+    {
+        let template =
+            pod.driver.as_deref().and_then(|pod| catalog.daemon_sets[index].memory.template_of(pod));
+        share.count(index, InPool::HealthyOn(template), true);
     }
 
-    fn add_due(&mut self, owner: DriverIndex, assessed: AssessedNode, catalog: &Catalog) {
-        let AssessedNode { node, assessment, .. } = assessed;
-        let of_driver = &mut self.drivers[owner].nodes;
-        of_driver.desired += 1;
-        let Some(index) = assessment.destination.daemon_set() else { return };
-        let (daemon_set, counts) = (&catalog.daemon_sets[index], &mut self.daemon_sets[index]);
-        counts.due += 1;
-        if !assessment.is_in_place() {
-            return counts.flaws.lacks_pod(node, &daemon_set.scheduling);
-        }
-        let is_current = assessment.need() == Need::None && !daemon_set.replacement_outdates_pods;
-        of_driver.ready += i32::from(assessment.is_ready());
-        of_driver.updated += i32::from(is_current);
-        counts.works = counts.works
-            || (assessment.is_ready()
-                && assessment.need() == Need::None
-                && !assessment.standing.is_admitted()
-                && !node.not_ready);
-        if !assessment.is_ready() && assessment.standing.state().is_none() {
-            let pod = assessed.driver_pod().and_then(|pod| pod.driver.as_deref());
-            counts.hopeless_installs +=
-                i32::from(pod.is_some_and(|it| it.pull_failed || it.is_crash_looping()));
-        }
-        counts.flaws.outdated += usize::from(!is_current);
-        counts.flaws.unready += usize::from(!assessment.is_ready());
+    let Some(index) = assessment.due_daemon_set() else { return share };
+    share.count(index, InPool::Due, true);
+    if assessment.is_in_place() {
+        let is_ready = assessment.is_ready();
+        let cannot_start = pod.and_then(|pod| pod.driver.as_deref());
+        let cannot_start = cannot_start.is_some_and(|it| it.pull_failed || it.is_crash_looping());
+        share.count(index, InPool::Works, is_ready && assessment.need() == Need::None && is_in_service);
+        share.count(
+            index,
+            InPool::Hopeless,
+            cannot_start && !is_ready && assessment.standing.state().is_none(),
+        );
+        share.count(index, InPool::Outdated, !is_current(assessed, index, catalog));
+        share.count(index, InPool::Unready, !is_ready);
+    } else {
+        let is_kept_off = catalog.daemon_sets[index].scheduling.untolerated(node).is_some();
+        share.list(index, InPool::KeptOff, is_kept_off);
+        share.count(index, InPool::Missing, !is_kept_off);
     }
+    share
 }

@@ -133,13 +133,17 @@ impl Memory {
         self.templates.iter().any(|it| it.workload == workload && it.driver.revision == driver.revision)
     }
 
-    /// The driver that a pod of this DaemonSet runs. A pod from NVIDIA's operator has only a digest.
-    pub(super) fn driver_of(&self, pod: &DriverPod) -> Option<&LastReady> {
-        let made_it = |template: &&Template| match pod.workload.as_str() {
+    /// The position of the template that a pod was made from. A pod from NVIDIA's operator has only a digest.
+    pub(super) fn template_of(&self, pod: &DriverPod) -> Option<usize> {
+        let made_it = |template: &Template| match pod.workload.as_str() {
             "" => !pod.digest.is_empty() && template.digest == pod.digest,
             workload => template.workload == workload,
         };
-        self.templates.iter().find(made_it).map(|template| &template.driver)
+        self.templates.iter().position(made_it)
+    }
+
+    pub(super) fn driver_at(&self, template: usize) -> Option<&LastReady> {
+        Some(&self.templates.get(template)?.driver)
     }
 }
 

@@ -5,13 +5,13 @@
 
 use std::sync::Arc;
 
-use gpu_driver_api::Reason;
-use gpu_driver_upgrade::{Hold, Need};
+use gpu_driver_upgrade::Wait;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::assessment::AssessedNode;
+use super::counts::InPool;
 use super::facts::Facts;
 use super::index::{DaemonSetIndex, DriverIndex};
 use crate::decision::{DryRun, RefusalKind};
@@ -22,36 +22,22 @@ pub(super) struct NewPods(Vec<NewPod>);
 struct NewPod {
     daemon_set: DaemonSetIndex,
     dry_run: DryRun,
-    refusal: Option<Hold>,
-    refusal_kind: Option<RefusalKind>,
+    refusal: Option<(RefusalKind, Wait)>,
     /// During a trial, the new pod is created while the old one is still there.
     overlaps: bool,
 }
 
 impl NewPods {
-    pub(super) fn new(facts: Facts, driver: DriverIndex, nodes: &[AssessedNode]) -> Self {
-        let mut all = Self(Vec::new());
-        if facts.catalog.drivers[driver].skips_dry_run {
-            return all;
-        }
-        for &assessed in nodes {
-            let Some(index) = owing_daemon_set(assessed) else { continue };
-            let position = all.0.iter().position(|it| it.daemon_set == index).or_else(|| {
-                all.0.push(NewPod::new(facts, index)?);
-                Some(all.0.len() - 1)
-            });
-            if let Some(position) = position.filter(|_| assessed.driver_pod().is_none()) {
-                all.0[position].dry_run.pod_is_missing = true;
-            }
-        }
-        all
+    pub(super) fn new(facts: Facts, driver: DriverIndex) -> Self {
+        let skips = facts.catalog.drivers[driver].skips_dry_run;
+        let all = facts.catalog.daemon_sets_by_driver[driver].iter().copied();
+        let owing = all.filter(|index| !skips && facts.counts.daemon_sets.has(*index, InPool::IsOwedPod));
+        Self(owing.filter_map(|index| NewPod::new(facts, index)).collect())
     }
 
     fn of(&self, assessed: AssessedNode) -> Option<&NewPod> {
-        let mut all = self.0.iter().peekable();
-        all.peek()?;
-        let index = owing_daemon_set(assessed)?;
-        all.find(|it| it.daemon_set == index)
+        let index = assessed.assessment.owing_daemon_set()?;
+        self.0.iter().find(|it| it.daemon_set == index)
     }
 
     /// The template whose dry run must pass before this node is disturbed.
@@ -60,18 +46,18 @@ impl NewPods {
     }
 
     /// Why this node cannot get a new pod.
-    pub(super) fn hold(&self, assessed: AssessedNode) -> Option<&Hold> {
+    pub(super) fn hold(&self, assessed: AssessedNode) -> Option<&Wait> {
         self.of(assessed)?.hold(assessed.driver_pod().is_none())
     }
 
     /// Why this node's writes wait although nothing has been refused.
-    pub(super) fn unanswered(&self, assessed: AssessedNode) -> Option<&Hold> {
-        let new_pod = self.of(assessed).filter(|it| it.refusal_kind == Some(RefusalKind::Unanswered))?;
-        new_pod.refusal.as_ref()
+    pub(super) fn unanswered(&self, assessed: AssessedNode) -> Option<&Wait> {
+        let (kind, wait) = self.of(assessed)?.refusal.as_ref()?;
+        (*kind == RefusalKind::Unanswered).then_some(wait)
     }
 
     /// A refusal that holds some node.
-    pub(super) fn refusal(&self) -> Option<Hold> {
+    pub(super) fn refusal(&self) -> Option<Wait> {
         self.0.iter().find_map(|it| it.hold(it.dry_run.pod_is_missing)).cloned()
     }
 
@@ -81,10 +67,11 @@ impl NewPods {
 }
 
 impl NewPod {
-    fn hold(&self, pod_is_missing: bool) -> Option<&Hold> {
-        match self.refusal_kind? {
-            RefusalKind::Denied => self.refusal.as_ref(),
-            RefusalKind::OnePodTooMany => self.refusal.as_ref().filter(|_| pod_is_missing || self.overlaps),
+    fn hold(&self, pod_is_missing: bool) -> Option<&Wait> {
+        let (kind, wait) = self.refusal.as_ref()?;
+        match kind {
+            RefusalKind::Denied => Some(wait),
+            RefusalKind::OnePodTooMany => (pod_is_missing || self.overlaps).then_some(wait),
             RefusalKind::Unanswered => None,
         }
     }
@@ -95,23 +82,15 @@ impl NewPod {
         if daemon_set.replacement.is_some() || daemon_set.lacks_companion {
             return None;
         }
-        let dry_run = DryRun::of(facts.store.daemon_set(&daemon_set.name)?);
-        let refusal = facts.feedback.refused_pods.get(&dry_run.template);
+        let pod_is_missing = facts.counts.daemon_sets.has(index, InPool::LacksOwedPod);
+        let dry_run = DryRun { pod_is_missing, ..DryRun::of(facts.store.daemon_set(&daemon_set.name)?) };
         Some(Self {
             daemon_set: index,
-            refusal: refusal.map(|refusal| Hold::new(Reason::PodRefused, &*refusal.message)),
-            refusal_kind: refusal.map(|refusal| refusal.kind),
+            refusal: facts.feedback.refused_pods.get(&dry_run.template).cloned(),
             overlaps: daemon_set.is_on_trial(),
             dry_run,
         })
     }
-}
-
-/// The DaemonSet that is to give this node a pod in place of the one that it has, or that it lacks.
-fn owing_daemon_set(assessed: AssessedNode) -> Option<DaemonSetIndex> {
-    let assessment = assessed.assessment;
-    let needs_pod = assessment.need() != Need::None || !assessment.is_in_place();
-    assessment.due_daemon_set().filter(|_| needs_pod && assessment.hold.is_none())
 }
 
 /// A pod like those that the DaemonSet controller would create. Policies often go by a pod's owner.

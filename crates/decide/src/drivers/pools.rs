@@ -1,6 +1,6 @@
 //! Which driver DaemonSets are created, replaced and deleted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_driver_placement::{self as placement, Grip, Pool};
 use gpu_driver_render::Record;
@@ -8,11 +8,11 @@ use gpu_driver_upgrade::Hold;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::DaemonSet;
 
-use super::counts::{Counts, DaemonSetCounts};
+use super::counts::InPool;
 use super::daemon_set::DriverDaemonSet;
 use super::driver::{Driver, hold_of};
 use super::facts::Facts;
-use super::index::DriverIndex;
+use super::index::{DaemonSetIndex, DriverIndex};
 use super::ownership::Marks;
 use super::trial;
 use crate::decision::{Decision, Write};
@@ -21,42 +21,71 @@ use crate::objects::{self, Reconciler};
 /// Time for the DaemonSet controller's cache of nodes to show the pool labels.
 const CACHE_GRACE_SECONDS: i64 = 120;
 
-/// Writes the DaemonSets and their companions. Returns, by driver, what keeps one from being created.
-pub(super) fn write_objects(
-    facts: Facts,
-    counts: &Counts,
-    decision: &mut Decision,
-) -> BTreeMap<DriverIndex, Hold> {
-    let catalog = facts.catalog;
-    let mut faults = refused_companions(facts);
-    decision
-        .writes
-        .extend(catalog.object_writes.iter().map(|write| objects::at_present_version(write, facts.store)));
+pub(super) struct Objects {
+    /// By driver, what keeps one of them from being written.
+    pub(super) faults: BTreeMap<DriverIndex, Hold>,
+    /// The drivers to look at in the next decision too.
+    pub(super) unfinished: BTreeSet<DriverIndex>,
+}
 
-    for (&driver, pools) in &counts.new_pools {
-        for pool in pools {
+/// Writes the companions, and the DaemonSets of the drivers that are `due`.
+pub(super) fn write_objects(facts: Facts, due: &BTreeSet<DriverIndex>, decision: &mut Decision) -> Objects {
+    let catalog = facts.catalog;
+    let mut objects = Objects { faults: refused_companions(facts), unfinished: BTreeSet::new() };
+    let companions = catalog.object_writes.iter();
+    decision.writes.extend(companions.map(|write| objects::at_present_version(write, facts.store)));
+
+    for &driver in due {
+        let pools: Vec<_> = facts.counts.new_pools(driver).collect();
+        for pool in &pools {
             match create(facts, driver, pool, pools.len() == 1) {
                 Ok(None) => {}
-                Ok(Some(write)) => {
-                    faults.extend(facts.feedback.refusal(&write.target()).map(|refusal| (driver, refusal)));
-                    decision.writes.push(write);
-                }
-                Err(fault) => _ = faults.insert(driver, fault),
+                Ok(Some(write)) => objects.add(facts, driver, write, true, decision),
+                Err(fault) => _ = objects.faults.insert(driver, fault),
             }
         }
     }
-
-    let all_counts = counts;
-    for (daemon_set, counts) in catalog.daemon_sets.iter().zip(&counts.daemon_sets) {
-        let driver = daemon_set.driver.filter(|_| !daemon_set.is_deleting).map(|it| &catalog.drivers[it]);
-        let Some((driver, live)) = driver.zip(facts.store.daemon_set(&daemon_set.name)) else { continue };
-        if is_stale(facts, live, driver, counts) {
-            decision.writes.push(objects::delete_daemon_set(live));
-            continue;
+    for (index, daemon_set) in catalog.daemon_sets.iter_enumerated() {
+        if let Some(driver) =
+            daemon_set.driver.filter(|driver| due.contains(driver) && !daemon_set.is_deleting)
+        {
+            objects.update(facts, index, driver, decision);
         }
-        let mut record = next_takeover_step(daemon_set, driver, counts, facts.now, decision);
-        let trial = trial::wanted(daemon_set, live, driver, counts)
-            .filter(|_| !trial::is_left_to_other_pools(facts, all_counts, daemon_set, driver, counts));
+    }
+    objects
+}
+
+impl Objects {
+    fn add(
+        &mut self,
+        facts: Facts,
+        driver: DriverIndex,
+        write: Write,
+        reports_refusal: bool,
+        decision: &mut Decision,
+    ) {
+        let refusal = facts.feedback.refusal(&write.target()).filter(|_| reports_refusal);
+        self.faults.extend(refusal.map(|refusal| (driver, refusal)));
+        self.unfinished.insert(driver);
+        decision.writes.push(write);
+    }
+
+    fn update(&mut self, facts: Facts, index: DaemonSetIndex, owner: DriverIndex, decision: &mut Decision) {
+        let (daemon_set, driver) = (&facts.catalog.daemon_sets[index], &facts.catalog.drivers[owner]);
+        let Some(live) = facts.store.daemon_set(&daemon_set.name) else { return };
+        let has = |what| facts.counts.daemon_sets.has(index, what);
+        if !has(InPool::InUse) {
+            self.unfinished.insert(owner);
+            if is_stale(facts, live, driver) {
+                return decision.writes.push(objects::delete_daemon_set(live));
+            }
+        }
+        let (mut record, wake_at) =
+            next_takeover_step(daemon_set, driver, has(InPool::Unlabelled), facts.now);
+        self.unfinished.extend(wake_at.map(|_| owner));
+        decision.wake(wake_at);
+        let trial = trial::wanted(daemon_set, live, driver, has(InPool::Works))
+            .filter(|_| !trial::is_left_to_other_pools(facts, index, owner));
         let trial_changes = trial.as_ref() != daemon_set.record.trial.as_deref();
         if trial_changes {
             record.get_or_insert_with(|| daemon_set.record.clone()).trial = trial.map(Box::new);
@@ -68,26 +97,18 @@ pub(super) fn write_objects(
         let is_marked = daemon_set.marks.as_ref().is_none_or(|marks| marks.are_on(live));
         // The refusal of any other write holds the driver's nodes, and is reported that way.
         let holds_no_node = replacement.is_none() || (trial_changes && daemon_set.replacement.is_none());
-        let Some(mut wanted) = replacement.or_else(|| (!is_marked).then(|| objects::writable_copy(live)))
-        else {
-            continue;
-        };
-        daemon_set.marks.iter().for_each(|marks| marks.put_on(&mut wanted));
-        let write = objects::replace_daemon_set(live, wanted);
-        if holds_no_node {
-            faults.extend(daemon_set.driver.zip(facts.feedback.refusal(&write.target())));
+        if let Some(mut wanted) = replacement.or_else(|| (!is_marked).then(|| objects::writable_copy(live))) {
+            daemon_set.marks.iter().for_each(|marks| marks.put_on(&mut wanted));
+            self.add(facts, owner, objects::replace_daemon_set(live, wanted), holds_no_node, decision);
         }
-        decision.writes.push(write);
     }
-    faults
 }
 
-/// A DaemonSet is stale, and is deleted, once it has no pod, selects no node and no node is waiting to
-/// move to it. While its driver's spec is faulty, it is unknown which nodes should, so it stays.
-fn is_stale(facts: Facts, live: &DaemonSet, driver: &Driver, counts: &DaemonSetCounts) -> bool {
+/// A DaemonSet that no node is in, or waiting to move to, is deleted once it has no pod and selects no node. While
+/// its driver's spec is faulty, it is unknown which nodes should, so it stays.
+fn is_stale(facts: Facts, live: &DaemonSet, driver: &Driver) -> bool {
     let spec_is_faulty = matches!(driver.claimant.grip, Grip::Frozen | Grip::Blind);
-    let nodes = facts.nodes.iter().map(|assessed| assessed.node);
-    !counts.is_in_use && !spec_is_faulty && placement::is_stale(live, nodes)
+    !spec_is_faulty && placement::is_stale(live, facts.store.nodes.iter().map(|(node, _)| node))
 }
 
 /// The drivers that own a companion which the API server keeps refusing.
@@ -133,25 +154,23 @@ fn create(
 
 /// A DaemonSet that was taken over keeps its old selector beside ours until all its nodes have had the
 /// pool label for so long that the DaemonSet controller must have seen it. Returns the record to store next:
-/// first the time since when they have, then none of the old selector.
+/// first the time since when they have, then none of the old selector. Also returns when that is due.
 fn next_takeover_step(
     daemon_set: &DriverDaemonSet,
     driver: &Driver,
-    counts: &DaemonSetCounts,
+    has_unlabelled_node: bool,
     now: Timestamp,
-    decision: &mut Decision,
-) -> Option<Record> {
-    let is_labelled = !daemon_set.is_changing() && !counts.has_unlabelled_node;
+) -> (Option<Record>, Option<Timestamp>) {
+    let is_labelled = !daemon_set.is_changing() && !has_unlabelled_node;
     if daemon_set.record.inherited.is_empty() || !is_labelled || driver.description.is_none() {
-        return None;
+        return (None, None);
     }
     let mut record = daemon_set.record.clone();
     let narrow_at = record.labelled_since.get_or_insert(now.as_second()).saturating_add(CACHE_GRACE_SECONDS);
     if now.as_second() >= narrow_at {
         record.inherited.clear();
         record.labelled_since = None;
-    } else {
-        decision.wake(Timestamp::from_second(narrow_at).ok());
     }
-    (record != daemon_set.record).then_some(record)
+    let wake_at = Timestamp::from_second(narrow_at).ok().filter(|at| now < *at);
+    ((record != daemon_set.record).then_some(record), wake_at)
 }

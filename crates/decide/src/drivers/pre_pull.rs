@@ -9,33 +9,31 @@ use jiff::{SignedDuration, Timestamp};
 use super::assessment::AssessedNode;
 use super::daemon_set::DriverDaemonSet;
 use super::facts::Facts;
-use crate::decision::{Decision, Write};
+use crate::decision::Write;
 
 /// After this a pull that hangs gives up its turn, so that other nodes can have theirs.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(30);
 
-/// Whether the images of `daemon_set` are on a node.
+/// Whether the images of `daemon_set` are on a node, and when a pull will have taken too long.
 pub(super) fn state<'a>(
     assessed: AssessedNode<'a>,
     daemon_set: &DriverDaemonSet,
     now: Timestamp,
-    decision: &mut Decision,
-) -> Pull<'a> {
+) -> (Pull<'a>, Option<Timestamp>) {
     let pulls_these = |pod: &&Pod| pod.labels.get(keys::PRE_PULL) == Some(&daemon_set.pre_pull_id);
-    let Some(pod) = assessed.pre_pull_pods().find(pulls_these) else { return Pull::NotStarted };
+    let Some(pod) = assessed.pre_pull_pods().find(pulls_these) else { return (Pull::NotStarted, None) };
     match pod.driver.as_deref() {
-        Some(details) if details.pull_failed => return Pull::Failed(&details.trouble),
+        Some(details) if details.pull_failed => return (Pull::Failed(&details.trouble), None),
         // A pod that the kubelet turned away proves nothing about the image, and must not block the node.
-        Some(details) if details.pulled || pod.phase == Phase::Finished => return Pull::Done,
+        Some(details) if details.pulled || pod.phase == Phase::Finished => return (Pull::Done, None),
         _ => {}
     }
     let started = assessed.pre_pull_pods().filter_map(|pod| pod.driver.as_ref()?.created).min();
     let deadline = started.and_then(|started| started.checked_add(PATIENCE).ok());
     if deadline.is_some_and(|deadline| deadline <= now) {
-        return Pull::Failed("the pre-pull pod has not started in 30 minutes");
+        return (Pull::Failed("the pre-pull pod has not started in 30 minutes"), None);
     }
-    decision.wake(deadline);
-    Pull::Pulling
+    (Pull::Pulling, deadline)
 }
 
 pub(super) fn create(facts: Facts, assessed: AssessedNode) -> Option<Write> {

@@ -8,7 +8,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Pod;
 
 use super::assessment::{AssessedNode, TrialChore};
-use super::counts::{Counts, DaemonSetCounts};
+use super::counts::InPool;
 use super::daemon_set::DriverDaemonSet;
 use super::driver::Driver;
 use super::facts::Facts;
@@ -22,21 +22,22 @@ fn can_enforce(driver: &Driver) -> bool {
 }
 
 /// The trial that a DaemonSet should have on its record. One begins in the write that changes its driver.
+/// `works` says whether a node is in service on its present template.
 pub(super) fn wanted(
     daemon_set: &DriverDaemonSet,
     live: &DaemonSet,
     driver: &Driver,
-    counts: &DaemonSetCounts,
+    works: bool,
 ) -> Option<Trial> {
     let release = driver.release();
     let next = daemon_set.replacement.as_deref().filter(|_| daemon_set.replacement_outdates_pods);
-    if driver.kind.is_vgpu_host() || release.is_proven(&driver.policy, counts.works && next.is_none()) {
+    if driver.kind.is_vgpu_host() || release.is_proven(&driver.policy, works && next.is_none()) {
         return None;
     }
     let mut trial = daemon_set.record.trial.as_deref().cloned().or_else(|| {
         let last_ready = release.stored.and_then(|stored| stored.last_ready.as_ref());
-        let has_worked = counts.works
-            || last_ready.is_some_and(|it| daemon_set.memory.was_made_from(&daemon_set.workload, it));
+        let has_worked =
+            works || last_ready.is_some_and(|it| daemon_set.memory.was_made_from(&daemon_set.workload, it));
         next.filter(|_| has_worked).and_then(|_| Trial::after(live))
     })?;
     trial.is_enforced = can_enforce(driver);
@@ -45,21 +46,16 @@ pub(super) fn wanted(
 
 /// Whether no driver starts on any node of a pool, and another pool has proven the new one. Its nodes take no
 /// slot, so its own trial would never end.
-pub(super) fn is_left_to_other_pools(
-    facts: Facts,
-    all: &Counts,
-    daemon_set: &DriverDaemonSet,
-    driver: &Driver,
-    counts: &DaemonSetCounts,
-) -> bool {
-    let catalog = facts.catalog;
-    let mut pools = daemon_set.driver.iter().flat_map(|index| &catalog.daemon_sets_by_driver[*index]);
+pub(super) fn is_left_to_other_pools(facts: Facts, index: DaemonSetIndex, driver: DriverIndex) -> bool {
+    let (catalog, counts) = (facts.catalog, &facts.counts.daemon_sets);
     let works = |pool: &DaemonSetIndex| {
-        all.daemon_sets[*pool].works && !catalog.daemon_sets[*pool].replacement_outdates_pods
+        counts.has(*pool, InPool::Works) && !catalog.daemon_sets[*pool].replacement_outdates_pods
     };
-    counts.due > 0
-        && counts.hopeless_installs == counts.due
-        && driver.release().is_proven(&driver.policy, pools.any(works))
+    let works_elsewhere = catalog.daemon_sets_by_driver[driver].iter().any(works);
+    let (due, driver) = (counts.amount(index, InPool::Due), &catalog.drivers[driver]);
+    due > 0
+        && counts.amount(index, InPool::Hopeless) == due
+        && driver.release().is_proven(&driver.policy, works_elsewhere)
 }
 
 /// A pool that appears while another is on trial begins on trial too, with the driver to roll back to.

@@ -8,6 +8,7 @@ use gpu_driver_model::{NodePatch, operands};
 use jiff::SignedDuration;
 
 use super::assessment::AssessedNode;
+use super::counts::InCluster;
 use super::facts::Facts;
 use super::{pre_pull, test_pods, trial};
 use crate::decision::{Decision, Origin, Target, Write};
@@ -17,34 +18,20 @@ const MOST_LABELLED: usize = 64;
 /// The node and pod watches are not in step, so a live driver-manager can look dead for a moment.
 const MANAGER_GRACE: SignedDuration = SignedDuration::from_secs(10);
 
-pub(super) fn is_needed(assessed: AssessedNode) -> bool {
-    let assessment = assessed.assessment;
-    assessment.patch.is_some()
-        || assessment.is_abandoned
-        || assessment.has_passing_pod
-        || assessment.trial_chore.is_some()
-}
-
 /// A node that has just lost its last driver counts in no driver's budget, but is out of service until
 /// it is uncordoned. So no other node starts before that, unless the writes to that node keep failing.
-pub(super) fn release_before_admitting(facts: Facts, nodes: &[AssessedNode], decision: &mut Decision) {
-    let is_being_released = |assessed: &AssessedNode| {
-        assessed.assessment.upgraded_by.is_none()
-            && assessed.assessment.standing.is_admitted()
-            && !facts.feedback.nodes.contains_key(&assessed.node.name)
-    };
-    if nodes.iter().any(is_being_released) {
-        decision.writes.retain(|write| !matches!(write, Write::PatchNode { takes_slot: true, .. }));
-    }
+pub(super) fn is_releasing_node(facts: Facts) -> bool {
+    let mut nodes = facts.counts.cluster.nodes((), InCluster::BeingReleased);
+    nodes.any(|node| !facts.feedback.nodes.contains_key(&**node))
 }
 
-pub(super) fn write(facts: Facts, nodes: &[AssessedNode], decision: &mut Decision) {
-    if nodes.is_empty() {
+pub(super) fn write(facts: Facts, decision: &mut Decision) {
+    if !facts.counts.cluster.has((), InCluster::NeedsUpkeep) {
         return;
     }
     let already_written: HashSet<_> = decision.writes.iter().map(Write::target).collect();
     let mut labelled = 0;
-    for &assessed in nodes {
+    for assessed in facts.counts.cluster.nodes((), InCluster::NeedsUpkeep).filter_map(|it| facts.node(it)) {
         let node = assessed.node;
         if already_written.contains(&Target::Node(node.name.clone())) {
             continue;
@@ -77,7 +64,7 @@ fn undo_dead_manager(facts: Facts, assessed: AssessedNode, decision: &mut Decisi
     // Where no pod with a driver-manager is due, there is none that the pod watch could be late with.
     let may_get_manager = assessment.upgraded_by.is_some() || node.labels.is_true(keys::deploy::VFIO_MANAGER);
     let grace = if may_get_manager { MANAGER_GRACE } else { SignedDuration::ZERO };
-    let due = facts.abandoned_since.get(&node.name).and_then(|since| since.checked_add(grace).ok());
+    let due = facts.abandoned_since.get(&*node.name).and_then(|since| since.checked_add(grace).ok());
     if due.is_some_and(|due| due <= facts.now) {
         operands::restore(node, &mut patch);
         if !assessment.standing.is_admitted() {

@@ -4,11 +4,10 @@ use gpu_driver_api::{Blocker, ComponentStatus, Reason, State};
 use gpu_driver_model::syntax::one_line;
 use gpu_driver_upgrade::Hold;
 
-use crate::components::{
-    Component, Progress, ResourceStack, StackOutcome, Trouble, describe, driver_is_missing,
-};
-use crate::drivers::{Counts, Facts};
-use crate::store::{ResourceId, ResourceKind};
+use super::blockers::MOST_BLOCKERS;
+use crate::components::{Progress, ResourceStack, StackOutcome, describe};
+use crate::drivers::{Facts, InCluster};
+use crate::store::{NodeName, ResourceId, ResourceKind};
 
 const WITHOUT_DISCOVERY: &str = "no node has the labels of Node Feature Discovery. Without it, GPU nodes must be \
     labelled nvidia.com/gpu.present=true by hand, and gfd's labels never appear, nor with them migManager and mps; \
@@ -32,12 +31,7 @@ pub(super) struct StackSummary<'a> {
 
 impl<'a> StackSummary<'a> {
     /// `None` for a kind of resource that has no components.
-    pub(super) fn new(
-        facts: Facts,
-        counts: &Counts,
-        outcome: &'a StackOutcome,
-        id: &ResourceId,
-    ) -> Option<Self> {
+    pub(super) fn new(facts: Facts, outcome: &'a StackOutcome, id: &ResourceId) -> Option<Self> {
         let position = outcome.stacks.position_of(id)?;
         let resource = &outcome.stacks.resources[position];
         let mut summary = Self {
@@ -50,18 +44,18 @@ impl<'a> StackSummary<'a> {
             unfinished: None,
             never_came_up: false,
         };
-        let all = outcome.stacks.components.iter().zip(&outcome.progress);
-        let its_own: Vec<_> = all.filter(|(component, _)| component.resource == position).collect();
-        for (component, progress) in &its_own {
-            summary.add_line(facts, outcome, component, progress);
-            summary.never_came_up |= progress.never_came_up;
+        let all = 0..outcome.stacks.components.len();
+        let its_own: Vec<_> = all.filter(|it| outcome.stacks.components[*it].resource == position).collect();
+        for &component in &its_own {
+            summary.add_line(outcome, component);
+            summary.never_came_up |= outcome.progress[component].never_came_up;
         }
-        summary.add_blockers(facts, outcome, &its_own, &outcome.claims[position]);
+        summary.add_blockers(outcome, &its_own, &outcome.claims[position]);
 
-        if !its_own.is_empty() && !counts.has_discovery_labels {
+        if !its_own.is_empty() && !facts.counts.cluster.has((), InCluster::HasDiscoveryLabels) {
             summary.notes.push(WITHOUT_DISCOVERY.into());
         }
-        let has_no_node = !its_own.is_empty() && its_own.iter().all(|(_, progress)| progress.desired == 0);
+        let has_no_node = !its_own.is_empty() && its_own.iter().all(|it| outcome.progress[*it].desired == 0);
         if id.kind == ResourceKind::ClusterPolicy && has_no_node && !facts.store.gpu_clusters.is_empty() {
             summary.notes.push(
                 "beside a GPUCluster, its components run only on nodes that have its own driver".into(),
@@ -70,13 +64,14 @@ impl<'a> StackSummary<'a> {
         Some(summary)
     }
 
-    fn add_line(&mut self, facts: Facts, outcome: &StackOutcome, component: &Component, progress: &Progress) {
+    fn add_line(&mut self, outcome: &StackOutcome, position: usize) {
+        let (component, progress) = (&outcome.stacks.components[position], &outcome.progress[position]);
         let fault = component.fault.as_ref().or(progress.fault.as_ref());
         let Progress { desired, ready, updated, .. } = *progress;
-        let on_node = |at: &Trouble| {
-            format!("node {}: {}", facts.nodes[at.node].node.name, describe(facts, outcome, *at).detail)
+        let on_node = |node: &NodeName| {
+            Some(format!("node {node}: {}", describe(outcome, outcome.on_node(position, node)?).detail))
         };
-        let first_node = progress.troubles.first().or(progress.waits.first()).map(on_node);
+        let first_node = progress.troubled.first().copied().or(progress.first_waiting).and_then(on_node);
         let update = (updated < desired && ready > updated)
             .then(|| format!("{updated} of {desired} nodes are updated"));
         let causes =
@@ -93,10 +88,9 @@ impl<'a> StackSummary<'a> {
         if let Some(fault) = fault {
             self.fault.get_or_insert_with(|| (component.state, fault.clone()));
         }
-        let rivals = [(progress.left_to_rivals, "is not added"), (progress.beside_rivals, "runs too")];
-        let rivals = rivals.into_iter().filter_map(|(tally, ours)| {
-            let (nodes, first) = tally?;
-            let rival = &component.rivals[first.link.rival?];
+        let rivals = progress.other_plugins.iter().filter_map(|(has_ours, sum)| {
+            let (ours, nodes) = (if *has_ours { "runs too" } else { "is not added" }, sum.amount);
+            let rival = &component.rivals[outcome.on_node(position, sum.nodes.first()?)?.link.rival?];
             let (namespace, name) = (&rival.namespace, &rival.name);
             Some(format!(
                 "ours {ours} where DaemonSet {namespace}/{name} runs someone else's plugin (nodes: {nodes})"
@@ -123,32 +117,25 @@ impl<'a> StackSummary<'a> {
 
     /// Components take turns, so that one which fails everywhere hides no other. Of those that only wait for
     /// another resource's driver, one a node is named.
-    fn add_blockers(
-        &mut self,
-        facts: Facts,
-        outcome: &StackOutcome,
-        components: &[(&Component, &Progress)],
-        claims: &[(&str, Hold)],
-    ) {
-        let mut ranked: Vec<_> =
-            components.iter().flat_map(|(_, it)| it.troubles.iter().enumerate()).collect();
-        ranked.sort_by_key(|(turn, _)| *turn);
-        let lacks_others_driver = |at: &&Trouble| {
-            let assessed = facts.nodes[at.node];
-            let owner = assessed.assessment.owner.map(|owner| &facts.catalog.drivers[owner].id);
-            driver_is_missing(assessed) && owner != Some(&self.resource.id)
-        };
-        let mut waiting: Vec<_> =
-            components.iter().flat_map(|(_, it)| &it.waits).filter(lacks_others_driver).collect();
-        waiting.sort_by_key(|at| at.node);
-        waiting.dedup_by_key(|at| at.node);
+    fn add_blockers(&mut self, outcome: &StackOutcome, components: &[usize], claims: &[(&str, Hold)]) {
+        let (mut troubled, mut waiting) = (Vec::new(), Vec::new());
+        for &component in components {
+            let progress = &outcome.progress[component];
+            troubled
+                .extend(progress.troubled.iter().enumerate().map(|(turn, node)| (turn, component, *node)));
+            waiting.extend(progress.awaiting_others_driver.iter().map(|node| (component, *node)));
+        }
+        troubled.sort_by_key(|(turn, ..)| *turn);
+        waiting.sort_by_key(|(_, node)| *node);
+        waiting.dedup_by_key(|(_, node)| *node);
 
         let of_claims = claims.iter().map(|(node, hold)| blocker(node, "draDriver", hold));
-        let of_pods = ranked.into_iter().map(|(_, at)| at).chain(waiting).map(|at| {
-            let component = outcome.stacks.components[at.link.component].name;
-            blocker(&facts.nodes[at.node].node.name, component, &describe(facts, outcome, *at))
+        let troubled = troubled.into_iter().map(|(_, component, node)| (component, node));
+        let of_pods = troubled.chain(waiting).filter_map(|(component, node)| {
+            let at = outcome.on_node(component, node)?;
+            Some(blocker(node, at.component.name, &describe(outcome, at)))
         });
-        self.blockers = of_claims.chain(of_pods).take(super::blockers::MOST_BLOCKERS).collect();
+        self.blockers = of_claims.chain(of_pods).take(MOST_BLOCKERS).collect();
         if let Some((node, hold)) = claims.first() {
             self.unfinished = Some(format!("draDriver: node {node}: {}", hold.detail));
         }

@@ -1,24 +1,21 @@
 //! Each node in words, for the kubectl plugin.
 
-use std::collections::BTreeMap;
-
 use gpu_driver_placement::Rank;
 use gpu_driver_upgrade::Need;
 
-use crate::components::{LinkState, StackOutcome, Trouble, describe, driver_is_missing, pods_in_vain};
-use crate::drivers::{AssessedNode, Assessment, Driver, DriverIndex, Facts, Outcome, Upgrade};
+use crate::components::{LinkState, OnNode, StackOutcome, describe, driver_is_missing, pods_in_vain};
+use crate::drivers::{AssessedNode, Assessment, Driver, DriverIndex, Drivers, Facts};
 use crate::report::{Link, NodeReport};
 
-pub(crate) fn explain(facts: Facts, outcome: &Outcome, stacks: &StackOutcome) -> Vec<NodeReport> {
+pub(crate) fn explain(facts: Facts, drivers: &Drivers, stacks: &StackOutcome) -> Vec<NodeReport> {
     let catalog = facts.catalog;
-    let waiting = outcome.upgrades.iter().flat_map(Upgrade::waiting_nodes);
-    let waits: BTreeMap<_, _> = waiting.map(|(assessed, wait)| (&assessed.node.name, wait)).collect();
     let id = |driver: DriverIndex| catalog.drivers[driver].id.clone();
-    let report = |(position, assessed): (usize, &AssessedNode)| {
-        let (assessment, wait) = (assessed.assessment, waits.get(&assessed.node.name));
+    let report = |assessed: AssessedNode| {
+        let (assessment, wait) = (assessed.assessment, drivers.waits.of(&assessed.node.name));
+        let on_node = stacks.nodes.get(&assessed.entry.name)?;
         let driver_pod = assessed.driver_pod();
-        let in_vain = pods_in_vain(*assessed, stacks.nodes[position], stacks.stacks, facts.store);
-        NodeReport {
+        let in_vain = pods_in_vain(assessed, on_node, stacks.stacks, facts.store);
+        Some(NodeReport {
             name: assessed.node.name.clone(),
             owner: assessment.owner.map(id),
             because: why_this_owner(facts, assessment),
@@ -30,23 +27,22 @@ pub(crate) fn explain(facts: Facts, outcome: &Outcome, stacks: &StackOutcome) ->
             need: assessment.need(),
             wait: wait.map(|wait| (wait.reason, wait.detail.clone())),
             since: wait.and_then(|wait| wait.since),
-            chain: chain(facts, stacks, position),
+            chain: chain(assessed, stacks, OnNode::all(assessed, on_node, stacks.stacks).collect()),
             pods_in_vain: in_vain.into_iter().map(|pod| pod.path()).collect(),
-        }
+        })
     };
-    facts.nodes.iter().enumerate().map(report).collect()
+    facts.all_nodes().filter_map(report).collect()
 }
 
-fn chain(facts: Facts, stacks: &StackOutcome, node: usize) -> Vec<Link> {
-    let (assessed, links) = (facts.nodes[node], &stacks.nodes[node].links);
-    if links.is_empty() {
+fn chain(assessed: AssessedNode, stacks: &StackOutcome, components: Vec<OnNode>) -> Vec<Link> {
+    if components.is_empty() {
         return Vec::new();
     }
-    let components = links.iter().map(|&link| Link {
-        name: stacks.stacks.components[link.component].name.into(),
-        is_ready: link.state == LinkState::Ready || !link.state.is_due(),
-        is_outdated: link.is_outdated,
-        detail: describe(facts, stacks, Trouble { node, link }).detail,
+    let components = components.into_iter().map(|at| Link {
+        name: at.component.name.into(),
+        is_ready: at.link.state == LinkState::Ready || !at.link.state.is_due(),
+        is_outdated: at.link.is_outdated,
+        detail: describe(stacks, at).detail,
     });
     [driver_link(assessed)].into_iter().chain(components).chain([gpus_link(assessed)]).collect()
 }

@@ -1,29 +1,21 @@
-//! `status.history`, the time that a rollout has left, and the count of nodes by version.
+//! `status.history`, and the time that a rollout has left.
 //!
 //! Each node keeps a record of what the latest rollout has cost there, so a cost is a sum over the nodes and
 //! comes out the same after any restart.
 
-use std::collections::BTreeMap;
-
 use gpu_driver_api::{Rollout, RolloutCost, RolloutOutcome, RolloutPhase, RolloutRecord, Status};
+use gpu_driver_upgrade::Tally;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use crate::drivers::{AssessedNode, Driver, Upgrade, id_of};
+use crate::drivers::{Counts, DriverIndex, Facts, OfDriver};
+use crate::store::id_of;
 
 const MOST_ROLLOUTS: usize = 10;
 
-/// How many of these nodes run each version.
-pub(super) fn count_versions<'a>(nodes: &[AssessedNode<'a>]) -> Vec<(&'a str, usize)> {
-    let mut counts = BTreeMap::new();
-    for trail in nodes.iter().map(|node| &node.assessment.trail).filter(|it| !it.version.is_empty()) {
-        counts.entry(trail.version_id).or_insert((&*trail.version, 0)).1 += 1;
-    }
-    counts.into_values().collect()
-}
-
 /// Brings `status.history` up to date with `status.rollout`, which is this driver's, and estimates the time left.
-pub(super) fn update(status: &mut Status, driver: &Driver, upgrade: &Upgrade, now: &Time) {
+pub(super) fn update(status: &mut Status, facts: Facts, index: DriverIndex, tally: Tally, now: &Time) {
+    let (driver, counts) = (&facts.catalog.drivers[index], facts.counts);
     let (Some(rollout), Some(nodes)) = (&status.rollout, status.nodes) else { return };
     let history = &mut status.history;
     if history.first().map(|record| &record.id) != rollout.id.as_ref() {
@@ -34,33 +26,38 @@ pub(super) fn update(status: &mut Status, driver: &Driver, upgrade: &Upgrade, no
         if (was_complete && rollout.reverts.is_none()) || nodes.desired == 0 || rollout.version.is_none() {
             return;
         }
-        begin(history, rollout, upgrade, now);
+        begin(history, rollout, counts.versions(index), now);
     }
     // A node's release may be seen only after the next rollout has begun.
     let [current, earlier @ ..] = &mut history[..] else { return };
     if current.outcome == RolloutOutcome::Complete {
         return;
     }
-    add_up(current, &upgrade.nodes, true);
+    add_up(current, counts, index, true);
     if let Some(last) = earlier.first_mut().filter(|last| last.outcome != RolloutOutcome::Complete) {
-        add_up(last, &upgrade.nodes, false);
+        add_up(last, counts, index, false);
     }
     current.outcome = outcome(rollout);
-    let to_go = upgrade.tally.waiting + upgrade.tally.upgrading;
-    let is_back = driver.release().is_rolled_back()
-        && to_go + upgrade.tally.failed == 0
-        && nodes.updated == nodes.desired;
+    let to_go = tally.waiting + tally.upgrading;
+    let is_back =
+        driver.release().is_rolled_back() && to_go + tally.failed == 0 && nodes.updated == nodes.desired;
     if current.outcome == RolloutOutcome::Complete || is_back {
         current.finished.get_or_insert_with(|| now.clone());
     }
     if to_go > 0 && rollout.phase != Some(RolloutPhase::Halted) {
-        let left = time_for_a_node(history)
-            .map(|each| driver.policy.time_left(rollout, to_go, upgrade.nodes.len(), each));
+        let left = time_for_a_node(history).map(|each| {
+            driver.policy.time_left(rollout, to_go, counts.drivers.amount(index, OfDriver::Reported), each)
+        });
         status.estimated_seconds_left = left.map(|left| left.as_secs());
     }
 }
 
-fn begin(history: &mut Vec<RolloutRecord>, rollout: &Rollout, upgrade: &Upgrade, now: &Time) {
+fn begin<'a>(
+    history: &mut Vec<RolloutRecord>,
+    rollout: &Rollout,
+    versions: impl Iterator<Item = (&'a str, usize)>,
+    now: &Time,
+) {
     if let Some(last) = history.first_mut() {
         last.finished.get_or_insert_with(|| now.clone());
         if last.outcome == RolloutOutcome::UnderWay {
@@ -70,7 +67,6 @@ fn begin(history: &mut Vec<RolloutRecord>, rollout: &Rollout, upgrade: &Upgrade,
     let mut record = RolloutRecord::default();
     record.id = rollout.id.clone().unwrap_or_default();
     record.to = rollout.version.clone().unwrap_or_default();
-    let versions = count_versions(&upgrade.nodes).into_iter();
     let replaced = versions.max_by_key(|&(version, count)| (version != record.to, count, version));
     record.from = replaced.map(|(version, _)| version.into());
     // An ID ends in the second at which its rollout began.
@@ -91,13 +87,12 @@ fn outcome(rollout: &Rollout) -> RolloutOutcome {
 }
 
 /// A cost never falls. When the nodes' records add up to less than they did, the difference has left with a node.
-fn add_up(record: &mut RolloutRecord, nodes: &[AssessedNode], notes_departures: bool) {
-    let (id, mut on_nodes) = (id_of(&record.id), RolloutCost::default());
-    for trail in nodes.iter().map(|node| &node.assessment.trail).filter(|trail| trail.rollout_id == id) {
-        on_nodes.nodes += i64::from(trail.upgraded);
-        on_nodes.evictions += i64::from(trail.evictions);
-        on_nodes.node_seconds_out_of_service += i64::from(trail.seconds);
-    }
+fn add_up(record: &mut RolloutRecord, counts: &Counts, driver: DriverIndex, notes_departures: bool) {
+    let (id, mut on_nodes) = (id_of(&*record.id), RolloutCost::default());
+    let sum = |what| counts.drivers.amount(driver, what).try_into().unwrap_or(i64::MAX);
+    on_nodes.nodes = sum(OfDriver::Upgraded(id));
+    on_nodes.evictions = sum(OfDriver::Evictions(id));
+    on_nodes.node_seconds_out_of_service = sum(OfDriver::SecondsOut(id));
     let known = combine(on_nodes, record.departed.unwrap_or_default(), i64::saturating_add);
     record.cost = combine(record.cost, known, i64::max);
     if notes_departures {

@@ -1,30 +1,30 @@
 //! The cluster-wide figures for metrics.
 
+use std::sync::Arc;
+
 use gpu_driver_placement::Gate;
 
-use crate::components::{LinkState, StackOutcome, Trouble};
-use crate::drivers::{AssessedNode, Counts, Driver, Facts};
-use crate::report::{ComponentReport, DriverGpus, GpuReport, NodeGpus, Overview};
+use crate::components::StackOutcome;
+use crate::drivers::{AssessedNode, Facts, InCluster};
+use crate::report::{ComponentReport, GpuReport, Overview};
 
-pub(super) fn of_cluster(facts: Facts, counts: &Counts, stacks: &StackOutcome) -> Overview {
-    let mut overview = Overview {
-        gpu_nodes: counts.gpu_nodes,
-        has_discovery_labels: counts.has_discovery_labels,
+/// Brings all but the drivers up to date.
+pub(super) fn update(overview: &mut Overview, facts: Facts, stacks: &StackOutcome) {
+    *overview = Overview {
+        gpu_nodes: facts.counts.cluster.amount((), InCluster::HasGpu),
+        has_discovery_labels: facts.counts.cluster.has((), InCluster::HasDiscoveryLabels),
         configured: facts.config.gate != Gate::Unconfigured,
         has_image_stream: facts.store.openshift.image_stream.is_some(),
-        components: components(facts, stacks),
-        gpus: gpus(facts, counts),
+        components: components(stacks),
+        drivers: std::mem::take(&mut overview.drivers),
+        gpus: overview.gpus.clone(),
         ..Overview::default()
     };
-    add_driver_toolkit(facts, &mut overview);
-    overview
+    update_gpus(&mut overview.gpus, facts);
+    add_driver_toolkit(facts, overview);
 }
 
-fn components(facts: Facts, outcome: &StackOutcome) -> Vec<ComponentReport> {
-    let is_its_own_failure = |trouble: &Trouble| {
-        let AssessedNode { node, assessment, .. } = facts.nodes[trouble.node];
-        trouble.link.state != LinkState::Ready && !node.not_ready && !assessment.standing.is_admitted()
-    };
+fn components(outcome: &StackOutcome) -> Vec<ComponentReport> {
     let all = outcome.stacks.components.iter().zip(&outcome.progress);
     all.map(|(component, progress)| ComponentReport {
         resource: outcome.stacks.resources[component.resource].id.clone(),
@@ -35,37 +35,30 @@ fn components(facts: Facts, outcome: &StackOutcome) -> Vec<ComponentReport> {
         is_failing: component.fault.is_some()
             || progress.fault.is_some()
             || component.unready_deployment.is_some()
-            || progress.troubles.iter().any(is_its_own_failure),
+            || progress.is_failing,
     })
     .collect()
 }
 
-fn gpus(facts: Facts, counts: &Counts) -> GpuReport {
-    let none_yet =
-        |driver: &Driver| DriverGpus { driver: driver.id.clone(), in_service: 0, out_of_service: 0 };
-    let mut report = GpuReport {
-        drivers: facts.catalog.drivers.iter().map(none_yet).collect(),
-        names: String::new(),
-        nodes: Vec::with_capacity(counts.gpu_nodes),
-    };
-    for AssessedNode { node, assessment, .. } in facts.nodes {
-        let (standing, offered) = (&assessment.standing, assessment.gpus);
-        let (driver, is_in_upgrade) = (assessment.upgraded_by.map(usize::from), standing.is_admitted());
-        if let Some(sums) = driver.map(|position| &mut report.drivers[position]) {
-            if is_in_upgrade {
-                sums.out_of_service += u64::from(standing.gpus_before().unwrap_or(offered));
-            } else {
-                sums.in_service += u64::from(offered);
-            }
-        }
-        // A node that is being upgraded is meant to offer none for a while.
-        if assessment.has_gpu && (!is_in_upgrade || standing.is_failed()) {
-            let start = report.names.len();
-            report.names.push_str(&node.name);
-            report.nodes.push(NodeGpus { name: start..report.names.len(), driver, offered });
+/// Whoever serves metrics shares the report, which is copied only when a count changes.
+fn update_gpus(report: &mut Arc<GpuReport>, facts: Facts) {
+    if report.drivers.len() != facts.catalog.drivers.len() {
+        Arc::make_mut(report).drivers =
+            facts.catalog.drivers.iter().map(|driver| driver.id.clone()).collect();
+    }
+    for name in facts.changed {
+        let offered = facts.node(name).and_then(|AssessedNode { assessment, .. }| {
+            // A node that is being upgraded is meant to offer none for a while.
+            let counts = !assessment.standing.is_admitted() || assessment.standing.is_failed();
+            (assessment.has_gpu && counts)
+                .then_some((assessment.upgraded_by.map(usize::from), assessment.gpus))
+        });
+        if report.nodes.get(name) != offered.as_ref() {
+            let nodes = &mut Arc::make_mut(report).nodes;
+            nodes.remove(name);
+            nodes.extend(offered.map(|offered| (name.clone(), offered)));
         }
     }
-    report
 }
 
 /// Whether OpenShift's Driver Toolkit is used, and has an image for every node.

@@ -13,13 +13,14 @@ pub(super) struct StoredResource<'a> {
 }
 
 impl<'a> StoredResource<'a> {
-    pub(super) fn all(store: &'a Store) -> impl Iterator<Item = Self> {
-        let drivers =
-            store.nvidia_drivers.values().map(|it| Self::new(ResourceKind::NvidiaDriver, it, store));
+    pub(super) fn nvidia_driver(name: &str, store: &'a Store) -> Option<Self> {
+        Some(Self::new(ResourceKind::NvidiaDriver, store.nvidia_drivers.get(name)?, store))
+    }
+
+    /// The ClusterPolicies and GPUClusters.
+    pub(super) fn of_cluster(store: &'a Store) -> impl Iterator<Item = Self> {
         let policies = store.policies.values().map(|it| Self::new(ResourceKind::ClusterPolicy, it, store));
-        let gpu_clusters =
-            store.gpu_clusters.values().map(|it| Self::new(ResourceKind::GpuCluster, it, store));
-        drivers.chain(policies).chain(gpu_clusters)
+        policies.chain(store.gpu_clusters.values().map(|it| Self::new(ResourceKind::GpuCluster, it, store)))
     }
 
     fn new<T: kube::Resource>(kind: ResourceKind, resource: &'a Resource<T>, store: &Store) -> Self {

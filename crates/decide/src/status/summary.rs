@@ -1,14 +1,16 @@
 //! The drivers and components of one resource, added up.
 
-use gpu_driver_api::{Blocker, NodeCounts, PoolStatus, Reason, Rollout, RolloutPhase, Status, UpgradeState};
+use gpu_driver_api::{Blocker, PoolStatus, Reason, Rollout, RolloutPhase, Status, UpgradeState};
 use gpu_driver_placement::{Census, Readiness};
 use gpu_driver_render::Kind;
-use gpu_driver_upgrade::{Hold, Need};
+use gpu_driver_upgrade::Hold;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::components::StackSummary;
 use super::{blockers, history};
-use crate::drivers::{Driver, DriverIndex, Facts, Outcome, Upgrade, spec_as_target};
+use crate::drivers::{
+    DaemonSetIndex, Driver, DriverIndex, Drivers, Facts, InPool, OfDriver, Upgrade, spec_as_target,
+};
 use crate::report::DriverReport;
 
 const MOST_POOLS: usize = 50;
@@ -41,10 +43,10 @@ pub(super) struct Summary<'a> {
 }
 
 impl<'a> Summary<'a> {
-    pub(super) fn new(facts: Facts<'a>, outcome: &Outcome<'a>, drivers: &[DriverIndex]) -> Self {
+    pub(super) fn new(facts: Facts<'a>, drivers: &Drivers, its_own: &[DriverIndex]) -> Self {
         let mut summary = Self::default();
-        for &index in drivers {
-            summary.add_driver(facts, outcome, index);
+        for &index in its_own {
+            summary.add_driver(facts, drivers, index);
         }
         if let (None, Some(name)) = (&summary.unfinished, summary.unacknowledged) {
             summary.unfinished = Some(format!("DaemonSet {name}: {}", Readiness::NotObserved));
@@ -60,98 +62,98 @@ impl<'a> Summary<'a> {
         self.status.rollout.as_ref()?.phase
     }
 
-    fn add_driver(&mut self, facts: Facts<'a>, outcome: &Outcome<'a>, index: DriverIndex) {
+    fn add_driver(&mut self, facts: Facts<'a>, drivers: &Drivers, index: DriverIndex) {
         let driver = &facts.catalog.drivers[index];
-        let (counts, upgrade) = (&outcome.counts.drivers[index], &outcome.upgrades[index]);
+        let (counts, upgrade) = (&facts.counts.drivers, &drivers.upgrades[index]);
         let has_nodes_or_daemon_sets =
-            counts.has_nodes || !facts.catalog.daemon_sets_by_driver[index].is_empty();
+            counts.has(index, OfDriver::Governed) || !facts.catalog.daemon_sets_by_driver[index].is_empty();
         if driver.is_retired() && !has_nodes_or_daemon_sets {
             return self.status.not_acted_on.extend(driver.asked_in_vain());
         }
-        let fault = outcome.faults.get(&index);
+        let fault = upgrade.fault.as_ref();
         self.runs_driver = true;
         self.needs_finalizer |= has_nodes_or_daemon_sets;
         self.fault = self.fault.take().or(fault.cloned());
-        self.contested = self.contested.or(counts.contested);
+        let contested = counts.nodes(index, OfDriver::Contested).next().and_then(|name| facts.node(name));
+        self.contested =
+            self.contested.or(contested.map(|it| (&*it.node.name, &*it.assessment.contested_by)));
         self.status.not_acted_on.extend(driver.not_acted_on.iter().cloned());
         if upgrade.hold.is_none() {
-            self.status.not_acted_on.extend(upgrade.notes.iter().cloned());
+            self.status.not_acted_on.extend(upgrade.report().notes.iter().cloned());
         }
         let is_changing = facts.catalog.daemon_sets_of(index).any(|daemon_set| daemon_set.is_changing());
-        self.is_recovering |= upgrade.is_recovering || (is_changing && upgrade.hold.is_none());
-        self.add_to_report(driver, upgrade);
-        self.add_node_counts(counts.nodes);
+        self.is_recovering |= upgrade.report().is_recovering || (is_changing && upgrade.hold.is_none());
+        self.add_to_report(facts, drivers, index);
+        self.add_node_counts(facts, index);
 
         let is_vgpu_manager = driver.kind == Kind::PolicyVgpuManager;
         if !is_vgpu_manager && !driver.is_retired() {
             self.status.rollout = rollout_to_store(driver, upgrade, fault.is_some());
             self.rolls_out = Some(index);
         }
-        let unfinished = self.add_pools(facts, outcome, index);
+        let unfinished = self.add_pools(facts, drivers, index);
         if self.unfinished.is_none() {
             self.unfinished = unfinished;
             self.unfinished_state = if is_vgpu_manager { "state-vgpu-manager" } else { "state-driver" };
         }
     }
 
-    fn add_to_report(&mut self, driver: &Driver, upgrade: &Upgrade) {
-        let report = &mut self.report;
-        report.automatic |= driver.upgrades_automatically();
-        report.tally.upgrading += upgrade.tally.upgrading;
-        report.tally.waiting += upgrade.tally.waiting;
-        report.tally.failed += upgrade.tally.failed;
-        report.tally.failed_installs += upgrade.tally.failed_installs;
-        if upgrade.tally.failed_installs > 0 {
-            *report.states.entry(UpgradeState::Failed).or_default() += upgrade.tally.failed_installs;
+    fn add_to_report(&mut self, facts: Facts, drivers: &Drivers, index: DriverIndex) {
+        let (report, tally) = (&mut self.report, drivers.upgrades[index].report().tally);
+        report.automatic |= facts.catalog.drivers[index].upgrades_automatically();
+        report.tally.upgrading += tally.upgrading;
+        report.tally.waiting += tally.waiting;
+        report.tally.failed += tally.failed;
+        report.tally.failed_installs += tally.failed_installs;
+        if tally.failed_installs > 0 {
+            *report.states.entry(UpgradeState::Failed).or_default() += tally.failed_installs;
         }
-        report.tally.slots += upgrade.tally.slots;
-        for assessment in upgrade.nodes.iter().map(|assessed| assessed.assessment) {
-            let state = match assessment.standing.state() {
-                None => continue,
-                // The label of a node that has joined the queue may not have been written yet.
-                Some(UpgradeState::Done) if assessment.need() != Need::None => UpgradeState::Required,
-                Some(state) => state,
-            };
-            *report.states.entry(state).or_default() += 1;
+        report.tally.slots += tally.slots;
+        for (what, sum) in facts.counts.drivers.of(index) {
+            match what {
+                OfDriver::State(state) => *report.states.entry(*state).or_default() += sum.amount,
+                OfDriver::Version(version) => {
+                    *report.versions.entry(version.to_string()).or_default() += sum.amount
+                }
+                OfDriver::GpusInService => report.gpus_in_service += sum.amount,
+                OfDriver::GpusOutOfService => report.gpus_out_of_service += sum.amount,
+                _ => {}
+            }
         }
-        for (version, count) in history::count_versions(&upgrade.nodes) {
-            *report.versions.entry(version.into()).or_default() += count;
-        }
-        for wait in &upgrade.waits {
-            *report.reasons.entry(wait.reason).or_default() += 1;
+        for (reason, nodes) in drivers.waits.reasons(index) {
+            *report.reasons.entry(reason).or_default() += nodes;
         }
     }
 
-    fn add_node_counts(&mut self, more: NodeCounts) {
-        let capped = |count: usize| count.try_into().unwrap_or(i32::MAX);
+    fn add_node_counts(&mut self, facts: Facts, driver: DriverIndex) {
+        let count = |what| capped(facts.counts.drivers.amount(driver, what));
         let nodes = self.status.nodes.get_or_insert_default();
-        nodes.desired += more.desired;
-        nodes.ready += more.ready;
-        nodes.updated += more.updated;
+        nodes.desired += count(OfDriver::Desired);
+        nodes.ready += count(OfDriver::Ready);
+        nodes.updated += count(OfDriver::Updated);
         nodes.upgrading = capped(self.report.tally.upgrading);
         nodes.waiting = capped(self.report.tally.waiting);
         nodes.failed = capped(self.report.tally.failed);
     }
 
     /// Lists a driver's DaemonSets in status. Returns what keeps the driver from being ready.
-    fn add_pools(&mut self, facts: Facts<'a>, outcome: &Outcome, driver: DriverIndex) -> Option<String> {
-        let waiting = outcome.upgrades[driver].waits.len();
-        let has_new_pool = outcome.counts.new_pools.contains_key(&driver);
+    fn add_pools(&mut self, facts: Facts<'a>, drivers: &Drivers, driver: DriverIndex) -> Option<String> {
+        let waiting = drivers.waits.count(driver);
+        let has_new_pool = facts.counts.new_pools(driver).next().is_some();
         let mut unfinished = (waiting > 0 || has_new_pool).then(|| format!("nodes to go: {waiting}"));
         for &index in &facts.catalog.daemon_sets_by_driver[driver] {
-            let (daemon_set, counts) =
-                (&facts.catalog.daemon_sets[index], &outcome.counts.daemon_sets[index]);
+            let (daemon_set, flaws) = (&facts.catalog.daemon_sets[index], census(facts, index));
             let name = &daemon_set.name;
             let mut pool = PoolStatus::default();
             pool.name.clone_from(name);
             pool.image.clone_from(&daemon_set.image);
-            pool.nodes = counts.due;
+            pool.nodes = capped(facts.counts.daemon_sets.amount(index, InPool::Due));
             self.status.pools.push(pool);
 
             let Some(live) = facts.store.daemon_set(name) else { continue };
-            match counts.flaws.judge(live) {
+            match flaws.judge(live) {
                 Readiness::Ready if daemon_set.replacement.is_none() => {}
-                Readiness::Ready | Readiness::NotObserved if counts.flaws == Census::default() => {
+                Readiness::Ready | Readiness::NotObserved if flaws == Census::default() => {
                     self.unacknowledged = Some(name);
                 }
                 Readiness::NotObserved => {
@@ -167,13 +169,13 @@ impl<'a> Summary<'a> {
     pub(super) fn set_history(
         &mut self,
         facts: Facts,
-        outcome: &Outcome,
+        drivers: &Drivers,
         before: Option<&Status>,
         now: &Time,
     ) {
         self.status.history = before.map(|status| status.history.clone()).unwrap_or_default();
         if let Some(index) = self.rolls_out {
-            history::update(&mut self.status, &facts.catalog.drivers[index], &outcome.upgrades[index], now);
+            history::update(&mut self.status, facts, index, drivers.upgrades[index].report().tally, now);
         }
     }
 
@@ -198,13 +200,31 @@ impl<'a> Summary<'a> {
     }
 }
 
+fn capped(count: usize) -> i32 {
+    count.try_into().unwrap_or(i32::MAX)
+}
+
+/// A DaemonSet's missing, misplaced, outdated and unready pods.
+fn census(facts: Facts, index: DaemonSetIndex) -> Census {
+    let (counts, mut census) = (&facts.counts.daemon_sets, Census::default());
+    census.missing = counts.amount(index, InPool::Missing);
+    census.misplaced = counts.amount(index, InPool::Misplaced);
+    census.outdated = counts.amount(index, InPool::Outdated);
+    census.unready = counts.amount(index, InPool::Unready);
+    if let Some(kept_off) = counts.nodes(index, InPool::KeptOff).next().and_then(|name| facts.node(name)) {
+        census.lacks_pod(kept_off.node, &facts.catalog.daemon_sets[index].scheduling);
+    }
+    census
+}
+
 /// The rollout to store. Once it is complete, its driver becomes the one that a later rollout can roll
 /// back to. While the driver is not in order, what is stored stays as it is.
 fn rollout_to_store(driver: &Driver, upgrade: &Upgrade, is_faulty: bool) -> Option<Rollout> {
     if driver.spec_recipe.is_none() || upgrade.hold.is_some() {
         return driver.release().stored.cloned();
     }
-    let mut rollout = upgrade.rollout.clone();
+    let mut rollout = upgrade.report().rollout.clone();
+    rollout.last_ready = upgrade.new_target.clone().or(rollout.last_ready);
     rollout.platform = Some(driver.platform.clone()).filter(|platform| !platform.is_empty());
     let is_stored = rollout.last_ready.as_ref().is_some_and(|last| last.revision == rollout.revision);
     if rollout.phase == Some(RolloutPhase::Complete) && !is_stored && !is_faulty {

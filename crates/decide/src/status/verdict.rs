@@ -6,7 +6,7 @@ use gpu_driver_placement::{Gate, delegates};
 
 use super::resource::StoredResource;
 use super::summary::Summary;
-use crate::drivers::{Facts, Outcome, Upgrade};
+use crate::drivers::{DriverIndex, Drivers, Facts, InCluster};
 
 pub(super) struct Verdict {
     pub(super) state: State,
@@ -25,7 +25,7 @@ fn not_ready(reason: Reason, message: impl Into<String>) -> Verdict {
 /// The first of these rules that applies gives the state.
 pub(super) fn judge(
     facts: Facts,
-    outcome: &Outcome,
+    drivers: &Drivers,
     resource: &StoredResource,
     summary: &Summary,
 ) -> Verdict {
@@ -36,10 +36,10 @@ pub(super) fn judge(
         .or_else(|| has_faulty_component(summary))
         // Every driver upgrade stops components, so that is the better reason.
         .or_else(|| {
-            waits_for_delegated_drivers(facts, outcome, resource).filter(|_| summary.unfinished.is_none())
+            waits_for_delegated_drivers(facts, drivers, resource).filter(|_| summary.unfinished.is_none())
         })
         .or_else(|| is_unfinished(resource, summary))
-        .unwrap_or_else(|| is_ready(outcome, resource, summary))
+        .unwrap_or_else(|| is_ready(facts, resource, summary))
 }
 
 fn second_policy_is_ignored(facts: Facts, resource: &StoredResource) -> Option<Verdict> {
@@ -105,31 +105,32 @@ fn is_unfinished(resource: &StoredResource, summary: &Summary) -> Option<Verdict
 /// A ClusterPolicy that hands drivers to NVIDIADrivers is not ready while one of those is upgrading.
 fn waits_for_delegated_drivers(
     facts: Facts,
-    outcome: &Outcome,
+    drivers: &Drivers,
     resource: &StoredResource,
 ) -> Option<Verdict> {
     if !resource.is_policy() || !facts.config.policy.as_ref().is_some_and(delegates) {
         return None;
     }
-    let mut all = facts.catalog.drivers.iter().zip(&outcome.upgrades);
-    let is_upgrading = all.any(|(driver, upgrade)| {
-        !driver.kind.is_policy() && driver.upgrades_automatically() && is_under_way(upgrade)
+    let mut all = facts.catalog.drivers.iter_enumerated();
+    let is_upgrading = all.any(|(index, driver)| {
+        !driver.kind.is_policy() && driver.upgrades_automatically() && is_under_way(drivers, index)
     });
     let message = "ClusterPolicy is not ready; NVIDIADriver upgrade has not completed";
     is_upgrading.then(|| not_ready(Reason::OperandNotReady, message))
 }
 
 /// Nodes that a person has labelled to be skipped do not count.
-fn is_under_way(upgrade: &Upgrade) -> bool {
-    let skipped = upgrade.waits.iter().filter(|wait| wait.reason == Reason::Skipped).count();
-    upgrade.tally.waiting > skipped || upgrade.tally.upgrading + upgrade.tally.failed > 0
+fn is_under_way(drivers: &Drivers, driver: DriverIndex) -> bool {
+    let skipped = drivers.waits.reasons(driver).find(|(reason, _)| *reason == Reason::Skipped);
+    let tally = drivers.upgrades[driver].report().tally;
+    tally.waiting > skipped.map_or(0, |(_, nodes)| nodes) || tally.upgrading + tally.failed > 0
 }
 
-fn is_ready(outcome: &Outcome, resource: &StoredResource, summary: &Summary) -> Verdict {
-    let counts = &outcome.counts;
-    if counts.gpu_nodes == 0 && !counts.has_discovery_labels {
+fn is_ready(facts: Facts, resource: &StoredResource, summary: &Summary) -> Verdict {
+    let has = |what| facts.counts.cluster.has((), what);
+    if !has(InCluster::HasGpu) && !has(InCluster::HasDiscoveryLabels) {
         ready(Reason::NfdLabelsMissing, "No NFD labels found")
-    } else if counts.gpu_nodes == 0 {
+    } else if !has(InCluster::HasGpu) {
         ready(Reason::NoGpuNodes, "No GPU node found, watching for new nodes to join the cluster.")
     } else if resource.is_policy() {
         ready(Reason::Reconciled, "ClusterPolicy is ready as all resources have been successfully reconciled")

@@ -1,39 +1,45 @@
 //! What an input changed in the store. The cache turns each of these into what must be worked out again.
 
-/// Stands for one node's name while anything is known of that node. It is used again afterwards.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct NodeIndex(pub(crate) usize);
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+/// Shared by all that is kept of the node.
+pub(crate) type NodeName = Arc<str>;
+
+/// Stands for a name in totals, which then hold no text.
+pub(crate) fn id_of(name: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    name.hash(&mut hasher);
+    hasher.finish()
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Change {
     /// The input was old news, or touched no field that is kept.
     Nothing,
-    /// A node, or one of its ResourceSlices, was added, edited or deleted.
-    Node(NodeIndex),
-    /// A driver pod, ours or someone else's, a component's pod or a pre-pull pod on this node.
-    OwnPod(NodeIndex),
+    /// A node, its ResourceSlices or its fence; or a pod on it of ours, or of someone else's driver.
+    Node(NodeName),
     /// Any other pod on this node.
-    OtherPod(NodeIndex),
-    /// All pods, or all ResourceSlices, were listed again.
+    OtherPod(NodeName),
+    /// All nodes, pods, ResourceClaims or ResourceSlices were listed again.
     AllNodes,
-    /// The pod watch has caught up with a node's cordon.
-    Fence,
-    Claim,
+    /// The ResourceClaim whose namespace and name have this [`id_of`].
+    Claim(u64),
     DisruptionBudget,
     /// The outline of a DaemonSet in any namespace, which tells where validators run.
     Outline,
-    /// Only counts and conditions, in the status of a resource or of a driver DaemonSet.
-    Status,
-    Crd,
-    Namespace,
+    /// Only the counts in the status of one of our DaemonSets.
+    DaemonSetCounts,
+    /// Only the counts, conditions or finalizers of the resource with this name.
+    Status(String),
     /// The spec, annotations or stored rollout of the NVIDIADriver with this name.
     NvidiaDriver(String),
     /// The spec or metadata of the driver DaemonSet with this name.
     DaemonSet(String),
     ConfigMap(String),
     Secret(String),
-    /// A ClusterPolicy, a GPUCluster, OpenShift's settings, a companion or an inherited ControllerRevision;
+    /// A ClusterPolicy, a GPUCluster, a CRD, our namespace, OpenShift's settings, a companion or an inherited ControllerRevision;
     /// the container runtimes in use, or other people's drivers, plugins and schedulers;
-    /// or nodes, NVIDIADrivers, DaemonSets, ConfigMaps or Secrets were listed again.
+    /// or NVIDIADrivers, DaemonSets, ConfigMaps or Secrets were listed again.
     Configuration,
 }

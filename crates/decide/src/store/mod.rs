@@ -9,21 +9,23 @@ mod nodes;
 mod object;
 mod openshift;
 mod others;
+mod outlines;
 mod resource;
 mod schema;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver, keys};
-use gpu_driver_model::{Claims, DaemonSetOutline, DisruptionBudget, Mirror, Named, Update, pod_spec};
+use gpu_driver_model::{Claim, Claims, DaemonSetOutline, DisruptionBudget, Mirror, Named, Update, pod_spec};
 use gpu_driver_placement::{Revision, has_gpu};
 use gpu_driver_render::{CompanionKind, Content, Site};
+use gpu_driver_stack::Runtime;
 use k8s_openapi::api::apps::v1::DaemonSet;
 
 pub(crate) use self::anchor::{
     ORPHAN_FINALIZER, anchor_name, anchored_resource, has_finalizer, resource_behind, witness_name,
 };
-pub(crate) use self::change::{Change, NodeIndex};
+pub(crate) use self::change::{Change, NodeName, id_of};
 pub use self::daemon_set::WatchedDaemonSet;
 pub use self::input::Input;
 pub(crate) use self::lost_fields::{FIELDS_CONDITION, Fields, Loss};
@@ -33,6 +35,7 @@ pub(crate) use self::object::remove_field;
 use self::openshift::OpenShiftObjects;
 use self::others::hands_out_gpus;
 pub(crate) use self::others::{Plugin, is_others_driver, plugin_of, runs_others_driver};
+use self::outlines::Outlines;
 pub(crate) use self::resource::MANAGED_CONDITION;
 pub use self::resource::{Resource, ResourceId, ResourceKind};
 pub use self::schema::Schema;
@@ -44,12 +47,8 @@ pub(crate) struct Store {
     pub(crate) nodes: Nodes,
     pub(crate) claims: Claims,
     pub(crate) budgets: Vec<DisruptionBudget>,
-    pub(crate) outlines: Vec<DaemonSetOutline>,
-    /// The driver DaemonSets of other namespaces.
-    pub(crate) others_drivers: Vec<DaemonSetOutline>,
-    /// The DaemonSets of all namespaces that run a plugin or have a component's name, ours among them.
-    pub(crate) component_outlines: Vec<DaemonSetOutline>,
-    /// Those of them that are someone else's, hand GPUs out, and select a GPU node.
+    pub(crate) outlines: Outlines,
+    /// The DaemonSets of other people that hand GPUs out, and select a GPU node.
     pub(crate) granting_plugins: Vec<DaemonSetOutline>,
     pub(crate) dra_version: Option<&'static str>,
     pub(crate) nvidia_drivers: BTreeMap<String, Resource<NvidiaDriver>>,
@@ -64,6 +63,7 @@ pub(crate) struct Store {
     schemas: BTreeMap<String, Schema>,
     /// The UIDs of the resources that were seen being deleted with `--cascade=orphan`.
     seen_orphaning: BTreeSet<String>,
+    site_is_current: bool,
 }
 
 impl Store {
@@ -105,15 +105,18 @@ impl Store {
         resource.fields(kind, self.schemas.get(kind.crd_name()).map(|schema| &*schema.lacks))
     }
 
-    /// Updates what rendering takes from nodes and other objects, and returns whether that has changed. Checking
-    /// it is cheaper than tracking its causes.
+    /// Updates what rendering takes from nodes and other objects, and returns whether that has changed.
     pub(crate) fn refresh_site(&mut self) -> bool {
+        if std::mem::replace(&mut self.site_is_current, true) {
+            return false;
+        }
         let has_policies = self.companions.contains_key(&CompanionKind::ValidatingAdmissionPolicy);
         let now = (self.runs_cri_o(), has_policies, self.runs_other_manager());
         let site = &mut self.site;
         let before = (site.cri_o, site.has_admission_policies, site.has_other_manager);
         (site.cri_o, site.has_admission_policies, site.has_other_manager) = now;
-        let granting: Vec<_> = self.others_components().filter(|it| self.grants_gpus(it)).cloned().collect();
+        let granting: Vec<_> =
+            self.outlines.others_components.iter().filter(|it| self.grants_gpus(it)).cloned().collect();
         let granted_before = std::mem::replace(&mut self.granting_plugins, granting);
         now != before || self.granting_plugins != granted_before
     }
@@ -129,53 +132,56 @@ impl Store {
     fn runs_other_manager(&self) -> bool {
         let containers =
             self.daemon_sets().filter_map(pod_spec).flat_map(|pod| pod.init_containers.iter().flatten());
-        let of_templates =
+        let mut images =
             containers.filter(|it| it.name == keys::MANAGER_CONTAINER).filter_map(|it| it.image.as_ref());
-        let pods = self.nodes.iter().flat_map(|(_, entry)| &entry.own_pods).filter(|pod| pod.runs_manager);
-        let of_pods = pods.filter_map(|pod| Some(&pod.driver.as_ref()?.manager_image));
-        of_templates.chain(of_pods).any(|image| *image != self.site.validator_image)
+        self.nodes.runs_other_manager() || images.any(|image| *image != self.site.validator_image)
     }
 
     /// Whether some GPU node runs CRI-O, and none containerd.
     fn runs_cri_o(&self) -> bool {
-        let runs =
-            |runtime| self.nodes.iter().any(|(node, _)| node.runtime.starts_with(runtime) && has_gpu(node));
-        !runs("containerd") && runs("cri-o")
+        let runtimes = self.nodes.runtimes();
+        runtimes.contains_key(&Runtime::CriO)
+            && runtimes.keys().all(|it| matches!(it, Runtime::CriO | Runtime::Docker))
     }
 
     /// Takes in what a watch has seen.
     pub(crate) fn apply(&mut self, input: Input) -> Change {
+        let is_node = matches!(input, Input::Nodes(_) | Input::NodeReadBack(_));
+        let change = self.fold(input);
+        self.site_is_current &= match change {
+            Change::Configuration | Change::DaemonSet(_) => false,
+            // Someone else's plugin may come to select the node.
+            Change::Node(_) | Change::AllNodes if is_node => {
+                !self.outlines.others_components.iter().any(hands_out_gpus)
+            }
+            _ => true,
+        };
+        change
+    }
+
+    fn fold(&mut self, input: Input) -> Change {
         let configuration = |_| Change::Configuration;
         match input {
             Input::Nodes(update) => self.nodes.update_nodes(update),
             Input::NodeReadBack(node) => self.nodes.read_back(node),
-            Input::Pods(update) => self.nodes.update_pods(update, &self.site.namespace),
+            Input::Pods(update) => self.nodes.update_pods(update, &self.site),
             Input::Fenced { node, token } => self.nodes.pass_fence(&node, token),
-            Input::Claims(update) => fold_as(Change::Claim, update, &mut self.claims),
+            Input::Claims(update) => self.update_claims(update),
             Input::Budgets(update) => fold_as(Change::DisruptionBudget, update, &mut self.budgets),
-            Input::Outlines(update) => self.update_outlines(update),
-            Input::Namespace(update) => fold_as(Change::Namespace, update, &mut self.namespace),
+            Input::Outlines(update) => self.outlines.update(update, &self.site.namespace),
+            Input::Namespace(update) => fold_as(Change::Configuration, update, &mut self.namespace),
             Input::Schemas(Update::Listed(schemas)) => {
                 // Each CRD has a watch of its own, so one list says nothing about the others.
                 schemas.into_iter().for_each(|schema| self.schemas.put(schema));
-                Change::Crd
+                Change::Configuration
             }
-            Input::Schemas(update) => fold_as(Change::Crd, update, &mut self.schemas),
+            Input::Schemas(update) => fold_as(Change::Configuration, update, &mut self.schemas),
             Input::Drivers(update) => {
-                let edit =
-                    fold_edit(update, &mut self.nvidia_drivers, Resource::same_intent, Change::NvidiaDriver);
-                self.note_orphaning();
-                edit.unwrap_or(Change::Status)
+                self.update_resources(update, |it| &mut it.nvidia_drivers, Change::NvidiaDriver)
             }
-            Input::Policies(update) => {
-                let edit = fold_edit(update, &mut self.policies, Resource::same_intent, configuration);
-                self.note_orphaning();
-                edit.unwrap_or(Change::Status)
-            }
+            Input::Policies(update) => self.update_resources(update, |it| &mut it.policies, configuration),
             Input::GpuClusters(update) => {
-                let edit = fold_edit(update, &mut self.gpu_clusters, Resource::same_intent, configuration);
-                self.note_orphaning();
-                edit.unwrap_or(Change::Status)
+                self.update_resources(update, |it| &mut it.gpu_clusters, configuration)
             }
             Input::Sets(update) => self.update_daemon_sets(update),
             Input::SetReadBack(answer) if self.same_daemon_set(&answer).is_some() => {
@@ -219,6 +225,32 @@ impl Store {
         }
     }
 
+    fn update_resources<T: kube::Resource>(
+        &mut self,
+        update: Update<Resource<T>>,
+        which: fn(&mut Self) -> &mut BTreeMap<String, Resource<T>>,
+        edit: fn(String) -> Change,
+    ) -> Change {
+        let name =
+            if let Update::Applied(resource) = &update { resource.key().1.into() } else { String::new() };
+        let change = fold_edit(update, which(self), Resource::same_intent, edit);
+        self.note_orphaning();
+        change.unwrap_or(Change::Status(name))
+    }
+
+    fn update_claims(&mut self, update: Update<Claim>) -> Change {
+        let devices = |claim: &Claim| (claim.allocated, claim.gpu, claim.gpu_admin);
+        let change = match &update {
+            _ if !update.changes(&self.claims, |one, other| devices(one) == devices(other)) => {
+                Change::Nothing
+            }
+            Update::Listed(_) => Change::AllNodes,
+            Update::Applied(claim) | Update::Deleted(claim) => Change::Claim(id_of(claim.key())),
+        };
+        update.fold_into(&mut self.claims);
+        change
+    }
+
     /// The stored copy of this DaemonSet, and not of an earlier one of the same name.
     fn same_daemon_set(&self, other: &WatchedDaemonSet) -> Option<&WatchedDaemonSet> {
         self.daemon_sets
@@ -250,7 +282,7 @@ impl Store {
             WatchedDaemonSet::same_intent,
             Change::DaemonSet,
         );
-        of_component.or(of_driver).unwrap_or(Change::Status)
+        of_component.or(of_driver).unwrap_or(Change::DaemonSetCounts)
     }
 
     fn update_openshift(

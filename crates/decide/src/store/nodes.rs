@@ -5,15 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpu_driver_api::keys;
 use gpu_driver_model::{Claims, GpuSlice, Named, Node, Phase, Pod, Update, is_newer};
 use gpu_driver_placement::has_gpu;
+use gpu_driver_render::Site;
 use gpu_driver_stack::Runtime;
 
-use super::change::{Change, NodeIndex};
+use super::change::{Change, NodeName};
 use super::others::is_others_driver;
 
 /// One node and its pods. Either may be seen before the other.
 #[derive(Clone, Debug)]
 pub(crate) struct NodeEntry {
-    pub(crate) index: NodeIndex,
+    pub(crate) name: NodeName,
     pub(crate) node: Option<Node>,
     /// Driver pods, pre-pull pods and test pods, by name.
     pub(crate) own_pods: Vec<Pod>,
@@ -41,6 +42,31 @@ impl NodeEntry {
         jobs.any(|pod| pod.requests_gpu || pod.may_hold_gpu_claim(claims))
     }
 
+    fn put_pod(&mut self, pod: Pod, is_kept: bool, own_namespace: &str) -> Change {
+        let take =
+            |pods: &mut Vec<Pod>| Some(pods.remove(pods.iter().position(|known| known.uid == pod.uid)?));
+        let mut before = take(&mut self.own_pods).or_else(|| take(&mut self.pods));
+        // A driver pod may be deleted on condition of its version. Of any other, a new version alone is no news.
+        if let Some(before) = before.as_mut().filter(|known| known.driver.is_none()) {
+            before.resource_version.clone_from(&pod.resource_version);
+        }
+        let is_ours = |pod: &Pod| pod.driver.is_some() || pod.component.is_some();
+        let matters = |pod: &Pod| is_ours(pod) || is_others_driver(pod, own_namespace);
+        let change = if before.as_ref() == is_kept.then_some(&pod) {
+            Change::Nothing
+        } else if matters(&pod) || before.as_ref().is_some_and(matters) {
+            Change::Node(self.name.clone())
+        } else {
+            Change::OtherPod(self.name.clone())
+        };
+        if is_kept {
+            let pods = if pod.driver.is_some() { &mut self.own_pods } else { &mut self.pods };
+            pods.reserve_exact(1);
+            pods.insert(pods.partition_point(|known| known.key() < pod.key()), pod);
+        }
+        change
+    }
+
     fn is_empty(&self) -> bool {
         self.node.is_none() && self.pods.is_empty() && self.own_pods.is_empty() && self.slices.is_empty()
     }
@@ -48,18 +74,24 @@ impl NodeEntry {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Nodes {
-    entries: BTreeMap<String, NodeEntry>,
-    free_indexes: Vec<NodeIndex>,
+    entries: BTreeMap<NodeName, NodeEntry>,
     /// How many GPU nodes have each container runtime.
     runtimes: BTreeMap<Runtime, usize>,
     /// The UIDs of the pods that show that a scheduler shares GPUs.
     sharing_pods: BTreeSet<String>,
+    /// Those of the driver pods whose driver-manager has another image than the site's.
+    other_managers: BTreeSet<String>,
 }
 
 impl Nodes {
     /// The nodes that exist, by name.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Node, &NodeEntry)> + Clone {
         self.entries.values().filter_map(|entry| Some((entry.node.as_ref()?, entry)))
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<(&Node, &NodeEntry)> {
+        let entry = self.entries.get(name)?;
+        Some((entry.node.as_ref()?, entry))
     }
 
     pub(crate) fn entry_of(&self, node: &str) -> Option<&NodeEntry> {
@@ -75,15 +107,13 @@ impl Nodes {
         !self.sharing_pods.is_empty()
     }
 
-    /// Every [`NodeIndex`] is below this.
-    pub(crate) fn index_limit(&self) -> usize {
-        self.entries.len() + self.free_indexes.len()
+    pub(super) fn runs_other_manager(&self) -> bool {
+        !self.other_managers.is_empty()
     }
 
     fn entry(&mut self, name: &str) -> &mut NodeEntry {
-        let unused = NodeIndex(self.entries.len());
-        self.entries.entry(name.into()).or_insert_with(|| NodeEntry {
-            index: self.free_indexes.pop().unwrap_or(unused),
+        self.entries.entry(name.into()).or_insert_with_key(|name| NodeEntry {
+            name: name.clone(),
             node: None,
             own_pods: Vec::new(),
             pods: Vec::new(),
@@ -95,13 +125,12 @@ impl Nodes {
 
     fn drop_if_empty(&mut self, name: &str) {
         if self.entries.get(name).is_some_and(NodeEntry::is_empty) {
-            self.free_indexes.extend(self.entries.remove(name).map(|entry| entry.index));
+            self.entries.remove(name);
         }
     }
 
     fn drop_all_empty(&mut self) {
-        let dropped = self.entries.extract_if(.., |_, entry| entry.is_empty());
-        self.free_indexes.extend(dropped.map(|(_, entry)| entry.index));
+        self.entries.retain(|_, entry| !entry.is_empty());
     }
 
     pub(super) fn update_nodes(&mut self, update: Update<Node>) -> Change {
@@ -114,9 +143,10 @@ impl Nodes {
                 change
             }
             Update::Listed(nodes) => {
+                let were_in_use = self.runtimes_in_use();
                 let listed: BTreeSet<_> = nodes.iter().map(|node| node.name.as_str()).collect();
                 let gone: Vec<_> =
-                    self.entries.keys().filter(|it| !listed.contains(it.as_str())).cloned().collect();
+                    self.entries.keys().filter(|it| !listed.contains(&***it)).cloned().collect();
                 for name in gone {
                     self.entry(&name).node = None;
                     self.count_runtime(&name);
@@ -125,14 +155,14 @@ impl Nodes {
                     self.put_node(node);
                 }
                 self.drop_all_empty();
-                Change::Configuration
+                if self.runtimes_in_use() == were_in_use { Change::AllNodes } else { Change::Configuration }
             }
         }
     }
 
     /// Takes in the answer to a request. It cannot bring back a node that the watch has seen deleted.
     pub(super) fn read_back(&mut self, node: Node) -> Change {
-        let known = self.entries.get(&node.name).and_then(|entry| entry.node.as_ref());
+        let known = self.entries.get(&*node.name).and_then(|entry| entry.node.as_ref());
         if known.is_some_and(|known| known.uid == node.uid) { self.put_node(node) } else { Change::Nothing }
     }
 
@@ -156,13 +186,12 @@ impl Nodes {
     /// Follows a change to a node. The first or the last node of a runtime changes the toolkit's DaemonSets.
     fn count_runtime(&mut self, name: &str) -> Change {
         let entry = self.entry(name);
-        let (index, now) = (entry.index, entry.node.as_ref().and_then(runtime_of));
+        let (name, now) = (entry.name.clone(), entry.node.as_ref().and_then(runtime_of));
         let before = std::mem::replace(&mut entry.runtime, now);
         if before == now {
-            return Change::Node(index);
+            return Change::Node(name);
         }
-        let in_use = |nodes: &Self| nodes.runtimes.keys().copied().collect::<Vec<_>>();
-        let were_in_use = in_use(self);
+        let were_in_use = self.runtimes_in_use();
         if let Some(runtime) = now {
             *self.runtimes.entry(runtime).or_default() += 1;
         }
@@ -170,7 +199,11 @@ impl Nodes {
             *nodes -= usize::from(Some(*runtime) == before);
             *nodes > 0
         });
-        if in_use(self) == were_in_use { Change::Node(index) } else { Change::Configuration }
+        if self.runtimes_in_use() == were_in_use { Change::Node(name) } else { Change::Configuration }
+    }
+
+    fn runtimes_in_use(&self) -> Vec<Runtime> {
+        self.runtimes.keys().copied().collect()
     }
 
     pub(super) fn update_slices(&mut self, update: Update<GpuSlice>) -> Change {
@@ -185,7 +218,7 @@ impl Nodes {
                 let node = slice.node.clone();
                 let entry = self.entry(&node);
                 update.fold_into(&mut entry.slices);
-                let change = Change::Node(entry.index);
+                let change = Change::Node(entry.name.clone());
                 self.drop_if_empty(&node);
                 change
             }
@@ -193,26 +226,27 @@ impl Nodes {
     }
 
     pub(super) fn pass_fence(&mut self, node: &str, token: String) -> Change {
-        if let Some(entry) = self.entries.get_mut(node) {
-            entry.passed_fence = token.into();
-        }
-        Change::Fence
+        let Some(entry) = self.entries.get_mut(node) else { return Change::Nothing };
+        entry.passed_fence = token.into();
+        Change::Node(entry.name.clone())
     }
 
-    pub(super) fn update_pods(&mut self, update: Update<Pod>, own_namespace: &str) -> Change {
-        let had_sharing_scheduler = self.has_sharing_scheduler();
+    pub(super) fn update_pods(&mut self, update: Update<Pod>, site: &Site) -> Change {
+        let signs = |nodes: &Self| (nodes.has_sharing_scheduler(), nodes.runs_other_manager());
+        let before = signs(self);
         let change = match update {
-            Update::Applied(pod) => self.put_pod(pod, true, own_namespace),
-            Update::Deleted(pod) => self.put_pod(pod, false, own_namespace),
+            Update::Applied(pod) => self.put_pod(pod, true, site),
+            Update::Deleted(pod) => self.put_pod(pod, false, site),
             Update::Listed(mut pods) => {
                 self.sharing_pods.clear();
+                self.other_managers.clear();
                 for entry in self.entries.values_mut() {
                     entry.pods = Vec::new();
                     entry.own_pods = Vec::new();
                 }
                 // From the back, so that the list's memory is returned as the entries grow.
                 while let Some(pod) = pods.pop() {
-                    self.put_pod(pod, true, own_namespace);
+                    self.put_pod(pod, true, site);
                     if pods.len().is_multiple_of(1024) {
                         pods.shrink_to_fit();
                     }
@@ -221,43 +255,37 @@ impl Nodes {
                 Change::AllNodes
             }
         };
-        if self.has_sharing_scheduler() == had_sharing_scheduler { change } else { Change::Configuration }
+        if signs(self) == before { change } else { Change::Configuration }
     }
 
-    fn put_pod(&mut self, mut pod: Pod, exists: bool, own_namespace: &str) -> Change {
+    fn put_pod(&mut self, mut pod: Pod, exists: bool, site: &Site) -> Change {
         if pod.node.is_empty() {
             return Change::Nothing;
         }
-        if pod.shows_gpu_sharing && exists {
-            self.sharing_pods.insert(pod.uid.clone());
-        } else if pod.shows_gpu_sharing {
-            self.sharing_pods.remove(&pod.uid);
-        }
         // Anyone can label a pod as a driver; only those in our namespace are.
-        pod.driver.take_if(|_| pod.namespace != own_namespace);
-        pod.component.take_if(|_| pod.namespace != own_namespace);
-        let node = pod.node.clone();
-        let entry = self.entry(&node);
-        let is_own = pod.driver.is_some();
-        let was_own = entry.own_pods.iter().any(|known| known.uid == pod.uid);
-        let was_others =
-            entry.pods.iter().any(|known| known.uid == pod.uid && is_others_driver(known, own_namespace));
-        let is_driver = is_own || was_own || was_others || is_others_driver(&pod, own_namespace);
-        let change = if is_driver || pod.component.is_some() {
-            Change::OwnPod(entry.index)
-        } else {
-            Change::OtherPod(entry.index)
-        };
+        pod.driver.take_if(|_| pod.namespace != site.namespace);
+        pod.component.take_if(|_| pod.namespace != site.namespace);
+        let is_kept = exists && is_worth_keeping(&pod);
+        let manager = pod.driver.as_ref().filter(|_| pod.runs_manager).map(|it| &it.manager_image);
+        note(
+            &mut self.other_managers,
+            &pod,
+            is_kept && manager.is_some_and(|it| *it != site.validator_image),
+        );
+        note(&mut self.sharing_pods, &pod, exists && pod.shows_gpu_sharing);
 
-        entry.pods.retain(|known| known.uid != pod.uid);
-        entry.own_pods.retain(|known| known.uid != pod.uid);
-        if exists && is_worth_keeping(&pod) {
-            let pods = if is_own { &mut entry.own_pods } else { &mut entry.pods };
-            pods.reserve_exact(1);
-            pods.insert(pods.partition_point(|known| known.key() < pod.key()), pod);
-        }
+        let node = pod.node.clone();
+        let change = self.entry(&node).put_pod(pod, is_kept, &site.namespace);
         self.drop_if_empty(&node);
         change
+    }
+}
+
+fn note(uids: &mut BTreeSet<String>, pod: &Pod, is_one: bool) {
+    if is_one {
+        uids.insert(pod.uid.clone());
+    } else {
+        uids.remove(&pod.uid);
     }
 }
 

@@ -1,9 +1,7 @@
 //! Telling the drivers and the plugins that someone else runs.
 
 use gpu_driver_api::{components, keys};
-use gpu_driver_model::{Controller, DaemonSetOutline, Labels, Pod, Update};
-
-use super::{Change, Store};
+use gpu_driver_model::{Controller, DaemonSetOutline, Labels, Pod};
 
 /// The pod label of Google's driver installer, for GKE.
 const GOOGLE_INSTALLER: (&str, &str) = ("k8s-app", "nvidia-driver-installer");
@@ -69,32 +67,6 @@ fn is_named(daemon_set: &DaemonSetOutline, marks: &[&str]) -> bool {
     texts.any(|text| marks.iter().any(|mark| text.contains(mark)))
 }
 
-fn is_in_table(name: &str) -> bool {
+pub(super) fn is_in_table(name: &str) -> bool {
     components::ALL.iter().any(|row| row.daemon_set == Some(name))
-}
-
-impl Store {
-    /// Ours are told by name, because the watch of outlines may show one before the other watch does.
-    pub(crate) fn others_components(&self) -> impl Iterator<Item = &DaemonSetOutline> {
-        self.component_outlines
-            .iter()
-            .filter(|it| it.namespace != self.site.namespace || !is_in_table(&it.name))
-    }
-
-    pub(super) fn update_outlines(&mut self, update: Update<DaemonSetOutline>) -> Change {
-        update.fold_into(&mut self.outlines);
-        let those = |is_wanted: &dyn Fn(&DaemonSetOutline) -> bool| -> Vec<_> {
-            let mut some: Vec<_> = self.outlines.iter().filter(|it| is_wanted(it)).cloned().collect();
-            // The version changes with every count in their status.
-            some.iter_mut().for_each(|outline| outline.resource_version.clear());
-            some
-        };
-        let drivers = those(&|it| runs_others_driver(it, &self.site.namespace));
-        let components = those(&|it| plugin_of(it).is_some() || hands_out_gpus(it) || is_in_table(&it.name));
-        if drivers == self.others_drivers && components == self.component_outlines {
-            return Change::Outline;
-        }
-        (self.others_drivers, self.component_outlines) = (drivers, components);
-        Change::Configuration
-    }
 }

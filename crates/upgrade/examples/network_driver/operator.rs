@@ -1,6 +1,8 @@
 //! From the API server's JSON to the requests that upgrade a network driver. The driver runs in a DaemonSet
 //! with the update strategy `OnDelete`, so a node gets the new image when its pod is deleted.
 
+use std::collections::BTreeMap;
+
 use std::error::Error;
 use std::fmt;
 
@@ -31,7 +33,7 @@ impl Operator {
         Ok(Self { profile, policy, image: image.into() })
     }
 
-    /// What to send now, and what each unfinished node waits for. `nodes` are in the order of their names.
+    /// What to send now, and what each unfinished node waits for.
     ///
     /// Here every node patch shows in `nodes` by the next call. An operator that reads nodes from a watch
     /// must also set `Member::admitting`, and one with canaries must store `Plan::rollout`.
@@ -40,7 +42,7 @@ impl Operator {
         nodes: &[Value],
         pods: &[Value],
         now: Timestamp,
-    ) -> serde_json::Result<(Vec<Request>, Vec<Wait>)> {
+    ) -> serde_json::Result<(Vec<Request>, BTreeMap<usize, Wait>)> {
         let nodes = nodes.iter().map(|json| self.profile.read_node(json)).collect::<Result<Vec<_>, _>>()?;
         let mut pods = pods.iter().map(|json| self.profile.read_pod(json)).collect::<Result<Vec<_>, _>>()?;
         pods.sort_by(|a, b| a.node.cmp(&b.node));

@@ -8,10 +8,10 @@ use jiff::SignedDuration;
 use super::state::NodeUpgrade;
 use crate::context::Context;
 use crate::fleet::Member;
+use crate::next::{Next, name_pods};
 use crate::outcome::Action;
 use crate::policy::Drain;
 use crate::progress::deadline;
-use crate::verdict::{Verdict, name_pods};
 
 /// Pods that must leave the node, and what keeps one of them from being evicted, if anything does.
 struct Evictions<'a> {
@@ -36,17 +36,15 @@ impl<'a> Evictions<'a> {
     /// operators move a pod only when they see such a request.
     ///
     /// If waiting cannot help, nothing is evicted. The other pods would lose their work for nothing.
-    fn ask(&self) -> Verdict<'a> {
-        let verdict = match &self.obstacle {
-            Some(obstacle) => Verdict::wait_with(obstacle.reason, obstacle.to_string()),
-            None => {
-                Verdict::wait_with(Reason::Evicting, format!("waiting for {} to go", name_pods(&self.pods)))
-            }
+    fn ask(&self) -> Next<'a> {
+        let next = match &self.obstacle {
+            Some(obstacle) => Next::wait_with(obstacle.reason, obstacle.to_string()),
+            None => Next::wait_with(Reason::Evicting, format!("waiting for {} to go", name_pods(&self.pods))),
         };
         if self.are_impossible() || self.next.is_empty() {
-            return verdict;
+            return next;
         }
-        verdict.doing(Action::Evict(self.next.clone()))
+        next.doing(Action::Evict(self.next.clone()))
     }
 }
 
@@ -60,11 +58,16 @@ fn most_doubtful<'a>(due: Vec<&'a Pod>, budgets: &[DisruptionBudget]) -> Vec<&'a
     [protected, covered, free].into_iter().find(|pods| !pods.is_empty()).unwrap_or_default()
 }
 
+/// The pod that is known to make emptying a node fail, if there is one.
+pub(super) fn why_not_emptiable<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Next<'a>> {
+    lasting_obstacle(cx, member).map(|obstacle| Next::wait_with(obstacle.reason, obstacle.to_string()))
+}
+
 /// A pod that must go and that neither `podDeletion` nor a drain may evict.
 ///
 /// A disruption budget is none: asking is what makes some applications give way. Nor is a pod that
 /// `waitForCompletion` selects, which may finish by itself.
-pub(super) fn lasting_obstacle<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Obstacle> {
+fn lasting_obstacle<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Obstacle> {
     if !cx.must_be_emptied(member) {
         return None;
     }
@@ -92,7 +95,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
     }
 
     /// The next thing to do about the node's jobs, or `None` once they are gone.
-    pub(super) fn remove_jobs(&mut self) -> Option<Verdict<'a>> {
+    pub(super) fn remove_jobs(&mut self) -> Option<Next<'a>> {
         let gpu = self.gpu_evictions();
         match (self.state, &self.cx.policy.drain) {
             (UpgradeState::CordonRequired | UpgradeState::WaitForJobsRequired, _) => self.wait_for_jobs(&gpu),
@@ -106,17 +109,17 @@ impl<'a> NodeUpgrade<'_, 'a> {
     }
 
     /// Lets the pods that `waitForCompletion` selects finish, until its timeout. Then evictions begin.
-    fn wait_for_jobs(&mut self, gpu: &Evictions<'a>) -> Option<Verdict<'a>> {
+    fn wait_for_jobs(&mut self, gpu: &Evictions<'a>) -> Option<Next<'a>> {
         let timeout = self.cx.policy.jobs_timeout;
         let jobs = self.awaited_jobs();
         if !jobs.is_empty() {
             let detail = format!("waiting for {} to finish", name_pods(&jobs));
-            let waiting = Verdict::wait_with(Reason::WaitingForJobs, detail);
+            let waiting = Next::wait_with(Reason::WaitingForJobs, detail);
             if self.state == UpgradeState::CordonRequired {
                 return Some(self.enter(UpgradeState::WaitForJobsRequired, waiting));
             }
             if !self.is_overdue(timeout) {
-                return Some(Verdict { deadline: deadline(self.progress.since, timeout), ..waiting });
+                return Some(Next { deadline: deadline(self.progress.since, timeout), ..waiting });
             }
         }
         if gpu.pods.is_empty() {
@@ -134,7 +137,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
 
     /// Evicts the GPU pods. If that is impossible or takes too long, the node is drained where the policy
     /// allows it, and otherwise fails.
-    fn evict_gpu_pods(&mut self, gpu: &Evictions<'a>) -> Verdict<'a> {
+    fn evict_gpu_pods(&mut self, gpu: &Evictions<'a>) -> Next<'a> {
         let policy = self.cx.policy;
         let gives_up = gpu.are_impossible() || self.is_overdue(policy.eviction_timeout);
         if gives_up && policy.drain.is_some() {
@@ -143,22 +146,22 @@ impl<'a> NodeUpgrade<'_, 'a> {
         self.evict_or_fail(gpu, policy.eviction_timeout)
     }
 
-    fn drain(&mut self, drain: &Drain, gpu: &Evictions<'a>) -> Option<Verdict<'a>> {
+    fn drain(&mut self, drain: &Drain, gpu: &Evictions<'a>) -> Option<Next<'a>> {
         let all = self.drain_evictions(drain, gpu);
         (!all.pods.is_empty()).then(|| self.evict_or_fail(&all, drain.timeout))
     }
 
-    fn evict_or_fail(&mut self, evictions: &Evictions<'a>, timeout: Option<SignedDuration>) -> Verdict<'a> {
-        let verdict = evictions.ask();
+    fn evict_or_fail(&mut self, evictions: &Evictions<'a>, timeout: Option<SignedDuration>) -> Next<'a> {
+        let next = evictions.ask();
         if evictions.are_impossible() {
-            return self.fail(evictions.failure(), verdict.detail);
+            return self.fail(evictions.failure(), next.wait.detail);
         }
-        self.fail_after(timeout, evictions.failure(), verdict)
+        self.fail_after(timeout, evictions.failure(), next)
     }
 
     /// A node that failed because it could not be emptied keeps trying. If an obstacle was the cause and has
     /// gone, the node leaves the failed state, with a slot and a deadline like any other.
-    fn retry_eviction(&mut self, gpu: Evictions<'a>) -> Verdict<'a> {
+    fn retry_eviction(&mut self, gpu: Evictions<'a>) -> Next<'a> {
         let mut evictions = match &self.cx.policy.drain {
             Some(drain) if gpu.obstacle.is_some() => self.drain_evictions(drain, &gpu),
             _ => gpu,
@@ -172,11 +175,11 @@ impl<'a> NodeUpgrade<'_, 'a> {
             // Requests that will be refused end at the deadline. A change of the budget brings a new plan.
             evictions.next.retain(|pod| !eviction::is_protected(pod, self.cx.fleet.budgets));
         }
-        let verdict = evictions.ask();
-        if verdict.action.is_some() && !has_had_its_time {
-            return self.enter(UpgradeState::PodDeletionRequired, verdict);
+        let next = evictions.ask();
+        if next.action.is_some() && !has_had_its_time {
+            return self.enter(UpgradeState::PodDeletionRequired, next);
         }
-        Verdict { reason: evictions.failure(), ..verdict }
+        next.because(evictions.failure())
     }
 
     fn gpu_evictions(&self) -> Evictions<'a> {

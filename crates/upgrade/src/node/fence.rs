@@ -8,12 +8,12 @@ use gpu_driver_api::Reason;
 use gpu_driver_model::Pod;
 
 use super::state::NodeUpgrade;
+use crate::next::Next;
 use crate::outcome::Action;
-use crate::verdict::Verdict;
 
 impl<'a> NodeUpgrade<'_, 'a> {
     /// The next step towards a node that is known to have no jobs, or `None` once it is.
-    pub(super) fn empty_behind_fence(&mut self) -> Option<Verdict<'a>> {
+    pub(super) fn empty_behind_fence(&mut self) -> Option<Next<'a>> {
         match self.unfenced_driver_pod() {
             Some(pod) if self.member.passed_fence != self.progress.fence => Some(self.await_fence(pod)),
             _ => self.remove_jobs(),
@@ -28,7 +28,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
         (!is_fenced).then_some(pod)
     }
 
-    fn await_fence(&mut self, pod: &'a Pod) -> Verdict<'a> {
+    fn await_fence(&mut self, pod: &'a Pod) -> Next<'a> {
         let detail = match pod.driver {
             Some(_) => "checking that every pod on the node is known".into(),
             None => format!(
@@ -38,8 +38,8 @@ impl<'a> NodeUpgrade<'_, 'a> {
             ),
         };
         let write_fence = Action::Fence(pod, self.progress.fence.clone());
-        let verdict = Verdict::wait_with(Reason::Evicting, detail).doing(write_fence);
+        let next = Next::wait_with(Reason::Evicting, detail).doing(write_fence);
         // Only the caller's view is in doubt, which is no failure of the node.
-        self.fail_after(None, self.progress.failure.unwrap_or(Reason::EvictionTimedOut), verdict)
+        self.fail_after(None, self.progress.failure.unwrap_or(Reason::EvictionTimedOut), next)
     }
 }

@@ -6,8 +6,8 @@ use jiff::SignedDuration;
 
 use super::state::NodeUpgrade;
 use super::validators::will_run_on;
+use crate::next::Next;
 use crate::progress::deadline;
-use crate::verdict::Verdict;
 
 /// A kubelet reports its devices every 10 s.
 const REPORTING_DELAY: SignedDuration = SignedDuration::from_secs(12);
@@ -21,7 +21,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
             progress.gpus = Some(self.member.gpus).filter(|count| *count > 0);
         }
         // Such as another plugin, which counts shared GPUs differently.
-        if self.member.has_other_work {
+        if self.member.has_other_work() {
             progress.gpus = progress.gpus.map(|_| 1);
         }
     }
@@ -34,7 +34,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
     }
 
     /// What the node's GPUs still wait for, or `None` once all are known to be back.
-    pub(super) fn unmet_gpu_count(&self) -> Option<Verdict<'a>> {
+    pub(super) fn unmet_gpu_count(&self) -> Option<Next<'a>> {
         let (offered, wanted) = (self.member.gpus, self.gpus_wanted());
         if wanted == 0 {
             return None;
@@ -44,25 +44,25 @@ impl<'a> NodeUpgrade<'_, 'a> {
             Some(before) => format!("it offers {offered} of the {before} GPUs that it had"),
             None => "it offers no GPU to test".into(),
         };
-        Some(Verdict::wait_with(Reason::Validating, detail))
+        Some(Next::wait_with(Reason::Validating, detail))
     }
 
     /// The kubelet goes on showing a stopped plugin's devices for a while. So a count is believed only once
     /// the node's plugin is ready, and the count has been seen to drop or the kubelet has had time to report.
-    fn doubt_count(&self) -> Option<Verdict<'a>> {
+    fn doubt_count(&self) -> Option<Next<'a>> {
         let due = || self.cx.fleet.plugins.iter().filter(|plugin| will_run_on(plugin, self.member.node));
         let first = due().next()?;
         let Some(pod) = due().find_map(|plugin| self.ready_pod_of(plugin)) else {
             let detail =
                 format!("its GPUs are counted once {}/{} has a ready pod on it", first.namespace, first.name);
-            return Some(Verdict::wait_with(Reason::Validating, detail));
+            return Some(Next::wait_with(Reason::Validating, detail));
         };
         let has_restarted = pod.ready_since >= self.member.live_pod()?.started;
         let ready_since = pod.ready_since.filter(|_| has_restarted && !self.progress.gpus_dropped)?;
         let reported =
             deadline(Second::timestamp(ready_since), Some(REPORTING_DELAY)).filter(|at| self.cx.now < *at)?;
         let detail = "its GPUs are counted once the kubelet has reported what the restarted plugin found";
-        Some(Verdict { deadline: Some(reported), ..Verdict::wait_with(Reason::Validating, detail) })
+        Some(Next { deadline: Some(reported), ..Next::wait_with(Reason::Validating, detail) })
     }
 
     fn ready_pod_of(&self, plugin: &DaemonSetOutline) -> Option<&'a Pod> {

@@ -7,9 +7,9 @@ use super::state::NodeUpgrade;
 use crate::context::Context;
 use crate::cordon;
 use crate::fleet::Member;
+use crate::next::Next;
 use crate::outcome::Action;
 use crate::progress::Progress;
-use crate::verdict::Verdict;
 
 fn describe(condition: &RaisedCondition) -> String {
     format!("its condition {} has turned True", condition.name)
@@ -17,7 +17,7 @@ fn describe(condition: &RaisedCondition) -> String {
 
 impl<'a> NodeUpgrade<'_, 'a> {
     /// The next step of a node with a condition that was not there on the driver that it began with.
-    pub(super) fn unmet_health(&mut self) -> Option<Verdict<'a>> {
+    pub(super) fn unmet_health(&mut self) -> Option<Next<'a>> {
         let (checks, node) = (&self.cx.policy.checks, self.member.node);
         let first_touched = self.progress.replaced.or(self.progress.started).and_then(Second::of);
         let condition = checks.raised_since(node, first_touched)?;
@@ -26,8 +26,8 @@ impl<'a> NodeUpgrade<'_, 'a> {
             Some(condition) => self.fail(Reason::NodeUnhealthy, describe(condition)),
             // A monitor may only have missed the driver while that was away, and needs time to see it back.
             None => {
-                let verdict = Verdict::wait_with(Reason::Validating, describe(condition));
-                self.await_validation(Reason::NodeUnhealthy, verdict)
+                let next = Next::wait_with(Reason::Validating, describe(condition));
+                self.await_validation(Reason::NodeUnhealthy, next)
             }
         })
     }
@@ -35,7 +35,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
 
 /// Cordons and fails a canary that is back in service, and has turned unhealthy before the canaries have
 /// passed. Its jobs stay. The step needs a slot.
-pub(crate) fn fail_unhealthy_canary<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Verdict<'a>> {
+pub(super) fn fail_unhealthy_canary<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Next<'a>> {
     let condition = cx.raised_in_service(member)?;
     let rollout = cx.fleet.release.current().filter(|rollout| rollout.canaries_passed != Some(true))?;
     let is_canary = cx.policy.canary.is_some() && rollout.canaries.as_ref()?.contains(&member.node.name);
@@ -55,9 +55,9 @@ pub(crate) fn fail_unhealthy_canary<'a>(cx: Context<'_, 'a>, member: &Member<'a>
     let mut patch = NodePatch::default();
     cordon::hold(cx.profile(), member.node, &mut upgrade.progress, &mut patch);
     cx.policy.marks.put(cx.keys(), member.node, &mut patch);
-    let mut verdict = upgrade.fail(Reason::NodeUnhealthy, describe(condition));
-    if let Some(Action::Patch { patch: of_failure, .. }) = &mut verdict.action {
+    let mut next = upgrade.fail(Reason::NodeUnhealthy, describe(condition));
+    if let Some(Action::Patch { patch: of_failure, .. }) = &mut next.action {
         of_failure.merge(patch);
     }
-    Some(verdict)
+    Some(next)
 }

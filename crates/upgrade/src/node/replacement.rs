@@ -3,31 +3,32 @@
 use gpu_driver_api::{Reason, UpgradeState};
 use gpu_driver_model::{NodePatch, Pod};
 
+use super::eviction::why_not_emptiable;
 use super::state::NodeUpgrade;
-use crate::fleet::Need;
 use crate::keys::remove_annotation;
+use crate::next::Next;
 use crate::outcome::Action;
 use crate::policy::Mode;
 use crate::progress::Progress;
-use crate::verdict::Verdict;
+use crate::work::Need;
 use crate::{cordon, mode};
 
 impl<'a> NodeUpgrade<'_, 'a> {
     /// The next step of a node whose driver pod must go, or that has been asked to be emptied.
-    pub(super) fn empty_and_replace(mut self) -> Verdict<'a> {
-        if let Some(verdict) = self.stop_if_blocked() {
-            return verdict;
+    pub(super) fn empty_and_replace(mut self) -> Next<'a> {
+        if let Some(next) = self.stop_if_blocked() {
+            return next;
         }
-        if let Some(verdict) = self.restore_cordon() {
-            return verdict;
+        if let Some(next) = self.restore_cordon() {
+            return next;
         }
-        if let Some(verdict) = self.await_end_of_test() {
-            return verdict;
+        if let Some(next) = self.await_end_of_test() {
+            return next;
         }
         if self.must_be_emptied()
-            && let Some(verdict) = self.empty_behind_fence()
+            && let Some(next) = self.empty_behind_fence()
         {
-            return verdict;
+            return next;
         }
 
         // A node that moves loses its pod by leaving its pool. Deleting the pod first would bring it back.
@@ -41,19 +42,19 @@ impl<'a> NodeUpgrade<'_, 'a> {
 
     /// If the upgrade cannot go on, a node whose driver is untouched returns to service and to the queue.
     /// One whose driver may be gone stays cordoned and waits.
-    fn stop_if_blocked(&mut self) -> Option<Verdict<'a>> {
-        let hold = self.member.hold.map(Verdict::held);
+    fn stop_if_blocked(&mut self) -> Option<Next<'a>> {
+        let hold = self.member.hold.cloned().map(Next::from);
         if self.progress.has_first_driver() {
-            let verdict = hold
-                .or_else(|| self.reason_to_back_out().map(Verdict::wait))
-                .or_else(|| super::why_not_emptiable(self.cx, self.member))?;
-            Some(verdict.patching(self.back_to_queue()))
+            let next = hold
+                .or_else(|| self.reason_to_back_out().map(Next::wait))
+                .or_else(|| why_not_emptiable(self.cx, self.member))?;
+            Some(next.patching(self.back_to_queue()))
         } else {
-            let has_job_to_spare = self.member.spares_jobs() && !self.cx.is_idle(self.member);
+            let has_job_to_spare = self.cx.spares_jobs(self.member) && !self.cx.is_idle(self.member);
             let waiting =
-                || Verdict::wait_with(Reason::WaitingForIdle, "a GPU pod has come onto the cordoned node");
-            let verdict = hold.or_else(|| has_job_to_spare.then(waiting))?;
-            Some(self.fail_after(self.cx.policy.restart_timeout, Reason::RestartTimedOut, verdict))
+                || Next::wait_with(Reason::WaitingForIdle, "a GPU pod has come onto the cordoned node");
+            let next = hold.or_else(|| has_job_to_spare.then(waiting))?;
+            Some(self.fail_after(self.cx.policy.restart_timeout, Reason::RestartTimedOut, next))
         }
     }
 
@@ -83,46 +84,46 @@ impl<'a> NodeUpgrade<'_, 'a> {
     }
 
     /// Cordons the node again if someone has uncordoned it, since new jobs could land on it.
-    fn restore_cordon(&mut self) -> Option<Verdict<'a>> {
+    fn restore_cordon(&mut self) -> Option<Next<'a>> {
         let mut patch = NodePatch::default();
         cordon::hold(self.cx.profile(), self.member.node, &mut self.progress, &mut patch);
         self.cx.policy.marks.put(self.cx.keys(), self.member.node, &mut patch);
         self.record(self.state, &mut patch);
         let reason = self.progress.failure.unwrap_or(Reason::Evicting);
-        (!patch.is_empty()).then(|| Verdict::wait_with(reason, "cordoning it").patching(patch))
+        (!patch.is_empty()).then(|| Next::wait_with(reason, "cordoning it").patching(patch))
     }
 
     /// Records on the node which driver pod is to go. The pod is deleted only in a later plan, so that a
     /// crash in between cannot leave a node without a driver that looks untouched.
-    fn commit_to_replacement(&mut self) -> Verdict<'a> {
+    fn commit_to_replacement(&mut self) -> Next<'a> {
         self.choose_pod_to_delete();
         self.progress.since = self.cx.now;
-        let restarting = Verdict::wait(Reason::Restarting);
-        let mut verdict = self.enter_with(UpgradeState::PodRestartRequired, self.clear_request(), restarting);
-        if let Some(Action::Patch { detach, .. }) = &mut verdict.action {
+        let restarting = Next::wait(Reason::Restarting);
+        let mut next = self.enter_with(UpgradeState::PodRestartRequired, self.clear_request(), restarting);
+        if let Some(Action::Patch { detach, .. }) = &mut next.action {
             *detach = self.member.need == Need::Move;
         }
-        verdict
+        next
     }
 
-    fn delete_driver_pod(&mut self, pod: &'a Pod) -> Verdict<'a> {
+    fn delete_driver_pod(&mut self, pod: &'a Pod) -> Next<'a> {
         let detail = format!("removing pod {}", pod.name);
-        let verdict = Verdict::wait_with(Reason::Restarting, detail).doing(Action::Replace(pod));
-        self.fail_after(self.cx.policy.restart_timeout, Reason::RestartTimedOut, verdict)
+        let next = Next::wait_with(Reason::Restarting, detail).doing(Action::Replace(pod));
+        self.fail_after(self.cx.policy.restart_timeout, Reason::RestartTimedOut, next)
     }
 
     /// The driver pod is current, and the node was emptied only because a person or that pod asked for it.
     /// Removing the annotation that asked tells a waiting pod to load its modules.
-    fn report_empty(&mut self) -> Verdict<'a> {
-        if self.member.has_other_work {
+    fn report_empty(&mut self) -> Next<'a> {
+        if self.member.has_other_work() {
             self.count_gpus();
         }
         let mut patch = self.clear_request();
         remove_annotation(self.member.node, &self.cx.keys().safe_load, &mut patch);
         match self.progress.failure {
             // A crashing driver pod asks again at every start, which must not clear the node's failure.
-            Some(failure) if self.progress.driver_failed() => Verdict::wait(failure).patching(patch),
-            _ => self.enter_with(UpgradeState::PodRestartRequired, patch, Verdict::wait(Reason::Restarting)),
+            Some(failure) if self.progress.driver_failed() => Next::wait(failure).patching(patch),
+            _ => self.enter_with(UpgradeState::PodRestartRequired, patch, Next::wait(Reason::Restarting)),
         }
     }
 

@@ -5,14 +5,14 @@ use gpu_driver_model::NodePatch;
 
 use super::state::NodeUpgrade;
 use crate::cordon;
-use crate::fleet::Need;
 use crate::keys::remove_annotation;
+use crate::next::Next;
 use crate::outcome::Transition;
 use crate::progress::Progress;
-use crate::verdict::Verdict;
+use crate::work::Need;
 
 impl<'a> NodeUpgrade<'_, 'a> {
-    pub(super) fn start_from_queue(mut self) -> Verdict<'a> {
+    pub(super) fn start_from_queue(mut self) -> Next<'a> {
         self.progress = Progress { started: Some(self.cx.now), ..Progress::default() };
         let mut patch = NodePatch::default();
         self.member.keep_manual_request(self.cx.keys(), &mut patch);
@@ -35,13 +35,13 @@ impl<'a> NodeUpgrade<'_, 'a> {
     }
 
     /// Starts afresh. A driver pod that is current but does not work is replaced too.
-    pub(super) fn start_again(mut self) -> Verdict<'a> {
+    pub(super) fn start_again(mut self) -> Next<'a> {
         let pod_is_broken = self.member.live_pod().is_some_and(|pod| !pod.ready);
         if pod_is_broken && self.member.need == Need::None {
             self.choose_pod_to_delete();
         }
         let resumes = self.member.standing.is_failed();
-        Verdict { resumes, ..self.cordon_and_start(NodePatch::default()) }
+        Next { resumes, ..self.cordon_and_start(NodePatch::default()) }
     }
 
     pub(super) fn note_group(&mut self) {
@@ -52,7 +52,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
     }
 
     /// Cordons the node and gives it its first state, in one patch.
-    fn cordon_and_start(mut self, mut patch: NodePatch) -> Verdict<'a> {
+    fn cordon_and_start(mut self, mut patch: NodePatch) -> Next<'a> {
         let node = self.member.node;
         cordon::hold(self.cx.profile(), node, &mut self.progress, &mut patch);
         self.cx.policy.marks.put(self.cx.keys(), node, &mut patch);
@@ -72,6 +72,6 @@ impl<'a> NodeUpgrade<'_, 'a> {
         self.progress.failure = None;
         self.progress.since = self.cx.now;
         self.record(state, &mut patch);
-        Verdict::wait(reason).announcing(patch, Transition::to(state))
+        Next::wait(reason).announcing(patch, Transition::to(state))
     }
 }

@@ -6,9 +6,9 @@ use jiff::SignedDuration;
 
 use crate::context::Context;
 use crate::fleet::Member;
+use crate::next::Next;
 use crate::outcome::Transition;
 use crate::progress::{Progress, deadline};
-use crate::verdict::Verdict;
 
 /// One node while its next step is decided. Each file of this folder adds the methods of one step.
 pub(super) struct NodeUpgrade<'c, 'a> {
@@ -58,8 +58,8 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
     }
 
     /// Moves the node to `state`, which starts that state's deadline and clears any failure.
-    pub(super) fn enter(&mut self, state: UpgradeState, verdict: Verdict<'a>) -> Verdict<'a> {
-        self.enter_with(state, NodePatch::default(), verdict)
+    pub(super) fn enter(&mut self, state: UpgradeState, next: Next<'a>) -> Next<'a> {
+        self.enter_with(state, NodePatch::default(), next)
     }
 
     /// [`Self::enter`], with more changes in the same patch.
@@ -67,14 +67,14 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
         &mut self,
         state: UpgradeState,
         mut patch: NodePatch,
-        verdict: Verdict<'a>,
-    ) -> Verdict<'a> {
+        next: Next<'a>,
+    ) -> Next<'a> {
         if state != self.state {
             self.progress.since = self.cx.now;
         }
         self.progress.failure = None;
         self.record(state, &mut patch);
-        Verdict { resumes: self.state == UpgradeState::Failed, ..verdict.patching(patch) }
+        Next { resumes: self.state == UpgradeState::Failed, ..next.patching(patch) }
     }
 
     /// Whether the node has been in its state for `timeout`.
@@ -82,27 +82,27 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
         deadline(self.progress.since, timeout).is_some_and(|deadline| self.cx.now >= deadline)
     }
 
-    /// Gives `verdict` until the node has been in its state for `timeout`, and then fails the node. A node
-    /// that has already failed still takes the verdict's action, so that it can recover by itself.
+    /// Gives `next` until the node has been in its state for `timeout`, and then fails the node. A node
+    /// that has already failed still takes the next's action, so that it can recover by itself.
     pub(super) fn fail_after(
         &mut self,
         timeout: Option<SignedDuration>,
         failure: Reason,
-        verdict: Verdict<'a>,
-    ) -> Verdict<'a> {
+        next: Next<'a>,
+    ) -> Next<'a> {
         if self.state == UpgradeState::Failed {
-            Verdict { reason: failure, ..verdict }
+            next.because(failure)
         } else if self.is_overdue(timeout) {
-            self.fail(failure, verdict.detail)
+            self.fail(failure, next.wait.detail)
         } else {
-            Verdict { deadline: deadline(self.progress.since, timeout), ..verdict }
+            Next { deadline: deadline(self.progress.since, timeout), ..next }
         }
     }
 
     /// Labels the node as failed. It stays cordoned.
-    pub(super) fn fail(&mut self, reason: Reason, detail: String) -> Verdict<'a> {
+    pub(super) fn fail(&mut self, reason: Reason, detail: String) -> Next<'a> {
         if self.state == UpgradeState::Failed {
-            return Verdict::wait_with(reason, detail);
+            return Next::wait_with(reason, detail);
         }
         self.progress.failure = Some(reason);
         self.progress.since = self.cx.now;
@@ -111,6 +111,6 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
         self.record(UpgradeState::Failed, &mut patch);
         let transition =
             Transition { detail: format!("{reason}: {detail}"), ..Transition::to(UpgradeState::Failed) };
-        Verdict::wait_with(reason, detail).announcing(patch, transition)
+        Next::wait_with(reason, detail).announcing(patch, transition)
     }
 }

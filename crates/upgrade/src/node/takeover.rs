@@ -7,11 +7,11 @@ use jiff::Timestamp;
 
 use super::state::NodeUpgrade;
 use crate::cordon;
-use crate::verdict::Verdict;
+use crate::next::Next;
 
 impl<'a> NodeUpgrade<'_, 'a> {
     /// Writes the missing record. The node keeps its state, and a deadline that has begun keeps running.
-    pub(super) fn take_over(mut self) -> Verdict<'a> {
+    pub(super) fn take_over(mut self) -> Next<'a> {
         self.progress.since = self.state_began().unwrap_or(self.cx.now);
         self.progress.started = Some(self.cx.now);
         if self.state == UpgradeState::Failed {
@@ -27,7 +27,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
             &mut patch,
         );
         self.record(self.state, &mut patch);
-        Verdict::wait_with(Reason::Restarting, "continuing an upgrade that was under way").patching(patch)
+        Next::wait_with(Reason::Restarting, "continuing an upgrade that was under way").patching(patch)
     }
 
     /// When the node entered its state, for the two states in which NVIDIA's operator notes that.

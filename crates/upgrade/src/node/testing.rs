@@ -8,9 +8,9 @@ use gpu_driver_model::{Phase, Pod};
 
 use super::state::NodeUpgrade;
 use crate::checks::{Test, short_hash};
+use crate::next::{Next, name_pods};
 use crate::outcome::{Action, TestPod};
 use crate::progress::{TestRecord, TestRun, deadline};
-use crate::verdict::{Verdict, name_pods};
 
 impl<'c, 'a> NodeUpgrade<'c, 'a> {
     fn test_pods(&self) -> impl Iterator<Item = &'a Pod> {
@@ -34,7 +34,7 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
     }
 
     /// The next step of a test that has been started, if one has.
-    pub(super) fn follow_test(&mut self) -> Option<Verdict<'a>> {
+    pub(super) fn follow_test(&mut self) -> Option<Next<'a>> {
         let run = self.test_record()?.latest.clone()?;
         let is_in_force = self.state == UpgradeState::ValidationRequired || run.failure.is_some();
         let Some(test) = self.next_test().filter(|test| test.id == run.id && is_in_force) else {
@@ -59,10 +59,10 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
                 )
             }
             None => {
-                let mut verdict = Verdict::wait_with(Reason::Testing, format!("running {name}{words}"));
-                verdict.deadline = deadline(self.progress.since, test.timeout);
-                verdict.action = pod.is_none().then(|| Action::Test(Box::new(TestPod::new(run.pod, test))));
-                return Some(verdict);
+                let mut next = Next::wait_with(Reason::Testing, format!("running {name}{words}"));
+                next.deadline = deadline(self.progress.since, test.timeout);
+                next.action = pod.is_none().then(|| Action::Test(Box::new(TestPod::new(run.pod, test))));
+                return Some(next);
             }
         };
         self.progress.tests.as_mut()?.latest.as_mut()?.failure = Some(failure.clone());
@@ -70,25 +70,22 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
     }
 
     /// Records that the latest test has `passed`, or else that it is no longer asked for.
-    fn end_test(&mut self, passed: Option<&Test>) -> Verdict<'a> {
+    fn end_test(&mut self, passed: Option<&Test>) -> Next<'a> {
         if let Some(record) = &mut self.progress.tests {
             record.latest = None;
             record.passed.extend(passed.map(|test| test.id.clone()));
         }
-        self.validate_afresh(Verdict::wait_with(Reason::Testing, "a test has ended"))
+        self.validate_afresh(Next::wait_with(Reason::Testing, "a test has ended"))
     }
 
     /// Starts the next test, if there is one.
-    pub(super) fn start_test(&mut self) -> Option<Verdict<'a>> {
+    pub(super) fn start_test(&mut self) -> Option<Next<'a>> {
         let test = self.next_test()?;
         let jobs: Vec<_> = self.cx.device_pods(self.member).collect();
         if !jobs.is_empty() {
             let detail = format!("test {} needs the GPUs of {}", test.name, name_pods(&jobs));
             return Some(
-                self.await_validation(
-                    Reason::ValidationFailed,
-                    Verdict::wait_with(Reason::Validating, detail),
-                ),
+                self.await_validation(Reason::ValidationFailed, Next::wait_with(Reason::Validating, detail)),
             );
         }
         let node = self.member.node;
@@ -100,30 +97,28 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
             passed: self.test_record().map(|record| record.passed.clone()).unwrap_or_default(),
             latest: Some(TestRun { id: test.id.clone(), pod, failure: None }),
         }));
-        Some(
-            self.validate_afresh(Verdict::wait_with(Reason::Testing, format!("starting test {}", test.name))),
-        )
+        Some(self.validate_afresh(Next::wait_with(Reason::Testing, format!("starting test {}", test.name))))
     }
 
     /// Each test has its own deadline, and the time that it takes does not count against `validation.timeoutSeconds`.
-    fn validate_afresh(&mut self, verdict: Verdict<'a>) -> Verdict<'a> {
+    fn validate_afresh(&mut self, next: Next<'a>) -> Next<'a> {
         self.progress.since = self.cx.now;
-        self.enter(UpgradeState::ValidationRequired, verdict)
+        self.enter(UpgradeState::ValidationRequired, next)
     }
 
     /// The wait for a test pod that the caller is deleting. It may still hold the GPUs.
-    pub(super) fn leftover_test_pod(&self, reason: Reason) -> Option<Verdict<'a>> {
+    pub(super) fn leftover_test_pod(&self, reason: Reason) -> Option<Next<'a>> {
         let pod = self.test_pods().next()?;
-        Some(Verdict::wait_with(reason, format!("removing test pod {}", pod.name)))
+        Some(Next::wait_with(reason, format!("removing test pod {}", pod.name)))
     }
 
     /// A test that a changed spec has cut short must have ended before the driver goes from under it.
-    pub(super) fn await_end_of_test(&mut self) -> Option<Verdict<'a>> {
-        let verdict = self.leftover_test_pod(Reason::Evicting)?;
+    pub(super) fn await_end_of_test(&mut self) -> Option<Next<'a>> {
+        let next = self.leftover_test_pod(Reason::Evicting)?;
         let policy = self.cx.policy;
         // The node may have been in its state for as long as the test has run.
         let longest = policy.checks.tests.iter().filter_map(|test| test.timeout).max().unwrap_or_default();
         let timeout = policy.eviction_timeout.map(|timeout| timeout.saturating_add(longest));
-        Some(self.fail_after(timeout, self.progress.failure.unwrap_or(Reason::EvictionTimedOut), verdict))
+        Some(self.fail_after(timeout, self.progress.failure.unwrap_or(Reason::EvictionTimedOut), next))
     }
 }

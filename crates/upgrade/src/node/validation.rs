@@ -4,13 +4,14 @@ use gpu_driver_api::{Reason, UpgradeState};
 use gpu_driver_model::{DriverPod, Pod};
 
 use super::state::NodeUpgrade;
+use crate::deadlines::earlier;
+use crate::next::{Next, name_pods};
 use crate::outcome::{Action, Transition};
-use crate::verdict::{Verdict, name_pods};
 use crate::{cordon, mode};
 
 impl<'a> NodeUpgrade<'_, 'a> {
     /// The next step of a node whose old driver pod is gone.
-    pub(super) fn await_working_driver(mut self) -> Verdict<'a> {
+    pub(super) fn await_working_driver(mut self) -> Next<'a> {
         if !self.member.has_ready_pod() {
             return self.await_driver_pod();
         }
@@ -18,23 +19,23 @@ impl<'a> NodeUpgrade<'_, 'a> {
     }
 
     /// What keeps a node with a ready driver pod out of service. Every check of a new driver belongs here.
-    fn unmet_check(&mut self) -> Option<Verdict<'a>> {
-        if let Some(verdict) = self.unmet_health().or_else(|| self.follow_test()) {
-            return Some(verdict);
+    fn unmet_check(&mut self) -> Option<Next<'a>> {
+        if let Some(next) = self.unmet_health().or_else(|| self.follow_test()) {
+            return Some(next);
         }
         let of_pods = self.restart_daemon_set_pods().or_else(|| self.unmet_validation());
-        if let Some(verdict) = of_pods.or_else(|| self.leftover_test_pod(Reason::Validating)) {
-            return Some(self.await_validation(Reason::ValidationFailed, verdict));
+        if let Some(next) = of_pods.or_else(|| self.leftover_test_pod(Reason::Validating)) {
+            return Some(self.await_validation(Reason::ValidationFailed, next));
         }
-        if let Some(verdict) = self.unmet_gpu_count() {
-            return Some(self.await_validation(Reason::GpusMissing, verdict));
+        if let Some(next) = self.unmet_gpu_count() {
+            return Some(self.await_validation(Reason::GpusMissing, next));
         }
         self.start_test()
     }
 
     /// The pods of `podDeletion.daemonSets` cannot be paused, so they have started while there was no driver,
     /// or still have the old one's files mounted. Each is restarted once the new driver is ready.
-    fn restart_daemon_set_pods(&self) -> Option<Verdict<'a>> {
+    fn restart_daemon_set_pods(&self) -> Option<Next<'a>> {
         let driver_ready = self.member.live_pod()?.ready_since?;
         let is_outdated = |pod: &&Pod| {
             let started_earlier = pod.started.is_some_and(|started| started < driver_ready);
@@ -45,10 +46,10 @@ impl<'a> NodeUpgrade<'_, 'a> {
             return None;
         }
         let detail = format!("restarting {} on the new driver", name_pods(&outdated));
-        Some(Verdict::wait_with(Reason::Validating, detail).doing(Action::Evict(outdated)))
+        Some(Next::wait_with(Reason::Validating, detail).doing(Action::Evict(outdated)))
     }
 
-    fn await_driver_pod(&mut self) -> Verdict<'a> {
+    fn await_driver_pod(&mut self) -> Next<'a> {
         let policy = self.cx.policy;
         let driver = self.member.live_pod().and_then(|pod| pod.driver.as_deref());
         let detail = self.why_driver_is_not_ready();
@@ -60,16 +61,16 @@ impl<'a> NodeUpgrade<'_, 'a> {
         } else {
             (Reason::Restarting, Reason::RestartTimedOut)
         };
-        let verdict = Verdict::wait_with(reason, detail);
+        let next = Next::wait_with(reason, detail);
         if self.state == UpgradeState::PodRestartRequired {
-            self.fail_after(policy.restart_timeout, failure, verdict)
+            self.fail_after(policy.restart_timeout, failure, next)
         } else if self.has_reached_validation() {
             // Going back a state would restart the deadline, and a pod that flaps would never fail.
-            self.fail_after(policy.validation_timeout, Reason::ValidationFailed, verdict)
+            self.fail_after(policy.validation_timeout, Reason::ValidationFailed, next)
         } else if self.progress.driver_failed() {
-            self.fail_after(policy.restart_timeout, failure, verdict)
+            self.fail_after(policy.restart_timeout, failure, next)
         } else {
-            self.enter(UpgradeState::PodRestartRequired, verdict)
+            self.enter(UpgradeState::PodRestartRequired, next)
         }
     }
 
@@ -82,15 +83,15 @@ impl<'a> NodeUpgrade<'_, 'a> {
         }
     }
 
-    /// Gives `verdict` until the validation deadline, and then fails the node with `failure`.
-    pub(super) fn await_validation(&mut self, failure: Reason, verdict: Verdict<'a>) -> Verdict<'a> {
+    /// Gives `next` until the validation deadline, and then fails the node with `failure`.
+    pub(super) fn await_validation(&mut self, failure: Reason, next: Next<'a>) -> Next<'a> {
         if self.has_reached_validation() {
-            let own_deadline = verdict.deadline;
-            let verdict = self.fail_after(self.cx.policy.validation_timeout, failure, verdict);
-            Verdict { deadline: verdict.deadline.into_iter().chain(own_deadline).min(), ..verdict }
+            let own_deadline = next.deadline;
+            let next = self.fail_after(self.cx.policy.validation_timeout, failure, next);
+            Next { deadline: earlier(next.deadline, own_deadline), ..next }
         } else {
             self.progress.gpus_dropped = self.member.gpus < self.progress.gpus.unwrap_or(1);
-            self.enter(UpgradeState::ValidationRequired, verdict)
+            self.enter(UpgradeState::ValidationRequired, next)
         }
     }
 
@@ -98,12 +99,12 @@ impl<'a> NodeUpgrade<'_, 'a> {
         self.state == UpgradeState::ValidationRequired || self.progress.check_failed()
     }
 
-    fn return_to_service(&self) -> Verdict<'a> {
+    fn return_to_service(&self) -> Next<'a> {
         let node = self.member.node;
         let mut patch = cordon::release(self.cx.profile(), node, self.member.standing);
         patch.label(node, &self.cx.keys().state, mode::done_label(self.cx));
         let out_of_service = self.progress.started.map(|started| self.cx.now.duration_since(started));
         let transition = Transition { out_of_service, ..Transition::to(UpgradeState::Done) };
-        Verdict::wait_with(Reason::Restarting, "releasing it").announcing(patch, transition)
+        Next::wait_with(Reason::Restarting, "releasing it").announcing(patch, transition)
     }
 }

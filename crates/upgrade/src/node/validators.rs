@@ -4,8 +4,8 @@ use gpu_driver_api::Reason;
 use gpu_driver_model::{Controller, DaemonSetOutline, Node, Phase, Pod, Requirement, operands};
 
 use super::state::NodeUpgrade;
+use crate::next::Next;
 use crate::outcome::Action;
-use crate::verdict::Verdict;
 
 impl<'a> NodeUpgrade<'_, 'a> {
     /// The pods on the node that the validation selector matches, in any phase.
@@ -15,7 +15,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
     }
 
     /// What validation still waits for, or `None` once it has passed.
-    pub(super) fn unmet_validation(&self) -> Option<Verdict<'a>> {
+    pub(super) fn unmet_validation(&self) -> Option<Next<'a>> {
         let (finished, live): (Vec<_>, Vec<_>) =
             self.validators().partition(|pod| pod.phase == Phase::Finished);
         if let Some(outdated) = live.iter().find(|pod| self.vouches_for_old_driver(pod)) {
@@ -29,7 +29,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
         } else {
             self.missing_validator(&live)?
         };
-        Some(Verdict::wait_with(Reason::Validating, detail))
+        Some(Next::wait_with(Reason::Validating, detail))
     }
 
     /// Whether `pod` has been ready since before the present driver pod started. Both times are the node's.
@@ -45,16 +45,13 @@ impl<'a> NodeUpgrade<'_, 'a> {
     }
 
     /// Restarts a validator that nothing else has. Only a DaemonSet puts one back on a cordoned node.
-    fn renew(&self, pod: &'a Pod) -> Verdict<'a> {
+    fn renew(&self, pod: &'a Pod) -> Next<'a> {
         let finding = format!("validator pod {} became ready before this driver started", pod.path());
         if pod.controller == Controller::DaemonSet {
-            let verdict = Verdict::wait_with(Reason::Validating, format!("{finding}; restarting it"));
-            verdict.doing(Action::Evict(vec![pod]))
+            let next = Next::wait_with(Reason::Validating, format!("{finding}; restarting it"));
+            next.doing(Action::Evict(vec![pod]))
         } else {
-            Verdict::wait_with(
-                Reason::Validating,
-                format!("{finding}; restart it, or run it from a DaemonSet"),
-            )
+            Next::wait_with(Reason::Validating, format!("{finding}; restart it, or run it from a DaemonSet"))
         }
     }
 

@@ -3,67 +3,66 @@
 use std::collections::BTreeSet;
 
 use gpu_driver_api::{Reason, Rollout, RolloutPhase};
-use gpu_driver_model::Phase;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::gate::OnlyCanaries;
-use crate::context::Context;
-use crate::fleet::{Member, MemberIndex, Need};
-use crate::outcome::Plan;
+use crate::entry::Entry;
+use crate::group::Group;
+use crate::outcome::Report;
 use crate::policy::{Canary, Mode};
 use crate::progress::deadline;
-use crate::together;
+use crate::roster::Roster;
 
 /// How the canaries of a rollout are doing.
 pub(super) struct Canaries<'a> {
     /// The phase of the rollout, unless a failure stops it.
     pub(super) phase: RolloutPhase,
     /// A canary on which the new driver failed to come up, or came up and then went down.
-    pub(super) with_bad_driver: Option<&'a Member<'a>>,
+    pub(super) with_bad_driver: Option<&'a Entry>,
     /// A canary whose upgrade has failed for any reason, such as a pod that cannot be evicted.
-    pub(super) failed: Option<&'a Member<'a>>,
+    pub(super) failed: Option<&'a Entry>,
     /// There is no canary, for want of a node with the labels that the policy asks for.
     none_matches: bool,
 }
 
-/// Chooses the canaries, judges them, and records both in `plan.rollout`. Gives `None` if the policy has no
+/// Chooses the canaries, judges them, and records both in `report.rollout`. Gives `None` if the policy has no
 /// canaries or they passed in an earlier plan.
 pub(super) fn update<'a>(
-    cx: Context<'_, 'a>,
-    queue: &[MemberIndex],
-    plan: &mut Plan,
+    roster: Roster<'a>,
+    queue: &[usize],
+    groups: &[Group],
+    report: &mut Report,
 ) -> Option<Canaries<'a>> {
-    let settings = cx.policy.canary.as_ref()?;
-    if cx.policy.mode != Mode::Automatic || plan.rollout.canaries_passed == Some(true) {
+    let settings = roster.policy.canary.as_ref()?;
+    if roster.policy.mode != Mode::Automatic || report.rollout.canaries_passed == Some(true) {
         return None;
     }
-    let chosen = choose(cx, settings, queue, plan.rollout.canaries.as_deref().unwrap_or_default());
-    let was_soaking = plan.rollout.soaking_since.is_some();
-    let is_down = |member: &Member| went_down_after_upgrade(member, was_soaking);
+    let chosen =
+        choose(roster, settings, queue, groups, report.rollout.canaries.as_deref().unwrap_or_default());
+    let was_soaking = report.rollout.soaking_since.is_some();
+    // A pod that is merely starting has not restarted, and cannot have been seen ready by a soak.
+    let is_down =
+        |entry: &Entry| entry.driver.canary.is_some_and(|it| it.is_down && (was_soaking || it.has_restarted));
 
     // While a canary is down the record is left alone: `soaking_since` is the only proof that it had been up.
-    let phase = if chosen.iter().any(|member| is_down(member)) {
+    let phase = if chosen.iter().any(|entry| is_down(entry)) {
         RolloutPhase::Progressing
     } else {
-        advance(cx, settings, &chosen, plan)
+        advance(roster, settings, &chosen, report)
     };
     Some(Canaries {
         phase,
-        none_matches: chosen.is_empty() && !settings.selector.is_empty() && !cx.fleet.is_settling(),
-        with_bad_driver: chosen.iter().copied().find(|member| member.new_driver_failed() || is_down(member)),
-        failed: chosen.iter().copied().find(|member| member.standing.is_failed()),
+        none_matches: chosen.is_empty() && !settings.selector.is_empty() && !roster.is_settling,
+        with_bad_driver: chosen.iter().copied().find(|entry| entry.driver.is_to_blame || is_down(entry)),
+        failed: chosen.iter().copied().find(|entry| entry.slot.is_failed),
     })
 }
 
 /// Only canaries that the caller has stored may start. Otherwise a crash could forget which nodes they
 /// were, and more would be chosen.
-pub(super) fn admissible<'a>(
-    cx: Context<'_, 'a>,
-    canaries: &Canaries,
-    rollout: &Rollout,
-) -> OnlyCanaries<'a> {
-    let stored = cx.fleet.release.stored.filter(|stored| stored.id == rollout.id);
+pub(super) fn admissible<'a>(roster: Roster<'a>, canaries: &Canaries, rollout: &Rollout) -> OnlyCanaries<'a> {
+    let stored = roster.release.stored.filter(|stored| stored.id == rollout.id);
     let names = stored.and_then(|stored| stored.canaries.as_deref()).unwrap_or_default();
     let others_wait_for = match canaries.phase {
         RolloutPhase::AwaitingPromotion => Reason::AwaitingPromotion,
@@ -77,106 +76,96 @@ pub(super) fn admissible<'a>(
 /// Then, of the nodes that the selector matches, one for each pool that has none, and more from the front of the
 /// queue up to the policy's number.
 fn choose<'a>(
-    cx: Context<'_, 'a>,
+    roster: Roster<'a>,
     settings: &Canary,
-    queue: &[MemberIndex],
+    queue: &[usize],
+    groups: &[Group],
     before: &[String],
-) -> Vec<&'a Member<'a>> {
-    let fleet = cx.fleet;
-    let still_known =
-        before.iter().filter_map(|name| fleet.find(name)).filter(|it| !is_passed_over(cx, *it, queue));
-    let qualifies = |member: &Member| settings.selector.matches(&member.node.labels) || cx.goes_next(member);
-    let stays = |member: &Member| {
-        let has_started = member.need == Need::None || member.admitting || member.standing.is_admitted();
-        stays_canary(member) && (has_started || qualifies(member))
+) -> Vec<&'a Entry> {
+    let entry = |node: usize| roster.entries[node];
+    let qualifies =
+        |entry: &Entry| entry.driver.canary.is_some_and(|it| it.matches_selector) || entry.goes_next;
+    let stays = |node: &usize| {
+        let entry = entry(*node);
+        let has_started = entry.driver.is_current || entry.has_slot();
+        entry.driver.canary.is_some_and(|it| it.can_stay)
+            && (has_started || qualifies(entry))
+            && !is_passed_over(roster, *node, queue)
     };
-    let mut chosen: BTreeSet<_> = still_known.filter(|index| stays(fleet.member(*index))).collect();
+    let mut chosen: BTreeSet<_> = before.iter().filter_map(|name| roster.find(name)).filter(stays).collect();
 
-    let candidates = queue
-        .iter()
-        .copied()
-        .filter(|index| can_become_canary(fleet.member(*index)) && qualifies(fleet.member(*index)));
-    chosen.extend(candidates.clone().take_while(|index| cx.goes_next(fleet.member(*index))));
-    let mut covered_pools: BTreeSet<_> = chosen.iter().map(|index| fleet.member(*index).pool).collect();
-    chosen.extend(candidates.clone().filter(|index| covered_pools.insert(fleet.member(*index).pool)));
+    let can_become_one = |entry: &Entry| entry.driver.awaits_new && !entry.settling && qualifies(entry);
+    let candidates = queue.iter().copied().filter(|node| can_become_one(entry(*node)));
+    chosen.extend(candidates.clone().take_while(|node| entry(*node).goes_next));
+    let mut covered_pools: BTreeSet<_> = chosen.iter().map(|node| &entry(*node).pool).collect();
+    chosen.extend(candidates.clone().filter(|node| covered_pools.insert(&entry(*node).pool)));
 
     // DaemonSets are updated one by one. Filling up now would use the places of pools that are still to come.
-    if !fleet.is_settling() {
-        let wanted = settings.nodes.of(fleet.members.len());
-        for index in candidates {
+    if !roster.is_settling {
+        let wanted = settings.nodes.of(roster.entries.len());
+        for node in candidates {
             if chosen.len() >= wanted {
                 break;
             }
-            chosen.insert(index);
+            chosen.insert(node);
         }
     }
-    together::add_mates(cx, queue, &mut chosen);
-    chosen.into_iter().map(|index| fleet.member(index)).collect()
+    add_mates(roster, queue, groups, &mut chosen);
+    chosen.into_iter().map(entry).collect()
+}
+
+/// A canary cannot finish without the rest of its group, so those are canaries too. So is a group that was
+/// under way when the rollout began, since it would otherwise keep the slots that the canaries need.
+fn add_mates(roster: Roster, queue: &[usize], groups: &[Group], canaries: &mut BTreeSet<usize>) {
+    for group in groups {
+        if group.has_begun(roster) || group.nodes.iter().any(|node| canaries.contains(node)) {
+            canaries.extend(group.nodes.iter().filter(|node| queue.contains(node)));
+        }
+    }
 }
 
 /// Whether a canary has dropped out of the queue before it started, as when a pod that cannot be evicted has come.
-fn is_passed_over(cx: Context, index: MemberIndex, queue: &[MemberIndex]) -> bool {
-    let member = cx.fleet.member(index);
-    let is_due = member.awaits_new_driver() && !member.has_slot() && !member.spares_jobs();
-    is_due && cx.fleet.hold.is_none() && !queue.contains(&index) && !cx.fleet.is_settling()
-}
-
-fn can_become_canary(member: &Member) -> bool {
-    member.awaits_new_driver() && !member.settling
-}
-
-/// A canary that already has the new driver stays one even if it goes down: that driver may be the cause.
-fn stays_canary(member: &Member) -> bool {
-    !member.pool.is_empty()
-        && !member.standing.being_removed
-        && (member.need == Need::None || member.takes_part_in_rollout())
-}
-
-/// Whether a canary finished its upgrade, and its driver pod has stopped being ready since. A pod that is
-/// merely starting has not restarted, and cannot have been seen ready by a soak.
-fn went_down_after_upgrade(member: &Member, was_soaking: bool) -> bool {
-    let has_finished = member.need == Need::None && !member.settling && !member.standing.is_admitted();
-    let Some(pod) = member.live_pod() else { return false };
-    let has_restarted = pod.driver.as_ref().is_some_and(|driver| driver.restarts > 0);
-    has_finished && pod.phase == Phase::Running && !pod.ready && (was_soaking || has_restarted)
+fn is_passed_over(roster: Roster, node: usize, queue: &[usize]) -> bool {
+    let entry = roster.entries[node];
+    let spares_jobs = entry.driver.canary.is_some_and(|it| it.spares_jobs);
+    let is_due = entry.driver.awaits_new && !entry.has_slot() && !spares_jobs;
+    is_due && !roster.is_held && !roster.is_settling && !queue.contains(&node)
 }
 
 /// Takes the canaries through their stages: upgrade, soak, and promotion by a person if the policy wants it.
-fn advance(cx: Context, settings: &Canary, chosen: &[&Member], plan: &mut Plan) -> RolloutPhase {
-    let names: Vec<_> = chosen.iter().map(|member| member.node.name.clone()).collect();
-    plan.rollout.canaries = (!names.is_empty()).then_some(names);
+fn advance(roster: Roster, settings: &Canary, chosen: &[&Entry], report: &mut Report) -> RolloutPhase {
+    let names: Vec<_> = chosen.iter().map(|entry| entry.name.to_string()).collect();
+    report.rollout.canaries = (!names.is_empty()).then_some(names);
     // Time spent halted does not count as soaking.
-    if plan.rollout.phase == Some(RolloutPhase::Halted) {
-        plan.rollout.soaking_since = None;
+    if report.rollout.phase == Some(RolloutPhase::Halted) {
+        report.rollout.soaking_since = None;
     }
-    let all_upgraded = chosen.iter().all(|member| {
-        member.is_upgraded() && !member.node.not_ready && cx.raised_in_service(member).is_none()
-    });
+    let all_upgraded = chosen.iter().all(|entry| entry.driver.canary.is_some_and(|it| it.is_well));
     if chosen.is_empty() || !all_upgraded {
-        plan.rollout.soaking_since = None;
+        report.rollout.soaking_since = None;
         return RolloutPhase::Canary;
     }
-    if soak(cx, settings, plan) {
+    if soak(roster, settings, report) {
         return RolloutPhase::Soaking;
     }
-    let is_promoted = cx.fleet.release.promote == plan.rollout.id.as_deref();
-    let is_left_to_upgrade = |member: &Member| member.awaits_new_driver() || member.awaits_proven_driver();
-    if settings.manual && !is_promoted && cx.fleet.members.iter().any(is_left_to_upgrade) {
+    let is_promoted = roster.release.promote == report.rollout.id.as_deref();
+    let is_left_to_upgrade = |entry: &Entry| entry.driver.awaits_new || entry.driver.awaits_proven;
+    if settings.manual && !is_promoted && roster.all().any(is_left_to_upgrade) {
         return RolloutPhase::AwaitingPromotion;
     }
-    plan.rollout.canaries_passed = Some(true);
+    report.rollout.canaries_passed = Some(true);
     RolloutPhase::Progressing
 }
 
 /// Starts the soak if it has not begun, and says whether it is still running.
-fn soak(cx: Context, settings: &Canary, plan: &mut Plan) -> bool {
+fn soak(roster: Roster, settings: &Canary, report: &mut Report) -> bool {
     // Status keeps whole seconds; rounding up never shortens the soak.
-    let next_second = Timestamp::from_second(cx.now.as_second() + 1).unwrap_or(cx.now);
-    let since = plan.rollout.soaking_since.get_or_insert(Time(next_second)).0;
+    let next_second = Timestamp::from_second(roster.now.as_second() + 1).unwrap_or(roster.now);
+    let since = report.rollout.soaking_since.get_or_insert(Time(next_second)).0;
     let end = deadline(since, settings.soak);
-    let is_running = settings.soak.is_some() && end.is_none_or(|end| cx.now < end);
+    let is_running = settings.soak.is_some() && end.is_none_or(|end| roster.now < end);
     if is_running {
-        plan.wake(end);
+        report.wake(end);
     }
     is_running
 }

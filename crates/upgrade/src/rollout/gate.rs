@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use gpu_driver_api::Reason;
+use gpu_driver_api::{Order, Reason, RolloutPhase};
 
-use crate::context::Context;
-use crate::fleet::Member;
+use crate::entry::Entry;
+use crate::roster::Roster;
 
 /// Which queued nodes the rollout lets start. The budget may still refuse them.
 #[derive(Default)]
@@ -32,22 +32,32 @@ pub(super) struct OnlyCanaries<'a> {
 
 impl Gate<'_> {
     /// Why this node may not start, whatever the canaries and the budget say.
-    pub(crate) fn closed_to(&self, cx: Context, member: &Member) -> Option<Reason> {
-        if cx.goes_next(member) {
+    pub(crate) fn closed_to(&self, entry: &Entry) -> Option<Reason> {
+        if entry.goes_next {
             self.closed_to_named
         } else {
-            self.closed.or(self.closed_to_other_work.filter(|_| member.keeps_its_driver))
+            self.closed.or(self
+                .closed_to_other_work
+                .filter(|_| entry.waiting().is_some_and(|it| it.keeps_its_driver)))
         }
     }
 
     /// Why a node must let the canaries go first, if it must.
-    pub(crate) fn behind_canaries(&self, member: &Member) -> Option<Reason> {
+    pub(crate) fn behind_canaries(&self, entry: &Entry) -> Option<Reason> {
         let canaries = self.canaries.as_ref()?;
-        let must_wait = member.awaits_new_driver() && !canaries.names.contains(member.node.name.as_str());
+        let must_wait = entry.driver.awaits_new && !canaries.names.contains(&*entry.name);
         must_wait.then_some(canaries.others_wait_for)
     }
 
-    pub(crate) fn awaits_canaries(&self) -> bool {
-        self.canaries.is_some()
+    /// Whether new pods are steered from queued nodes to upgraded ones. They are not while the new driver is on
+    /// trial, nor while the rollout stands still for longer than until the next window.
+    pub(crate) fn steers_jobs(&self, roster: Roster) -> bool {
+        // Failed nodes that hold every slot halt a rollout without closing its gate.
+        let was_halted = roster.release.current().is_some_and(|it| it.phase == Some(RolloutPhase::Halted));
+        roster.policy.order == Order::ByJob
+            && matches!(self.closed, None | Some(Reason::OutsideWindow))
+            && self.canaries.is_none()
+            && !was_halted
+            && !roster.is_held
     }
 }

@@ -153,7 +153,7 @@ fn a_named_daemon_set_blocks_nothing_and_is_restarted_on_the_new_driver() {
     pod(&mut rig, 0).controller = Controller::DaemonSet;
     pod(&mut rig, 0).started = Second::of(rig.now);
     assert_eq!(rig.settle(), ["queued/DaemonSetPod"]);
-    assert!(rig.waits[0].detail.ends_with("add ml/plugin to podDeletion.daemonSets"), "{:?}", rig.waits);
+    assert!(rig.waits[&0].detail.ends_with("add ml/plugin to podDeletion.daemonSets"), "{:?}", rig.waits);
 
     rig.set_policy(json!({"podDeletion": {"daemonSets": ["ml/plugin"]}}));
     assert_eq!(rig.after(60), ["*pod-restart/Restarting"]);

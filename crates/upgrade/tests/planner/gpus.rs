@@ -36,7 +36,7 @@ fn seven_of_eight_fails_at_the_deadline_and_recovers_with_the_eighth() {
     assert_eq!(rig.settle(), VALIDATING);
     assert_eq!(rig.after(599), VALIDATING);
     assert_eq!(rig.after(1), GPUS_MISSING);
-    assert_eq!(rig.waits[0].detail, "it offers 7 of the 8 GPUs that it had");
+    assert_eq!(rig.waits[&0].detail, "it offers 7 of the 8 GPUs that it had");
     assert_eq!(rig.phase(), RolloutPhase::Halted);
     rig.hosts[0].gpus = 8;
     assert_eq!(rig.settle(), ["done"]);
@@ -143,7 +143,7 @@ fn a_failed_test_stays_failed_until_it_is_retried_or_corrected() {
     assert_eq!(rig.hosts[0].test_pods.len(), 1, "it is kept for its log");
     rig.hosts[0].test_pods.clear();
     assert_eq!(rig.after(600), TEST_FAILED);
-    assert!(rig.waits[0].detail.ends_with("has failed: GPU 3 is slow"), "{:?}", rig.waits);
+    assert!(rig.waits[&0].detail.ends_with("has failed: GPU 3 is slow"), "{:?}", rig.waits);
 
     rig.retry = Some("again");
     end_test(&mut rig, "diag", Some("again"));
@@ -188,7 +188,7 @@ fn no_test_runs_beside_a_job() {
     let mut intruded = upgraded(with_tests(60), 8);
     intruded.hosts[0].add_job();
     assert_eq!(intruded.settle(), VALIDATING);
-    assert_eq!(intruded.waits[0].detail, "test diag needs the GPUs of pod ml/job-0");
+    assert_eq!(intruded.waits[&0].detail, "test diag needs the GPUs of pod ml/job-0");
 }
 
 #[test]

@@ -68,7 +68,7 @@ fn evictions(rig: &Rig) -> usize {
 }
 
 fn detail(rig: &Rig, node: usize) -> &str {
-    &rig.waits.iter().find(|wait| wait.member == node).unwrap().detail
+    &rig.waits[&node].detail
 }
 
 fn tainted(rig: &Rig) -> Vec<usize> {

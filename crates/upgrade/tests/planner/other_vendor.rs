@@ -36,7 +36,7 @@ impl Network {
             self.cluster.serve(request);
             self.sent.push(request.to_string());
         }
-        (requests.len(), waits)
+        (requests.len(), waits.into_values().collect())
     }
 
     #[track_caller]
@@ -111,7 +111,7 @@ fn a_driver_pod_whose_fence_cannot_be_read_is_not_deleted() {
         let plan = plan(&Fleet::new(&members), &policy, Timestamp::UNIX_EPOCH);
         match &plan.steps[0].action {
             Action::Patch { patch, .. } => patch.apply(&mut node),
-            Action::Fence(..) if plan.waits[0].detail.contains("Profile::read_pod") => fences += 1,
+            Action::Fence(..) if plan.waits[&0].detail.contains("Profile::read_pod") => fences += 1,
             other => panic!("{other:?}"),
         }
     }
@@ -189,7 +189,7 @@ fn a_node_that_was_read_for_another_driver_is_not_touched() {
     let members = [Member::new(&node, &standing, &[], Need::Reinstall)];
     let plan = plan(&Fleet::new(&members), &policy, Timestamp::UNIX_EPOCH);
     assert!(plan.steps.is_empty());
-    assert!(plan.waits[0].detail.contains("read_node"));
+    assert!(plan.waits[&0].detail.contains("read_node"));
 }
 
 #[test]

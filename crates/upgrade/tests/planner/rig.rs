@@ -1,9 +1,11 @@
 //! A fleet that carries out the planner's steps. New driver pods stay pending until a test starts them.
 
+use std::collections::BTreeMap;
+
 use gpu_driver_api::{Rollout, RolloutPhase, keys};
 use gpu_driver_model::eviction::is_protected;
 use gpu_driver_model::{Controller, DaemonSetOutline, DisruptionBudget, DriverPod, Node, Phase, Pod};
-use gpu_driver_upgrade::{Action, Fleet, Hold, Member, Need, Policy, Pull, Standing, Tally, Wait, plan};
+use gpu_driver_upgrade::{Action, Fleet, Member, Need, Policy, Pull, Standing, Tally, Wait, plan};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, from_value, json};
 
@@ -117,7 +119,7 @@ pub(crate) struct Rig {
     pub(crate) refused: Vec<String>,
     pub(crate) daemon_sets: Vec<DaemonSetOutline>,
     pub(crate) plugin: Option<DaemonSetOutline>,
-    pub(crate) hold: Option<Hold>,
+    pub(crate) hold: Option<Wait>,
     pub(crate) on_trial: bool,
     pub(crate) revision: &'static str,
     pub(crate) promote: Option<String>,
@@ -126,7 +128,7 @@ pub(crate) struct Rig {
     pub(crate) has_no_earlier_driver: bool,
     pub(crate) notes: Vec<String>,
     pub(crate) rollout: Rollout,
-    pub(crate) waits: Vec<Wait>,
+    pub(crate) waits: BTreeMap<usize, Wait>,
     /// The nodes that the last plan had steps for, in its order.
     pub(crate) stepped: Vec<usize>,
     pub(crate) tally: Tally,
@@ -195,7 +197,7 @@ impl Rig {
             (self.asked.expedite.as_deref(), self.asked.abort.as_deref());
 
         let mut plan = plan(&fleet, &self.policy, self.now);
-        self.notes = std::mem::take(&mut plan.notes);
+        self.notes = std::mem::take(&mut plan.report.notes);
         self.stepped = plan.steps.iter().map(|step| step.member).collect();
         self.refused.clear();
         plan.steps.retain_mut(|step| {
@@ -214,9 +216,9 @@ impl Rig {
             Action::Test(pod) => Deed::Test(json!({"name": pod.name, "labels": {keys::TEST: pod.test.name}})),
         };
         let deeds: Vec<_> = plan.steps.into_iter().map(|step| (step.member, deed(step.action))).collect();
-        let changed = !deeds.is_empty() || plan.rollout != self.rollout;
+        let changed = !deeds.is_empty() || plan.report.rollout != self.rollout;
         (self.rollout, self.waits, self.tally, self.wake_at) =
-            (plan.rollout, plan.waits, plan.tally, plan.wake_at);
+            (plan.report.rollout, plan.waits, plan.report.tally, plan.report.wake_at);
         let mut test_pods_changed = false;
         for (host, standing) in self.hosts.iter_mut().zip(&standings) {
             let is_spent =
@@ -240,7 +242,7 @@ impl Rig {
             let label = host.node.labels.get(keys::UPGRADE_STATE).unwrap_or("none");
             let state =
                 label.replace("upgrade-required", "queued").replace("upgrade-", "").replace("-required", "");
-            let wait = self.waits.iter().find(|wait| wait.member == index);
+            let wait = self.waits.get(&index);
             let reason = wait.map(|wait| format!("/{}", wait.reason)).unwrap_or_default();
             format!("{}{state}{reason}", if host.node.unschedulable { "*" } else { "" })
         };

@@ -2,7 +2,7 @@
 
 use gpu_driver_api::{Reason, keys};
 use gpu_driver_model::{Controller, Pod};
-use gpu_driver_upgrade::{Hold, Need, forget};
+use gpu_driver_upgrade::{Need, Wait, forget};
 use serde_json::{Value, json};
 
 use crate::rig::{Host, Rig};
@@ -112,7 +112,7 @@ fn nothing_is_evicted_from_a_node_that_cannot_be_emptied() {
         let mut rig = busy(json!({}));
         spoil(rig.hosts[0].add_job());
         assert_eq!(rig.settle(), [format!("queued/{reason}")]);
-        assert!(rig.waits[0].detail.contains("ml/job-1"), "{:?}", rig.waits);
+        assert!(rig.waits[&0].detail.contains("ml/job-1"), "{:?}", rig.waits);
         assert!(rig.hosts[0].done.is_empty());
 
         if permission.is_null() {
@@ -248,7 +248,7 @@ fn a_change_of_mind_strands_no_cordon() {
 fn a_hold_lets_admitted_nodes_finish() {
     let mut rig = Rig::new(2, json!({}));
     rig.pass();
-    rig.hold = Some(Hold::new(Reason::NoConfiguration, "the gate is closed"));
+    rig.hold = Some(Wait::new(Reason::NoConfiguration, "the gate is closed"));
     rig.settle();
     rig.hosts[0].start_driver();
     assert_eq!(rig.settle(), ["done", "queued/NoConfiguration"]);

@@ -43,7 +43,7 @@ fn a_validator_from_the_old_driver_counts_only_once_it_is_ready_anew() {
         add_validator(&mut rig, ready_since);
         replace_driver(&mut rig);
         assert_eq!(rig.settle(), WAITS);
-        assert!(rig.waits[0].detail.contains("ml/job-0 became ready before"), "{:?}", rig.waits);
+        assert!(rig.waits[&0].detail.contains("ml/job-0 became ready before"), "{:?}", rig.waits);
         assert_eq!(rig.after(600), ["*failed/ValidationFailed"]);
         assert!(!rig.hosts[0].pods[0].terminating, "nothing would bring it back to a cordoned node");
 
@@ -79,7 +79,7 @@ fn a_failed_validator_holds_the_node_until_a_later_one_is_ready() {
     failed.ready = false;
     failed.failed = true;
     assert_eq!(rig.settle(), WAITS);
-    assert_eq!(rig.waits[0].detail, "validator pod ml/job-0 has failed");
+    assert_eq!(rig.waits[&0].detail, "validator pod ml/job-0 has failed");
     add_validator(&mut rig, 5);
     assert_eq!(rig.settle(), WAITS);
     add_validator(&mut rig, 20);
@@ -102,7 +102,7 @@ fn only_the_default_selector_may_match_nothing() {
     assert_eq!(with_new_driver(json!({})).settle(), ["done"]);
     let mut rig = with_new_driver(json!({"validation": {"podSelector": "app=typo"}}));
     assert_eq!(rig.settle(), WAITS);
-    assert!(rig.waits[0].detail.ends_with("validation.podSelector (app=typo)"), "{:?}", rig.waits);
+    assert!(rig.waits[&0].detail.ends_with("validation.podSelector (app=typo)"), "{:?}", rig.waits);
     assert_eq!(rig.after(600), ["*failed/ValidationFailed"]);
     rig.set_policy(json!({}));
     assert_eq!(rig.settle(), ["done"]);

@@ -2,7 +2,7 @@
 
 use gpu_driver_api::{Reason, keys};
 use gpu_driver_model::{Node, NodePatch, Phase, Pod};
-use gpu_driver_placement::{has_discovery_labels, has_gpu};
+use gpu_driver_placement::has_gpu;
 use gpu_driver_upgrade::{Hold, Standing};
 
 use super::result::{Assessment, OwnPodIndex};
@@ -54,7 +54,6 @@ impl<'a> Assessor<'a> {
         let found = Assessment {
             standing,
             has_gpu: has_gpu(node),
-            has_discovery_labels: has_discovery_labels(node),
             gpus: entry.gpus_offered(),
             has_passing_pod: driver_pods.len() < entry.own_pods.len(),
             ..Assessment::default()
@@ -63,7 +62,7 @@ impl<'a> Assessor<'a> {
     }
 
     pub(super) fn finish(mut self) -> Assessment {
-        self.read_trail();
+        self.read_version();
         Assessment { patch: (!self.patch.is_empty()).then(|| Box::new(self.patch)), ..self.found }
     }
 

@@ -4,7 +4,7 @@ use gpu_driver_api::{UpgradeState, keys};
 use gpu_driver_model::cordon::Holder;
 use gpu_driver_model::operands;
 use gpu_driver_placement::Components;
-use gpu_driver_upgrade::{Standing, forget};
+use gpu_driver_upgrade::{Cause, Impact, Standing, Work, forget};
 
 use super::assessor::Assessor;
 use super::result::Situation;
@@ -99,7 +99,7 @@ impl Assessor<'_> {
         }
         self.found.depends_on_other_pods = true;
         let Some(driver) = self.upgraded_by() else { return self.entry.has_gpu_pod(&self.store.claims) };
-        self.found.changes_plugin = true;
+        self.found.work.push(Work::new(Cause::Workload, Impact::NeedsNodeEmpty));
         let has_jobs = pods.iter().any(|pod| driver.policy.holds_gpu(pod, &self.store.claims));
         has_jobs || self.found.standing.state() != Some(UpgradeState::PodRestartRequired)
     }

@@ -11,14 +11,14 @@ mod moving;
 mod others;
 mod placing;
 mod result;
-mod trail;
 mod unproven;
+mod version;
 
 use gpu_driver_model::Node;
 
 use self::assessor::Assessor;
 pub(crate) use self::result::{AssessedNode, Assessment, TrialChore};
-pub(crate) use self::trail::{id_of, version_of};
+pub(crate) use self::version::add_version_label;
 use super::catalog::Catalog;
 use crate::config::Config;
 use crate::store::{NodeEntry, Store};

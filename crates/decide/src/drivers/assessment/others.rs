@@ -67,7 +67,7 @@ impl<'a> Assessor<'a> {
     /// A DaemonSet counts while it has no pod here too, or ours would slip in when that one is replaced.
     fn driver_of_other_namespace(&self) -> Option<String> {
         let name = |it: &DaemonSetOutline| format!("DaemonSet {}/{}", it.namespace, it.name);
-        let mut daemon_sets = self.store.others_drivers.iter();
+        let mut daemon_sets = self.store.outlines.others_drivers.iter();
         match self.entry.pods.iter().find(|pod| is_others_driver(pod, &self.store.site.namespace)) {
             Some(pod) => {
                 let its_own = daemon_sets.find(|daemon_set| could_have_made(daemon_set, pod));

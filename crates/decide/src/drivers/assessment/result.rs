@@ -2,9 +2,8 @@
 
 use gpu_driver_model::{Node, NodePatch, Pod, Role};
 use gpu_driver_placement::{Components, Pool};
-use gpu_driver_upgrade::{Hold, Need, Standing};
+use gpu_driver_upgrade::{Hold, Need, Standing, Work};
 
-use super::trail::Trail;
 use crate::drivers::catalog::Catalog;
 use crate::drivers::index::{DaemonSetIndex, DriverIndex};
 use crate::store::NodeEntry;
@@ -64,7 +63,6 @@ pub(crate) struct Assessment {
     /// What its labels and annotations say about its upgrade.
     pub(crate) standing: Standing,
     pub(crate) has_gpu: bool,
-    pub(crate) has_discovery_labels: bool,
     /// The driver that belongs on it.
     pub(crate) owner: Option<DriverIndex>,
     /// The drivers that select it, if there are several of equal rank.
@@ -88,15 +86,18 @@ pub(crate) struct Assessment {
     /// A DaemonSet that none of our resources owns runs a driver on it. The hold names that.
     pub(crate) has_other_driver: bool,
     pub(crate) trial_chore: Option<TrialChore>,
-    /// It is to change between the device plugin and DRA, for which it must be empty.
-    pub(crate) changes_plugin: bool,
+    /// What it needs a slot for, besides its driver.
+    pub(crate) work: Vec<Work>,
+    /// Whether the DaemonSet of one of its components has yet to make a pod.
+    pub(crate) lacks_component_pods: bool,
     /// How many GPUs it offers.
     pub(crate) gpus: u32,
     /// Whether it has a pre-pull pod or a test pod.
     pub(crate) has_passing_pod: bool,
     /// Whether pods other than the operator's own, or their claims, went into this assessment.
     pub(crate) depends_on_other_pods: bool,
-    pub(crate) trail: Trail,
+    /// The version of the driver that runs on it. Empty if none does.
+    pub(crate) version: Box<str>,
     pub(super) driver_pod: Option<OwnPodIndex>,
 }
 
@@ -138,6 +139,17 @@ impl Assessment {
     /// The DaemonSet that is to give it a pod.
     pub(crate) fn due_daemon_set(&self) -> Option<DaemonSetIndex> {
         self.destination.daemon_set().filter(|_| self.is_due_pod)
+    }
+
+    /// The DaemonSet that is to give it a pod in place of the one that it has, or that it lacks.
+    pub(crate) fn owing_daemon_set(&self) -> Option<DaemonSetIndex> {
+        let needs_pod = self.need() != Need::None || !self.is_in_place();
+        self.due_daemon_set().filter(|_| needs_pod && self.hold.is_none())
+    }
+
+    /// The driver in whose status it is.
+    pub(crate) fn reported_by(&self) -> Option<DriverIndex> {
+        self.upgraded_by.or(self.owner.filter(|_| self.has_other_driver && self.is_due_pod))
     }
 
     /// The drivers whose DaemonSets or upgrade policy went into this assessment.

@@ -1,7 +1,7 @@
 //! The state label, record and taint of a node that is not in an upgrade. Each function gives `None`
 //! without building a patch when the node is as it should be, which nearly all nodes are in any plan.
 
-use gpu_driver_api::{Order, Reason, RolloutPhase, UpgradeState};
+use gpu_driver_api::UpgradeState;
 use gpu_driver_model::NodePatch;
 
 use super::first_install;
@@ -11,34 +11,25 @@ use crate::fleet::Member;
 use crate::keys::remove_annotation;
 use crate::policy::Mode;
 use crate::progress::Progress;
-use crate::rollout::Gate;
 
 /// Unlike any other effect, this keeps no pod from running.
 const STEER_AWAY: &str = "PreferNoSchedule";
 
 /// Which taints a queued node is due.
 #[derive(Clone, Copy)]
-pub(crate) struct Taints {
-    /// See [`steers_jobs`].
-    pub(crate) outdated: bool,
+pub(super) struct Taints {
+    /// It steers new pods to upgraded nodes.
+    pub(super) outdated: bool,
     /// Once given, it stays until the node starts.
-    pub(crate) waiting_for_idle: bool,
-}
-
-/// Whether new pods are steered from queued nodes to upgraded ones. They are not while the new driver is on trial,
-/// nor while the rollout stands still for longer than until the next window.
-pub(crate) fn steers_jobs(cx: Context, gate: &Gate) -> bool {
-    // Failed nodes that hold every slot halt a rollout without closing its gate.
-    let was_halted = cx.fleet.release.current().is_some_and(|it| it.phase == Some(RolloutPhase::Halted));
-    cx.policy.order == Order::ByJob
-        && matches!(gate.closed, None | Some(Reason::OutsideWindow))
-        && !gate.awaits_canaries()
-        && !was_halted
-        && cx.fleet.hold.is_none()
+    pub(super) waiting_for_idle: bool,
 }
 
 /// Labels a node `upgrade-required`. Its taints come in the same patch.
-pub(crate) fn queued_patch(cx: Context, member: &Member, taints: Taints) -> Option<NodePatch> {
+pub(super) fn queued_patch<'a>(
+    cx: Context<'_, 'a>,
+    member: &Member<'a>,
+    taints: Taints,
+) -> Option<NodePatch> {
     if cx.policy.mode != Mode::Automatic || (!taints.waiting_for_idle && first_install::is_under_way(member))
     {
         return only_label(cx, member, None);
@@ -51,7 +42,7 @@ pub(crate) fn queued_patch(cx: Context, member: &Member, taints: Taints) -> Opti
         && (taints.waiting_for_idle || tainted_at.is_some());
     let shows_as_queued = standing.state == Some(UpgradeState::Required) && recorded.is_some();
     let steers_away =
-        taints.outdated && !standing.skip && cx.must_be_emptied(member) && !member.spares_jobs();
+        taints.outdated && !standing.skip && cx.must_be_emptied(member) && !cx.spares_jobs(member);
     if shows_as_queued && tainted_at.is_some() == wants_taint && standing.steers_away == steers_away {
         return None;
     }
@@ -71,7 +62,7 @@ pub(crate) fn queued_patch(cx: Context, member: &Member, taints: Taints) -> Opti
 
 /// Labels a node that needs no upgrade `upgrade-done`, if upgrades are automatic and a driver has been ready
 /// on it. A pod that restarts later does not take the label away.
-pub(crate) fn up_to_date_patch(cx: Context, member: &Member) -> Option<NodePatch> {
+pub(super) fn up_to_date_patch(cx: Context, member: &Member) -> Option<NodePatch> {
     let has_had_driver = member.standing.state == Some(UpgradeState::Done) || member.has_ready_pod();
     let is_labelled = cx.policy.mode == Mode::Automatic && has_had_driver;
     let mut patch = only_label(cx, member, is_labelled.then_some(UpgradeState::Done));

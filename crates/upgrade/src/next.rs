@@ -4,13 +4,12 @@ use gpu_driver_api::Reason;
 use gpu_driver_model::{NodePatch, Pod};
 use jiff::Timestamp;
 
-use crate::fleet::Hold;
 use crate::outcome::{Action, Transition};
+use crate::wait::Wait;
 
 /// Why a node is not finished, and what to write for it now, if anything.
-pub(crate) struct Verdict<'a> {
-    pub(crate) reason: Reason,
-    pub(crate) detail: String,
+pub(crate) struct Next<'a> {
+    pub(crate) wait: Wait,
     /// The write that moves the node on.
     pub(crate) action: Option<Action<'a>>,
     /// When the wait runs out, so that the node must be planned again even if nothing has changed.
@@ -19,19 +18,24 @@ pub(crate) struct Verdict<'a> {
     pub(crate) resumes: bool,
 }
 
-impl<'a> Verdict<'a> {
+impl From<Wait> for Next<'_> {
+    fn from(wait: Wait) -> Self {
+        Self { wait, action: None, deadline: None, resumes: false }
+    }
+}
+
+impl<'a> Next<'a> {
     /// A wait that its reason explains in full.
     pub(crate) fn wait(reason: Reason) -> Self {
-        Self::wait_with(reason, String::new())
+        Wait::from(reason).into()
     }
 
     pub(crate) fn wait_with(reason: Reason, detail: impl Into<String>) -> Self {
-        let detail = detail.into();
-        Self { reason, detail, action: None, deadline: None, resumes: false }
+        Wait::new(reason, detail).into()
     }
 
-    pub(crate) fn held(hold: &Hold) -> Self {
-        Self::wait_with(hold.reason, &*hold.detail)
+    pub(crate) fn because(self, reason: Reason) -> Self {
+        Self { wait: Wait { reason, ..self.wait }, ..self }
     }
 
     pub(crate) fn doing(self, action: Action<'a>) -> Self {

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use gpu_driver_api::Reason;
 
-use crate::context::Context;
-use crate::fleet::{Member, MemberIndex};
+use crate::entry::Entry;
 use crate::policy::Policy;
+use crate::roster::Roster;
 
 /// The nodes that share a value of the policy's topology label, such as one zone.
 #[derive(Default)]
@@ -15,8 +15,8 @@ struct Domain {
     unavailable: usize,
 }
 
-pub(crate) struct Budget<'p, 'a> {
-    policy: &'p Policy,
+pub(super) struct Budget<'a> {
+    policy: &'a Policy,
     /// `maxUnavailable`, as a number of nodes.
     limit: usize,
     /// Nodes that have started an upgrade and have not failed.
@@ -26,11 +26,12 @@ pub(crate) struct Budget<'p, 'a> {
     unavailable: usize,
     domains: HashMap<Option<&'a str>, Domain>,
     /// The active nodes that wait for a node of their group which has failed or cannot start.
-    stalled: Vec<MemberIndex>,
+    stalled: Vec<usize>,
 }
 
-impl<'p, 'a> Budget<'p, 'a> {
-    pub(crate) fn new(members: &[Member<'a>], policy: &'p Policy) -> Self {
+impl<'a> Budget<'a> {
+    pub(super) fn new(roster: Roster<'a>) -> Self {
+        let policy = roster.policy;
         let mut budget = Self {
             policy,
             limit: 0,
@@ -41,58 +42,52 @@ impl<'p, 'a> Budget<'p, 'a> {
             stalled: Vec::new(),
         };
         let mut total = 0;
-        // A node that we cordoned keeps its slot, even if someone has garbled its state label.
-        for member in members.iter().filter(|it| !it.standing.unknown_state || it.standing.is_admitted()) {
+        for entry in roster.all().filter(|entry| entry.slot.is_counted) {
             total += 1;
-            let failed = member.standing.is_failed() && !member.admitting;
+            let failed = entry.slot.is_failed && !entry.slot.admitting;
             budget.failed += usize::from(failed);
-            budget.active += usize::from(!failed && (member.admitting || member.standing.is_admitted()));
-            budget.unavailable += usize::from(member.is_unavailable());
-            if let Some(domain) = budget.domain(member) {
+            budget.active += usize::from(!failed && entry.has_slot());
+            budget.unavailable += usize::from(entry.slot.is_unavailable);
+            if let Some(domain) = budget.domain(entry) {
                 domain.nodes += 1;
-                domain.unavailable += usize::from(member.is_unavailable());
+                domain.unavailable += usize::from(entry.slot.is_unavailable);
             }
         }
         budget.limit = policy.max_unavailable.of(total);
         budget
     }
 
-    fn domain(&mut self, member: &Member<'a>) -> Option<&mut Domain> {
-        let (key, _) = self.policy.topology.as_ref()?;
-        Some(self.domains.entry(member.node.labels.get(key)).or_default())
+    fn domain(&mut self, entry: &'a Entry) -> Option<&mut Domain> {
+        self.policy.topology.as_ref()?;
+        Some(self.domains.entry(entry.slot.domain.as_deref()).or_default())
     }
 
     /// Notes nodes that keep their slots until a person has seen to another node of their group.
-    pub(crate) fn note_stalled(&mut self, nodes: Vec<MemberIndex>) {
+    pub(super) fn note_stalled(&mut self, nodes: Vec<usize>) {
         self.stalled.extend(nodes);
     }
 
     /// How many nodes are getting on with their upgrades, with those that this plan has started.
-    pub(crate) fn upgrading(&self) -> usize {
+    pub(super) fn upgrading(&self) -> usize {
         self.active.saturating_sub(self.stalled.len())
     }
 
     /// The budget as it will be when those have all finished. Waiting for more than it allows would be in vain.
-    pub(crate) fn once_upgrades_finish<'c>(&self, cx: Context<'c, 'a>) -> Budget<'c, 'a> {
-        let mut budget = Budget::new(cx.fleet.members, cx.policy);
-        for index in cx.fleet.indexes() {
-            let member = cx.fleet.member(index);
-            let is_active =
-                member.admitting || (member.standing.is_admitted() && !member.standing.is_failed());
-            if is_active && !self.stalled.contains(&index) {
-                let node = member.node;
-                let stays_cordoned =
-                    node.unschedulable && node.annotations.get(&cx.keys().cordon) != Some("false");
-                budget.free(member, usize::from(!stays_cordoned && !node.not_ready));
+    pub(super) fn once_upgrades_finish(&self, roster: Roster<'a>) -> Self {
+        let mut budget = Self::new(roster);
+        for (node, entry) in roster.all().enumerate() {
+            let is_active = entry.slot.admitting || (entry.slot.is_admitted && !entry.slot.is_failed);
+            if is_active && !self.stalled.contains(&node) {
+                budget.free(entry, usize::from(entry.slot.returns));
             }
         }
         budget
     }
 
     /// The limit that these nodes would exceed together even if all others were in service, in words.
-    pub(crate) fn why_never_at_once(
+    pub(super) fn why_never_at_once(
         &self,
-        nodes: impl ExactSizeIterator<Item = &'a Member<'a>>,
+        nodes: impl ExactSizeIterator<Item = &'a Entry>,
     ) -> Option<String> {
         if let Some(most) = self.policy.max_parallel.filter(|most| nodes.len() > *most) {
             return Some(format!("maxParallelUpgrades allows {most}"));
@@ -100,9 +95,9 @@ impl<'p, 'a> Budget<'p, 'a> {
         if nodes.len() > self.limit {
             return Some(format!("maxUnavailable allows {}", self.limit));
         }
-        let (key, share) = self.policy.topology.as_ref()?;
+        let (_, share) = self.policy.topology.as_ref()?;
         let mut counts = HashMap::<_, usize>::new();
-        nodes.map(|member| member.node.labels.get(key)).find_map(|domain| {
+        nodes.map(|entry| entry.slot.domain.as_deref()).find_map(|domain| {
             let (count, most) =
                 (counts.entry(domain).or_default(), share.of(self.domains.get(&domain)?.nodes));
             *count += 1;
@@ -111,7 +106,7 @@ impl<'p, 'a> Budget<'p, 'a> {
     }
 
     /// The most nodes that can ever be upgrading at once.
-    pub(crate) fn most_at_once(&self) -> usize {
+    pub(super) fn most_at_once(&self) -> usize {
         self.policy.max_parallel.unwrap_or(usize::MAX).min(self.limit)
     }
 
@@ -122,15 +117,15 @@ impl<'p, 'a> Budget<'p, 'a> {
     }
 
     /// How many more schedulable nodes could start.
-    pub(crate) fn free_slots(&self) -> usize {
+    pub(super) fn free_slots(&self) -> usize {
         self.parallel_slots().min(self.limit.saturating_sub(self.unavailable))
     }
 
     /// Takes a slot for a queued node, or says which limit refuses it: `maxParallelUpgrades`,
     /// `maxUnavailable` or `topology`. A node that is already out of service adds nothing to the
     /// unavailable ones, but counts as an upgrade like any other.
-    pub(crate) fn take_slot(&mut self, member: &Member<'a>) -> Result<(), Reason> {
-        let cost = usize::from(!member.is_unavailable());
+    pub(super) fn take_slot(&mut self, entry: &'a Entry) -> Result<(), Reason> {
+        let cost = usize::from(!entry.slot.is_unavailable);
         if self.parallel_slots() == 0 {
             return Err(Reason::WaitingForSlot);
         }
@@ -138,7 +133,7 @@ impl<'p, 'a> Budget<'p, 'a> {
             return Err(Reason::TooManyUnavailable);
         }
         let share = self.policy.topology.as_ref().map(|(_, share)| *share);
-        if let Some((domain, share)) = self.domain(member).zip(share) {
+        if let Some((domain, share)) = self.domain(entry).zip(share) {
             let limit = share.of(domain.nodes);
             if limit == 0 || (cost > 0 && domain.unavailable >= limit) {
                 return Err(Reason::TopologyBudget);
@@ -151,13 +146,13 @@ impl<'p, 'a> Budget<'p, 'a> {
     }
 
     /// Takes a slot for each of these nodes, or for none.
-    pub(crate) fn take_slots(
+    pub(super) fn take_slots(
         &mut self,
-        nodes: impl Iterator<Item = &'a Member<'a>> + Clone,
+        nodes: impl Iterator<Item = &'a Entry> + Clone,
     ) -> Result<(), Reason> {
-        for (taken, member) in nodes.clone().enumerate() {
-            if let Err(reason) = self.take_slot(member) {
-                nodes.take(taken).for_each(|member| self.return_slot(member));
+        for (taken, entry) in nodes.clone().enumerate() {
+            if let Err(reason) = self.take_slot(entry) {
+                nodes.take(taken).for_each(|entry| self.return_slot(entry));
                 return Err(reason);
             }
         }
@@ -165,21 +160,21 @@ impl<'p, 'a> Budget<'p, 'a> {
     }
 
     /// Undoes [`Self::take_slot`].
-    pub(crate) fn return_slot(&mut self, member: &Member<'a>) {
-        self.free(member, usize::from(!member.is_unavailable()));
+    pub(super) fn return_slot(&mut self, entry: &'a Entry) {
+        self.free(entry, usize::from(!entry.slot.is_unavailable));
     }
 
     /// Frees a node's slot. `returning` is 1 if that makes it available, else 0.
-    fn free(&mut self, member: &Member<'a>, returning: usize) {
+    fn free(&mut self, entry: &'a Entry, returning: usize) {
         self.active = self.active.saturating_sub(1);
         self.unavailable = self.unavailable.saturating_sub(returning);
-        if let Some(domain) = self.domain(member) {
+        if let Some(domain) = self.domain(entry) {
             domain.unavailable = domain.unavailable.saturating_sub(returning);
         }
     }
 
     /// Lets a failed node go on, if it may. It needs a free slot only if `maxFailedNodes` made it give up its own.
-    pub(crate) fn resume_failed_node(&mut self) -> bool {
+    pub(super) fn resume_failed_node(&mut self) -> bool {
         let allowed = self.policy.max_failed.is_none() || self.parallel_slots() > 0;
         if allowed {
             self.active += 1;

@@ -5,32 +5,27 @@
 
 use gpu_driver_api::Reason;
 
-use super::admission::{Admission, Turn};
+use super::admission::Admission;
 use super::batches::Batch;
-use crate::budget::Budget;
-use crate::fleet::{Member, MemberIndex};
-use crate::together::group_of;
-use crate::verdict::Verdict;
+use super::budget::Budget;
+use crate::entry::{Entry, Turn};
 
 /// A node of the batch, and its turn once that is decided.
 struct Candidate<'a> {
-    index: MemberIndex,
-    member: &'a Member<'a>,
+    node: usize,
+    entry: &'a Entry,
     group: Option<&'a str>,
-    turn: Option<Turn<'a>>,
+    turn: Option<Turn>,
 }
 
 impl Candidate<'_> {
     fn reason(&self) -> Option<Reason> {
-        match self.turn.as_ref()? {
-            Turn::Starts => None,
-            Turn::Waits(verdict) | Turn::WaitsForIdle(verdict) => Some(verdict.reason),
-        }
+        self.turn.as_ref()?.reason()
     }
 
     /// Whether it waits for something that has an end, after which it can start.
     fn follows_soon(&self) -> bool {
-        self.member.settling
+        self.entry.settling
             || matches!(self.reason(), Some(Reason::PrePulling | Reason::Restarting | Reason::WaitingForIdle))
     }
 }
@@ -40,27 +35,23 @@ fn units<'s, 'a>(all: &'s mut [Candidate<'a>]) -> impl Iterator<Item = &'s mut [
     all.chunk_by_mut(|one, next| one.group.is_some() && one.group == next.group)
 }
 
-fn undecided<'s, 'a>(all: &'s [Candidate<'a>]) -> impl Iterator<Item = &'a Member<'a>> + Clone + use<'s, 'a> {
-    all.iter().filter(|candidate| candidate.turn.is_none()).map(|candidate| candidate.member)
+fn undecided<'s, 'a>(all: &'s [Candidate<'a>]) -> impl Iterator<Item = &'a Entry> + Clone + use<'s, 'a> {
+    all.iter().filter(|candidate| candidate.turn.is_none()).map(|candidate| candidate.entry)
 }
 
 fn keep_waiting(all: &mut [Candidate], reason: Reason, detail: &str) {
     for candidate in all {
-        candidate.turn.get_or_insert_with(|| Turn::Waits(Verdict::wait_with(reason, detail)));
+        candidate.turn.get_or_insert_with(|| Turn::wait_with(reason, detail));
     }
 }
 
-impl<'a> Admission<'_, 'a> {
-    pub(super) fn decide_batch(
-        &mut self,
-        batch: &Batch,
-        budget: &mut Budget<'_, 'a>,
-    ) -> Vec<(MemberIndex, Turn<'a>)> {
+impl<'a> Admission<'a> {
+    pub(super) fn decide_batch(&mut self, batch: &Batch, budget: &mut Budget<'a>) -> Vec<(usize, Turn)> {
         let mut all = self.candidates(batch, budget);
         let ready = undecided(&all).count();
         units(&mut all).for_each(wait_for_whole_group);
         if !all.iter().any(Candidate::follows_soon) {
-            self.pre_pulls.forget_ready_nodes(ready - undecided(&all).count());
+            self.preparations.forget_ready_nodes(ready - undecided(&all).count());
         }
         if batch.has_begun {
             // Its other nodes are out of service already, so whatever can start now does.
@@ -70,36 +61,35 @@ impl<'a> Admission<'_, 'a> {
                 }
             }
         } else if let Some(late) = all.iter().find(|candidate| candidate.follows_soon()) {
-            let detail = format!("it goes with node {}, which cannot start yet", late.member.node.name);
+            let detail = format!("it goes with node {}, which cannot start yet", late.entry.name);
             keep_waiting(&mut all, Reason::WaitingForGroup, &detail);
-        } else if self.is_behind_idle_node(&batch.nodes) {
+        } else if self.is_behind_idle_node(&batch.nodes) || self.is_outpaced() {
             keep_waiting(&mut all, Reason::WaitingForSlot, "");
         } else {
             self.take_slots_at_once(batch, &mut all, budget);
         }
-        all.into_iter().map(|candidate| (candidate.index, candidate.turn.unwrap_or(Turn::Starts))).collect()
+        all.into_iter().map(|candidate| (candidate.node, candidate.turn.unwrap_or(Turn::TakesSlot))).collect()
     }
 
     fn candidates(&mut self, batch: &Batch, budget: &Budget) -> Vec<Candidate<'a>> {
-        let cx = self.cx;
-        let candidate = |index: &MemberIndex| {
-            let member = cx.fleet.member(*index);
-            Candidate { index: *index, member, group: group_of(cx, member), turn: None }
+        let candidate = |&node: &usize| {
+            let entry = self.roster.entries[node];
+            Candidate { node, entry, group: entry.group(), turn: None }
         };
         let mut all: Vec<_> = batch.nodes.iter().map(candidate).collect();
         all.sort_by_key(|candidate| candidate.group);
-        self.pre_pulls.make_room_for(undecided(&all).take(budget.most_at_once()));
+        self.preparations.make_room_for(undecided(&all).take(budget.most_at_once()));
         for candidate in &mut all {
-            candidate.turn = self.why_not_now(candidate.member);
+            candidate.turn = self.why_not_now(candidate.entry);
             if candidate.turn.is_none() {
-                self.pre_pulls.count_ready_node();
+                self.preparations.count_ready_node();
             }
         }
         all
     }
 
     /// Leaves undecided the candidates that it has taken slots for.
-    fn take_slots_at_once(&mut self, batch: &Batch, all: &mut [Candidate<'a>], budget: &mut Budget<'_, 'a>) {
+    fn take_slots_at_once(&mut self, batch: &Batch, all: &mut [Candidate<'a>], budget: &mut Budget<'a>) {
         // With no slot free, the plain reason says it all.
         let whose = |group: Option<&str>| match (batch.job, group) {
             _ if budget.free_slots() == 0 => None,
@@ -109,10 +99,10 @@ impl<'a> Admission<'_, 'a> {
         let whose = whose(all.first().and_then(|first| first.group));
         let detail = |slots| whose.as_ref().map(|whose| format!("{whose} needs {slots} slots at once"));
 
-        let eventual = self.eventual.get_or_insert_with(|| budget.once_upgrades_finish(self.cx));
+        let eventual = self.eventual.get_or_insert_with(|| budget.once_upgrades_finish(self.roster));
         for unit in units(all) {
             if let Err(reason) = eventual.take_slots(undecided(unit)) {
-                self.pre_pulls.forget_ready_nodes(undecided(unit).count());
+                self.preparations.forget_ready_nodes(undecided(unit).count());
                 keep_waiting(
                     unit,
                     reason,
@@ -120,7 +110,7 @@ impl<'a> Admission<'_, 'a> {
                 );
             }
         }
-        undecided(all).for_each(|member| eventual.return_slot(member));
+        undecided(all).for_each(|entry| eventual.return_slot(entry));
         if let Err(reason) = budget.take_slots(undecided(all)) {
             keep_waiting(all, reason, &detail(undecided(all).count()).unwrap_or_default());
         }
@@ -135,6 +125,6 @@ fn wait_for_whole_group(unit: &mut [Candidate]) {
     let Some((other, cause)) = unit.iter().find_map(|other| Some((other, other.reason()?))) else { return };
     let needs_person = matches!(cause, Reason::ImagePullFailed | Reason::WriteFailed);
     let reason = if needs_person { Reason::GroupBlocked } else { Reason::WaitingForGroup };
-    let (node, group) = (&other.member.node.name, other.group.unwrap_or_default());
+    let (node, group) = (&other.entry.name, other.group.unwrap_or_default());
     keep_waiting(unit, reason, &format!("node {node} of group {group} cannot start: {cause}"));
 }

@@ -1,0 +1,44 @@
+//! The components of all resources.
+
+use gpu_driver_api::keys;
+
+use super::component::Component;
+use super::resource::{self, ResourceStack};
+use crate::config::Config;
+use crate::store::{ResourceId, Store};
+
+/// The components of all resources, as they follow from the specs, before any node is looked at.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Stacks {
+    pub(crate) resources: Vec<ResourceStack>,
+    /// Those of all resources, each resource's in the order of starting.
+    pub(crate) components: Vec<Component>,
+}
+
+impl Stacks {
+    pub(crate) fn new(config: &Config, store: &Store) -> Self {
+        let mut stacks = Self::default();
+        for policy in store.policies.values() {
+            let is_in_force = config.policy_name() == policy.meta().name.as_deref();
+            resource::add_policy(&mut stacks, policy, is_in_force, store);
+        }
+        for cluster in store.gpu_clusters.values() {
+            resource::add_gpu_cluster(&mut stacks, cluster, store);
+        }
+        stacks
+    }
+
+    pub(crate) fn position_of(&self, id: &ResourceId) -> Option<usize> {
+        self.resources.iter().position(|resource| resource.id == *id)
+    }
+
+    /// Whether the contents or the presence of this ConfigMap matter to some component.
+    pub(crate) fn reads_config_map(&self, name: &str) -> bool {
+        self.resources.iter().any(|resource| resource.config_maps.contains(name))
+    }
+
+    /// The toolkit, if it is ours to run.
+    pub(super) fn toolkit(&self) -> Option<&Component> {
+        self.components.iter().find(|it| it.is(keys::deploy::CONTAINER_TOOLKIT) && !it.is_left_to_others)
+    }
+}

@@ -1,0 +1,116 @@
+//! What a node does and waits for, once the scheduler has given it its [`Turn`].
+
+use gpu_driver_api::Reason;
+use gpu_driver_model::NodePatch;
+use jiff::Timestamp;
+
+use super::labels::{Taints, queued_patch, up_to_date_patch};
+use super::place::{Alone, alone};
+use super::state::NodeUpgrade;
+use super::{first_install, idle, together};
+use crate::context::Context;
+use crate::deadlines::earlier;
+use crate::entry::Turn;
+use crate::fleet::Member;
+use crate::next::Next;
+use crate::outcome::{Action, Step};
+use crate::wait::Wait;
+use crate::work::Pull;
+
+/// A patch to a node that is not in an upgrade. The kinds are limited separately, because a caller may
+/// put off those for the queue, which must not keep the others out of the plan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum LabelUpdate {
+    /// It taints a busy node, or tidies one that needs no upgrade.
+    Other,
+    /// It only shows that the node is queued.
+    Queued,
+}
+
+pub(crate) struct Conclusion<'a> {
+    /// `None` if it is done.
+    pub(crate) wait: Option<Wait>,
+    pub(crate) step: Option<Step<'a, &'a str>>,
+    pub(crate) labels: Option<(LabelUpdate, NodePatch)>,
+    pub(crate) deadline: Option<Timestamp>,
+}
+
+pub(crate) fn conclude<'a>(
+    cx: Context<'_, 'a>,
+    member: &Member<'a>,
+    turn: &Turn,
+    steers_jobs: bool,
+) -> Conclusion<'a> {
+    let mut labels = None;
+    let next = match alone(cx, member) {
+        Alone::Done => {
+            labels = up_to_date_patch(cx, member).map(|patch| (LabelUpdate::Other, patch));
+            None
+        }
+        Alone::Waiting(obstacle) => {
+            let next = in_queue(cx, member, turn, obstacle);
+            let taints = Taints { outdated: steers_jobs, waiting_for_idle: *turn == Turn::WaitsForIdle };
+            let kind = if taints.waiting_for_idle { LabelUpdate::Other } else { LabelUpdate::Queued };
+            if next.action.is_none() {
+                labels = queued_patch(cx, member, taints).map(|patch| (kind, patch));
+            }
+            Some(next)
+        }
+        Alone::Starting => Some(Next::wait(Reason::Evicting)),
+        // Until it has a slot, it only keeps the soak from ending.
+        Alone::Unhealthy(next) if *turn != Turn::TakesSlot => Some(next.wait.into()),
+        Alone::Unhealthy(next) | Alone::Unknown(next) => Some(next),
+        Alone::Started(next) => Some(under_way(cx, member, turn, next)),
+    };
+
+    let since = member.standing.progress.as_ref().map(|progress| progress.since);
+    let (wait, action, deadline) = match next {
+        Some(next) => (Some(Wait { since, ..next.wait }), next.action, next.deadline),
+        None => (None, None, None),
+    };
+    let takes_slot = *turn == Turn::TakesSlot;
+    Conclusion {
+        wait: first_install::failure(cx, member).or(wait),
+        step: action.map(|action| Step { member: member.node.name.as_str(), action, takes_slot }),
+        labels: labels.filter(|(_, patch)| !patch.is_empty() && !member.settling && !member.backing_off),
+        deadline: [first_install::fails_at(cx, member), member.changes_at]
+            .into_iter()
+            .fold(deadline, earlier),
+    }
+}
+
+fn in_queue<'a>(
+    cx: Context<'_, 'a>,
+    member: &Member<'a>,
+    turn: &Turn,
+    obstacle: Option<Next<'a>>,
+) -> Next<'a> {
+    match turn {
+        Turn::Alone | Turn::GoesBack => obstacle.unwrap_or_else(|| Next::wait(Reason::WaitingForSlot)),
+        Turn::TakesSlot => NodeUpgrade::new(cx, member).start_from_queue(),
+        Turn::Waits(wait) => wait.clone().into(),
+        Turn::WaitsForIdle => idle::let_jobs_end(cx, member),
+        Turn::Prepares(reason) => Next::wait(*reason).doing(Action::PrePull),
+        Turn::CannotPrepare => Next::wait_with(
+            Reason::ImagePullFailed,
+            if let Pull::Failed(cause) = member.pull { cause } else { "" },
+        ),
+        Turn::Discards => {
+            let action = first_install::pod_to_discard(cx, member).map(Action::Discard);
+            Next { action, ..Next::wait(Reason::Restarting) }
+        }
+    }
+}
+
+fn under_way<'a>(cx: Context<'_, 'a>, member: &Member<'a>, turn: &Turn, next: Next<'a>) -> Next<'a> {
+    match turn {
+        Turn::Waits(wait) => Next { deadline: next.deadline, ..wait.clone().into() },
+        Turn::GoesBack => {
+            let group = together::group_of(cx, member).unwrap_or_default();
+            let detail = format!("the other nodes of group {group} cannot start, so it is given back");
+            Next::wait_with(Reason::WaitingForGroup, detail)
+                .patching(NodeUpgrade::new(cx, member).back_to_queue())
+        }
+        _ => next,
+    }
+}

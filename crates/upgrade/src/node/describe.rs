@@ -1,0 +1,165 @@
+//! A node's [`Entry`]. What the policy has no use for is left out, so that a change of it costs nothing.
+
+use std::sync::Arc;
+
+use gpu_driver_api::{Order, Reason};
+use gpu_driver_model::{Phase, Pod};
+
+use super::place::{Alone, alone, why_left_out};
+use super::{first_install, idle, together};
+use crate::context::Context;
+use crate::entry::{Canary, Driver, Entry, Load, Place, Slot, Waiting};
+use crate::fleet::Member;
+use crate::next::Next;
+use crate::outcome::Action;
+use crate::progress::Progress;
+use crate::work::{Need, Pull, Work};
+
+pub(crate) fn describe<'a>(cx: Context<'_, 'a>, name: &Arc<str>, member: &Member<'a>) -> Entry {
+    let alone = alone(cx, member);
+    let next = if let Alone::Started(next) = &alone { Some(next) } else { None };
+    let load = load(cx, member, matches!(alone, Alone::Waiting(None)));
+    let mate = together::mate(cx, member, next).map(Box::new);
+    let place = match &alone {
+        Alone::Unknown(_) => Place::Unknown,
+        Alone::Done => Place::Done,
+        Alone::Unhealthy(_) => Place::Unhealthy,
+        Alone::Waiting(obstacle) => Place::Waiting(waiting(cx, member, obstacle.as_ref())),
+        Alone::Starting => Place::Starting,
+        Alone::Started(next) => Place::Started {
+            resumes: next.resumes,
+            evicts: matches!(next.action, Some(Action::Evict(_)))
+                && (mate.is_some() || !load.jobs.is_empty()),
+        },
+    };
+    let goes_next = cx.goes_next(member);
+    Entry {
+        name: name.clone(),
+        place,
+        pool: member.pool.into(),
+        settling: member.settling,
+        backing_off: member.backing_off,
+        goes_next,
+        misnamed: member.standing.next.clone().filter(|_| !goes_next),
+        slot: slot(cx, member, next),
+        driver: driver(cx, member),
+        load,
+        mate,
+    }
+}
+
+fn waiting<'a>(cx: Context<'_, 'a>, member: &Member<'a>, obstacle: Option<&Next>) -> Waiting {
+    let prepares = cx.policy.pre_pull && cx.work(member).any(Work::can_be_prepared);
+    let preparation = match member.pull {
+        Pull::NotStarted => Pull::NotStarted,
+        Pull::Pulling => Pull::Pulling,
+        Pull::Failed(_) => Pull::Failed(""),
+        Pull::Done => Pull::Done,
+    };
+    Waiting {
+        obstacle: obstacle.map(|next| next.wait.reason),
+        stand_in: first_install::stand_in(cx, member).filter(|_| why_left_out(cx, member).is_none()),
+        preparation: prepares.then_some(preparation),
+        can_discard: first_install::pod_to_discard(cx, member).is_some(),
+        keeps_its_driver: member.keeps_its_driver,
+        patience: idle::patience(cx, member),
+    }
+}
+
+fn slot(cx: Context, member: &Member, next: Option<&Next>) -> Slot {
+    let (node, standing) = (member.node, member.standing);
+    let stays_cordoned = node.unschedulable && node.annotations.get(&cx.keys().cordon) != Some("false");
+    Slot {
+        is_counted: !standing.unknown_state || standing.is_admitted(),
+        is_admitted: standing.is_admitted(),
+        admitting: member.admitting,
+        is_failed: standing.is_failed(),
+        is_unavailable: member.is_unavailable(),
+        returns: !stays_cordoned && !node.not_ready,
+        is_unserved: cx.policy.is_paced() && is_unserved(member, next),
+        domain: cx.policy.topology.as_ref().and_then(|(key, _)| node.labels.get(key)).map(Into::into),
+    }
+}
+
+/// Whether it is out of service, and waits for a write of ours or for a DaemonSet to make a pod. A node whose own
+/// writes are refused, or that is down, is not waiting for its turn at the control plane.
+fn is_unserved(member: &Member, next: Option<&Next>) -> bool {
+    let Some(next) = next else { return member.admitting };
+    let lacks_pod = member.driver_pod.is_none_or(|pod| pod.unscheduled) || member.lacks_other_pods;
+    let is_moving = matches!(next.wait.reason, Reason::Evicting | Reason::Restarting | Reason::Validating);
+    let is_sick = member.backing_off || member.node.not_ready || member.standing.is_failed();
+    is_moving && !is_sick && (next.action.is_some() || lacks_pod)
+}
+
+fn driver<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Driver {
+    let canary = canary(cx, member);
+    let is_to_blame = member.new_driver_failed();
+    let failure = match member.driver_pod {
+        _ if !is_to_blame && !canary.is_some_and(|it| it.is_down) => String::new(),
+        Some(pod) if !pod.ready => pod.why_not_ready(),
+        _ => member.standing.progress.as_deref().map(failed_check).unwrap_or_default(),
+    };
+    Driver {
+        is_current: member.need == Need::None,
+        awaits_new: member.awaits_new_driver(),
+        awaits_proven: member.awaits_proven_driver(),
+        is_upgraded: member.is_upgraded(),
+        takes_part: member.takes_part_in_rollout(),
+        is_skipped: member.standing.skip,
+        can_stand_trial: member.takes_part_in_rollout() && !first_install::is_stuck(cx, member),
+        install_failed: first_install::failure(cx, member).is_some(),
+        is_to_blame,
+        failure: failure.into(),
+        canary,
+    }
+}
+
+/// The rollback clears the node's own record, so the rollout's message is where this is kept.
+fn failed_check(progress: &Progress) -> String {
+    let of_test = progress.tests.as_ref().and_then(|tests| tests.latest.as_ref()?.failure.clone());
+    match (progress.failure, of_test, progress.gpus) {
+        (Some(Reason::TestFailed), Some(failure), _) => failure,
+        (Some(Reason::GpusMissing), _, Some(before)) => format!("not all of its {before} GPUs came back"),
+        (Some(Reason::NodeUnhealthy), ..) => "one of validation.unhealthyConditions turned True".into(),
+        _ => "validation did not pass".into(),
+    }
+}
+
+fn canary<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Canary> {
+    let (settings, standing, pod) = (cx.policy.canary.as_ref()?, member.standing, member.live_pod());
+    let has_finished = member.need == Need::None && !member.settling && !standing.is_admitted();
+    let is_down = has_finished && pod.is_some_and(|pod| pod.phase == Phase::Running && !pod.ready);
+    Some(Canary {
+        matches_selector: settings.selector.matches(&member.node.labels),
+        // One that already has the new driver stays one even if it goes down: that driver may be the cause.
+        can_stay: !member.pool.is_empty()
+            && !standing.being_removed
+            && (member.need == Need::None || member.takes_part_in_rollout()),
+        spares_jobs: cx.spares_jobs(member),
+        is_well: member.is_upgraded() && !member.node.not_ready && cx.raised_in_service(member).is_none(),
+        is_down,
+        has_restarted: is_down && pod.and_then(|pod| pod.driver.as_ref()).is_some_and(|it| it.restarts > 0),
+    })
+}
+
+fn load<'a>(cx: Context<'_, 'a>, member: &Member<'a>, can_queue: bool) -> Load {
+    match cx.policy.order {
+        Order::IdleFirst if can_queue => Load { gpu_pods: cx.device_pods(member).count(), ..Load::default() },
+        Order::ByJob => {
+            let is_emptied = (can_queue || member.has_slot()) && cx.must_be_emptied(member);
+            let at_stake = || {
+                cx.device_pods(member).filter(|pod| is_emptied && !pod.terminating && !pod.is_placeholder())
+            };
+            let jobs = at_stake().filter_map(|pod| pod.job(&cx.policy.job_labels));
+            let down = cx.device_pods(member).filter(|pod| member.has_slot() || !pod.ready);
+            Load {
+                gpu_pods: 0,
+                is_busy: at_stake().next().is_some(),
+                jobs: jobs.map(|job| job.to_string().into()).collect(),
+                replicas_at_stake: at_stake().filter_map(Pod::replica_of).collect(),
+                replicas_down: down.filter_map(Pod::replica_of).collect(),
+            }
+        }
+        _ => Load::default(),
+    }
+}

@@ -1,0 +1,43 @@
+//! All that the scheduler and the rollout read.
+
+use jiff::Timestamp;
+
+use crate::entry::Entry;
+use crate::fleet::Release;
+use crate::keys::Keys;
+use crate::policy::Policy;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Roster<'a> {
+    /// In the order of their names. Elsewhere a node is its position here.
+    pub(crate) entries: &'a [&'a Entry],
+    pub(crate) policy: &'a Policy,
+    pub(crate) release: &'a Release<'a>,
+    /// Whether the caller lets no node start.
+    pub(crate) is_held: bool,
+    /// Whether any node's DaemonSet is still being updated, so that more nodes may turn out to need an upgrade.
+    pub(crate) is_settling: bool,
+    pub(crate) now: Timestamp,
+}
+
+impl<'a> Roster<'a> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &'a Entry> + Clone + use<'a> {
+        self.entries.iter().copied()
+    }
+
+    pub(crate) fn of<'n>(
+        &self,
+        nodes: &'n [usize],
+    ) -> impl ExactSizeIterator<Item = &'a Entry> + Clone + use<'a, 'n> {
+        let entries = self.entries;
+        nodes.iter().map(move |node| entries[*node])
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<usize> {
+        self.entries.binary_search_by(|entry| (*entry.name).cmp(name)).ok()
+    }
+
+    pub(crate) fn keys(&self) -> &'a Keys {
+        self.policy.profile.keys()
+    }
+}
