@@ -6,8 +6,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use gpu_driver_lab::{Tools, chart_folder, parse_yaml, workspace_root};
 use gpu_driver_placement::Pool;
+use gpu_driver_render::components::{Platform, Runtime, of_gpu_cluster, of_policy};
 use gpu_driver_render::{CompanionKind, Driver, Site, companions};
-use gpu_driver_stack::{Platform, Runtime, of_gpu_cluster, of_policy};
 use serde_json::{Value, from_value, json};
 
 /// The values under which the hooks have their widest roles.

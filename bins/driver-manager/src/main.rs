@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::error::ErrorKind;
-use gpu_driver_client::Source;
 use gpu_driver_host::LinuxHost;
 use gpu_driver_manager::{Outcome, Settings, Verdict, preflight_check, uninstall_driver};
 use kube::Client;
 use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use crate::arguments::{Arguments, UNINSTALL};
 
@@ -34,7 +35,9 @@ fn main() -> ExitCode {
             });
         }
     };
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    // kube logs each failed request as an error, even one that is then repeated.
+    let filter = Targets::new().with_default(LevelFilter::INFO).with_target("kube_client", LevelFilter::OFF);
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).finish().with(filter).init();
     match run(&arguments) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -86,11 +89,9 @@ async fn preflight(client: &Client, settings: &Settings) -> Result<()> {
 
 fn connect(kubeconfig: Option<OsString>) -> Result<Client> {
     match kubeconfig {
-        Some(list) => gpu_driver_client::connect(&Source::List(list.clone()), None)
+        Some(list) => gpu_driver_node::connect(&Vec::from_iter(std::env::split_paths(&list)))
             .with_context(|| format!("KUBECONFIG is {list:?}, which cannot be used")),
-        None => {
-            gpu_driver_client::connect(&Source::Pod, None).context("no cluster to talk to; set KUBECONFIG")
-        }
+        None => gpu_driver_node::connect(&[]).context("no cluster to talk to; set KUBECONFIG"),
     }
 }
 

@@ -2,19 +2,18 @@
 
 mod args;
 mod cleanup;
+mod connect;
 mod logging;
 mod observe;
 
-use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
-use gpu_driver_client::Source;
+use anyhow::Result;
 use gpu_driver_controller::{Error, apply_crds, run};
-use kube::Client;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::{Args, Command};
+use crate::connect::connect;
 
 // One thread is plenty, and lets the liveness probe vouch for the loop that decides.
 #[tokio::main(flavor = "current_thread")]
@@ -50,11 +49,9 @@ async fn execute(args: Args) -> Result<()> {
                 namespace = settings.site.namespace,
                 "starting"
             );
-            let client = connect(kubeconfig)?;
-            let report = observe::report(&client, settings.site.clone());
             tokio::select! {
-                ended = run(client.clone(), settings, shutdown) => ended?,
-                () = report, if args.observe => {}
+                ended = run(connect(kubeconfig)?, settings, shutdown) => ended?,
+                ended = observe::report(args.namespace()?, kubeconfig), if args.observe => ended?,
             }
         }
         Some(Command::ApplyCrds) => apply_crds(&connect(kubeconfig)?).await?,
@@ -64,13 +61,4 @@ async fn execute(args: Args) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn connect(kubeconfig: Option<&Path>) -> Result<Client> {
-    match kubeconfig {
-        Some(path) => gpu_driver_client::connect(&Source::File(path.into()), None)
-            .with_context(|| format!("cannot use --kubeconfig {}", path.display())),
-        None => gpu_driver_client::connect(&Source::Usual, None)
-            .context("no cluster to talk to; run in a pod, or set --kubeconfig or KUBECONFIG"),
-    }
 }

@@ -109,6 +109,9 @@ pub(crate) enum Command {
     },
     /// Show what taking over from NVIDIA's operator would do, and the commands for it. Writes nothing.
     Migrate(Migrate),
+    /// For the operator's --observe: print what taking over would do whenever it changes, until input ends.
+    #[command(hide = true)]
+    Observe,
     /// Let no new node start. Those in flight finish.
     Pause(Timed),
     /// Let a paused rollout go on.
@@ -140,7 +143,7 @@ pub(crate) enum Command {
     },
     /// Check what installs trip over, before the install or after it. Writes nothing.
     Doctor,
-    /// Write one archive for a bug report, with credentials masked.
+    /// Write one archive for a bug report, with only the fields that are known to be harmless.
     Bundle {
         /// The archive, which must not exist. By default, gpu-driver-bundle-TIME.tar.gz.
         file: Option<PathBuf>,

@@ -38,7 +38,10 @@ pub(crate) fn for_kubectl(words: &[String]) -> String {
         Some(option) => values(option).collect(),
         None if word.starts_with('-') => command.get_arguments().flat_map(spellings).collect(),
         None => {
-            let subcommands = command.get_subcommands().map(|subcommand| subcommand.get_name().to_owned());
+            let subcommands = command
+                .get_subcommands()
+                .filter(|it| !it.is_hide_set())
+                .map(|subcommand| subcommand.get_name().to_owned());
             subcommands.chain(command.get_positionals().flat_map(values)).collect()
         }
     };

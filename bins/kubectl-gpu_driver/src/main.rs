@@ -2,6 +2,7 @@
 
 mod arguments;
 mod completion;
+mod observe;
 mod screen;
 
 use std::io::Write;
@@ -10,7 +11,6 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::Parser;
-use gpu_driver_client::Source;
 use gpu_driver_plugin::{self as plugin, Manifest, Outcome, PlanOptions, StatusWatch};
 use kube::Client;
 
@@ -86,6 +86,10 @@ async fn run(arguments: Arguments) -> Result<bool> {
             return screen.show(&plan).map(|()| plan.completes());
         }
         Command::Migrate(flags) => return migrate(&client()?, &arguments, flags, screen).await,
+        Command::Observe => {
+            let namespace = namespace.context("give the operator's namespace with -n")?;
+            return observe::observe(&client()?, namespace, screen).await.map(|()| true);
+        }
         Command::History { driver } => {
             return screen.show(&plugin::history(&client()?, driver.as_deref()).await?).map(|()| true);
         }
@@ -189,7 +193,6 @@ fn read(files: &[PathBuf]) -> Result<Manifest> {
 }
 
 fn connect(arguments: &Arguments) -> Result<Client> {
-    let source = arguments.kubeconfig.clone().map_or(Source::Usual, Source::File);
-    gpu_driver_client::connect(&source, arguments.context.as_deref())
+    gpu_driver_client::connect(arguments.kubeconfig.as_deref(), arguments.context.as_deref())
         .context("cannot use the kubeconfig; check --kubeconfig and --context")
 }

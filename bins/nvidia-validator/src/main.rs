@@ -6,9 +6,10 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::Parser;
-use gpu_driver_client::Source;
 use gpu_driver_validator::{Component, Operand, Probe, Settings, launch, probe, write_termination_message};
 use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 /// Checks a GPU node
 #[derive(Parser)]
@@ -40,7 +41,9 @@ enum Guest {
 }
 
 fn main() -> ExitCode {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    // kube logs each failed request as an error, even one that is then repeated.
+    let filter = Targets::new().with_default(LevelFilter::INFO).with_target("kube_client", LevelFilter::OFF);
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).finish().with(filter).init();
     let is_guest = std::env::args_os().nth(1).is_some_and(|word| word == "launch" || word == "probe");
     let outcome =
         if is_guest { Guest::try_parse().map(run_guest) } else { Check::try_parse().map(run_check) };
@@ -66,8 +69,9 @@ fn run_check(Check { settings, kubeconfig }: Check) -> ExitCode {
 }
 
 fn connector(kubeconfig: Option<OsString>) -> impl Fn() -> Result<kube::Client, String> {
-    let source = kubeconfig.filter(|list| !list.is_empty()).map_or(Source::Pod, Source::List);
-    move || gpu_driver_client::connect(&source, None).map_err(|error| error.to_string())
+    let files: Vec<_> =
+        kubeconfig.iter().filter(|list| !list.is_empty()).flat_map(std::env::split_paths).collect();
+    move || gpu_driver_node::connect(&files).map_err(|error| error.to_string())
 }
 
 fn run_guest(guest: Guest) -> ExitCode {

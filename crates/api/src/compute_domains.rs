@@ -6,6 +6,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceValidation, JSON, JSONSchemaProps as Schema, JSONSchemaPropsOrArray, ValidationRule,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::ResourceExt;
 
 use crate::keys;
 
@@ -32,7 +33,7 @@ pub fn may_replace_compute_domain_crd(
             crd.spec.versions.iter().map(|version| version.schema.as_ref()?.open_api_v3_schema.as_ref());
         schemas.map(|schema| schema?.description.as_ref()).collect()
     }
-    let revision = installed.metadata.annotations.as_ref().and_then(|all| all.get(keys::CRD_REVISION));
+    let revision = installed.annotations().get(keys::CRD_REVISION);
     purposes(installed) == purposes(ours)
         && revision.is_none_or(|it| it.parse().is_ok_and(|it: u32| it <= REVISION))
 }

@@ -99,9 +99,11 @@ pub const PRE_PULL: &str = "nvidia.com/gpu-driver.pre-pull";
 pub const TRIAL: &str = "nvidia.com/gpu-driver.trial";
 /// Node label, with a fingerprint appended, by which the second release let such a pod in.
 pub const TRIAL_NODE_PREFIX: &str = "nvidia.com/gpu-driver.trial-";
+/// Annotation that NVIDIA's operator puts on what it writes.
+pub const WRITTEN_BY_NVIDIA: &str = "nvidia.com/last-applied-hash";
 /// Pod annotation: what `kubectl rollout restart` writes into a template.
 pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
-/// Pod annotation: a fingerprint for each profile of the device plugin's ConfigMap.
+/// Pod annotation: a fingerprint for each profile of the device plugin's ConfigMap, or each MIG layout.
 pub const PROFILES: &str = "nvidia.com/gpu-driver.profiles";
 /// Pod label: marks a pod that runs one of `validation.tests`. The value is the test's name.
 pub const TEST: &str = "nvidia.com/gpu-driver-upgrade.test";

@@ -1,7 +1,6 @@
 //! Finding and merging kubeconfig files, and choosing a context, by kubectl's rules.
 
-use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use http::Uri;
 use kube::Config;
@@ -9,20 +8,6 @@ use kube::config::{AuthInfo, Cluster, ExecAuthCluster, Kubeconfig};
 
 use crate::proxy::Proxy;
 use crate::{Error, tls};
-
-/// Where the cluster's address and the credentials come from.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum Source {
-    /// `KUBECONFIG` or else `~/.kube/config`. If those name no context, the pod's ServiceAccount.
-    Usual,
-    /// One file, as `--kubeconfig` names it.
-    File(PathBuf),
-    /// Files as `KUBECONFIG` lists them. Those that do not exist are passed over.
-    List(OsString),
-    /// The pod's ServiceAccount.
-    Pod,
-}
 
 /// The cluster to talk to, and how.
 pub(crate) struct Target {
@@ -32,48 +17,36 @@ pub(crate) struct Target {
     pub(crate) files: Vec<PathBuf>,
 }
 
-impl Source {
-    pub(crate) fn load(&self, context: Option<&str>) -> Result<Target, Error> {
-        let candidates = self.candidates();
-        let is_required = matches!(self, Self::File(_));
-        let files: Vec<_> = candidates.iter().filter(|path| is_required || path.exists()).cloned().collect();
-        let kubeconfig = merge(&files)?;
-        let context = context.filter(|name| !name.is_empty());
-        if let Some(name) = context.or(kubeconfig.current_context.as_deref()) {
-            return target(&kubeconfig, name, files);
-        }
-
-        let names: Vec<_> = candidates.iter().map(|path| path.display().to_string()).collect();
-        let lack = match (names.is_empty(), files.is_empty()) {
-            (true, _) => "no kubeconfig is given".to_owned(),
-            (false, true) => format!("there is no file {}", names.join(" or ")),
-            (false, false) => format!("no current-context is set in {}", names.join(" or ")),
-        };
-        if !matches!(self, Self::Usual | Self::Pod) {
-            return Err(Error::NoCluster(lack));
-        }
-        let config = Config::incluster().map_err(|error| {
-            Error::NoCluster(format!("{lack}, and this is not a pod with a ServiceAccount ({error})"))
-        })?;
-        // A pod's proxy variables are meant for the internet, and no proxy outside can reach a Service.
-        Ok(Target { config, proxy: None, files })
+pub(crate) fn load(named: Option<&Path>, context: Option<&str>) -> Result<Target, Error> {
+    let candidates = named.map_or_else(usual_files, |file| vec![file.into()]);
+    let files: Vec<_> = candidates.iter().filter(|path| named.is_some() || path.exists()).cloned().collect();
+    let kubeconfig = merge(&files)?;
+    let context = context.filter(|name| !name.is_empty());
+    if let Some(name) = context.or(kubeconfig.current_context.as_deref()) {
+        return target(&kubeconfig, name, files);
     }
 
-    fn candidates(&self) -> Vec<PathBuf> {
-        match self {
-            Self::File(path) => vec![path.clone()],
-            Self::List(list) => split(list),
-            Self::Pod => Vec::new(),
-            Self::Usual => match std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
-                Some(list) => split(&list),
-                None => std::env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
-            },
-        }
+    let names: Vec<_> = candidates.iter().map(|path| path.display().to_string()).collect();
+    let lack = match (names.is_empty(), files.is_empty()) {
+        (true, _) => "no kubeconfig is given".to_owned(),
+        (false, true) => format!("there is no file {}", names.join(" or ")),
+        (false, false) => format!("no current-context is set in {}", names.join(" or ")),
+    };
+    if named.is_some() {
+        return Err(Error::NoCluster(lack));
     }
+    let config = Config::incluster().map_err(|error| {
+        Error::NoCluster(format!("{lack}, and this is not a pod with a ServiceAccount ({error})"))
+    })?;
+    // A pod's proxy variables are meant for the internet, and no proxy outside can reach a Service.
+    Ok(Target { config, proxy: None, files })
 }
 
-fn split(list: &OsStr) -> Vec<PathBuf> {
-    std::env::split_paths(list).filter(|path| !path.as_os_str().is_empty()).collect()
+fn usual_files() -> Vec<PathBuf> {
+    match std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()) {
+        Some(list) => std::env::split_paths(&list).filter(|path| !path.as_os_str().is_empty()).collect(),
+        None => std::env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
+    }
 }
 
 /// The first file to set something wins.
@@ -95,6 +68,7 @@ fn merge(files: &[PathBuf]) -> Result<Kubeconfig, Error> {
     Ok(merged)
 }
 
+/// kube's own loader fails on a `NO_PROXY` that Go takes, such as one that ends in a comma.
 fn target(kubeconfig: &Kubeconfig, name: &str, files: Vec<PathBuf>) -> Result<Target, Error> {
     let context = kubeconfig.contexts.iter().find(|context| context.name == name);
     let context = context.and_then(|named| named.context.as_ref()).ok_or_else(|| {

@@ -1,4 +1,5 @@
-//! The `oidc` auth-provider: an ID token that is renewed with a refresh token.
+//! The `oidc` auth-provider: an ID token that is renewed with a refresh token. kube's own keeps the new tokens
+//! to itself, needs a client secret, and knows no `idp-certificate-authority`.
 
 mod saving;
 
@@ -12,10 +13,10 @@ use jiff::Timestamp;
 use kube::Config;
 use kube::client::Body;
 use serde_json::Value;
+use tower::ServiceExt;
 
 use crate::proxy::{Proxy, basic_authorization};
-use crate::transport::Transport;
-use crate::{Error, tls};
+use crate::{Error, tls, transport};
 
 const ID_TOKEN: &str = "id-token";
 const REFRESH_TOKEN: &str = "refresh-token";
@@ -108,9 +109,9 @@ impl Oidc {
         let data = self.setting("idp-certificate-authority-data");
         let authority = tls::read_pem(AUTHORITY, Some(data), Some(self.setting(AUTHORITY)))?;
         provider.root_cert = authority.map(|pem| tls::roots(AUTHORITY, &pem)).transpose()?;
-        let transport = Transport::new(tls::for_cluster(&provider)?, None, Proxy::from_environment(&url)?)?;
+        let transport = transport::open(&provider, Proxy::from_environment(&url)?)?;
 
-        let (head, body) = transport.send(request).await.map_err(|error| failed(&error))?.into_parts();
+        let (head, body) = transport.oneshot(request).await.map_err(|error| failed(&error))?.into_parts();
         let body = body.collect().await.map_err(|error| failed(&error))?.to_bytes();
         Ok((head.status, serde_json::from_slice(&body).unwrap_or_default()))
     }

@@ -6,16 +6,8 @@ use percent_encoding::percent_decode_str;
 
 use crate::{Error, no_proxy};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Protocol {
-    Http,
-    Https,
-    Socks,
-}
-
 #[derive(Clone)]
 pub(crate) struct Proxy {
-    pub(crate) protocol: Protocol,
     /// With a port and without the login, so it may be shown.
     pub(crate) address: Uri,
     /// A user and a password.
@@ -35,7 +27,8 @@ impl Proxy {
             let set = |name: &str| variable(name).filter(|value| !value.is_empty());
             set(name).or_else(|| set(&name.to_ascii_lowercase()))
         };
-        let (name, usual_port) = if is_plain(server) { ("HTTP_PROXY", 80) } else { ("HTTPS_PROXY", 443) };
+        let is_plain = server.scheme_str() == Some("http");
+        let (name, usual_port) = if is_plain { ("HTTP_PROXY", 80) } else { ("HTTPS_PROXY", 443) };
         let exemptions = in_either_case("NO_PROXY").unwrap_or_default();
         let port = server.port_u16().unwrap_or(usual_port);
         if no_proxy::is_exempt(&exemptions, server.host().unwrap_or_default(), port) {
@@ -54,10 +47,10 @@ impl Proxy {
         };
         let (scheme, rest) = url.trim().split_once("://").unwrap_or(("http", url.trim()));
         let scheme = scheme.to_ascii_lowercase();
-        let (protocol, usual_port) = match scheme.as_str() {
-            "http" => (Protocol::Http, 80),
-            "https" => (Protocol::Https, 443),
-            "socks5" | "socks5h" => (Protocol::Socks, 1080),
+        let usual_port = match scheme.as_str() {
+            "http" => 80,
+            "https" => 443,
+            "socks5" | "socks5h" => 1080,
             _ => return Err(invalid()),
         };
         let (login, place) = match rest.rsplit_once('@') {
@@ -69,15 +62,13 @@ impl Proxy {
         let port = given.port_u16().unwrap_or(usual_port);
         let decoded = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         Ok(Self {
-            protocol,
             address: format!("{scheme}://{host}:{port}").parse().map_err(|_| invalid())?,
             login: login.map(|(user, password)| (decoded(user), decoded(password))),
         })
     }
 
-    /// Whether it is given whole requests for `server`, where otherwise it is asked for a tunnel.
-    pub(crate) fn forwards_to(&self, server: &Uri) -> bool {
-        self.protocol != Protocol::Socks && is_plain(server)
+    pub(crate) fn is_socks(&self) -> bool {
+        matches!(self.address.scheme_str(), Some("socks5" | "socks5h"))
     }
 
     /// The value of `Proxy-Authorization`.
@@ -91,10 +82,6 @@ pub(crate) fn basic_authorization(user: &str, password: &str) -> Option<HeaderVa
     let mut header = HeaderValue::try_from(format!("Basic {encoded}")).ok()?;
     header.set_sensitive(true);
     Some(header)
-}
-
-fn is_plain(server: &Uri) -> bool {
-    server.scheme_str() == Some("http")
 }
 
 #[cfg(test)]

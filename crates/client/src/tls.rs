@@ -14,15 +14,6 @@ use secrecy::ExposeSecret;
 
 use crate::Error;
 
-/// Each watch and each write in flight takes a connection, and P-384 would cost a millisecond for every one.
-pub(crate) fn prefer_x25519() {
-    #[allow(deprecated, reason = "it is what kube would choose; ring lacks post-quantum key exchange")]
-    let mut provider = rustls::crypto::ring::default_provider();
-    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
-    // It fails only if a provider is in place already.
-    _ = provider.install_default();
-}
-
 /// The contents of a field that is given as base64 in `<field>-data`, or as a file.
 pub(crate) fn read_pem(
     field: &str,

@@ -7,7 +7,7 @@ use gpu_driver_watch::api_resource;
 use kube::Client;
 
 use crate::Error;
-use crate::cleanup::wait_until;
+use crate::waiting::wait_until;
 
 /// The nodes on which the DRA plugin of `namespace` runs. Fails if a user's pod holds a claim on one of them.
 pub(crate) async fn nodes_of_idle_plugin(client: &Client, namespace: &str) -> Result<Vec<String>, Error> {

@@ -1,13 +1,10 @@
 //! Uninstalling: taking everything of ours off the cluster without disturbing a pod.
 
-use std::pin::pin;
-use std::time::Duration;
-
-use futures::{Stream, StreamExt, stream};
+use futures::{StreamExt, stream};
 use gpu_driver_api::keys;
-use gpu_driver_decide::{Object, ResourceId, ResourceKind, WatchedDaemonSet, unlabel_beside};
+use gpu_driver_decide::{Object, ResourceKind, WatchedDaemonSet, unlabel_beside};
 use gpu_driver_model::{DaemonSetOutline, Named, Node, NodePatch, Pod, Scheduling};
-use gpu_driver_node::{Change, NodeEditor, RequestError, send, watch};
+use gpu_driver_node::{NodeEditor, RequestError, send, watch};
 use gpu_driver_placement::is_observed;
 use gpu_driver_render::{Record, disown};
 use gpu_driver_watch::api_resource;
@@ -17,28 +14,10 @@ use kube::core::Request;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::{Error, GpuPods, claim_holders, crds, gpu_pods, requests};
+use crate::waiting::{PATIENCE, absent_is_fine, wait_until};
+use crate::{Cleanup, Error, claim_holders, crds, gpu_pods, requests};
 
-const PATIENCE: Duration = Duration::from_secs(120);
 const NODES_AT_ONCE: usize = 16;
-
-/// What to clean up.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Cleanup {
-    /// The operator's namespace.
-    pub namespace: String,
-    /// The operator's Deployment, to scale to zero first. A running operator would undo the clean-up.
-    pub stop_deployment: Option<String>,
-    /// Leaves the node labels that NVIDIA's operator and the other GPU components select on.
-    pub keep_shared_labels: bool,
-    /// Deletes the CRDs, and so every driver resource and driver pod.
-    pub delete_crds: bool,
-    /// The resources that the caller deletes afterwards.
-    pub resources: Vec<ResourceId>,
-    /// What to do while GPU pods need a driver that goes with those resources, or with the CRDs.
-    pub gpu_pods: GpuPods,
-}
 
 /// Removes the operator's finalizers, anchors, labels, annotations and cordons. Driver pods keep running
 /// for as long as their resources exist. It can be run again after any failure.
@@ -126,10 +105,6 @@ async fn patch_nodes(
     results.into_iter().try_for_each(|result| result.map(drop))
 }
 
-pub(crate) fn absent_is_fine<T: Default>(error: RequestError) -> Result<T, RequestError> {
-    if error.code() == Some(404) { Ok(T::default()) } else { Err(error) }
-}
-
 /// Repeats a read and its write while they conflict with someone else's.
 async fn retry<F: Future<Output = Result<(), RequestError>>>(
     attempt: impl Fn() -> F,
@@ -141,34 +116,6 @@ async fn retry<F: Future<Output = Result<(), RequestError>>>(
         }
     }
     attempt().await
-}
-
-/// Follows a watch until `done` holds for its objects, and returns them.
-pub(crate) async fn wait_until<T: Named>(
-    what: &str,
-    changes: impl Stream<Item = Change<T>>,
-    done: impl Fn(&[T]) -> bool,
-) -> Result<Vec<T>, Error> {
-    let follow = async {
-        let (mut changes, mut all) = (pin!(changes), Vec::new());
-        while let Some(change) = changes.next().await {
-            match change.into_update() {
-                Ok(update) => update.fold_into(&mut all),
-                Err(error) if matches!(error.code(), Some(401 | 403)) => {
-                    return Err(Error::while_trying_to(format!("wait until {what}"))(error));
-                }
-                Err(error) => {
-                    tracing::warn!("waiting until {what}: {error}");
-                    continue;
-                }
-            }
-            if done(&all) {
-                break;
-            }
-        }
-        Ok(all)
-    };
-    tokio::time::timeout(PATIENCE, follow).await.map_err(|_| Error::TimedOut(what.into()))?
 }
 
 async fn stop(client: &Client, namespace: &str, name: &str) -> Result<(), Error> {

@@ -7,10 +7,10 @@ use gpu_driver_watch::api_resource;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{ApiResource, DynamicObject, GetParams};
 use kube::core::Request;
-use kube::{Client, Resource};
+use kube::{Client, Resource, ResourceExt};
 use serde::de::IgnoredAny;
 
-use crate::cleanup::wait_until;
+use crate::waiting::wait_until;
 use crate::{Error, requests};
 
 fn crd_kind() -> ApiResource {
@@ -28,7 +28,7 @@ pub async fn apply_crds(client: &Client) -> Result<(), Error> {
         apply(client, &crd).await?;
     }
     for mut crd in gpu_driver_api::compute_domain_crds() {
-        let name = crd.metadata.name.clone().unwrap_or_default();
+        let name = crd.name_any();
         match send(client, collection().get(&name, &GetParams::default())).await {
             Ok(installed) if may_replace_compute_domain_crd(&installed, &crd) => {
                 // Someone else may replace it between the read and the write.
@@ -46,7 +46,7 @@ pub async fn apply_crds(client: &Client) -> Result<(), Error> {
 }
 
 async fn apply(client: &Client, crd: &CustomResourceDefinition) -> Result<(), Error> {
-    let name = crd.metadata.name.as_deref().unwrap_or_default();
+    let name = &crd.name_any();
     let request = requests::apply(&collection(), name, crd);
     send::<IgnoredAny>(client, request).await.map_err(Error::while_trying_to(format!("apply CRD {name}")))?;
 

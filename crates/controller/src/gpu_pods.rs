@@ -14,8 +14,8 @@ use kube::core::Request;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
-use crate::cleanup::{absent_is_fine, wait_until};
 use crate::removal::{GpuPods, Workloads};
+use crate::waiting::{absent_is_fine, wait_until};
 use crate::{Cleanup, Error};
 
 /// Returns once no GPU pod would lose its driver, or at once if they are to be ignored.

@@ -28,14 +28,15 @@ mod removal;
 mod requests;
 mod run;
 mod server;
+mod waiting;
 mod writes;
 
-pub use cleanup::{Cleanup, cleanup};
+pub use cleanup::cleanup;
 pub use crds::apply_crds;
 pub use gpu_driver_decide::{ResourceId, ResourceKind, Site};
 pub use gpu_driver_watch::{Observation, watch_cluster};
 pub use lease::Election;
-pub use removal::GpuPods;
+pub use removal::{Cleanup, GpuPods};
 pub use run::{Settings, run};
 
 /// Why the operator, or one of its subcommands, cannot go on.

@@ -16,9 +16,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use self::gpus::LostGpuTime;
-
-type Labels = Vec<(&'static str, String)>;
+use self::gpus::{Labels, LostGpuTime};
 
 pub(crate) struct Metrics {
     /// The last decision, and when everything was last found ready.

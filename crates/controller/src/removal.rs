@@ -6,6 +6,24 @@ use gpu_driver_api::keys;
 use gpu_driver_decide::{Object, ResourceId};
 use gpu_driver_model::{Claims, DriverUsers, Node, Pod};
 
+/// What to clean up.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Cleanup {
+    /// The operator's namespace.
+    pub namespace: String,
+    /// The operator's Deployment, to scale to zero first. A running operator would undo the clean-up.
+    pub stop_deployment: Option<String>,
+    /// Leaves the node labels that NVIDIA's operator and the other GPU components select on.
+    pub keep_shared_labels: bool,
+    /// Deletes the CRDs, and so every driver resource and driver pod.
+    pub delete_crds: bool,
+    /// The resources that the caller deletes afterwards.
+    pub resources: Vec<ResourceId>,
+    /// What to do while GPU pods need a driver that goes with those resources, or with the CRDs.
+    pub gpu_pods: GpuPods,
+}
+
 /// What an uninstall does about GPU pods whose driver would go with it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

@@ -11,6 +11,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use rustix::process::Signal;
 use serde_json::json;
+use tokio::sync::OnceCell;
 
 use crate::etcd::Etcd;
 use crate::port::Port;
@@ -42,12 +43,20 @@ pub(crate) struct ControlPlane {
 }
 
 impl ControlPlane {
-    /// Starts etcd and the API server, and returns an administrator's client once they are ready.
-    pub(crate) async fn start(api_server_args: Vec<String>) -> Result<(Self, Client)> {
-        let tools = tokio::task::spawn_blocking(Tools::find).await??;
-        let sandbox = Sandbox::new()?;
-        let (etcd, minor_version) =
-            tokio::try_join!(Etcd::start_aged(&sandbox, &tools), minor_version(&sandbox, &tools))?;
+    /// Starts etcd and the API server, and returns an administrator's client once they are ready. etcd begins
+    /// with `data`, if there is any.
+    pub(crate) async fn start(
+        tools: Tools,
+        data: Option<&Path>,
+        api_server_args: Vec<String>,
+    ) -> Result<(Self, Client)> {
+        static MINOR_VERSION: OnceCell<u32> = OnceCell::const_new();
+        let (sandbox, etcd) = (Sandbox::new()?, Etcd::new(&tools)?);
+        let minor_version = *MINOR_VERSION.get_or_try_init(|| minor_version(&sandbox, &tools)).await?;
+        match data {
+            Some(data) => etcd.start_from(&sandbox, data).await?,
+            None => etcd.start_aged(&sandbox).await?,
+        }
         let plane = Self {
             sandbox,
             tools,

@@ -27,32 +27,46 @@ pub(crate) struct Etcd {
 }
 
 impl Etcd {
-    /// Ageing takes seconds, so the first lab keeps its data in the user's cache, and later ones copy that.
-    pub(crate) async fn start_aged(sandbox: &Sandbox, tools: &Tools) -> Result<Self> {
-        let etcd = Self {
+    /// One that does not run yet.
+    pub(crate) fn new(tools: &Tools) -> Result<Self> {
+        Ok(Self {
             program: tools.path("etcd"),
             clients: Port::reserve()?,
             peers: Port::reserve()?,
             process: Mutex::default(),
-        };
+        })
+    }
+
+    /// Ageing takes seconds, so the first lab keeps its data in the user's cache, and later ones copy that.
+    pub(crate) async fn start_aged(&self, sandbox: &Sandbox) -> Result<()> {
         let cache = cache_folder()?;
         fs::create_dir_all(&cache).with_context(|| format!("creating {}", cache.display()))?;
-        let aged = cache.join(format!("etcd-{}-aged-{AGE}", etcd.version(sandbox).await?));
+        let aged = cache.join(format!("etcd-{}-aged-{AGE}", self.version(sandbox).await?));
 
         // Tests start labs from many threads and processes at once.
         let lock = File::create(cache.join("etcd.lock"))?;
         let lock = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock)).await??;
         if aged.exists() {
             lock.unlock()?;
-            etcd.start_from(sandbox, &aged).await?;
-        } else {
-            etcd.start(sandbox).await?;
-            etcd.age().await?;
-            let draft = tempfile::tempdir_in(&cache)?;
-            etcd.copy_data_to(sandbox, draft.path())?;
-            fs::rename(draft.keep(), &aged)?;
+            return self.start_from(sandbox, &aged).await;
         }
-        Ok(etcd)
+        self.start(sandbox).await?;
+        self.age().await?;
+        self.keep_data(sandbox, &aged)
+    }
+
+    /// Leaves a copy of the data for other labs, which never see a part of it. Of two at once, the first counts.
+    pub(crate) fn keep_data(&self, sandbox: &Sandbox, place: &Path) -> Result<()> {
+        let parent = place.with_file_name("");
+        fs::create_dir_all(&parent).with_context(|| format!("creating {}", parent.display()))?;
+        let draft = tempfile::tempdir_in(parent)?;
+        self.copy_data_to(sandbox, draft.path())?;
+        match fs::rename(&draft, place) {
+            Err(error) if !place.exists() => {
+                Err(error).with_context(|| format!("making {}", place.display()))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn url(&self) -> String {

@@ -1,5 +1,6 @@
 //! Starting and stopping the lab.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -13,7 +14,9 @@ use crate::cluster::Cluster;
 use crate::control_plane::{ControlPlane, client_from};
 use crate::kubelet::{self, Kubelet};
 use crate::process::Process;
-use crate::{NAMESPACE, NodeSpec, WORKLOAD_NAMESPACE, chart_folder, hooks, locked, read_yaml};
+use crate::{
+    NAMESPACE, NodeSpec, Tools, WORKLOAD_NAMESPACE, chart_folder, hooks, locked, read_yaml, workspace_root,
+};
 
 /// A running cluster. Dropping it ends every process that it started and removes its files.
 ///
@@ -70,11 +73,14 @@ impl LabBuilder {
 
     /// Starts the cluster. The simulated kubelets run on the caller's tokio runtime.
     pub async fn start(self) -> Result<Lab> {
-        let mut crds = self.extra_crds;
-        if let Some(folder) = &self.crd_folder {
-            crds.extend(crds_in(folder).with_context(|| format!("reading CRDs in {}", folder.display()))?);
-        }
-        let (plane, client) = ControlPlane::start(self.api_server_args).await?;
+        let read =
+            |folder: &Path| crds_in(folder).with_context(|| format!("reading CRDs in {}", folder.display()));
+        let crds = self.crd_folder.as_deref().map(read).transpose()?.unwrap_or_default();
+        let tools = tokio::task::spawn_blocking(Tools::find).await??;
+        // A flag may change what a new API server stores.
+        let prepared = self.api_server_args.is_empty().then(|| prepared_data(&tools, &crds)).transpose()?;
+        let data = prepared.as_deref().filter(|folder| folder.exists());
+        let (plane, client) = ControlPlane::start(tools, data, self.api_server_args).await?;
         let cluster = Arc::new(Cluster::new(plane, client));
         let kubelet = Arc::new(Kubelet::new(cluster.clone(), self.runs_manager));
         let mut tasks = JoinSet::new();
@@ -88,13 +94,32 @@ impl LabBuilder {
             tasks: Mutex::new(tasks),
         };
 
-        lab.apply_crds(crds).await?;
+        if data.is_some() {
+            lab.until_served(&crds).await?;
+        } else {
+            lab.apply_crds(crds).await?;
+            let plane = &lab.cluster.plane;
+            prepared.iter().try_for_each(|folder| plane.etcd.keep_data(&plane.sandbox, folder))?;
+        }
+        lab.apply_crds(self.extra_crds).await?;
         lab.cluster.plane.start_controllers()?;
         lab.add_namespace(NAMESPACE).await?;
         lab.add_namespace(WORKLOAD_NAMESPACE).await?;
         lab.add_node(NodeSpec::control_plane()).await?;
         Ok(lab)
     }
+}
+
+/// Where etcd's data is kept once an API server has stored its own objects and these CRDs. That is a third of the
+/// work of starting, so later labs begin with a copy.
+fn prepared_data(tools: &Tools, crds: &[Value]) -> Result<PathBuf> {
+    let mut hasher = DefaultHasher::new();
+    for program in ["etcd", "kube-apiserver"].map(|name| tools.path(name)) {
+        let file = program.metadata().with_context(|| format!("reading {}", program.display()))?;
+        (&program, file.len(), file.modified()?).hash(&mut hasher);
+    }
+    crds.hash(&mut hasher);
+    Ok(workspace_root().join(format!("target/lab/{:016x}", hasher.finish())))
 }
 
 fn crds_in(folder: &Path) -> Result<Vec<Value>> {
@@ -160,7 +185,7 @@ impl Lab {
     }
 
     /// The programs that the lab runs.
-    pub fn tools(&self) -> &crate::Tools {
+    pub fn tools(&self) -> &Tools {
         &self.cluster.plane.tools
     }
 

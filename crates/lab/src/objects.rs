@@ -70,7 +70,11 @@ impl Lab {
     /// Applies CRDs and waits until they are served.
     pub async fn apply_crds(&self, crds: Vec<Value>) -> Result<()> {
         let applied = futures::future::try_join_all(crds.into_iter().map(|crd| self.apply(crd))).await?;
-        for crd in applied {
+        self.until_served(&applied).await
+    }
+
+    pub(crate) async fn until_served(&self, crds: &[Value]) -> Result<()> {
+        for crd in crds {
             let name = crd["metadata"]["name"].as_str().unwrap_or_default();
             let kind = crd["spec"]["names"]["kind"].as_str().unwrap_or_default();
             self.eventually(&format!("CRD {name} is served"), || async {

@@ -9,6 +9,7 @@ use crate::{Lab, locked};
 /// Generous, because several labs share a small machine.
 const PATIENCE: Duration = Duration::from_secs(90);
 const LONGEST_REST: Duration = Duration::from_millis(750);
+const SAMPLE_PERIOD: Duration = Duration::from_millis(150);
 
 impl Lab {
     /// Repeats `check` until it returns `Ok`. Write it with `anyhow::ensure!`: on time-out the error
@@ -67,7 +68,8 @@ impl Lab {
             if is_last {
                 return Ok(());
             }
-            rest(Duration::from_millis(150), began).await;
+            // From one start to the next, so that a slow check leaves no longer gap for a lapse to hide in.
+            tokio::time::sleep_until((began + SAMPLE_PERIOD).into()).await;
         }
     }
 

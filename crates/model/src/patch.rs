@@ -96,6 +96,11 @@ impl NodePatch {
         self.unschedulable.is_none() && changed.all(|key| keys.contains(&key.as_str()))
     }
 
+    /// Whether it sets or removes this label.
+    pub fn changes_label(&self, key: &str) -> bool {
+        self.labels.contains_key(key)
+    }
+
     /// The value that it gives a label, if it sets one.
     pub fn new_label(&self, key: &str) -> Option<&str> {
         self.labels.get(key)?.as_deref()

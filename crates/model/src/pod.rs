@@ -3,6 +3,8 @@ mod recognition;
 mod sharing;
 mod wire;
 
+use std::num::NonZeroU64;
+
 use serde::Deserialize;
 
 pub use self::job::Job;
@@ -179,6 +181,22 @@ impl DriverPod {
 }
 
 impl Pod {
+    /// The job that it is a part of. The first of `more_labels` that it has names that; failing those, the
+    /// label of a well-known controller or scheduler, or the Indexed Job that owns it.
+    pub fn job<'a>(&'a self, more_labels: &'a [String]) -> Option<Job<'a>> {
+        let named = more_labels
+            .iter()
+            .find_map(|key| Some((key.as_str(), self.labels.get(key).filter(|value| !value.is_empty())?)));
+        let known = || self.membership.job.as_deref().map(|(kind, name)| (*kind, name.as_str()));
+        let (kind, name) = named.or_else(known)?;
+        Some(Job { namespace: &self.namespace, name, kind })
+    }
+
+    /// A number that the pods of one ReplicaSet, StatefulSet or LeaderWorkerSet share. Do not store it.
+    pub fn replica_of(&self) -> Option<NonZeroU64> {
+        self.membership.replica_of
+    }
+
     /// `namespace/name`.
     pub fn path(&self) -> String {
         format!("{}/{}", self.namespace, self.name)

@@ -19,6 +19,7 @@
 //! The program that uses this crate chooses the TLS library, with features of `kube`.
 
 mod calls;
+mod connect;
 mod cordon;
 mod decode;
 mod drain;
@@ -29,6 +30,7 @@ mod retry;
 mod watch;
 
 pub use calls::{evict, evict_on_node, get_node, patch_node};
+pub use connect::{ConnectError, client_config, connect};
 pub use cordon::{cordon, release};
 pub use drain::DrainError;
 pub use editor::NodeEditor;

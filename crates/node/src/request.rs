@@ -1,3 +1,4 @@
+use std::error::Error as _;
 use std::time::Duration;
 
 use gpu_driver_model::json;
@@ -20,7 +21,7 @@ pub enum RequestError {
     #[error("the API server did not answer in time")]
     TimedOut,
     /// The request could not be made, or its answer not read.
-    #[error("cannot reach the API server: {0}")]
+    #[error("cannot reach the API server: {}", with_causes(.0))]
     Transport(Box<kube::Error>),
 }
 
@@ -48,6 +49,15 @@ impl From<kube::Error> for RequestError {
             other => Self::Transport(Box::new(other)),
         }
     }
+}
+
+/// Of a connection that has failed, kube says only "client error".
+fn with_causes(error: &kube::Error) -> String {
+    let causes = std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string);
+    causes.fold(
+        error.to_string(),
+        |all, cause| if all.contains(&cause) { all } else { format!("{all}: {cause}") },
+    )
 }
 
 /// Sends one request, with a deadline. Give it a client whose `default_retry` is off: with it on, kube spends

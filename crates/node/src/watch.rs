@@ -1,5 +1,5 @@
-//! Listing and watching. kube's own watcher is not used: it has a fixed page size and holds three copies of
-//! each page, which in a small cluster would be the program's peak of memory use.
+//! Listing and watching. kube's own watcher is not used: it holds three copies of each page, and its page
+//! size is fixed. Pages that are small enough for 100 nodes' memory take six times the requests at 5,000.
 
 use std::marker::PhantomData;
 use std::time::Duration;
@@ -209,5 +209,60 @@ impl<T: Named + DeserializeOwned + Clone + Send + 'static> Watcher<T> {
         let request = self.collection.watch(&params, version).map_err(kube::Error::BuildRequest)?;
         let opened = timeout(DEADLINE, self.client.request_stream(request)).await;
         Ok(decode::lines(opened.map_err(|_| RequestError::TimedOut)??))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpu_driver_model::Node;
+    use k8s_openapi::api::core::v1;
+    use kube::client::Body;
+
+    use super::*;
+
+    /// `?` stands for a byte that is not UTF-8.
+    const NODE: &str = r#"{"metadata": {"name": "a", "resourceVersion": "7"}, "odd": "?"}"#;
+    const UNREADABLE: &str = r#"{"metadata": {"name": "a", "labels": 1}}"#;
+
+    #[tokio::test]
+    async fn failures_are_reported_and_leave_no_wrong_copy() {
+        let list = |item| format!(r#"{{"metadata": {{"resourceVersion": "5"}}, "items": [{item}]}}"#);
+        let event = |object| format!("{{\"type\": \"MODIFIED\", \"object\": {object}}}\n");
+        // A part of the request, the answer, and what the watch then reports.
+        let script = [
+            ("limit=", 429, "slow down".into(), "slow down"),
+            ("limit=", 200, list(UNREADABLE), "a: "),
+            ("limit=", 200, list(NODE), "listed 1"),
+            ("resourceVersion=5", 200, event(NODE), "applied a"),
+            ("resourceVersion=7", 410, "too old".into(), "too old"),
+            ("limit=", 200, list(""), "listed 0"),
+            ("resourceVersion=5", 200, event(UNREADABLE), "a: "),
+            ("limit=", 200, list(NODE), "listed 1"),
+            ("resourceVersion=5", 200, "{\"type\": 1}\n".into(), "deserializing"),
+            ("limit=", 200, list(NODE), "listed 1"),
+        ];
+        let mut answers = script.clone().into_iter();
+        let server = tower::service_fn(move |request: http::Request<Body>| {
+            let (asked, code, body, _) = answers.next().unwrap();
+            assert!(request.uri().to_string().contains(asked), "{} lacks {asked}", request.uri());
+            async move {
+                let body: Vec<_> = body.bytes().map(|byte| if byte == b'?' { 0xff } else { byte }).collect();
+                http::Response::builder().status(code).header("retry-after", "1").body(Body::from(body))
+            }
+        });
+        let kind = ApiResource::erase::<v1::Node>(&());
+        let mut changes = watch::<Node>(&Client::new(server, ""), &kind, None, "", "").boxed();
+        for (_, code, _, expected) in script {
+            let reported = match changes.next().await.unwrap() {
+                Change::Listed(all) => format!("listed {}", all.len()),
+                Change::Applied(node) | Change::Deleted(node) => format!("applied {}", node.name),
+                Change::Failed(error) => {
+                    assert_eq!(error.code(), (code >= 400).then_some(code), "{error}");
+                    assert!(code != 429 || error.retry_after() == Some(Duration::from_secs(1)));
+                    error.to_string()
+                }
+            };
+            assert!(reported.contains(expected), "{reported} lacks {expected}");
+        }
     }
 }

@@ -1,11 +1,12 @@
 //! `bundle`: one archive for a bug report.
 //!
-//! Everything is gathered first, because a credential that one object holds may be echoed in any other. Then
-//! all of it goes through one mask on its way into the archive.
+//! Of objects, only listed fields go in. Everything is gathered first, because a value that is withheld from one
+//! object may be echoed in any log or message. Then all of it goes through one mask on its way into the archive.
 
 mod archive;
-mod credentials;
+mod fields;
 mod logs;
+mod mask;
 mod objects;
 mod references;
 
@@ -17,7 +18,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use self::archive::Archive;
-use self::credentials::Credentials;
+use self::mask::Mask;
 use crate::output::{self, Page, Tone, count};
 use crate::{Error, Format, Report, StatusWatch, doctor, fetch, harmless, operator};
 
@@ -34,10 +35,10 @@ pub struct BugReport {
     pub left_out: Vec<String>,
 }
 
-/// What has been read. None of it is masked yet.
+/// What has been read. It is masked on its way into the archive.
 struct Gathered {
     namespace: String,
-    credentials: Credentials,
+    mask: Mask,
     /// By file name, and there the most telling first.
     objects: Vec<(&'static str, Vec<Value>)>,
     texts: Vec<(String, String)>,
@@ -58,7 +59,7 @@ pub async fn bundle(
     let kubernetes = fetch::server_version(client).await?;
     let mut gathered = Gathered {
         namespace: operator::namespace(client, namespace).await?,
-        credentials: Credentials::new()?,
+        mask: Mask::new()?,
         objects: Vec::new(),
         texts: Vec::new(),
         left_out: Vec::new(),
@@ -91,14 +92,17 @@ impl Gathered {
     /// Returns all that is left out.
     fn pack(mut self, about: &str, archive: &mut Archive) -> Vec<String> {
         for (name, mut objects) in self.objects {
-            objects.iter_mut().for_each(|object| self.credentials.mask_object(object));
+            for object in &mut objects {
+                fields::keep_listed(object);
+                self.mask.cover_object(object);
+            }
             self.left_out.extend(archive.add_objects(name, &objects));
         }
         for (name, text) in self.texts {
             // Masked before it is cut, or half a credential could go unrecognised.
-            self.left_out.extend(archive.add_text(&name, &self.credentials.mask_text(&text)));
+            self.left_out.extend(archive.add_text(&name, &self.mask.cover(&text)));
         }
-        let left_out: Vec<_> = self.left_out.iter().map(|note| self.credentials.mask_text(note)).collect();
+        let left_out: Vec<_> = self.left_out.iter().map(|note| self.mask.cover(note)).collect();
         let list: String = left_out.iter().map(|note| format!("- {}\n", harmless(note))).collect();
         archive.add_summary(&format!(
             "{about}\nLeft out:{}\n{list}",
@@ -112,7 +116,7 @@ impl BugReport {
     fn write(&self, page: &mut Page) {
         page.line(Tone::Good, format!("Wrote {}, with {}.", self.path, count(self.files.len(), "file")));
         self.left_out.iter().for_each(|note| page.line(Tone::Busy, format!("  Left out: {note}")));
-        page.line(Tone::Plain, "What looks like a credential is masked; names and addresses are not.");
+        page.line(Tone::Plain, "Objects have only listed fields, but logs and messages are free text.");
         page.line(Tone::Plain, "Look through it before you share it.");
     }
 }

@@ -5,24 +5,26 @@
 
 mod admission;
 mod crds;
+mod dry_run;
 mod nodes;
 mod quota;
 mod rehearsal;
+mod remark;
 mod rivals;
 mod survey;
 #[cfg(test)]
 mod tests;
 mod visible_devices;
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use kube::Client;
 use serde::Serialize;
 
 use self::rehearsal::Rehearsal;
-use self::survey::{Seen, Survey};
-use crate::output::{self, Page, Tone, count, some_of};
+pub use self::remark::Verdict;
+use self::remark::{Checked, Remark};
+use self::survey::Survey;
+use crate::output::{self, Page, Tone, count};
 use crate::{Error, Format, OperatorState, Report};
 
 /// The answer of `doctor`.
@@ -52,60 +54,11 @@ pub struct Finding {
     pub fix: Option<String>,
 }
 
-/// How bad a [`Finding`] is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub enum Verdict {
-    /// Nothing is wrong.
-    Ok,
-    /// The check could not be made.
-    Unchecked,
-    /// It may be wrong, and a person must look.
-    Warning,
-    /// It keeps the operator, a driver or a component from working.
-    Problem,
-}
-
 /// Checks the cluster. It writes nothing, and a check that needs rights which the user lacks says so.
 pub async fn doctor(client: &Client, namespace: Option<&str>) -> Result<Diagnosis, Error> {
-    Ok(diagnose(&Survey::take(client, namespace).await?, Timestamp::now()))
-}
-
-/// What a check has to say, before it is given the check's name.
-struct Remark {
-    verdict: Verdict,
-    message: String,
-    fix: Option<String>,
-}
-
-impl Remark {
-    fn ok(message: impl Into<String>) -> Self {
-        Self { verdict: Verdict::Ok, message: message.into(), fix: None }
-    }
-
-    fn new(verdict: Verdict, message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { verdict, message: message.into(), fix: Some(fix.into()) }
-    }
-}
-
-/// The remarks of one check, or why it could not be made.
-type Checked = Seen<Vec<Remark>>;
-
-fn or_ok(remarks: impl IntoIterator<Item = Remark>, all_is_well: impl Into<String>) -> Checked {
-    let remarks: Vec<_> = remarks.into_iter().collect();
-    Ok(if remarks.is_empty() { vec![Remark::ok(all_is_well)] } else { remarks })
-}
-
-/// Groups nodes by what was found on them, and names each group as `2 nodes (a, b)`.
-fn by_cause<'a, Cause: Ord>(
-    found: impl Iterator<Item = (Cause, &'a str)>,
-) -> impl Iterator<Item = (Cause, String)> {
-    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    found.for_each(|(cause, node)| groups.entry(cause).or_default().push(node));
-    groups
-        .into_iter()
-        .map(|(cause, nodes)| (cause, format!("{} ({})", count(nodes.len(), "node"), some_of(&nodes))))
+    let mut survey = Survey::take(client, namespace).await?;
+    admission::try_driver_pod(client, &mut survey).await;
+    Ok(diagnose(&survey, Timestamp::now()))
 }
 
 fn diagnose(survey: &Survey, now: Timestamp) -> Diagnosis {

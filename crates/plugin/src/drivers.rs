@@ -7,8 +7,8 @@ use gpu_driver_decide::{Resource, ResourceId, ResourceKind};
 use gpu_driver_node::send;
 use gpu_driver_placement::{active_policy, delegated_upgrade_policy};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta};
-use kube::Client;
 use kube::api::ListParams;
+use kube::{Client, ResourceExt};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -48,7 +48,7 @@ impl Driver {
         let (meta, spec) = (&resource.object.metadata, &resource.object.spec);
         let licence = spec.licensing_config.as_ref().and_then(|licence| licence.secret_name.as_ref());
         Self {
-            id: ResourceId { kind: ResourceKind::NvidiaDriver, name: meta.name.clone().unwrap_or_default() },
+            id: ResourceId { kind: ResourceKind::NvidiaDriver, name: resource.object.name_any() },
             meta: meta.clone(),
             has_delegated_policy: spec.upgrade_policy.is_none() && delegated.is_some(),
             policy: spec.upgrade_policy.clone().or(delegated).unwrap_or_default(),
@@ -68,7 +68,7 @@ impl From<&Resource<ClusterPolicy>> for Driver {
         let own = driver.use_nvidia_driver_crd != Some(true) && driver.enabled != Some(false);
         let status = resource.status.as_ref();
         Self {
-            id: ResourceId { kind: ResourceKind::ClusterPolicy, name: meta.name.clone().unwrap_or_default() },
+            id: ResourceId { kind: ResourceKind::ClusterPolicy, name: resource.object.name_any() },
             meta: meta.clone(),
             secrets: if own { named([driver.secret_env.as_ref(), licence]) } else { Vec::new() },
             policy: driver.upgrade_policy.unwrap_or_default(),

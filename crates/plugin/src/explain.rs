@@ -128,8 +128,8 @@ impl Snapshot {
     /// is being emptied would seem to wait for its fence, and not for its pods.
     fn pass_fences(&mut self, now: Timestamp) {
         for write in self.cluster.decide(now, &Feedback::default()).writes {
-            if let Write::Fence(pod, token) = write {
-                self.cluster.apply(Input::Fenced { node: pod.node, token });
+            if matches!(write, Write::Fence(..)) {
+                self.cluster.write(write);
             }
         }
     }
@@ -140,13 +140,13 @@ impl Snapshot {
             // With guessed operator settings the DaemonSets render a little differently, and nodes would seem
             // to wait for that update. So make it first, in this copy.
             for write in self.cluster.decide(now, &Feedback::default()).writes {
-                if let Write::PutDaemonSet(set) = write {
-                    self.put_set(set);
+                if matches!(write, Write::PutDaemonSet(_)) {
+                    self.cluster.write(write);
                 }
             }
         }
         self.stand_in_for_secrets();
-        let state = self.nodes.get(name).and_then(|node| node.labels.get(keys::UPGRADE_STATE));
+        let state = self.objects().nodes.get(name).and_then(|node| node.labels.get(keys::UPGRADE_STATE));
         // Each pass decides for the whole cluster, and only a node that has a slot has a fence.
         if state
             .and_then(UpgradeState::parse)
@@ -155,7 +155,8 @@ impl Snapshot {
             self.pass_fences(now);
         }
         let report = self.cluster.explain(now).into_iter().find(|report| report.name == name);
-        let (report, node) = report.zip(self.nodes.get(name)).ok_or_else(|| Error::no_node(name))?;
+        let (report, node) =
+            report.zip(self.objects().nodes.get(name)).ok_or_else(|| Error::no_node(name))?;
         let driver = report.upgraded_by.as_ref().or(report.owner.as_ref()).and_then(|id| self.driver(id));
         let rollout = driver.as_ref().and_then(Driver::rollout).cloned().unwrap_or_default();
 

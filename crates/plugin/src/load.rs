@@ -8,7 +8,7 @@ use gpu_driver_api::keys;
 use gpu_driver_decide::Site;
 use gpu_driver_model::pod_spec;
 use gpu_driver_node::{RequestError, send};
-use gpu_driver_stack::PART_LABEL;
+use gpu_driver_render::components::PART_LABEL;
 use gpu_driver_watch::{COMPONENT_KINDS, Observation, watch_cluster};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use kube::api::ListParams;

@@ -13,29 +13,9 @@ use serde::Serialize;
 
 pub use self::check::{MigrationCheck, Requirement, check_migration};
 use self::installation::Installation;
-pub use self::steps::MigrationStep;
+pub use self::steps::{MigrateOptions, MigrationStep};
 use crate::output::{self, Tone};
 use crate::{Error, Format, Report, Snapshot, Takeover, harmless};
-
-/// What the commands of a [`Migration`] must know.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct MigrateOptions {
-    /// Where our image is. Without it, the commands take it from the variable `IMAGE_REPOSITORY`.
-    pub repository: Option<String>,
-    /// Our chart, as Helm is to be given it.
-    pub chart: String,
-    /// The kubeconfig file that the cluster was reached with, if one was named.
-    pub kubeconfig: Option<String>,
-    /// Its context, if one was named.
-    pub context: Option<String>,
-}
-
-impl Default for MigrateOptions {
-    fn default() -> Self {
-        Self { repository: None, chart: "charts/gpu-driver-operator".into(), kubeconfig: None, context: None }
-    }
-}
 
 /// The answer of `migrate`.
 #[derive(Clone, Debug, Serialize)]

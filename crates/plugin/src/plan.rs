@@ -1,37 +1,24 @@
 //! `plan`: what applying a manifest would do, found by playing the operator's decisions forward.
 
-mod component_pods;
 mod components;
 mod dry_run;
 mod forecast;
 mod jobs;
+mod options;
+mod playback;
 mod report;
-mod world;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use kube::Client;
 
 pub use self::components::{ComponentEffect, ComponentPlan};
 pub use self::jobs::JobPlan;
+pub use self::options::PlanOptions;
 pub use self::report::{Applied, Effect, Ending, NodePlan, Plan, Wave};
+use crate::error::Error;
+use crate::manifest::Manifest;
 use crate::output::some_of;
-use crate::{Error, Manifest, Snapshot};
-
-/// How a manifest would be applied, and what is assumed.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct PlanOptions {
-    /// The field manager of a server-side apply. Without one, the apply is kubectl's client-side one.
-    pub server_side: Option<String>,
-    /// How long a wave takes, which decides how many fit into a window.
-    pub wave_time: SignedDuration,
-}
-
-impl Default for PlanOptions {
-    fn default() -> Self {
-        Self { server_side: None, wave_time: SignedDuration::from_mins(10) }
-    }
-}
+use crate::snapshot::Snapshot;
 
 /// Forecasts what applying `manifest` would do. It writes nothing: its only requests besides reads are
 /// dry runs, which give it the API server's defaults and refusals.
@@ -43,7 +30,7 @@ pub async fn plan(
 ) -> Result<Plan, Error> {
     let snapshot = Snapshot::load(client, namespace).await?;
     let default_namespace = namespace.unwrap_or(client.default_namespace());
-    let (subjects, others) = dry_run::sort(manifest, &snapshot.namespace, default_namespace)?;
+    let (subjects, others) = dry_run::sort(manifest, snapshot.cluster.namespace(), default_namespace)?;
     let (mut objects, mut applied, mut unchecked) = (Vec::new(), Vec::new(), Vec::new());
     for subject in subjects {
         let outcome = subject.try_out(client, options.server_side.as_deref()).await?;

@@ -2,6 +2,7 @@
 
 mod liveness;
 mod offers;
+mod outcome;
 mod overview;
 mod source;
 mod stack;
@@ -23,7 +24,8 @@ use tokio::time::{Instant, timeout_at};
 
 use self::liveness::Liveness;
 use self::offers::Offer;
-pub use self::overview::{DriverStatus, Outcome, Overview, WaitingNode};
+pub use self::outcome::Outcome;
+pub use self::overview::{DriverStatus, Overview, WaitingNode};
 pub use self::source::StatusSource;
 pub use self::stack::{ChainStep, ComponentBlocker, StackStatus};
 use crate::Error;

@@ -7,6 +7,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use gpu_driver_api::{UpgradeState, keys};
 use gpu_driver_decide::{Input, Site, Update};
+use gpu_driver_sim::Objects;
 use gpu_driver_watch::{COMPONENT_KINDS, Observation, watch_cluster};
 use jiff::Timestamp;
 use kube::{Client, ResourceExt};
@@ -54,13 +55,13 @@ impl Snapshot {
             gpu_driver_api::crds().into_iter().map(|crd| serde_json::from_value(serde_json::to_value(crd)?));
         let ours = ours.collect::<Result<_, _>>().map_err(|error| Error::Format(error.to_string()))?;
         self.apply(Input::Schemas(Update::Listed(ours)));
-        let before = self.clone();
+        let before = self.objects().clone();
         let (plan, after) = self.play(&[], now, PlanOptions::default())?;
 
         let is_ours = |name: &&String| {
-            after.sets.get(*name).is_some_and(|set| {
+            after.objects().sets.get(*name).is_some_and(|set| {
                 set.0.annotations().contains_key(keys::DAEMON_SET_RECORD)
-                    || set.0.labels().contains_key(gpu_driver_stack::PART_LABEL)
+                    || set.0.labels().contains_key(gpu_driver_render::components::PART_LABEL)
             })
         };
         let drivers: BTreeMap<_, _> = after.drivers().filter_map(|it| Some((it.id, it.status?))).collect();
@@ -82,7 +83,7 @@ fn is_disturbed(node: &NodePlan) -> bool {
     !matches!(node.effect, Effect::None | Effect::Blocked)
 }
 
-fn of_drivers(plan: &Plan, before: &Snapshot) -> impl Iterator<Item = Disruption> {
+fn of_drivers(plan: &Plan, before: &Objects) -> impl Iterator<Item = Disruption> {
     let mut alike = BTreeMap::<_, Vec<_>>::new();
     for node in plan.nodes.iter().filter(|node| is_disturbed(node)) {
         let label = before.nodes.get(&node.name).and_then(|it| it.labels.get(keys::UPGRADE_STATE));

@@ -1,6 +1,6 @@
 //! A DaemonSet with the objects that its pods need.
 
-use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetSpec};
 
 use crate::{Companion, Record, Trial, restart};
 
@@ -40,6 +40,12 @@ impl Bundle {
     /// what was last written, and nobody has edited it since.
     pub fn into_daemon_set_write(mut self, live: Option<&DaemonSet>) -> Option<DaemonSet> {
         if let Some((live, wanted)) = live.zip(self.daemon_set.spec.as_mut()) {
+            // A selector cannot be changed, and an older release of NVIDIA's operator may have written another.
+            if let Some(DaemonSetSpec { selector, .. }) = &live.spec {
+                wanted.selector.clone_from(selector);
+                let labels = wanted.template.metadata.get_or_insert_default().labels.get_or_insert_default();
+                labels.extend(selector.match_labels.clone().unwrap_or_default());
+            }
             restart::carry_over(live, &mut wanted.template);
         }
         let record = self.record.or_else(|| Record::read(live?)).unwrap_or_default();

@@ -2,21 +2,36 @@
 
 use gpu_driver_api::FieldError;
 
+use crate::fields::text;
+
 /// The `repository`, `image` and `version` of one object of a spec.
 pub(crate) struct Parts<'a> {
-    pub(crate) path: &'a str,
-    pub(crate) repository: &'a Option<String>,
-    pub(crate) image: Option<&'a str>,
-    pub(crate) version: &'a Option<String>,
+    path: &'a str,
+    repository: &'a str,
+    image: &'a str,
+    version: &'a str,
 }
 
-impl Parts<'_> {
+/// The [`Parts`] of a section. The sections are of different types that have the same fields.
+macro_rules! parts {
+    ($path:expr, $section:expr) => {
+        $crate::image::Parts::new($path, [&$section.repository, &$section.image, &$section.version])
+    };
+}
+
+pub(crate) use parts;
+
+impl<'a> Parts<'a> {
+    pub(crate) fn new(path: &'a str, parts: [&'a Option<String>; 3]) -> Self {
+        let [repository, image, version] = parts.map(text);
+        Self { path, repository, image, version }
+    }
+
     /// The reference that the parts make, or `None` if there are none.
     pub(crate) fn join(&self) -> Result<Option<String>, FieldError> {
         let error =
             |field: &str, problem: String| Err(FieldError::new(format!("{}.{field}", self.path), problem));
-        let [repository, image, version] =
-            [self.repository.as_deref(), self.image, self.version.as_deref()].map(Option::unwrap_or_default);
+        let Self { repository, image, version, .. } = *self;
         let name = match (repository, image, version) {
             ("", "", "") => return Ok(None),
             (_, "", _) => return error("image", "is missing; name the image, such as `driver`".into()),
@@ -59,7 +74,7 @@ impl Parts<'_> {
     /// Whether they leave the version to a fallback.
     pub(crate) fn lack_version(&self) -> bool {
         let is_whole = matches!(self.join(), Ok(Some(_)));
-        !is_whole && self.version.as_deref().is_none_or(str::is_empty)
+        !is_whole && self.version.is_empty()
     }
 
     /// The same, with the parts that are not given taken from `fallback`, if there is one.
@@ -68,37 +83,16 @@ impl Parts<'_> {
         if joined.is_err()
             && let Some([repository, image, version]) = split(fallback)
         {
-            let or = |given: Option<&str>, other: &str| {
-                Some(given.filter(|it| !it.is_empty()).unwrap_or(other).to_owned())
-            };
-            let (repository, image, version) = (
-                or(self.repository.as_deref(), repository),
-                or(self.image, image),
-                or(self.version.as_deref(), version),
-            );
-            return Parts {
-                path: self.path,
-                repository: &repository,
-                image: image.as_deref(),
-                version: &version,
-            }
-            .or("");
+            let [repository, image, version] =
+                [(self.repository, repository), (self.image, image), (self.version, version)]
+                    .map(|(given, other)| if given.is_empty() { other } else { given });
+            return Parts { path: self.path, repository, image, version }.or("");
         }
         let missing = || {
             FieldError::new(format!("{}.image", self.path), "is missing; set repository, image and version")
         };
         joined?.or((!fallback.is_empty()).then(|| fallback.into())).ok_or_else(missing)
     }
-}
-
-/// The image that the `repository`, `image` and `version` of the section at `path` name. What they leave out
-/// is taken from `fallback`, a whole reference that may be empty.
-pub fn image_reference(
-    path: &str,
-    [repository, image, version]: [&Option<String>; 3],
-    fallback: &str,
-) -> Result<String, FieldError> {
-    Parts { path, repository, image: image.as_deref(), version }.or(fallback)
 }
 
 /// The repository, name and version of a reference that has all three.

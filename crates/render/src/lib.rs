@@ -1,7 +1,7 @@
-//! GPU driver DaemonSets, their companions and their fingerprints, as typed objects. No I/O.
+//! Every object of GPU drivers and of their [`components`]. No I/O.
 //!
-//! An NVIDIADriver and a ClusterPolicy's own driver both become a [`Driver`]; from there on there is one
-//! code path.
+//! Every DaemonSet is `OnDelete`, and its template carries a fingerprint of the settings that need a new pod. That is
+//! made from the spec, not from the pod, so a later release can write a pod differently and restart nothing.
 //!
 //! ```
 //! use gpu_driver_api::{NvidiaDriver, NvidiaDriverSpec};
@@ -20,41 +20,38 @@
 //! # Ok::<(), gpu_driver_render::Error>(())
 //! ```
 
+mod access;
 mod bundle;
-mod companions;
-mod containers;
-mod daemon_set;
-mod default_images;
-mod describe;
+mod companion;
+pub mod components;
 mod driver;
+mod fields;
 mod fingerprint;
 mod image;
-mod mounts;
+mod lists;
+mod meta;
 mod names;
 mod own_node;
 mod pod;
-mod pre_pull;
+mod program;
+mod quantity;
 mod record;
 pub mod restart;
 mod site;
-mod takeover;
-mod test_pod;
+mod template;
 pub mod trial;
 
 pub use bundle::Bundle;
-pub use companions::{Companion, CompanionKind, companions};
-pub use daemon_set::{Live, Rendered, adopt, disown, render};
-pub use driver::{Driver, Kind, Recipe};
+pub use companion::{Companion, CompanionKind};
+pub use driver::{
+    Change, Currency, Driver, Kind, Live, PrePull, Recipe, Rendered, TestGpus, TestPods, adopt, companions,
+    disown, render,
+};
 pub use fingerprint::fingerprint;
-pub use image::image_reference;
 pub use names::pool_label;
-pub use own_node::own_node_policies;
-pub use pre_pull::PrePull;
-pub use record::Record;
+pub use record::{Record, Trial};
 pub use site::{Content, Fallbacks, OpenShift, Proxy, Site};
-pub use takeover::{Change, Currency};
-pub use test_pod::{TestGpus, TestPods};
-pub use trial::Trial;
+pub use template::{fingerprint_of, template_generation};
 
 /// Why a driver cannot be rendered.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

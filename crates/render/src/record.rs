@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use gpu_driver_api::keys;
 use gpu_driver_placement::Pool;
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
+use k8s_openapi::api::core::v1::{NodeSelectorTerm, PodSpec, PodTemplateSpec};
 use serde::{Deserialize, Serialize};
 
-use crate::{Trial, fingerprint};
+use crate::fingerprint;
+use crate::pod::placement::{narrowed, required_terms, requirement};
 
 /// The value of [`keys::DAEMON_SET_RECORD`]. Fields may be added, with defaults, but never changed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,7 +22,11 @@ pub struct Record {
     /// no pool label, because the DaemonSet controller may see its change before the nodes' labels.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub inherited: Vec<NodeSelectorTerm>,
-    /// Since when all its nodes have had the pool label, in Unix seconds.
+    /// Whether it does without the deploy label. Earlier releases selected on that too, and left the pool label
+    /// on nodes where it is off. Those would get a pod if it were dropped before they have left the pool.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ignores_deploy_label: bool,
+    /// Since when just its nodes have had the pool label, in Unix seconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub labelled_since: Option<i64>,
     /// Set while the driver of its template is not proven.
@@ -42,6 +47,20 @@ pub struct Record {
     /// The fingerprint of what was last written, and the generation that it made.
     applied: String,
     generation: i64,
+}
+
+/// The part of a [`Record`] that lasts from a change of the driver until that is proven.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Trial {
+    /// The last template that has worked.
+    pub(crate) proven: PodTemplateSpec,
+    /// Whether the API server is given the proven template.
+    pub is_enforced: bool,
+    /// Only as stored: the template that is on trial.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) next: Option<PodTemplateSpec>,
 }
 
 impl Record {
@@ -71,6 +90,11 @@ impl Record {
         }
     }
 
+    /// The record of a DaemonSet that is to be created.
+    pub(crate) fn new() -> Self {
+        Self { ignores_deploy_label: true, ..Self::default() }
+    }
+
     /// Whether the DaemonSet follows the operator's labels.
     pub fn is_adopted(&self) -> bool {
         !self.applied.is_empty()
@@ -80,6 +104,7 @@ impl Record {
         // The next owner may change the images, and a takeover keeps what runs.
         self.default_images.clear();
         self.trial = None;
+        self.ignores_deploy_label = false;
         Self { applied: String::new(), generation: 0, inherited: Vec::new(), labelled_since: None, ..self }
     }
 
@@ -119,22 +144,8 @@ impl Record {
     }
 }
 
-pub(crate) fn requirement(key: &str, operator: &str, values: &[&str]) -> NodeSelectorRequirement {
-    let values = (!values.is_empty()).then(|| values.iter().map(|value| (*value).into()).collect());
-    NodeSelectorRequirement { key: key.into(), operator: operator.into(), values }
-}
-
 /// A pod's node selector and required affinity, as affinity terms alone.
 fn terms(spec: &PodSpec) -> Vec<NodeSelectorTerm> {
-    let required = spec.affinity.as_ref().and_then(|affinity| {
-        affinity.node_affinity.as_ref()?.required_during_scheduling_ignored_during_execution.clone()
-    });
-    let mut terms =
-        required.map_or_else(|| vec![NodeSelectorTerm::default()], |required| required.node_selector_terms);
-    for term in &mut terms {
-        let selector =
-            spec.node_selector.iter().flatten().map(|(key, value)| requirement(key, "In", &[value]));
-        term.match_expressions.get_or_insert_default().extend(selector);
-    }
-    terms
+    let selector = spec.node_selector.iter().flatten().map(|(key, value)| requirement(key, "In", &[value]));
+    narrowed(required_terms(spec), &selector.collect::<Vec<_>>())
 }

@@ -1,18 +1,18 @@
 //! `kubectl rollout restart`, which dates a DaemonSet's template. Pods that lack the date are outdated.
 
 use gpu_driver_api::keys::RESTARTED_AT;
-use gpu_driver_placement::workload_fingerprint;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
+
+use crate::template::{annotation, fingerprint_of};
 
 /// When a restart of its pods was last asked for. A request to another operator does not count, since a takeover
 /// restarts nothing. Nor does an annotation of the resource's spec, which is on the DaemonSet as well.
 pub fn asked_at(set: &DaemonSet) -> Option<&str> {
-    let template = &set.spec.as_ref()?.template;
-    workload_fingerprint(template)?;
-    let date = template.metadata.as_ref()?.annotations.as_ref()?.get(RESTARTED_AT)?;
+    fingerprint_of(set)?;
+    let date = annotation(set, RESTARTED_AT)?;
     let of_spec = set.metadata.annotations.as_ref().and_then(|all| all.get(RESTARTED_AT));
-    (of_spec != Some(date)).then_some(date)
+    (of_spec.map(String::as_str) != Some(date)).then_some(date)
 }
 
 /// Keeps the request on `live` in a template that is to take the place of its own.

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use gpu_driver_model::Named;
-use serde::Deserialize;
+use gpu_driver_model::{Named, syntax};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::fingerprint;
 
@@ -154,8 +155,10 @@ pub struct Content {
     pub keys: Vec<String>,
     /// Changes with its values.
     pub fingerprint: String,
-    /// The same for each of `keys`, shortened. Empty if there are over a hundred.
-    pub by_key: Vec<String>,
+    /// The same for each of `keys`, shortened. `None` if there are over a hundred.
+    pub by_key: Option<BTreeMap<String, String>>,
+    /// The same for each layout, if it holds a MIG manager's file.
+    pub by_layout: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Deserialize)]
@@ -171,15 +174,34 @@ impl From<Wire> for Content {
     fn from(Wire { metadata, data, r#type }: Wire) -> Self {
         // Fingerprints end up on pods. Salted with the UID, they let nobody test guesses at a Secret.
         let salt = r#type.and(metadata.uid);
-        let of_key = |value| fingerprint(&(&salt, value)).chars().take(10).collect();
+        let layouts = data.get("config.yaml").and_then(|file| mig_layouts(file));
         Self {
-            by_key: data.values().filter(|_| data.len() <= 100).map(of_key).collect(),
+            by_key: one_by_one(&data, &salt),
+            by_layout: layouts.and_then(|(layouts, rest)| one_by_one(&layouts, &rest)),
             name: metadata.name.unwrap_or_default(),
             resource_version: metadata.resource_version.unwrap_or_default(),
             fingerprint: fingerprint(&(salt, &data)),
             keys: data.into_keys().collect(),
         }
     }
+}
+
+/// Each is taken together with what all have in `common`.
+fn one_by_one(
+    values: &BTreeMap<String, impl Serialize>,
+    common: &impl Serialize,
+) -> Option<BTreeMap<String, String>> {
+    let short = |value| fingerprint(&(common, value)).chars().take(10).collect();
+    (values.len() <= 100).then(|| values.iter().map(|(name, value)| (name.clone(), short(value))).collect())
+}
+
+/// The layouts that a node label can name, and the rest of the file.
+fn mig_layouts(file: &str) -> Option<(BTreeMap<String, Value>, Value)> {
+    const LAYOUTS: &str = "mig-configs";
+    let mut rest: Value = file.contains(LAYOUTS).then(|| serde_saphyr::from_str(file).ok())??;
+    let Value::Object(layouts) = rest.get_mut(LAYOUTS)?.take() else { return None };
+    let can_be_named = |(name, _): &(String, Value)| !name.is_empty() && syntax::is_label_value(name);
+    Some((layouts.into_iter().filter(can_be_named).collect(), rest))
 }
 
 impl Named for Content {

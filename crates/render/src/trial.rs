@@ -7,13 +7,12 @@
 use gpu_driver_api::keys;
 use gpu_driver_placement::workload_fingerprint;
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorTerm, Pod, PodSpec, PodTemplateSpec, Toleration};
+use k8s_openapi::api::core::v1::{NodeSelector, NodeSelectorTerm, Pod, PodSpec, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
-use serde::{Deserialize, Serialize};
 
-use crate::record::requirement;
-use crate::takeover::settings;
-use crate::{Record, fingerprint, names, restart};
+use crate::pod::placement::{requirement, toleration};
+use crate::template::settings;
+use crate::{Record, Trial, fingerprint, names, restart};
 
 /// A quarter of what Kubernetes allows for all annotations of an object.
 const MOST_BYTES: usize = 64 * 1024;
@@ -28,20 +27,6 @@ const TOLERATED: [(&str, &str); 7] = [
     ("node.kubernetes.io/unschedulable", "NoSchedule"),
     ("node.kubernetes.io/network-unavailable", "NoSchedule"),
 ];
-
-/// The part of a [`Record`] that lasts from a change of the driver until that is proven.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
-pub struct Trial {
-    /// The last template that has worked.
-    proven: PodTemplateSpec,
-    /// Whether the API server is given the proven template.
-    pub is_enforced: bool,
-    /// Only as stored: the template that is on trial.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    next: Option<PodTemplateSpec>,
-}
 
 impl Trial {
     /// The trial of whatever replaces the template of `proven`. `None` if that is too large to keep.
@@ -117,12 +102,9 @@ pub fn successor(set: &DaemonSet, node: &str, predecessor: &str) -> Option<Pod> 
     let name = set.metadata.name.as_ref()?;
     let PodTemplateSpec { metadata, spec } = set.spec.as_ref()?.template.clone();
     let (ObjectMeta { labels, annotations, .. }, mut spec) = (metadata?, spec?);
-    spec.tolerations.get_or_insert_default().extend(TOLERATED.map(|(key, effect)| Toleration {
-        key: Some(key.into()),
-        operator: Some("Exists".into()),
-        effect: Some(effect.into()),
-        ..Toleration::default()
-    }));
+    spec.tolerations
+        .get_or_insert_default()
+        .extend(TOLERATED.map(|(key, effect)| toleration(key, Some(effect))));
     let pinned = NodeSelectorTerm {
         match_fields: Some(vec![requirement("metadata.name", "In", &[node])]),
         match_expressions: None,

@@ -90,5 +90,4 @@ pub use restarts::{Restart, Restarts};
 pub use standing::Standing;
 pub use trail::LastUpgrade;
 pub use wait::Wait;
-pub use wait::Wait as Hold;
 pub use work::{Cause, Impact, Need, Pull, Work};

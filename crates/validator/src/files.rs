@@ -12,6 +12,15 @@ use crate::Error;
 /// The node's root directory.
 pub(crate) const HOST: &str = "/host";
 
+/// `None` only if nothing is there, so that a link that leads nowhere from this container is never replaced.
+pub(crate) fn read_if_there(path: &Path) -> Result<Option<String>, Error> {
+    match fs::read_to_string(path) {
+        Ok(text) => Ok(Some(text)),
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound && !path.is_symlink() => Ok(None),
+        Err(cause) => Err(Error::file("read", path, cause)),
+    }
+}
+
 pub(crate) fn text(path: impl AsRef<Path>) -> Option<String> {
     fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }

@@ -1,18 +1,18 @@
 //! Starting one of NVIDIA's programs once the driver is there.
 
 use std::ffi::OsString;
+use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
-use std::{env, fs};
 
 use tracing::info;
 
 use crate::installation::{self, Trials};
 use crate::ready::Validations;
 use crate::rules::operand::masked_parameters;
-use crate::settings::VALIDATIONS;
+use crate::settings::{VALIDATIONS, variable};
 use crate::wake::Waiter;
 use crate::{Error, Operand, Toolkit, files, recheck};
 
@@ -47,10 +47,6 @@ pub async fn launch(operand: Operand, arguments: &[OsString]) -> Result<Toolkit,
         .envs(environment)
         .exec();
     Err(Error::file("run", operand.program(), cause))
-}
-
-pub(crate) fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 /// The mount is this container's alone.

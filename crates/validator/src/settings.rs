@@ -107,6 +107,10 @@ pub struct Settings {
     pub mig_strategy: Option<String>,
 }
 
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
 pub(crate) fn required<'a>(value: &'a Option<String>, variable: &'static str) -> Result<&'a str, Error> {
     value.as_deref().filter(|text| !text.is_empty()).ok_or(Error::Unset(variable))
 }

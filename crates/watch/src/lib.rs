@@ -22,7 +22,10 @@
 //! # }
 //! ```
 
+mod kind;
 mod optional;
+mod report;
 mod watches;
 
-pub use watches::{COMPONENT_KINDS, Observation, api_resource, watch_cluster};
+pub use kind::api_resource;
+pub use watches::{COMPONENT_KINDS, Observation, watch_cluster};

@@ -10,7 +10,8 @@ use gpu_driver_node::{Change, RequestError, watch};
 use gpu_driver_render::CompanionKind;
 use kube::Client;
 
-use crate::watches::{Report, api_resource};
+use crate::kind::api_resource;
+use crate::report::Report;
 
 /// A CRD exists a moment before its kind is served.
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);

@@ -13,10 +13,12 @@ use gpu_driver_render::CompanionKind;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use kube::Client;
 use kube::api::{ApiResource, GetParams};
-use kube::core::{GroupVersionKind, Request};
+use kube::core::Request;
 use serde::de::DeserializeOwned;
 
+use crate::kind::api_resource;
 use crate::optional::while_installed;
+use crate::report::Report;
 
 const DRA: &str = "resource.k8s.io";
 const DISCOVERY_RETRY: Duration = Duration::from_secs(2);
@@ -78,11 +80,6 @@ pub fn watch_cluster(
     started.flatten()
 }
 
-/// The collection with this plural name, as far as its URL goes. The core group is empty.
-pub fn api_resource(group: &str, version: &str, plural: &str) -> ApiResource {
-    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, plural), plural)
-}
-
 /// Which objects of a kind are watched. An empty selector selects all.
 #[derive(Default)]
 struct Scope<'a> {
@@ -102,18 +99,6 @@ impl<'a> Scope<'a> {
 
     fn named(name: &str) -> Self {
         Self { fields: format!("metadata.name={name}"), ..Self::all() }
-    }
-}
-
-/// What one watch reports.
-pub(crate) struct Report {
-    pub(crate) input: Input,
-    pub(crate) is_list: bool,
-}
-
-impl Report {
-    pub(crate) fn new<T>(update: Update<T>, input: impl FnOnce(Update<T>) -> Input) -> Self {
-        Self { is_list: matches!(update, Update::Listed(_)), input: input(update) }
     }
 }
 

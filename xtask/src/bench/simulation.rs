@@ -1,73 +1,59 @@
-//! A cluster in memory that carries out decisions, to bring a large fleet into mid-rollout quickly.
+//! A large fleet in memory, with the default components, that is quickly brought into mid-rollout.
 
-use std::collections::BTreeMap;
-
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use gpu_driver_api::keys;
-use gpu_driver_decide::{Cluster, Decision, Feedback, Input, Overview, ResourceKind, Site, Update, Write};
+use gpu_driver_decide::{Decision, Feedback, Input, Overview, Site, Update};
 use gpu_driver_lab::{NAMESPACE, NodeSpec};
 use gpu_driver_model::{Node, Pod};
+use gpu_driver_sim::Sim;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 const GROUP_LABEL: &str = "example.com/group";
-const VALIDATOR: &str = "nvidia-operator-validator";
-const MOST_DECISIONS: usize = 1000;
+const MOST_DECISIONS: usize = 20_000;
 
 pub(super) struct Simulation {
-    cluster: Cluster,
+    cluster: Sim,
     now: Timestamp,
-    serial: u64,
-    /// In the order of their names.
-    nodes: Vec<Node>,
-    driver_pods: BTreeMap<String, Pod>,
-    drivers: BTreeMap<String, Value>,
-    /// By the pool label that each selects.
-    sets: BTreeMap<String, Value>,
+    nodes: Vec<String>,
+    drivers: Vec<Value>,
 }
 
 impl Simulation {
-    /// Nodes as large as the lab's, each with a job and a validator, shared evenly among the drivers.
+    /// Nodes as large as the lab's, each with a job, shared evenly among the drivers.
     pub(super) fn new(nodes: usize, drivers: usize) -> Result<Self> {
-        let mut simulation = Self {
-            cluster: Cluster::new(Site::new(NAMESPACE, "registry.example/gpu-driver-operator:0.1.0")),
-            now: Timestamp::now(),
-            serial: 0,
-            nodes: Vec::new(),
-            driver_pods: BTreeMap::new(),
-            drivers: BTreeMap::new(),
-            sets: BTreeMap::new(),
-        };
-        let cluster = &mut simulation.cluster;
-        cluster.apply(Input::GpuClusters(applied(&json!({"metadata": {"name": "gpu-cluster"}}))?));
-        let labels = json!({"app": VALIDATOR});
-        let validator = json!({
-            "metadata": {"name": VALIDATOR, "namespace": NAMESPACE, "uid": VALIDATOR},
-            "spec": {"template": {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "check"}]}}},
-        });
-        cluster.apply(Input::Outlines(applied(&validator)?));
+        let image =
+            |name: &str| if name.ends_with("_IMAGE") { "registry.example/image:1" } else { "" }.into();
+        let (mut cluster, now) = (Sim::new(Site::from_environment(NAMESPACE, image)), Timestamp::now());
+        let spec = json!({"driver": {"useNvidiaDriverCRD": true}, "dcgm": {"enabled": false}});
+        let metadata = json!({"name": "cluster-policy"});
+        let policy = json!({"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", "metadata": metadata, "spec": spec});
+        cluster.submit(&policy, now)?;
+
         let train = json!({"name": "train", "resources": {"limits": {"nvidia.com/gpu": "1"}}});
-        let job = json!({
-            "metadata": {"name": "job", "namespace": "default", "uid": "job"},
-            "spec": {"template": {"spec": {"containers": [train]}}},
-        });
+        let owners = json!([{"kind": "Job", "uid": "job", "controller": true}]);
+        let metadata = json!({"namespace": "default", "ownerReferences": owners});
+        let mut job = Pod::deserialize(json!({"metadata": metadata, "spec": {"containers": [train]}}))?;
+        let mut names = Vec::new();
         for (index, spec) in NodeSpec::new("gpu-node").realistic().times(nodes).into_iter().enumerate() {
             let mut node =
                 Node::deserialize(spec.label(GROUP_LABEL, &driver_name(index % drivers)).to_node())?;
-            node.uid.clone_from(&node.name);
-            simulation.start_pod("DaemonSet", &validator, &node.name)?;
-            simulation.start_pod("Job", &job, &node.name)?;
-            simulation.nodes.push(node);
-            simulation.publish_node(index);
+            (node.uid, job.name) = (node.name.clone(), format!("job-{index}"));
+            cluster.run_pod(job.clone(), &node.name);
+            names.push(node.name.clone());
+            cluster.apply(Input::Nodes(Update::Applied(node)));
         }
-        for (index, name) in (0..drivers).map(driver_name).enumerate() {
+
+        let driver = |name| {
+            let metadata = json!({"name": name, "finalizers": [keys::FINALIZER]});
             let spec =
                 json!({"nodeSelector": {GROUP_LABEL: name}, "upgradePolicy": {"maxParallelUpgrades": 5}});
-            let driver = json!({"metadata": {"name": name, "uid": name}, "spec": spec});
-            simulation.drivers.insert(name, driver);
-            simulation.change_spec(index, "version", "580.105.08")?;
-        }
+            json!({"apiVersion": "nvidia.com/v1alpha1", "kind": "NVIDIADriver", "metadata": metadata, "spec": spec})
+        };
+        let all = (0..drivers).map(driver_name).map(driver).collect();
+        let mut simulation = Self { cluster, now, nodes: names, drivers: all };
+        (0..drivers).try_for_each(|index| simulation.change_spec(index, "version", "580.105.08"))?;
         Ok(simulation)
     }
 
@@ -82,8 +68,8 @@ impl Simulation {
             if wanted(&decision.overview) {
                 return Ok(decision.overview);
             }
-            decision.writes.into_iter().try_for_each(|write| self.perform(write))?;
-            self.start_driver_pods()?;
+            decision.writes.into_iter().for_each(|write| _ = self.cluster.write(write));
+            self.cluster.run_kubelets();
         }
         bail!(
             "the simulated cluster is stuck: {:?}, with {:?} due",
@@ -93,8 +79,25 @@ impl Simulation {
     }
 
     pub(super) fn relabel(&mut self, node: usize, value: &str) {
-        self.nodes[node].labels = self.nodes[node].labels.with("example.com/turn", Some(value));
-        self.publish_node(node);
+        let relabel = |node: &mut Node| node.labels = node.labels.with("example.com/turn", Some(value));
+        self.cluster.edit_node(&self.nodes[node], relabel);
+    }
+
+    pub(super) fn set_cordon(&mut self, node: usize, is_cordoned: bool) {
+        self.cluster.edit_node(&self.nodes[node], |node| node.unschedulable = is_cordoned);
+    }
+
+    /// Carries out decisions until there is nothing to write. No kubelet moves meanwhile.
+    pub(super) fn finish_writes(&mut self) -> Result<()> {
+        for _ in 0..MOST_DECISIONS {
+            let writes = self.decide().writes;
+            if writes.into_iter().map(|write| self.cluster.write(write)).filter(|is_made| *is_made).count()
+                == 0
+            {
+                return Ok(());
+            }
+        }
+        bail!("the writes do not end: {:?}", self.decide().writes.first())
     }
 
     pub(super) fn forget_derived(&mut self) {
@@ -103,116 +106,9 @@ impl Simulation {
 
     /// Sets a field of a driver's spec, as a new generation.
     pub(super) fn change_spec(&mut self, driver: usize, field: &str, value: &str) -> Result<()> {
-        let generation = self.serial;
-        self.edit_driver(&driver_name(driver), |driver| {
-            (driver["spec"][field], driver["metadata"]["generation"]) = (value.into(), generation.into());
-        })
-    }
-
-    fn perform(&mut self, write: Write) -> Result<()> {
-        match write {
-            Write::PatchNode { name, patch, .. } => {
-                let index =
-                    self.nodes.binary_search_by(|node| node.name.cmp(&name)).ok().context("no such node")?;
-                patch.apply(&mut self.nodes[index]);
-                self.publish_node(index);
-            }
-            Write::Fence(pod, token) => {
-                let pod = self.driver_pods.get_mut(&pod.node).context("no such driver pod")?;
-                pod.driver.as_mut().context("not a driver pod")?.fence = token;
-                self.cluster.apply(Input::Pods(Update::Applied(pod.clone())));
-            }
-            Write::Evict(pod) | Write::DeletePod { pod, .. } => {
-                if self.driver_pods.get(&pod.node).is_some_and(|driver| driver.uid == pod.uid) {
-                    self.driver_pods.remove(&pod.node);
-                }
-                let mut gone = Pod::default();
-                (gone.uid, gone.node) = (pod.uid, pod.node);
-                self.cluster.apply(Input::Pods(Update::Deleted(gone)));
-            }
-            Write::PutDaemonSet(set) => {
-                let mut set = serde_json::to_value(set)?;
-                let pool = set["spec"]["template"]["spec"]["nodeSelector"][keys::POOL].as_str();
-                let pool = pool.context("a DaemonSet selects no pool")?.to_owned();
-                let old = self.sets.remove(&pool).unwrap_or_default();
-                let generation = old["metadata"]["generation"].as_u64().unwrap_or(0)
-                    + u64::from(old["spec"] != set["spec"]);
-                set["metadata"]["uid"] = set["metadata"]["name"].clone();
-                set["metadata"]["resourceVersion"] = self.next_version().into();
-                set["metadata"]["generation"] = generation.into();
-                set["status"] = json!({"observedGeneration": generation});
-                self.cluster.apply(Input::Sets(applied(&set)?));
-                self.sets.insert(pool, set);
-            }
-            Write::ApplyCompanion(companion) => {
-                self.cluster.apply(Input::Companions(companion.kind, applied(&companion.body)?));
-            }
-            Write::SetFinalizers { resource, finalizers, .. }
-                if resource.kind == ResourceKind::NvidiaDriver =>
-            {
-                self.edit_driver(&resource.name, |driver| {
-                    driver["metadata"]["finalizers"] = finalizers.into()
-                })?;
-            }
-            Write::SetStatus { resource, status, .. } if resource.kind == ResourceKind::NvidiaDriver => {
-                self.edit_driver(&resource.name, |driver| driver["status"] = json!(status))?;
-            }
-            Write::SetStatus { status, .. } => {
-                let gpu_cluster = json!({"metadata": {"name": "gpu-cluster"}, "status": status});
-                self.cluster.apply(Input::GpuClusters(applied(&gpu_cluster)?));
-            }
-            other => bail!("the simulation cannot carry out {other:?}"),
-        }
+        self.drivers[driver]["spec"][field] = value.into();
+        self.cluster.submit(&self.drivers[driver], self.now)?;
         Ok(())
-    }
-
-    /// Does the work of the DaemonSet controller and the kubelets.
-    fn start_driver_pods(&mut self) -> Result<()> {
-        let bare = self.nodes.iter().filter(|node| !self.driver_pods.contains_key(&node.name));
-        let due = bare.filter_map(|node| {
-            Some((node.name.clone(), self.sets.get(node.labels.get(keys::POOL)?)?.clone()))
-        });
-        for (node, set) in due.collect::<Vec<_>>() {
-            let pod = self.start_pod("DaemonSet", &set, &node)?;
-            self.driver_pods.insert(node, pod);
-        }
-        Ok(())
-    }
-
-    fn start_pod(&mut self, kind: &str, owner: &Value, node: &str) -> Result<Pod> {
-        let (mut pod, version) = (owner["spec"]["template"].clone(), self.next_version());
-        let metadata = &mut pod["metadata"];
-        metadata["name"] =
-            format!("{}-{version}", owner["metadata"]["name"].as_str().unwrap_or_default()).into();
-        metadata["namespace"] = owner["metadata"]["namespace"].clone();
-        metadata["uid"] = format!("{version:0>36}").into();
-        metadata["resourceVersion"] = version.into();
-        metadata["ownerReferences"] =
-            json!([{"kind": kind, "uid": owner["metadata"]["uid"], "controller": true}]);
-        pod["spec"]["nodeName"] = node.into();
-        pod["status"] = json!({"phase": "Running", "containerStatuses": [{"ready": true}]});
-        let pod = Pod::deserialize(pod)?;
-        self.cluster.apply(Input::Pods(Update::Applied(pod.clone())));
-        Ok(pod)
-    }
-
-    fn publish_node(&mut self, index: usize) {
-        self.nodes[index].resource_version = self.next_version();
-        self.cluster.apply(Input::Nodes(Update::Applied(self.nodes[index].clone())));
-    }
-
-    fn edit_driver(&mut self, name: &str, edit: impl FnOnce(&mut Value)) -> Result<()> {
-        let version = self.next_version();
-        let driver = self.drivers.get_mut(name).context("no such driver")?;
-        edit(driver);
-        driver["metadata"]["resourceVersion"] = version.into();
-        self.cluster.apply(Input::Drivers(applied(driver)?));
-        Ok(())
-    }
-
-    fn next_version(&mut self) -> String {
-        self.serial += 1;
-        self.serial.to_string()
     }
 }
 
@@ -220,6 +116,18 @@ fn driver_name(index: usize) -> String {
     format!("group-{index}")
 }
 
-fn applied<'a, T: Deserialize<'a>>(object: &'a Value) -> Result<Update<T>> {
-    Ok(Update::Applied(T::deserialize(object)?))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_node_runs_the_default_components() -> Result<()> {
+        let overview = Simulation::new(4, 2)?.run_until(|overview| {
+            !overview.components.is_empty()
+                && overview.components.iter().all(|it| it.ready == it.desired)
+                && overview.components.iter().filter(|it| it.ready == 4).count() >= 5
+        })?;
+        assert_eq!(overview.drivers.len(), 2);
+        Ok(())
+    }
 }

@@ -11,7 +11,8 @@ use serde_json::Value;
 
 use self::oci::{Layer, Packing};
 
-pub(crate) const BINARIES: [&str; 3] = ["gpu-driver-operator", "driver-manager", "nvidia-validator"];
+pub(crate) const BINARIES: [&str; 4] =
+    ["gpu-driver-operator", "driver-manager", "nvidia-validator", "kubectl-gpu_driver"];
 pub(crate) const ENTRYPOINT: &str = "/usr/bin/gpu-driver-operator";
 
 /// The parts of glibc that NVIDIA's libraries and `nvidia-smi` need. The runtime injects only the driver's files.

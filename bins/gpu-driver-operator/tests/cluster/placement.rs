@@ -228,6 +228,7 @@ async fn discovery_reboots_overlaps_and_leftovers() -> Result<()> {
         an_overlap_affects_one_node(&cluster),
         what_a_dead_manager_left_is_repaired(&cluster),
         switching_operands_off_drains_first(&cluster),
+        switching_the_driver_off_drains_first(&cluster),
     )?;
     Ok(())
 }
@@ -366,5 +367,19 @@ async fn switching_operands_off_drains_first(lab: &Lab) -> Result<()> {
     ensure!(node["metadata"]["labels"][keys::OWNER] == "off" && group.pod_uids().await?.is_empty());
     group.released().await?;
     lab.label_node("off-0", json!({keys::deploy::OPERANDS: null})).await?;
+    group.runs(OLD).await.map(drop)
+}
+
+async fn switching_the_driver_off_drains_first(lab: &Lab) -> Result<()> {
+    let group = Group::new(lab, "driver-off", 1, json!({})).await?;
+    let job = lab.run_job(GpuJob::on("driver-off-0").bare()).await?;
+    lab.label_node("driver-off-0", json!({keys::deploy::DRIVER: "false"})).await?;
+    group.blocked(0, "UnmanagedPod", &job).await?;
+    group.pods_run(OLD).await?;
+    lab.finish_job(&job).await?;
+    group.node_where(0, "has left its pool", |node| node["metadata"]["labels"][keys::POOL].is_null()).await?;
+    ensure!(group.pod_uids().await?.is_empty());
+    group.released().await?;
+    lab.label_node("driver-off-0", json!({keys::deploy::DRIVER: null})).await?;
     group.runs(OLD).await.map(drop)
 }

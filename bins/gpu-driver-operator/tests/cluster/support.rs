@@ -34,7 +34,8 @@ impl Cluster {
     }
 
     pub(crate) async fn on(lab: Lab, values: Value) -> Result<Self> {
-        lab.install_chart(values).await?;
+        // The lab has the chart's CRDs already. The tests that install by themselves run the hook.
+        lab.install_chart(merged(json!({"operator": {"upgradeCRD": false}}), values)).await?;
         let operator = lab.start_operator(BINARY, OperatorOptions::default()).await?;
         Ok(Self { lab, operator })
     }

@@ -1,4 +1,4 @@
-//! The three programs with the kubeconfigs and proxies that kubectl takes.
+//! The plugin with the kubeconfigs and proxies that kubectl takes, and the other programs with a proxy.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -23,7 +23,7 @@ const ANSWERED: &[&str] = &["there is no node \"absent\""];
 const EXPIRED_TOKEN: &str = "e30.eyJleHAiOjF9.x";
 
 #[tokio::test]
-async fn every_program_connects_as_kubectl_would() -> Result<()> {
+async fn the_plugin_connects_as_kubectl_would() -> Result<()> {
     let lab = Lab::start().await?;
     lab.install_chart(json!({"deployComponents": false, "operator": {"upgradeCRD": false}})).await?;
     let desk = Desk::new(&lab)?;

@@ -43,6 +43,7 @@ fn kubectl_can_ask_for_completions() -> Result<()> {
         (&["status", "--w"], "--watch\n:4\n"),
         (&["explain", "-o", ""], "json\nyaml\n:4\n"),
         (&["plan", "-f", ""], ":0\n"),
+        (&["o"], ":4\n"),
         (&["do"], "doctor\n:4\n"),
         (&["status", "--t"], "--timeout\n:4\n"),
         (&["bundle", ""], ":0\n"),

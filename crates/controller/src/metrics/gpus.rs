@@ -15,7 +15,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use super::Labels;
+pub(super) type Labels = Vec<(&'static str, String)>;
 
 /// For each driver, the GPUs that upgrades keep out of service, summed over time.
 #[derive(Default)]

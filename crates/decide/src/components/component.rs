@@ -2,16 +2,15 @@
 
 use gpu_driver_api::{Reason, keys};
 use gpu_driver_model::DaemonSetOutline;
+use gpu_driver_render::components::{Objects, PART_LABEL, Part};
 use gpu_driver_render::{Companion, CompanionKind};
-use gpu_driver_stack::{Objects, PART_LABEL, Part};
-use gpu_driver_upgrade::{Hold, Impact};
+use gpu_driver_upgrade::{Impact, Wait};
 
-use super::daemon_set::ComponentDaemonSet;
+use super::daemon_set::{ComponentDaemonSet, Owner};
 use super::deployment;
-use super::ownership::{is_owned_by, label, may_adopt, metadata};
-use super::resource::ResourceStack;
 use crate::decision::{Target, Write};
 use crate::objects::Reconciler;
+use crate::objects::ownership::{is_owned_by, label, may_adopt, metadata};
 use crate::store::{Plugin, Store, plugin_of};
 
 #[derive(Clone, Debug, Default)]
@@ -22,7 +21,7 @@ pub(crate) struct Component {
     /// Its position in [`Stacks::resources`](super::stacks::Stacks::resources).
     pub(crate) resource: usize,
     /// Why its objects cannot be made. Those that exist then stay as they are.
-    pub(crate) fault: Option<Hold>,
+    pub(crate) fault: Option<Wait>,
     /// What of it is someone else's.
     pub(crate) notes: Vec<String>,
     /// What keeps its Deployment from being ready.
@@ -42,7 +41,7 @@ pub(crate) struct Component {
 }
 
 impl Component {
-    pub(super) fn new(part: Part, position: usize, resource: &ResourceStack, store: &Store) -> Self {
+    pub(super) fn new(part: Part, position: usize, resource: Owner, store: &Store) -> Self {
         let mut component = Self {
             name: part.name,
             state: part.state,
@@ -62,10 +61,10 @@ impl Component {
         match part.objects {
             Ok(objects) => component.add_objects(objects, resource, store),
             Err(error) => {
-                component.fault = Some(Hold::new(Reason::ReconcileFailed, error.to_string()));
+                component.fault = Some(Wait::new(Reason::ReconcileFailed, error.to_string()));
                 let its_own = store.component_daemon_sets().filter(|live| {
                     label(&live.metadata, PART_LABEL) == Some(part.name)
-                        && is_owned_by(&live.metadata, &resource.uid)
+                        && is_owned_by(&live.metadata, resource.uid)
                 });
                 component.daemon_sets = its_own.map(ComponentDaemonSet::as_it_is).collect();
             }
@@ -100,7 +99,7 @@ impl Component {
         other.scheduling.keys().any(|key| Some(key) == self.deploy_label)
     }
 
-    fn add_objects(&mut self, objects: Objects, resource: &ResourceStack, store: &Store) {
+    fn add_objects(&mut self, objects: Objects, resource: Owner, store: &Store) {
         let Objects { daemon_sets, companions, .. } = objects;
         let names: Vec<_> =
             daemon_sets.iter().filter_map(|it| it.daemon_set.metadata.name.as_deref()).collect();
@@ -126,12 +125,12 @@ impl Component {
         &mut self,
         names: &[&str],
         companions: &[Companion],
-        resource: &ResourceStack,
+        resource: Owner,
         store: &Store,
     ) -> Option<String> {
         let namespace = &store.site.namespace;
         let live = || names.iter().filter_map(|name| Some((name, store.daemon_set(name)?)));
-        if let Some((name, _)) = live().find(|(_, live)| !may_adopt(&live.metadata, &resource.id)) {
+        if let Some((name, _)) = live().find(|(_, live)| !may_adopt(&live.metadata, resource.id)) {
             return Some(format!("{namespace}/{name}"));
         }
         // Nodes cannot be divided with a DaemonSet that follows our own label, and a controller serves all nodes.
@@ -159,16 +158,11 @@ impl Component {
     }
 
     /// Returns the companion to reconcile as any other, unless it is someone else's or needs more care.
-    fn take_companion(
-        &mut self,
-        wanted: Companion,
-        resource: &ResourceStack,
-        store: &Store,
-    ) -> Option<Companion> {
+    fn take_companion(&mut self, wanted: Companion, resource: Owner, store: &Store) -> Option<Companion> {
         let target = Target::Companion(wanted.kind, wanted.name.clone());
         let live = store.companion(wanted.kind, &wanted.name);
         match live {
-            Some(live) if !may_adopt(&metadata(live), &resource.id) => {
+            Some(live) if !may_adopt(&metadata(live), resource.id) => {
                 self.notes.push(format!(
                     "{:?} {} is someone else's, and is used as it is",
                     wanted.kind, wanted.name
@@ -182,7 +176,7 @@ impl Component {
         match wanted.kind {
             CompanionKind::Deployment => {
                 self.unready_deployment = deployment::why_not_ready(&wanted.name, live);
-                self.companion_writes.extend(deployment::write(wanted, live, &resource.uid, store));
+                self.companion_writes.extend(deployment::write(wanted, live, resource.uid, store));
                 None
             }
             // The API server refuses a claim for admin access until the namespace allows that.

@@ -105,7 +105,8 @@ fn add_unfinished(facts: Facts, gate: &Gate, at: OnNode, share: &mut Share<usize
     let is_in_service = !assessed.node.not_ready && !assessed.assessment.standing.is_admitted();
     share.list(component, Count::Waits, waits_for_other);
     share.list(component, Count::AwaitsOthersDriver, waits_for_other && lacks_others_driver);
-    share.list(component, Count::Troubled, !waits_for_other && !(is_serving && may_go));
+    let is_only_queued = is_serving && may_go;
+    share.list(component, Count::Troubled, !waits_for_other && !is_only_queued);
     share.count(component, Count::Failing, !waits_for_other && !is_serving && is_in_service);
 }
 

@@ -3,7 +3,7 @@
 
 use gpu_driver_placement::workload_fingerprint;
 use gpu_driver_render::Companion;
-use gpu_driver_stack::has_same_settings;
+use gpu_driver_render::components::has_same_settings;
 use k8s_openapi::api::apps::v1::Deployment;
 use serde::Deserialize;
 use serde_json::{Value, json};

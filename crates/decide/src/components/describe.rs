@@ -2,7 +2,7 @@
 
 use gpu_driver_api::Reason;
 use gpu_driver_model::Scheduling;
-use gpu_driver_upgrade::Hold;
+use gpu_driver_upgrade::Wait;
 
 use super::node::LinkState;
 use super::on_node::OnNode;
@@ -10,16 +10,16 @@ use super::rollout::StackOutcome;
 use super::settling::offers_no_gpu;
 
 /// How a component is on a node.
-pub(crate) fn describe(outcome: &StackOutcome, at: OnNode) -> Hold {
+pub(crate) fn describe(outcome: &StackOutcome, at: OnNode) -> Wait {
     let (node, link, component) = (at.assessed.node, at.link, at.component);
     let daemon_set = link.daemon_set.map(|index| &component.daemon_sets[index]);
-    let not_ready = |detail: String| Hold::new(Reason::ComponentNotReady, detail);
+    let not_ready = |detail: String| Wait::new(Reason::ComponentNotReady, detail);
     let taint = daemon_set.and_then(|it| it.scheduling.untolerated(node)).map(|taint| {
         let detail = format!(
             "taint {} keeps a new pod off; add it to daemonsets.tolerations",
             Scheduling::show(taint)
         );
-        Hold::new(Reason::UntoleratedTaint, detail)
+        Wait::new(Reason::UntoleratedTaint, detail)
     });
     let above = at.cause_above();
     let fault = component.fault.as_ref().or(outcome.progress[link.component].fault.as_ref());
@@ -28,18 +28,18 @@ pub(crate) fn describe(outcome: &StackOutcome, at: OnNode) -> Hold {
         (LinkState::LeftToRival, _) => {
             let rival = link.rival.map(|index| &component.rivals[index]);
             let name = rival.map(|it| format!("{}/{}", it.namespace, it.name)).unwrap_or_default();
-            Hold::new(Reason::Reconciled, format!("left to DaemonSet {name}"))
+            Wait::new(Reason::Reconciled, format!("left to DaemonSet {name}"))
         }
         (LinkState::NothingToClaim, _) => {
-            Hold::new(Reason::Reconciled, "left out: the node has no GPU that it could claim")
+            Wait::new(Reason::Reconciled, "left out: the node has no GPU that it could claim")
         }
         (LinkState::Ready, Some(pod)) if !link.is_outdated && offers_no_gpu(at) => {
             not_ready(format!("pod {} runs, and offers no GPU", pod.name))
         }
         (LinkState::Ready, Some(pod)) if !link.is_outdated => {
-            Hold::new(Reason::Reconciled, format!("pod {}", pod.name))
+            Wait::new(Reason::Reconciled, format!("pod {}", pod.name))
         }
-        _ if node.not_ready => Hold::new(Reason::NodeNotReady, "the node is not ready"),
+        _ if node.not_ready => Wait::new(Reason::NodeNotReady, "the node is not ready"),
         (LinkState::Ready, Some(pod)) => taint.unwrap_or_else(|| {
             let is_manual = !outcome.stacks.resources[component.resource].replaces_pods;
             let (reason, why) = match outcome.gate.holds(at) {
@@ -51,7 +51,7 @@ pub(crate) fn describe(outcome: &StackOutcome, at: OnNode) -> Hold {
                 Some(reason) => (reason, ", and stays until the next maintenance window"),
                 None => (Reason::Upgrading, ""),
             };
-            Hold::new(reason, format!("pod {} has earlier settings{why}", pod.name))
+            Wait::new(reason, format!("pod {} has earlier settings{why}", pod.name))
         }),
         (LinkState::Paused, _) => {
             let label = component.deploy_label.unwrap_or_default();
@@ -61,11 +61,11 @@ pub(crate) fn describe(outcome: &StackOutcome, at: OnNode) -> Hold {
             ))
         }
         (LinkState::UnknownRuntime, _) => {
-            Hold::new(Reason::UnknownRuntime, format!("the node's container runtime is {:?}", node.runtime))
+            Wait::new(Reason::UnknownRuntime, format!("the node's container runtime is {:?}", node.runtime))
         }
         _ if let Some(name) = above => not_ready(format!("it waits for the {name}, which is not ready")),
         (_, Some(pod)) if pod.component.as_ref().is_some_and(|it| it.pull_failed) => {
-            Hold::new(Reason::ImagePullFailed, pod.why_not_ready())
+            Wait::new(Reason::ImagePullFailed, pod.why_not_ready())
         }
         (_, Some(pod)) => not_ready(pod.why_not_ready()),
         (_, None) => taint.or(fault.cloned()).unwrap_or_else(|| not_ready("it has no pod yet".into())),

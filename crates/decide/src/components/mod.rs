@@ -1,6 +1,6 @@
 //! Components: from a ClusterPolicy or a GPUCluster to the pods that make a node's GPUs usable.
 //!
-//! `gpu-driver-stack` says what each component's objects are. This stage says what to write.
+//! `gpu-driver-render` says what each component's objects are. This stage says what to write.
 //!
 //! `stacks` follows from the specs, and `node` from that and one node. `counts` adds those up, and `rollout` writes.
 
@@ -11,9 +11,10 @@ mod deployment;
 mod describe;
 mod gate;
 mod grants;
+mod in_vain;
+mod leftovers;
 mod node;
 mod on_node;
-mod ownership;
 mod progress;
 mod removal;
 mod resource;
@@ -22,7 +23,7 @@ mod settling;
 mod stacks;
 
 pub(crate) use self::describe::describe;
-pub(crate) use self::grants::pods_in_vain;
+pub(crate) use self::in_vain::pods_in_vain;
 pub(crate) use self::node::{LinkState, assess};
 pub(crate) use self::on_node::{OnNode, driver_is_missing};
 pub(crate) use self::progress::Progress;

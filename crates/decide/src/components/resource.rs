@@ -7,16 +7,15 @@ use gpu_driver_api::components::{self, NodeRole};
 use gpu_driver_api::{ClusterPolicy, FieldError, GpuCluster, keys};
 use gpu_driver_model::pod_spec;
 use gpu_driver_render::CompanionKind;
-use gpu_driver_stack::{PART_LABEL, Platform, Runtime, Stack};
+use gpu_driver_render::components::{PART_LABEL, Platform, Runtime, Stack};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::component::Component;
-use super::daemon_set::runtime_served;
+use super::daemon_set::{Owner, runtime_served};
 use super::grants;
-use super::ownership::{annotation, is_owned_by, label};
-use super::removal::Leftovers;
-use super::stacks::Stacks;
+use super::leftovers::Leftovers;
+use crate::objects::ownership::{annotation, is_owned_by, label};
 use crate::store::{Resource, ResourceId, ResourceKind, Store};
 
 const TOOLKIT_DAEMON_SET: &str = "nvidia-container-toolkit-daemonset";
@@ -33,7 +32,7 @@ pub(crate) struct ResourceStack {
     /// Why its toolkit honours `NVIDIA_VISIBLE_DEVICES`, where the spec does not say so.
     pub(crate) why_visible_devices: Option<String>,
     /// Whether that is to be remembered of a scheduler that shares GPUs.
-    pub(super) remembers_sharing: bool,
+    remembers_sharing: bool,
     /// Whether it has DaemonSets that must go in order, before it does.
     pub(crate) needs_finalizer: bool,
     pub(super) max_unavailable: Result<IntOrString, FieldError>,
@@ -44,15 +43,16 @@ pub(crate) struct ResourceStack {
     pub(super) leftovers: Leftovers,
 }
 
-pub(super) fn add_policy(
-    stacks: &mut Stacks,
+/// A resource and its components. `position` is the one that it has among the resources.
+pub(super) fn of_policy(
     policy: &Resource<ClusterPolicy>,
+    position: usize,
     is_in_force: bool,
     store: &Store,
-) {
+) -> (ResourceStack, Vec<Component>) {
     let mut resource = ResourceStack::new(ResourceKind::ClusterPolicy, policy, store);
     if !is_in_force {
-        return stacks.resources.push(resource);
+        return (resource, Vec::new());
     }
     let is_for_sandbox =
         |it: &&components::Component| !it.runs_on(NodeRole::Container) && !it.runs_on(NodeRole::MigCapable);
@@ -64,13 +64,17 @@ pub(super) fn add_policy(
             .push(format!("these sandbox components are not deployed: {}", sandbox.join(", ")));
     }
     let platform = platform(store);
-    let stack = gpu_driver_stack::of_policy(&policy.object, &store.site, &platform);
+    let stack = gpu_driver_render::components::of_policy(&policy.object, &store.site, &platform);
     resource.why_visible_devices.clone_from(&stack.why_visible_devices);
     resource.remembers_sharing = platform.grants.has_sharing_scheduler && stack.why_visible_devices.is_some();
-    add(stacks, resource, stack, &policy.all_unreadable, store);
+    with_components(resource, position, stack, &policy.all_unreadable, store)
 }
 
-pub(super) fn add_gpu_cluster(stacks: &mut Stacks, cluster: &Resource<GpuCluster>, store: &Store) {
+pub(super) fn of_gpu_cluster(
+    cluster: &Resource<GpuCluster>,
+    position: usize,
+    store: &Store,
+) -> (ResourceStack, Vec<Component>) {
     let mut resource = ResourceStack::new(ResourceKind::GpuCluster, cluster, store);
     let owned = || store.component_daemon_sets().filter(|live| is_owned_by(&live.metadata, &resource.uid));
     if resource.is_deleting {
@@ -79,46 +83,45 @@ pub(super) fn add_gpu_cluster(stacks: &mut Stacks, cluster: &Resource<GpuCluster
         if !leaves_orphans {
             resource.leftovers = Leftovers::on_deletion(&resource.uid, store);
         }
-        return stacks.resources.push(resource);
+        return (resource, Vec::new());
     }
     resource.needs_finalizer = owned().any(|live| label(&live.metadata, PART_LABEL).is_some());
-    let stack = gpu_driver_stack::of_gpu_cluster(&cluster.object, &store.site, &platform(store));
+    let stack = gpu_driver_render::components::of_gpu_cluster(&cluster.object, &store.site, &platform(store));
     let lost = store.fields_of(ResourceKind::GpuCluster, cluster).loss().into_iter().flat_map(|it| it.fields);
     let lost = lost
         .map(|field| FieldError::new(field, "a replaced CRD has dropped it; see the condition FieldsKept"));
     let unreadable: Vec<_> = lost.chain(cluster.all_unreadable.iter().cloned()).collect();
-    add(stacks, resource, stack, &unreadable, store);
+    with_components(resource, position, stack, &unreadable, store)
 }
 
-fn add(
-    stacks: &mut Stacks,
+fn with_components(
     mut resource: ResourceStack,
+    position: usize,
     mut stack: Stack,
     unreadable: &[FieldError],
     store: &Store,
-) {
+) -> (ResourceStack, Vec<Component>) {
     if !resource.is_managed {
         let names: Vec<_> = stack.parts.iter().map(|part| part.name).collect();
         resource.not_acted_on.extend((!names.is_empty()).then(|| how_to_ask(&resource.id, &names)));
-        return stacks.resources.push(resource);
+        return (resource, Vec::new());
     }
     for error in unreadable {
         stack.refuse(error);
     }
-    let first = stacks.components.len();
-    for part in stack.parts {
-        stacks.components.push(Component::new(part, stacks.resources.len(), &resource, store));
-    }
+    let owner = Owner { id: &resource.id, uid: &resource.uid, remembers_sharing: resource.remembers_sharing };
+    let components: Vec<_> =
+        stack.parts.into_iter().map(|part| Component::new(part, position, owner, store)).collect();
     // A component whose `enabled` could not be read may only seem to be switched off.
     if unreadable.is_empty() {
-        resource.leftovers = Leftovers::new(&resource.uid, &stacks.components[first..], store);
+        resource.leftovers = Leftovers::new(&resource.uid, &components, store);
     }
     resource.not_acted_on.extend(stack.not_acted_on);
     resource.not_acted_on.extend(resource.leftovers.note());
     resource.max_unavailable = stack.max_unavailable;
     resource.replaces_pods = stack.replaces_pods;
     resource.config_maps = stack.config_maps;
-    stacks.resources.push(resource);
+    (resource, components)
 }
 
 impl ResourceStack {

@@ -20,12 +20,17 @@ impl Stacks {
         let mut stacks = Self::default();
         for policy in store.policies.values() {
             let is_in_force = config.policy_name() == policy.meta().name.as_deref();
-            resource::add_policy(&mut stacks, policy, is_in_force, store);
+            stacks.add(resource::of_policy(policy, stacks.resources.len(), is_in_force, store));
         }
         for cluster in store.gpu_clusters.values() {
-            resource::add_gpu_cluster(&mut stacks, cluster, store);
+            stacks.add(resource::of_gpu_cluster(cluster, stacks.resources.len(), store));
         }
         stacks
+    }
+
+    fn add(&mut self, (resource, components): (ResourceStack, Vec<Component>)) {
+        self.resources.push(resource);
+        self.components.extend(components);
     }
 
     pub(crate) fn position_of(&self, id: &ResourceId) -> Option<usize> {

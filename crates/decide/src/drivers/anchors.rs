@@ -5,15 +5,15 @@ use std::collections::BTreeSet;
 use gpu_driver_api::keys;
 use gpu_driver_model::{Claims, DriverUsers, Node, Pod};
 use gpu_driver_render::{Companion, CompanionKind};
-use gpu_driver_upgrade::Hold;
+use gpu_driver_upgrade::Wait;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
 use super::facts::Facts;
-use super::ownership::owners;
 use crate::decision::{Decision, Target, Write};
 use crate::objects;
+use crate::objects::ownership::is_owned_by;
 use crate::store::{
     ORPHAN_FINALIZER, Object, ResourceId, ResourceKind, Store, anchor_name, has_finalizer, resource_behind,
     witness_name,
@@ -58,7 +58,7 @@ pub(crate) fn delays_deletion(store: &Store, uid: &str) -> bool {
 }
 
 /// Why the API server does not take the writes to a resource's anchor or witness.
-pub(crate) fn refusal(facts: Facts, uid: &str) -> Option<Hold> {
+pub(crate) fn refusal(facts: Facts, uid: &str) -> Option<Wait> {
     let targets =
         [anchor_name(uid), witness_name(uid)].map(|it| Target::Companion(CompanionKind::ClusterRole, it));
     targets.iter().find_map(|target| facts.feedback.refusal(target))
@@ -80,7 +80,7 @@ fn resource_to_anchor(facts: Facts, uid: &str) -> Option<ResourceId> {
 /// The DaemonSets that a resource or its anchor owns.
 fn held_by<'a>(store: &'a Store, uid: &'a str) -> impl Iterator<Item = &'a DaemonSet> {
     let all = store.daemon_sets().chain(store.component_daemon_sets());
-    all.filter(move |live| owners(live).iter().any(|owner| resource_behind(owner) == uid))
+    all.filter(move |live| is_owned_by(&live.metadata, uid))
 }
 
 /// The witness comes first: with an anchor alone, an orphaning deletion would look like a foreground one.

@@ -1,12 +1,9 @@
 //! The annotations with which a person steers a driver's rollout.
 
 use gpu_driver_api::keys;
-use gpu_driver_render::{Kind, Recipe};
+use gpu_driver_render::Kind;
 use gpu_driver_upgrade::Release;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-
-use super::driver::Driver;
-use crate::store::Store;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Asked {
@@ -22,46 +19,29 @@ impl Asked {
         let value = |key| annotations?.get(key).cloned();
         Self { pause: value(keys::PAUSE), expedite: value(keys::EXPEDITE), abort: value(keys::ABORT) }
     }
-}
 
-impl Driver {
-    /// Reports the annotations that have no effect, and drops those that would have too much.
-    pub(super) fn check_asked(&mut self, store: &Store) {
-        let missing = store.fields_missing_from_crd(self.id.kind);
+    /// Drops the annotations that would have too much effect under a CRD that lacks these fields, with a note for each.
+    pub(super) fn drop_unrecordable(&mut self, missing: &[String]) -> Vec<String> {
         // Without a record of the rollout that they were meant for, they would apply to every later one.
-        if missing.iter().any(|path| ["status.rollout", "status.rollout.abort"].contains(&&**path)) {
-            for (key, value) in
-                [(keys::EXPEDITE, self.asked.expedite.take()), (keys::ABORT, self.asked.abort.take())]
-            {
-                let note = format!("annotation {key} needs newer CRDs; run `gpu-driver-operator apply-crds`");
-                self.not_acted_on.extend(value.map(|_| note));
-            }
+        if !missing.iter().any(|path| ["status.rollout", "status.rollout.abort"].contains(&&**path)) {
+            return Vec::new();
         }
+        let dropped = [(keys::EXPEDITE, self.expedite.take()), (keys::ABORT, self.abort.take())];
+        let note =
+            |(key, _)| format!("annotation {key} needs newer CRDs; run `gpu-driver-operator apply-crds`");
+        dropped.into_iter().filter(|(_, value)| value.is_some()).map(note).collect()
     }
 
     /// The note for a ClusterPolicy that is asked to steer a rollout, though it runs no driver.
-    pub(crate) fn asked_in_vain(&self) -> Option<String> {
-        let Asked { pause, expedite, abort } = &self.asked;
-        let all = [(keys::PAUSE, pause), (keys::EXPEDITE, expedite), (keys::ABORT, abort)];
-        let (key, _) = all.into_iter().find(|(_, value)| value.is_some() && self.kind.is_policy())?;
+    pub(super) fn in_vain(&self) -> Option<String> {
+        let all = [(keys::PAUSE, &self.pause), (keys::EXPEDITE, &self.expedite), (keys::ABORT, &self.abort)];
+        let (key, _) = all.into_iter().find(|(_, value)| value.is_some())?;
         Some(format!("annotation {key}: it runs no driver of its own; annotate each NVIDIADriver"))
     }
 
-    /// [`Self::release`], with its versions and what has been asked of it.
-    pub(super) fn steered_release(&self) -> Release<'_> {
-        let mut release = self.release();
-        release.pause = self.asked.pause.as_deref();
-        release.expedite = self.asked.expedite.as_deref();
-        release.abort = self.asked.abort.as_deref();
-        release.version = version_of(self.spec_recipe.as_ref().map_or("", Recipe::image));
-        release.version_in_force = version_of(self.description.as_ref().map_or("", |it| it.recipe.image()));
-        release
+    pub(super) fn steer<'a>(&'a self, release: &mut Release<'a>) {
+        release.pause = self.pause.as_deref();
+        release.expedite = self.expedite.as_deref();
+        release.abort = self.abort.as_deref();
     }
-}
-
-/// The tag of an image or, if it has none, its digest.
-pub(super) fn version_of(image: &str) -> &str {
-    let (name, digest) = image.split_once('@').unwrap_or((image, ""));
-    let file = name.rsplit('/').next().unwrap_or_default();
-    file.split_once(':').map_or(digest, |(_, tag)| tag)
 }

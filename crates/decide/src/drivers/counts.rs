@@ -65,7 +65,7 @@ pub(crate) enum InPool {
     Misplaced,
     Outdated,
     Unready,
-    /// It has the pod, and still lacks the pool label.
+    /// It has yet to get the pool label, or to lose it.
     Unlabelled,
     /// It is in service, with a ready pod of the present template.
     Works,
@@ -178,7 +178,7 @@ fn in_pools(assessed: AssessedNode, catalog: &Catalog) -> Share<DaemonSetIndex, 
         share.count(
             source,
             InPool::Unlabelled,
-            assessment.patch.is_some() && !node.labels.contains(keys::POOL),
+            assessment.patch.iter().any(|it| it.changes_label(keys::POOL)),
         );
     }
     if let Some(destination) = destination {

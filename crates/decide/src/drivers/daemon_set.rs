@@ -1,9 +1,11 @@
 //! A driver DaemonSet that exists: whose it is, and whether it is as it should be.
 
 use gpu_driver_model::{Scheduling, pod_spec};
-use gpu_driver_placement::{Grip, Pool, Split, is_observed, workload_fingerprint};
-use gpu_driver_render::{Bundle, Currency, Live, PrePull, Record, adopt, companions, pool_label};
-use gpu_driver_upgrade::Hold;
+use gpu_driver_placement::{Grip, Pool, Split, is_observed};
+use gpu_driver_render::{
+    Bundle, Currency, Live, PrePull, Record, adopt, companions, fingerprint_of, pool_label,
+};
+use gpu_driver_upgrade::Wait;
 use k8s_openapi::api::apps::v1::DaemonSet;
 
 use super::driver::{Driver, hold_of};
@@ -39,7 +41,7 @@ pub(crate) struct DriverDaemonSet {
     /// Whether that replacement will make its pods outdated.
     pub(crate) replacement_outdates_pods: bool,
     /// Why it cannot be rendered, though other pools of its driver may be.
-    pub(crate) fault: Option<Hold>,
+    pub(crate) fault: Option<Wait>,
     /// Whether the DaemonSet controller has seen its current spec.
     pub(crate) is_observed: bool,
     pub(crate) is_deleting: bool,
@@ -69,7 +71,7 @@ impl DriverDaemonSet {
             currency: Currency::of(Live::new(live, &record, &store.inherited_revisions(&uid))),
             scheduling: Scheduling::from(live),
             pre_pull_id: PrePull(live).id(),
-            workload: workload(live).unwrap_or_default().into(),
+            workload: fingerprint_of(live).unwrap_or_default().into(),
             memory: Memory::of(live),
             marks: None,
             replacement: None,
@@ -112,7 +114,8 @@ impl DriverDaemonSet {
             }
         }
         self.replacement_outdates_pods = self.replacement.as_deref().is_some_and(|replacement| {
-            let changes_workload = workload(live).is_some_and(|now| workload(replacement) != Some(now));
+            let changes_workload =
+                fingerprint_of(live).is_some_and(|now| fingerprint_of(replacement) != Some(now));
             changes_workload || image(replacement) != image(live)
         });
     }
@@ -124,7 +127,7 @@ impl DriverDaemonSet {
         record: &Record,
         driver: &Driver,
         store: &Store,
-    ) -> Result<Option<Bundle>, Hold> {
+    ) -> Result<Option<Bundle>, Wait> {
         let (Some(description), Some(live)) = (&driver.description, store.daemon_set(&self.name)) else {
             return Ok(None);
         };
@@ -172,10 +175,6 @@ fn nodes_may_leave(driver: &Driver, drivers: &PerDriver<Driver>) -> bool {
 
 fn image(daemon_set: &DaemonSet) -> &str {
     pod_spec(daemon_set).and_then(|spec| spec.containers.first()?.image.as_deref()).unwrap_or_default()
-}
-
-fn workload(daemon_set: &DaemonSet) -> Option<&str> {
-    workload_fingerprint(&daemon_set.spec.as_ref()?.template)
 }
 
 /// A ClusterPolicy's DaemonSet from NVIDIA's operator names no OS. Its image was built for that of one

@@ -3,19 +3,20 @@
 use std::collections::BTreeMap;
 
 use gpu_driver_api::{
-    ClusterPolicy, FieldError, NvidiaDriver, Reason, Rollout, UpdateStrategy, UpgradePolicy, Workload, keys,
+    ClusterPolicy, FieldError, LastReady, NvidiaDriver, Reason, Rollout, UpdateStrategy, UpgradePolicy,
+    Workload, keys,
 };
 use gpu_driver_model::Scheduling;
 use gpu_driver_placement::{Claimant, Grip, Rank, delegated_upgrade_policy, delegates};
 use gpu_driver_render::{Driver as Description, Error, Kind, Recipe, Record, Site};
-use gpu_driver_upgrade::{Hold, Mode, Policy, Release};
+use gpu_driver_upgrade::{Mode, Policy, Release, Wait};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
 use super::asked::Asked;
+use super::former::was_written_for;
 use super::memory::Memory;
-use super::ownership::was_written_for;
 use super::selection::selection;
 use crate::config::Config;
 use crate::store::{Loss, Resource, ResourceId, ResourceKind, Store, remove_field};
@@ -39,7 +40,7 @@ pub(crate) struct Driver {
     /// What that was read from, if a ClusterPolicy gave it.
     pub(super) delegated_policy: Option<UpgradePolicy>,
     /// What is wrong with its spec, or why its gate is closed. No node starts meanwhile.
-    pub(crate) fault: Option<Hold>,
+    pub(crate) fault: Option<Wait>,
     /// A pod selector or a check of its policy cannot be read, so it is unknown what to wait for, evict or validate.
     pub(crate) has_unreadable_pod_selector: bool,
     pub(crate) not_acted_on: Vec<String>,
@@ -56,7 +57,7 @@ pub(crate) struct Driver {
     can_roll_back: bool,
     promote_annotation: Option<String>,
     retry_annotation: Option<String>,
-    pub(super) asked: Asked,
+    asked: Asked,
 }
 
 /// A kind of object that a driver pod reads files or variables from.
@@ -67,10 +68,17 @@ pub(crate) enum Source {
 }
 
 /// A failure to render, as a reason not to start an upgrade.
-pub(super) fn hold_of(error: &Error) -> Hold {
+pub(super) fn hold_of(error: &Error) -> Wait {
     let reason =
         if matches!(error, Error::Missing(_)) { Reason::MissingReference } else { Reason::ReconcileFailed };
-    Hold::new(reason, error.to_string())
+    Wait::new(reason, error.to_string())
+}
+
+/// The tag of an image or, if it has none, its digest.
+pub(super) fn version_of(image: &str) -> &str {
+    let (name, digest) = image.split_once('@').unwrap_or((image, ""));
+    let file = name.rsplit('/').next().unwrap_or_default();
+    file.split_once(':').map_or(digest, |(_, tag)| tag)
 }
 
 impl Driver {
@@ -116,7 +124,7 @@ impl Driver {
         if resource.meta().deletion_timestamp.is_some() {
             driver.claimant.grip = Grip::Retired;
         } else if let Some(cause) = config.gate.closed_because() {
-            driver.fail(Grip::Dormant, Hold::new(Reason::NoConfiguration, cause));
+            driver.fail(Grip::Dormant, Wait::new(Reason::NoConfiguration, cause));
         } else {
             match selection(&resource.object, store) {
                 Ok(selects) => driver.claimant.selects = selects,
@@ -162,7 +170,7 @@ impl Driver {
         let stored = config.policy_name().and_then(|name| store.policies.get(name));
         let unreadable = stored.and_then(|stored| stored.unreadable_for_driver());
         if let Some(error) = unreadable.filter(|error| error.field.starts_with("spec.driver.upgradePolicy")) {
-            self.fail(Grip::Frozen, Hold::new(Reason::ReconcileFailed, format!("ClusterPolicy {error}")));
+            self.fail(Grip::Frozen, Wait::new(Reason::ReconcileFailed, format!("ClusterPolicy {error}")));
             return remembered.or_else(|| delegated_upgrade_policy(policy));
         }
         delegated_upgrade_policy(policy)
@@ -227,7 +235,34 @@ impl Driver {
         release.can_roll_back = self.can_roll_back;
         release.promote = self.promote_annotation.as_deref();
         release.retry = self.retry_annotation.as_deref();
+        release.version = version_of(self.spec_recipe.as_ref().map_or("", Recipe::image));
+        release.version_in_force = version_of(self.description.as_ref().map_or("", |it| it.recipe.image()));
+        self.asked.steer(&mut release);
         release
+    }
+
+    /// The driver in the spec, as one to roll back to.
+    pub(crate) fn as_target(&self) -> Option<LastReady> {
+        let recipe = self.spec_recipe.as_ref()?;
+        let mut target = LastReady::default();
+        target.revision = Some(self.revision.clone());
+        target.image = Some(recipe.image().into());
+        target.pod = serde_json::to_string(recipe).ok();
+        Some(target)
+    }
+
+    /// The same for the driver that nodes get now.
+    pub(super) fn in_force(&self) -> Option<LastReady> {
+        let release = self.release();
+        if release.is_rolled_back() { release.stored?.last_ready.clone() } else { self.as_target() }
+    }
+
+    pub(crate) fn asked_in_vain(&self) -> Option<String> {
+        self.asked.in_vain().filter(|_| self.kind.is_policy())
+    }
+
+    fn check_asked(&mut self, store: &Store) {
+        self.not_acted_on.extend(self.asked.drop_unrecordable(store.fields_missing_from_crd(self.id.kind)));
     }
 
     /// Whether it is being deleted or has been switched off, and so gives up its nodes.
@@ -250,7 +285,7 @@ impl Driver {
     }
 
     /// Records the first fault. A driver that is already dormant or retired stays so.
-    fn fail(&mut self, grip: Grip, hold: Hold) {
+    fn fail(&mut self, grip: Grip, hold: Wait) {
         self.fault.get_or_insert(hold);
         if matches!(self.claimant.grip, Grip::Active | Grip::Frozen) {
             self.claimant.grip = grip;

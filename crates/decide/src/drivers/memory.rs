@@ -8,12 +8,10 @@ use std::borrow::Cow;
 use gpu_driver_api::{LastReady, Rollout, RolloutPhase, UpgradePolicy, keys};
 use gpu_driver_model::{DriverPod, pod_spec};
 use gpu_driver_placement::{active_policy, workload_fingerprint};
-use gpu_driver_render::Kind;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use serde::{Deserialize, Serialize};
 
-use super::driver::Driver;
-use super::ownership::was_written_for;
+use super::former::was_written_for;
 use crate::store::{Resource, ResourceId, ResourceKind, Store};
 
 const MOST_TEMPLATES: usize = 4;
@@ -64,16 +62,6 @@ pub(super) fn with_rollout<'a, T: Clone + kube::Resource>(
     whole
 }
 
-/// The driver in the spec, as one to roll back to.
-pub(crate) fn spec_as_target(driver: &Driver) -> Option<LastReady> {
-    let recipe = driver.spec_recipe.as_ref()?;
-    let mut target = LastReady::default();
-    target.revision = Some(driver.release().revision.into());
-    target.image = Some(recipe.image().into());
-    target.pod = serde_json::to_string(recipe).ok();
-    Some(target)
-}
-
 impl Memory {
     /// Empty if the annotation is missing or cannot be read.
     pub(super) fn of(daemon_set: &DaemonSet) -> Self {
@@ -94,26 +82,24 @@ impl Memory {
         its_own.map(Self::of).max_by_key(|memory| memory.sequence).unwrap_or_default()
     }
 
-    /// The annotation for a DaemonSet that is `live`, and is to be `rendered` from the driver's description.
-    pub(super) fn to_keep(
-        driver: &Driver,
+    /// The annotation that follows this, the [latest](Self::latest), on a DaemonSet that is `live`. It may be `rendered`
+    /// anew, from that driver.
+    pub(super) fn next(
+        self,
+        rollout: Option<&Rollout>,
+        delegated_policy: Option<UpgradePolicy>,
         live: Option<&DaemonSet>,
-        rendered: Option<&DaemonSet>,
-        store: &Store,
+        rendered: Option<(&DaemonSet, LastReady)>,
     ) -> Option<String> {
-        if driver.kind == Kind::PolicyVgpuManager {
-            return None;
-        }
-        let latest = Self::latest(&driver.id, store);
-        let rollout = driver.release().stored.map(lasting_part);
-        let has_changed = rollout != latest.rollout || driver.delegated_policy != latest.delegated_policy;
+        let rollout = rollout.map(lasting_part);
+        let has_changed = rollout != self.rollout || delegated_policy != self.delegated_policy;
         let mut memory = Self {
-            sequence: latest.sequence.saturating_add(has_changed.into()),
+            sequence: self.sequence.saturating_add(has_changed.into()),
             rollout,
-            delegated_policy: driver.delegated_policy.clone(),
+            delegated_policy,
             templates: live.map(Self::of).unwrap_or_default().templates,
         };
-        if let Some(template) = rendered.and_then(|rendered| Template::new(driver, rendered)) {
+        if let Some(template) = rendered.and_then(|(rendered, driver)| Template::new(rendered, driver)) {
             memory.templates.retain(|known| known.workload != template.workload);
             memory.templates.push(template);
         }
@@ -148,19 +134,13 @@ impl Memory {
 }
 
 impl Template {
-    fn new(driver: &Driver, rendered: &DaemonSet) -> Option<Self> {
-        let release = driver.release();
-        let in_force = if release.is_rolled_back() {
-            release.stored?.last_ready.clone()
-        } else {
-            spec_as_target(driver)
-        };
+    fn new(rendered: &DaemonSet, driver: LastReady) -> Option<Self> {
         let mut env = pod_spec(rendered)?.containers.iter().flat_map(|it| it.env.iter().flatten());
         let digest = env.find(|variable| variable.name == keys::DIGEST_ENV).and_then(|it| it.value.clone());
         Some(Self {
             workload: workload_fingerprint(&rendered.spec.as_ref()?.template)?.into(),
             digest: digest.unwrap_or_default(),
-            driver: in_force?,
+            driver,
         })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_driver_placement::{self as placement, Grip, Pool};
 use gpu_driver_render::Record;
-use gpu_driver_upgrade::Hold;
+use gpu_driver_upgrade::Wait;
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::DaemonSet;
 
@@ -23,7 +23,7 @@ const CACHE_GRACE_SECONDS: i64 = 120;
 
 pub(super) struct Objects {
     /// By driver, what keeps one of them from being written.
-    pub(super) faults: BTreeMap<DriverIndex, Hold>,
+    pub(super) faults: BTreeMap<DriverIndex, Wait>,
     /// The drivers to look at in the next decision too.
     pub(super) unfinished: BTreeSet<DriverIndex>,
 }
@@ -112,7 +112,7 @@ fn is_stale(facts: Facts, live: &DaemonSet, driver: &Driver) -> bool {
 }
 
 /// The drivers that own a companion which the API server keeps refusing.
-fn refused_companions(facts: Facts) -> BTreeMap<DriverIndex, Hold> {
+fn refused_companions(facts: Facts) -> BTreeMap<DriverIndex, Wait> {
     let mut faults = BTreeMap::new();
     for write in &facts.catalog.object_writes {
         let Write::ApplyCompanion(companion) = write else { continue };
@@ -131,7 +131,7 @@ fn create(
     driver: DriverIndex,
     pool: &Pool,
     is_only_new_pool: bool,
-) -> Result<Option<Write>, Hold> {
+) -> Result<Option<Write>, Wait> {
     let (catalog, store) = (facts.catalog, facts.store);
     let Some(description) = &catalog.drivers[driver].description else { return Ok(None) };
     let is_only_pool = is_only_new_pool && catalog.daemon_sets_by_driver[driver].is_empty();
@@ -152,8 +152,8 @@ fn create(
     Ok(write)
 }
 
-/// A DaemonSet that was taken over keeps its old selector beside ours until all its nodes have had the
-/// pool label for so long that the DaemonSet controller must have seen it. Returns the record to store next:
+/// A DaemonSet of NVIDIA's operator or an earlier release keeps its old selector until just its nodes have had
+/// the pool label for so long that the DaemonSet controller must have seen it. Returns the record to store next:
 /// first the time since when they have, then none of the old selector. Also returns when that is due.
 fn next_takeover_step(
     daemon_set: &DriverDaemonSet,
@@ -162,13 +162,15 @@ fn next_takeover_step(
     now: Timestamp,
 ) -> (Option<Record>, Option<Timestamp>) {
     let is_labelled = !daemon_set.is_changing() && !has_unlabelled_node;
-    if daemon_set.record.inherited.is_empty() || !is_labelled || driver.description.is_none() {
+    let is_done = daemon_set.record.inherited.is_empty() && daemon_set.record.ignores_deploy_label;
+    if is_done || !is_labelled || driver.description.is_none() {
         return (None, None);
     }
     let mut record = daemon_set.record.clone();
     let narrow_at = record.labelled_since.get_or_insert(now.as_second()).saturating_add(CACHE_GRACE_SECONDS);
     if now.as_second() >= narrow_at {
         record.inherited.clear();
+        record.ignores_deploy_label = true;
         record.labelled_since = None;
     }
     let wake_at = Timestamp::from_second(narrow_at).ok().filter(|at| now < *at);

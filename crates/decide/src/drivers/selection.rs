@@ -2,20 +2,20 @@
 
 use gpu_driver_api::{FieldError, NvidiaDriver, Reason, keys};
 use gpu_driver_model::Scheduling;
-use gpu_driver_upgrade::Hold;
+use gpu_driver_upgrade::Wait;
 
 use crate::store::Store;
 
 /// Selecting on what the operator writes would move nodes back and forth.
 const RESERVED_LABELS: [&str; 3] = [keys::OWNER, keys::POOL, keys::UPGRADE_STATE];
 
-pub(super) fn selection(driver: &NvidiaDriver, store: &Store) -> Result<Scheduling, Hold> {
+pub(super) fn selection(driver: &NvidiaDriver, store: &Store) -> Result<Scheduling, Wait> {
     let name = driver.metadata.name.as_deref().unwrap_or_default();
     let spec = &driver.spec;
     let invalid = |field: &'static str| {
-        move |error| Hold::new(Reason::ReconcileFailed, FieldError::new(field, error).to_string())
+        move |error| Wait::new(Reason::ReconcileFailed, FieldError::new(field, error).to_string())
     };
-    let conflict = |message: String| Hold::new(Reason::ConflictingNodeSelector, message);
+    let conflict = |message: String| Wait::new(Reason::ConflictingNodeSelector, message);
 
     let by_labels =
         Scheduling::new(spec.node_selector.as_ref(), None).map_err(invalid("spec.nodeSelector"))?;
@@ -38,7 +38,7 @@ pub(super) fn selection(driver: &NvidiaDriver, store: &Store) -> Result<Scheduli
 }
 
 /// Of several default drivers, the oldest stays in force.
-fn check_is_oldest_default(name: &str, store: &Store) -> Result<(), Hold> {
+fn check_is_oldest_default(name: &str, store: &Store) -> Result<(), Wait> {
     let defaults = store.nvidia_drivers.iter().filter(|(_, other)| {
         other.object.spec.default == Some(true) && other.meta().deletion_timestamp.is_none()
     });
@@ -48,7 +48,7 @@ fn check_is_oldest_default(name: &str, store: &Store) -> Result<(), Hold> {
             let message = format!(
                 "multiple default NVIDIADrivers found: [{names}]; {oldest} is the oldest and stays in force, so unset spec.default here"
             );
-            Err(Hold::new(Reason::ReconcileFailed, message))
+            Err(Wait::new(Reason::ReconcileFailed, message))
         }
         _ => Ok(()),
     }

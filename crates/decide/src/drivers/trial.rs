@@ -3,7 +3,7 @@
 //! [`trial`] says how. Here is when a pool's trial begins and ends, and what is written for a node meanwhile.
 
 use gpu_driver_placement::Pool;
-use gpu_driver_render::trial::{self, Trial};
+use gpu_driver_render::{Trial, trial};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Pod;
 

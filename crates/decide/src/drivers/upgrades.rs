@@ -63,7 +63,7 @@ impl Upgrade {
         fleet.daemon_sets = &facts.store.outlines.all;
         fleet.plugins = &plugins;
         fleet.hold = hold;
-        fleet.release = driver.steered_release();
+        fleet.release = driver.release();
         // A ClusterPolicy without a driver keeps no record of when a pause began, so one for a time would never end.
         let has_nodes = facts.counts.drivers.has(index, OfDriver::Governed);
         fleet.release.pause.take_if(|_| driver.kind.is_policy() && driver.is_retired() && !has_nodes);

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_driver_api::keys;
 use gpu_driver_model::pod_spec;
+use gpu_driver_render::components::PART_LABEL;
 use gpu_driver_render::{Companion, CompanionKind};
-use gpu_driver_stack::PART_LABEL;
 use serde_json::{Value, json};
 
+use super::ownership::was_stripped;
 use super::subset::is_subset;
 use crate::decision::Write;
-use crate::store::{Object, Store, anchored_resource, resource_behind};
+use crate::store::{Object, Store, resource_behind};
 
 const OWNERS: &str = "/metadata/ownerReferences";
 
@@ -140,17 +141,12 @@ fn keep_unrendered_owners(companion: &mut Companion, live: &Object, managed: &[O
     }
 }
 
-/// Makes each owner's anchor an owner too. Where only the anchor is left, the garbage collector has stripped
-/// an owner whose deletion our watch has yet to show, and that one is not put back.
+/// Makes each owner's anchor an owner too.
 fn add_anchors(companion: &mut Companion, live: Option<&Object>, store: &Store) {
     let Some(Value::Array(all)) = companion.body.pointer_mut(OWNERS) else { return };
     let anchors: Vec<_> = all.iter().filter_map(|owner| store.anchor_reference(uid(owner))).collect();
     let present = live.map(Object::owners).unwrap_or_default();
-    for resource in present.iter().filter_map(anchored_resource) {
-        if !present.iter().any(|owner| owner.uid == resource) {
-            all.retain(|owner| uid(owner) != resource);
-        }
-    }
+    all.retain(|owner| !was_stripped(&present, uid(owner)));
     all.extend(anchors.iter().map(|anchor| json!(anchor)));
 }
 

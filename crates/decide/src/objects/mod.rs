@@ -4,6 +4,7 @@
 //! answers with the write for its DaemonSet, and in the end with those for all companions.
 
 mod companions;
+pub(crate) mod ownership;
 mod subset;
 
 use gpu_driver_render::{Bundle, Companion};

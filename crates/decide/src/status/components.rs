@@ -2,7 +2,7 @@
 
 use gpu_driver_api::{Blocker, ComponentStatus, Reason, State};
 use gpu_driver_model::syntax::one_line;
-use gpu_driver_upgrade::Hold;
+use gpu_driver_upgrade::Wait;
 
 use super::blockers::MOST_BLOCKERS;
 use crate::components::{Progress, ResourceStack, StackOutcome, describe};
@@ -20,7 +20,7 @@ pub(super) struct StackSummary<'a> {
     pub(super) blockers: Vec<Blocker>,
     pub(super) notes: Vec<String>,
     /// The first component that cannot be written, by NVIDIA's name for it.
-    pub(super) fault: Option<(&'static str, Hold)>,
+    pub(super) fault: Option<(&'static str, Wait)>,
     /// NVIDIA's names for the components that are not ready.
     pub(super) unready_states: Vec<&'static str>,
     /// What the first of them waits for.
@@ -117,7 +117,7 @@ impl<'a> StackSummary<'a> {
 
     /// Components take turns, so that one which fails everywhere hides no other. Of those that only wait for
     /// another resource's driver, one a node is named.
-    fn add_blockers(&mut self, outcome: &StackOutcome, components: &[usize], claims: &[(&str, Hold)]) {
+    fn add_blockers(&mut self, outcome: &StackOutcome, components: &[usize], claims: &[(&str, Wait)]) {
         let (mut troubled, mut waiting) = (Vec::new(), Vec::new());
         for &component in components {
             let progress = &outcome.progress[component];
@@ -151,7 +151,7 @@ impl<'a> StackSummary<'a> {
     }
 }
 
-fn blocker(node: &str, component: &str, hold: &Hold) -> Blocker {
+fn blocker(node: &str, component: &str, hold: &Wait) -> Blocker {
     let mut blocker = Blocker::default();
     blocker.node = node.into();
     blocker.component = Some(component.into());

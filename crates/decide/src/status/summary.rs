@@ -3,14 +3,12 @@
 use gpu_driver_api::{Blocker, PoolStatus, Reason, Rollout, RolloutPhase, Status, UpgradeState};
 use gpu_driver_placement::{Census, Readiness};
 use gpu_driver_render::Kind;
-use gpu_driver_upgrade::Hold;
+use gpu_driver_upgrade::Wait;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::components::StackSummary;
 use super::{blockers, history};
-use crate::drivers::{
-    DaemonSetIndex, Driver, DriverIndex, Drivers, Facts, InPool, OfDriver, Upgrade, spec_as_target,
-};
+use crate::drivers::{DaemonSetIndex, Driver, DriverIndex, Drivers, Facts, InPool, OfDriver, Upgrade};
 use crate::report::DriverReport;
 
 const MOST_POOLS: usize = 50;
@@ -23,7 +21,7 @@ pub(super) struct Summary<'a> {
     pub(super) runs_driver: bool,
     /// Whether it has DaemonSets or nodes.
     pub(super) needs_finalizer: bool,
-    pub(super) fault: Option<Hold>,
+    pub(super) fault: Option<Wait>,
     /// A node that it and other drivers select, with all of those.
     pub(super) contested: Option<(&'a str, &'a [DriverIndex])>,
     /// What keeps it from being ready.
@@ -228,7 +226,7 @@ fn rollout_to_store(driver: &Driver, upgrade: &Upgrade, is_faulty: bool) -> Opti
     rollout.platform = Some(driver.platform.clone()).filter(|platform| !platform.is_empty());
     let is_stored = rollout.last_ready.as_ref().is_some_and(|last| last.revision == rollout.revision);
     if rollout.phase == Some(RolloutPhase::Complete) && !is_stored && !is_faulty {
-        rollout.last_ready = spec_as_target(driver);
+        rollout.last_ready = driver.as_target();
     }
     Some(rollout)
 }

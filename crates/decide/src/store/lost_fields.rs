@@ -5,9 +5,8 @@
 //! keeps, lists those that the spec sets.
 
 use gpu_driver_api::{Reason, Status};
-use gpu_driver_upgrade::Hold;
+use gpu_driver_upgrade::Wait;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use serde_json::Value;
 
 use super::resource::{Resource, ResourceKind};
 
@@ -15,54 +14,9 @@ use super::resource::{Resource, ResourceKind};
 pub(crate) const FIELDS_CONDITION: &str = "FieldsKept";
 const LIST_START: &str = " fields: ";
 
-/// Where an NVIDIADriver and a ClusterPolicy describe a driver.
-const DRIVER_SECTIONS: [&str; 2] = ["spec", "spec.driver"];
-/// What NVIDIA's CRDs lack there.
-const DRIVER_FIELDS: &[&str] = &[
-    "osTag",
-    "startupTaint",
-    "upgradePolicy.canary",
-    "upgradePolicy.drainOnRestart",
-    "upgradePolicy.jobs",
-    "upgradePolicy.maxFailedNodes",
-    "upgradePolicy.onFailure",
-    "upgradePolicy.order",
-    "upgradePolicy.paused",
-    "upgradePolicy.podDeletion.daemonSets",
-    "upgradePolicy.podDeletion.podSelector",
-    "upgradePolicy.podDeletion.resources",
-    "upgradePolicy.prePull",
-    "upgradePolicy.restartTimeoutSeconds",
-    "upgradePolicy.together",
-    "upgradePolicy.topology",
-    "upgradePolicy.validation",
-    "upgradePolicy.waitForIdleSeconds",
-    "upgradePolicy.whileUpgrading",
-    "upgradePolicy.windows",
-];
-const GPU_CLUSTER_FIELDS: [&str; 2] = ["spec.draDriver.enabled", "spec.hostPaths.rootFS"];
 /// Every release of ours has these. A CRD without one is someone else's, and may have dropped an edit that we never saw.
 const SIGNS_OF_OUR_CRD: [&str; 4] =
     ["status.observedGeneration", "upgradePolicy.paused", "upgradePolicy.canary", "upgradePolicy.windows"];
-
-/// The fields that `resource` sets and NVIDIA's CRDs lack. Of a section, its members are named: the CRD of
-/// an earlier release may have only some.
-pub(super) fn fields_at_risk(resource: &Value) -> Vec<String> {
-    let of_drivers = DRIVER_SECTIONS
-        .iter()
-        .flat_map(|section| DRIVER_FIELDS.iter().map(move |it| format!("{section}.{it}")));
-    let mut found = Vec::new();
-    for path in of_drivers.chain(GPU_CLUSTER_FIELDS.map(String::from)) {
-        match path.split('.').try_fold(resource, |value, name| value.get(name)) {
-            Some(Value::Object(members)) if !members.is_empty() => {
-                found.extend(members.keys().map(|name| format!("{path}.{name}")));
-            }
-            Some(_) => found.push(path),
-            None => {}
-        }
-    }
-    found
-}
 
 /// Whether a resource still has the fields that its owner wrote.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -149,7 +103,7 @@ impl Fields {
 }
 
 impl Loss {
-    pub(crate) fn hold(&self) -> Hold {
+    pub(crate) fn hold(&self) -> Wait {
         let crd = self.kind.crd_name();
         let cause = if self.crd_is_wrong {
             format!(
@@ -165,7 +119,7 @@ impl Loss {
                 self.kind.api().kind
             )
         };
-        Hold::new(Reason::FieldsLost, cause + &listing(". It has lost these", &self.fields))
+        Wait::new(Reason::FieldsLost, cause + &listing(". It has lost these", &self.fields))
     }
 
     /// Whether a node that has started cannot tell what to evict, wait for or check.
@@ -179,9 +133,10 @@ impl Loss {
 #[cfg(test)]
 mod tests {
     use gpu_driver_api::NvidiaDriver;
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
+    use crate::store::at_risk::fields_at_risk;
 
     const PAUSED: &str = "spec.upgradePolicy.paused";
 

@@ -1,6 +1,7 @@
 //! Trimmed copies of everything that is watched. Nothing here decides, or remembers a decision.
 
 mod anchor;
+mod at_risk;
 mod change;
 mod daemon_set;
 mod input;
@@ -18,8 +19,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver, keys};
 use gpu_driver_model::{Claim, Claims, DaemonSetOutline, DisruptionBudget, Mirror, Named, Update, pod_spec};
 use gpu_driver_placement::{Revision, has_gpu};
+use gpu_driver_render::components::Runtime;
 use gpu_driver_render::{CompanionKind, Content, Site};
-use gpu_driver_stack::Runtime;
 use k8s_openapi::api::apps::v1::DaemonSet;
 
 pub(crate) use self::anchor::{

@@ -6,7 +6,7 @@ use gpu_driver_api::keys;
 use gpu_driver_model::{Claims, GpuSlice, Named, Node, Phase, Pod, Update, is_newer};
 use gpu_driver_placement::has_gpu;
 use gpu_driver_render::Site;
-use gpu_driver_stack::Runtime;
+use gpu_driver_render::components::Runtime;
 
 use super::change::{Change, NodeName};
 use super::others::is_others_driver;

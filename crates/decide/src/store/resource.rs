@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 use serde_path_to_error::Segment;
 
-use super::lost_fields::fields_at_risk;
+use super::at_risk::fields_at_risk;
 use super::object::remove_field;
 
 /// The condition that says whether the operator manages a resource's components. It is read back.

@@ -20,7 +20,8 @@ impl Fleet {
         });
         fleet.0.submit(&policy, Timestamp::UNIX_EPOCH).unwrap();
         for name in (0..nodes).map(|node| format!("gpu-{node:04}")) {
-            let info = json!({"osImage": "Ubuntu 24.04.1 LTS", "containerRuntimeVersion": "containerd://2.1.0"});
+            let info =
+                json!({"osImage": "Ubuntu 24.04.1 LTS", "containerRuntimeVersion": "containerd://2.1.0"});
             let metadata = json!({"name": name, "uid": name, "labels": {keys::GPU_PRESENT: "true"}});
             let node = json!({"metadata": metadata, "status": {"nodeInfo": info}});
             fleet.0.apply(Input::Nodes(Update::Applied(from_value(node).unwrap())));
@@ -45,15 +46,14 @@ impl Fleet {
 
     /// Makes all writes. Driver pods that are deleted stay, so nodes that start stay in mid-upgrade.
     fn finish_writes(&mut self) -> Decision {
-        for _ in 0..1000 {
+        for _ in 0..self.0.objects().nodes.len() + 30 {
             let decision = self.decide();
-            if decision.writes.is_empty() {
-                return decision;
+            let made = decision.writes.iter().filter(|write| self.0.write((*write).clone())).count();
+            if !self.0.run_daemon_sets() && made == 0 {
+                return self.decide();
             }
-            decision.writes.into_iter().for_each(|write| _ = self.0.write(write));
-            self.0.run_daemon_sets();
         }
-        panic!("it never stops writing");
+        panic!("it never stops writing: {:?}", self.decide().writes);
     }
 
     /// How many nodes are assessed after an event of each pod of a node.

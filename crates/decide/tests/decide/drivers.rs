@@ -1,4 +1,7 @@
 //! Decisions on views that a real cluster shows too briefly to be tested there.
+
+mod switched_off;
+
 use gpu_driver_api::{Reason, UpgradeState, keys};
 use gpu_driver_decide::{Cluster, Failure, Feedback, Input, Site, Target, Update, WatchedDaemonSet, Write};
 use gpu_driver_render::{CompanionKind, PrePull};

@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod cost;
 mod drivers;
 mod openshift;
 mod readiness;

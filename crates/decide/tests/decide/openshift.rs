@@ -1,6 +1,7 @@
 //! Which changes of an OpenShift cluster start a new rollout.
 use gpu_driver_api::keys::{self, nfd};
-use gpu_driver_decide::{Cluster, Feedback, Input, Site, Update, WatchedDaemonSet, Write};
+use gpu_driver_decide::{Feedback, Input, Site, Update, Write};
+use gpu_driver_sim::Sim;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, from_value, json};
 
@@ -19,7 +20,7 @@ const BEFORE: OpenShift = OpenShift { version: "4.19.3", proxy: "", toolkits: &[
 
 /// The rollout that an operator which starts with this one in status goes on to store.
 fn rollout_after(stored: &Value, openshift: OpenShift) -> Value {
-    let mut cluster = Cluster::new(Site::new("gpu-operator", "registry.example/manager:1"));
+    let mut cluster = Sim::new(Site::new("gpu-operator", "registry.example/manager:1"));
     cluster.apply(Input::GpuClusters(applied(json!({"metadata": {"name": "gpu-cluster"}}))));
     let history = json!([{"state": "Completed", "version": openshift.version}]);
     let tags: Vec<_> = openshift
@@ -48,9 +49,7 @@ fn rollout_after(stored: &Value, openshift: OpenShift) -> Value {
     for _ in 0..2 {
         for write in cluster.decide("2026-01-01T00:00:00Z".parse().unwrap(), &Feedback::default()).writes {
             match write {
-                Write::PutDaemonSet(set) => {
-                    _ = cluster.apply(Input::Sets(Update::Applied(WatchedDaemonSet(set))))
-                }
+                Write::PutDaemonSet(_) => _ = cluster.write(write),
                 Write::SetStatus { resource, status, .. } if resource.name == "default" => {
                     rollout = json!(status.rollout);
                 }

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use gpu_driver_api::{State, Status, keys};
-use gpu_driver_decide::{Cluster, Feedback, Input, Site, Update, WatchedDaemonSet, Write};
+use gpu_driver_decide::{Feedback, Input, Site, Update, WatchedDaemonSet, Write};
 use gpu_driver_model::{Node, Pod};
 use gpu_driver_placement::{REVISION_LABEL, Readiness, Revision, readiness};
+use gpu_driver_sim::Sim;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -17,8 +18,8 @@ fn parse<T: DeserializeOwned>(object: Value) -> T {
     serde_json::from_value(object).unwrap()
 }
 
-fn owned_by_daemon_set() -> Value {
-    json!([{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "driver", "uid": "set", "controller": true}])
+fn owned_by(set: &DaemonSet) -> Value {
+    json!([{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "driver", "uid": set.metadata.uid, "controller": true}])
 }
 
 fn node(name: &str, mut labels: Value, taints: &[Value]) -> Node {
@@ -32,14 +33,14 @@ fn node(name: &str, mut labels: Value, taints: &[Value]) -> Node {
 
 /// One driver, and every template that its DaemonSet has had.
 struct History {
-    cluster: Cluster,
+    cluster: Sim,
     daemon_set: DaemonSet,
     revisions: Vec<Revision>,
 }
 
 impl History {
     fn random(random: &mut Rng) -> Self {
-        let mut cluster = Cluster::new(Site::new(NAMESPACE, "registry.example/manager:1"));
+        let mut cluster = Sim::new(Site::new(NAMESPACE, "registry.example/manager:1"));
         cluster
             .apply(Input::GpuClusters(Update::Applied(parse(json!({"metadata": {"name": "gpu-cluster"}})))));
         cluster.apply(Input::Nodes(Update::Applied(node("first", json!({}), &[]))));
@@ -71,22 +72,21 @@ impl History {
         self.cluster
             .apply(Input::Drivers(Update::Applied(parse(json!({"metadata": metadata, "spec": spec})))));
         for write in self.writes() {
-            let Write::PutDaemonSet(mut set) = write else { continue };
-            let generation = self.daemon_set.metadata.generation.unwrap_or(0) + 1;
-            set.metadata.uid = Some("set".into());
-            set.metadata.generation = Some(generation);
-            set.metadata.resource_version = Some(generation.to_string());
-            set.status = parse(json!({"observedGeneration": generation}));
+            if !matches!(write, Write::PutDaemonSet(_)) {
+                continue;
+            }
+            self.cluster.write(write);
+            let set = self.cluster.objects().sets.values().next().unwrap().0.clone();
+            let generation = self.revisions.len() + 1;
             let revision: Revision = parse(json!({
                 "metadata": {
                     "name": format!("revision-{generation}"),
                     "labels": {REVISION_LABEL: generation.to_string()},
-                    "ownerReferences": owned_by_daemon_set(),
+                    "ownerReferences": owned_by(&set),
                 },
                 "data": {"spec": {"template": json!(set)["spec"]["template"]}},
             }));
             self.cluster.apply(Input::Revisions(Update::Applied(revision.clone())));
-            self.cluster.apply(Input::Sets(Update::Applied(WatchedDaemonSet(set.clone()))));
             self.revisions.push(revision);
             self.daemon_set = *set;
         }
@@ -95,7 +95,7 @@ impl History {
     fn random_node(&self, name: &str, random: &mut Rng) -> Node {
         let mut labels = json!(self.daemon_set)["spec"]["template"]["spec"]["nodeSelector"].take();
         if random.u8(..8) == 0 {
-            labels[keys::deploy::DRIVER] = "false".into();
+            (labels[keys::deploy::DRIVER], labels[keys::POOL]) = ("false".into(), keys::NO_POOL.into());
         }
         let taint = (random.u8(..3) == 0).then(|| json!({"key": "taint-1", "effect": "NoSchedule"}));
         node(name, labels, taint.as_slice())
@@ -109,7 +109,7 @@ impl History {
         pod["metadata"]["uid"] = node.name.clone().into();
         pod["metadata"]["namespace"] = NAMESPACE.into();
         pod["metadata"]["labels"][REVISION_LABEL] = revision.hash.clone().into();
-        pod["metadata"]["ownerReferences"] = owned_by_daemon_set();
+        pod["metadata"]["ownerReferences"] = owned_by(&self.daemon_set);
         if random.u8(..12) == 0 {
             pod["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
         }

@@ -2,10 +2,12 @@
 
 mod gate;
 mod handover;
+mod ownership;
 
 use gpu_driver_api::{Status, keys};
-use gpu_driver_decide::{Cluster, Failure, Feedback, Input, Site, Target, Update, Write};
-use gpu_driver_model::Scheduling;
+use gpu_driver_decide::{Failure, Feedback, Input, Site, Target, Update, Write};
+use gpu_driver_model::{Node, Scheduling};
+use gpu_driver_sim::Sim;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::PodSpec;
 use serde::de::DeserializeOwned;
@@ -19,11 +21,9 @@ fn applied<T: DeserializeOwned>(object: Value) -> Update<T> {
     Update::Applied(from_value(object).unwrap())
 }
 
-/// A cluster whose writes take effect at once.
+/// A cluster whose pods are as a test puts them.
 struct World {
-    cluster: Cluster,
-    nodes: Vec<gpu_driver_model::Node>,
-    daemon_sets: Vec<DaemonSet>,
+    cluster: Sim,
     status: Status,
     feedback: Feedback,
 }
@@ -36,20 +36,36 @@ impl World {
             }
             _ => String::new(),
         };
-        let cluster = Cluster::new(Site::from_environment("gpu-operator", image));
+        let cluster = Sim::new(Site::from_environment("gpu-operator", image));
         let (status, feedback) = Default::default();
-        let mut world = Self { cluster, nodes: Vec::new(), daemon_sets: Vec::new(), status, feedback };
+        let mut world = Self { cluster, status, feedback };
         runtimes.iter().for_each(|runtime| world.add_node(runtime));
         world
     }
 
     fn add_node(&mut self, runtime: &str) {
         let labels = json!({keys::GPU_PRESENT: "true", keys::MIG_CAPABLE: "true"});
-        let metadata = json!({"name": format!("gpu-{}", self.nodes.len()), "labels": labels});
+        let metadata =
+            json!({"name": format!("gpu-{}", self.cluster.objects().nodes.len()), "labels": labels});
         let node =
             json!({"metadata": metadata, "status": {"nodeInfo": {"containerRuntimeVersion": runtime}}});
-        self.nodes.push(from_value(node.clone()).unwrap());
         self.cluster.apply(Input::Nodes(applied(node)));
+    }
+
+    fn node(&self, node: usize) -> &Node {
+        &self.cluster.objects().nodes[&format!("gpu-{node}")]
+    }
+
+    fn label(&mut self, node: usize, key: &str, value: &str) {
+        self.cluster.edit_node(&format!("gpu-{node}"), |it| it.labels = it.labels.with(key, Some(value)));
+    }
+
+    fn offer_gpus(&mut self, node: usize, count: u32) {
+        self.cluster.edit_node(&format!("gpu-{node}"), |it| it.allocatable_gpus = count);
+    }
+
+    fn daemon_set(&self, name: &str) -> &DaemonSet {
+        &self.cluster.objects().sets[name].0
     }
 
     fn set_policy(&mut self, annotations: Value, mut spec: Value, status: Value) {
@@ -67,39 +83,22 @@ impl World {
     fn settle(&mut self) -> Vec<String> {
         for _ in 0..8 {
             for write in self.writes() {
-                let input = match write {
-                    Write::ApplyCompanion(it) => Input::Companions(it.kind, Update::Applied(it.body.into())),
-                    Write::PatchNode { name, patch, .. } => {
-                        let node = self.nodes.iter_mut().find(|node| node.name == name).unwrap();
-                        patch.apply(node);
-                        Input::Nodes(Update::Applied(node.clone()))
-                    }
-                    Write::PutDaemonSet(mut it) => {
-                        let generation = it.metadata.generation.unwrap_or(0) + 1;
-                        (it.metadata.uid, it.metadata.generation) =
-                            (it.metadata.name.clone(), Some(generation));
-                        it.status = from_value(json!({"observedGeneration": generation})).unwrap();
-                        self.daemon_sets.retain(|old| old.metadata.name != it.metadata.name);
-                        self.daemon_sets.push((*it).clone());
-                        Input::Sets(Update::Applied((*it).into()))
+                match write {
+                    Write::ApplyCompanion(_) | Write::PatchNode { .. } | Write::PutDaemonSet(_) => {
+                        self.cluster.write(write);
                     }
                     Write::SetStatus { status, resource, .. } if resource.name == "policy" => {
-                        self.status = *status;
-                        continue;
+                        self.status = *status
                     }
-                    _ => continue,
-                };
-                self.cluster.apply(input);
+                    _ => {}
+                }
             }
         }
-        let mut names: Vec<_> = self.daemon_sets.iter().filter_map(|it| it.metadata.name.clone()).collect();
-        names.sort();
-        names
+        self.cluster.objects().sets.keys().cloned().collect()
     }
 
     fn template(&self, daemon_set: &str) -> Value {
-        let found = self.daemon_sets.iter().find(|it| it.metadata.name.as_deref() == Some(daemon_set));
-        json!(found.unwrap().spec.as_ref().unwrap().template)
+        json!(self.daemon_set(daemon_set).spec.as_ref().unwrap().template)
     }
 
     /// Gives a node a pod of a DaemonSet's present template.
@@ -122,9 +121,9 @@ impl World {
         let name = format!("{daemon_set}-{node}");
         (pod["metadata"]["name"], pod["metadata"]["uid"]) = (json!(name), json!(name));
         pod["metadata"]["namespace"] = "gpu-operator".into();
-        pod["metadata"]["ownerReferences"] =
-            json!([{"kind": "DaemonSet", "uid": daemon_set, "controller": true}]);
-        pod["spec"]["nodeName"] = json!(self.nodes[node].name);
+        let uid = &self.daemon_set(daemon_set).metadata.uid;
+        pod["metadata"]["ownerReferences"] = json!([{"kind": "DaemonSet", "uid": uid, "controller": true}]);
+        pod["spec"]["nodeName"] = json!(self.node(node).name);
         pod
     }
 
@@ -155,7 +154,7 @@ fn a_resource_of_the_first_release_gets_nothing_until_its_owner_asks() {
         );
         world.set_policy(json!({}), spec.clone(), json!(world.status));
     }
-    let labels = &world.nodes[0].labels;
+    let labels = &world.node(0).labels;
     assert!(labels.is_true(keys::deploy::DEVICE_PLUGIN) && !labels.contains(keys::MIG_CONFIG), "{labels:?}");
 
     world.set_policy(json!({keys::DEPLOY_COMPONENTS: "true"}), spec, json!(world.status));
@@ -307,12 +306,7 @@ fn a_new_pod_holds_the_rest_until_it_has_stayed_ready() {
 /// Three nodes on which all that is on works.
 fn working() -> World {
     let mut world = World::new(&["containerd://2.1.0"; 3]);
-    world.nodes.iter_mut().for_each(|node| node.allocatable_gpus = 8);
-    world
-        .nodes
-        .clone()
-        .into_iter()
-        .for_each(|node| _ = world.cluster.apply(Input::Nodes(Update::Applied(node))));
+    (0..3).for_each(|node| world.offer_gpus(node, 8));
     world.set_policy(json!({}), json!({}), Value::Null);
     for daemon_set in [TOOLKIT, PLUGIN, VALIDATOR] {
         world.settle();
@@ -328,8 +322,7 @@ fn a_plugin_that_runs_and_offers_no_gpu_holds_the_rest() {
     world.settle();
     world.run_pod(PLUGIN, 0, true);
     assert_eq!(world.replaced_on(), ["gpu-1"]);
-    world.nodes[0].allocatable_gpus = 0;
-    world.cluster.apply(Input::Nodes(Update::Applied(world.nodes[0].clone())));
+    world.offer_gpus(0, 0);
     assert_eq!(world.replaced_on(), [""; 0]);
     world.settle();
     assert!(world.status.blockers[0].message.ends_with("offers no GPU"), "{:?}", world.status.blockers);
@@ -344,7 +337,7 @@ fn our_plugin_stays_beside_a_later_rival_also_between_two_pods() {
         .cluster
         .apply(Input::Outlines(applied(json!({"metadata": {"name": PLUGIN, "namespace": "kube-system"}}))));
     world.settle();
-    assert!(world.nodes[0].labels.is_true(keys::deploy::DEVICE_PLUGIN));
+    assert!(world.node(0).labels.is_true(keys::deploy::DEVICE_PLUGIN));
     assert!(world.status.not_acted_on.concat().contains("ours runs too where DaemonSet kube-system/"));
 }
 
@@ -359,7 +352,7 @@ fn no_deploy_label_brings_our_plugin_to_a_rivals_node() {
     world.settle();
     let ours = Scheduling::from(&from_value::<PodSpec>(world.template(PLUGIN)["spec"].take()).unwrap());
     let selected =
-        |world: &World| world.nodes.iter().map(|it| ours.selects(&it.name, &it.labels)).collect::<Vec<_>>();
+        |world: &World| [0, 1].map(|node| world.node(node)).map(|it| ours.selects(&it.name, &it.labels));
 
     // What the MIG manager writes, also while the plugin's spec is faulty.
     for (value, plugin) in
@@ -370,12 +363,11 @@ fn no_deploy_label_brings_our_plugin_to_a_rivals_node() {
             json!({"toolkit": {"enabled": false}, "devicePlugin": plugin}),
             Value::Null,
         );
-        world.nodes[1].labels = world.nodes[1].labels.with(keys::deploy::DEVICE_PLUGIN, Some(value));
-        world.cluster.apply(Input::Nodes(Update::Applied(world.nodes[1].clone())));
+        world.label(1, keys::deploy::DEVICE_PLUGIN, value);
         world.settle();
         assert_eq!(selected(&world), [true, false], "{value}");
         assert_eq!(
-            world.nodes[1].labels.get(keys::deploy::DEVICE_PLUGIN),
+            world.node(1).labels.get(keys::deploy::DEVICE_PLUGIN),
             Some(value),
             "it fights the manager"
         );
@@ -420,19 +412,19 @@ fn a_validator_that_fails_before_the_plugin_can_start_is_named_and_replaced() {
 fn a_pod_that_nvidias_unfinished_rollout_has_not_reached_is_outdated() {
     let ours = working();
     for (updated, replaced) in [(3, &[][..]), (2, &["gpu-0"][..])] {
-        let mut theirs =
-            json!(ours.daemon_sets.iter().find(|it| it.metadata.name.as_deref() == Some(TOOLKIT)));
+        let mut theirs = json!(ours.daemon_set(TOOLKIT));
         handover::with_nvidias_defaults(&mut theirs);
         theirs["metadata"]["annotations"] = json!({"deprecated.daemonset.template.generation": "2"});
         theirs["spec"]["template"]["metadata"]["annotations"] = json!({});
         theirs["status"] =
             json!({"observedGeneration": 1, "currentNumberScheduled": 3, "updatedNumberScheduled": updated});
         let mut world = World::new(&["containerd://2.1.0"; 3]);
-        world.cluster.apply(Input::Sets(applied(theirs.clone())));
+        world.cluster.apply(Input::Sets(applied(theirs)));
         for (node, generation) in ["1", "2", "2"].into_iter().enumerate() {
-            theirs["spec"]["template"]["metadata"]["labels"]["pod-template-generation"] = generation.into();
-            world.daemon_sets = vec![from_value(theirs.clone()).unwrap()];
-            world.run_pod(TOOLKIT, node, true);
+            let mut pod = world.pod_of(TOOLKIT, node);
+            pod["metadata"]["labels"]["pod-template-generation"] = generation.into();
+            pod["status"] = json!({"phase": "Running", "containerStatuses": [{"ready": true}]});
+            world.cluster.apply(Input::Pods(applied(pod)));
         }
         world.set_policy(json!({}), json!({}), Value::Null);
         world.settle();

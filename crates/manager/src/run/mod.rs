@@ -112,7 +112,7 @@ impl Run<'_> {
         }
     }
 
-    /// The label makes the DaemonSet remove this pod. The boot ID lets the operator look again after a reboot.
+    /// The label has the operator take this pod off. The boot ID lets the operator look again after a reboot.
     async fn mark_pre_installed(&mut self) -> Result<(), Error> {
         let marked = self.node.edit(|node, patch| {
             patch.label(node, deploy::DRIVER, Some(deploy::PRE_INSTALLED));

@@ -13,30 +13,14 @@ pub(super) fn boolean(text: &str) -> Option<bool> {
 
 /// Seconds, or numbers with units as in Go: `1m30s`, `1.5h`.
 pub(super) fn duration(text: &str) -> Option<Duration> {
-    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let text = text.trim();
-    let mut rest = text.strip_prefix('+').unwrap_or(text);
-    if rest.chars().all(is_numeric) {
-        return Duration::try_from_secs_f64(rest.parse().ok()?).ok();
+    let words: Vec<_> = text.split_whitespace().collect();
+    let splits_number =
+        |pair: &[&str]| !pair[0].ends_with(char::is_alphabetic) && !pair[1].starts_with(char::is_alphabetic);
+    if words.windows(2).any(splits_number) {
+        return None;
     }
-    let mut total = Duration::ZERO;
-    while !rest.is_empty() {
-        let (number, tail) = rest.split_at(rest.find(|c| !is_numeric(c))?);
-        let (unit, tail) = tail.split_at(tail.find(is_numeric).unwrap_or(tail.len()));
-        let seconds = match unit.trim() {
-            "ns" => 1e-9,
-            "us" | "\u{b5}s" | "\u{3bc}s" => 1e-6,
-            "ms" => 1e-3,
-            "s" => 1.0,
-            "m" => 60.0,
-            "h" => 3600.0,
-            _ => return None,
-        };
-        total =
-            total.checked_add(Duration::try_from_secs_f64(number.parse::<f64>().ok()? * seconds).ok()?)?;
-        rest = tail;
-    }
-    Some(total)
+    let with_unit = words.concat() + if text.contains(char::is_alphabetic) { "" } else { "s" };
+    with_unit.parse::<kube::core::Duration>().ok().filter(|it| !it.is_negative()).map(Into::into)
 }
 
 #[cfg(test)]

@@ -4,7 +4,6 @@ use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroU64;
 
-use super::Pod;
 use crate::meta::{Meta, Owner};
 
 /// Each kind of job, with the label that names one. The first that a pod has counts: a controller's job
@@ -47,8 +46,8 @@ impl fmt::Display for Job<'_> {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Membership {
     /// The kind and the name.
-    job: Option<Box<(&'static str, String)>>,
-    replica_of: Option<NonZeroU64>,
+    pub(super) job: Option<Box<(&'static str, String)>>,
+    pub(super) replica_of: Option<NonZeroU64>,
 }
 
 impl Membership {
@@ -76,22 +75,4 @@ fn job_of(metadata: &Meta, owner: Option<&Owner>) -> Option<(&'static str, Strin
     let is_indexed =
         metadata.annotations.contains(COMPLETION_INDEX) || metadata.labels.contains(COMPLETION_INDEX);
     owner.filter(|owner| owner.kind == "Job" && is_indexed).map(|owner| ("Job", owner.name.clone()))
-}
-
-impl Pod {
-    /// The job that it is a part of. The first of `more_labels` that it has names that; failing those, the
-    /// label of a well-known controller or scheduler, or the Indexed Job that owns it.
-    pub fn job<'a>(&'a self, more_labels: &'a [String]) -> Option<Job<'a>> {
-        let named = more_labels
-            .iter()
-            .find_map(|key| Some((key.as_str(), self.labels.get(key).filter(|value| !value.is_empty())?)));
-        let known = || self.membership.job.as_deref().map(|(kind, name)| (*kind, name.as_str()));
-        let (kind, name) = named.or_else(known)?;
-        Some(Job { namespace: &self.namespace, name, kind })
-    }
-
-    /// A number that the pods of one ReplicaSet, StatefulSet or LeaderWorkerSet share. Do not store it.
-    pub fn replica_of(&self) -> Option<NonZeroU64> {
-        self.membership.replica_of
-    }
 }

@@ -99,12 +99,12 @@ impl Gathered {
         let kind = Collection::v1("", "pods", Some(&self.namespace));
         let requests: Vec<_> = pods
             .into_iter()
-            .flat_map(Log::all_of)
-            .map(|log| (log.file(), kind.0.logs(log.pod, &log.request())))
+            .flat_map(|pod| Log::all_of(pod).map(move |log| (pod, log)))
+            .map(|(pod, log)| (pod, log.file(), kind.0.logs(log.pod, &log.request())))
             .collect();
         let reads = stream::iter(requests)
-            .map(|(file, request)| async move { (file, exchange(client, request).await) });
-        for (file, answer) in reads.buffered(AT_ONCE).collect::<Vec<_>>().await {
+            .map(|(pod, file, request)| async move { (pod, file, exchange(client, request).await) });
+        for (pod, file, answer) in reads.buffered(AT_ONCE).collect::<Vec<_>>().await {
             match answer {
                 Ok(mut log) => {
                     if log.body.len() >= MOST_BYTES {
@@ -112,7 +112,7 @@ impl Gathered {
                         log.body.truncate(log.body.rfind('\n').unwrap_or(0));
                         self.left_out.push(format!("the end of {file}, for its size"));
                     }
-                    self.texts.push((file, log.body));
+                    self.texts.push((file, self.mask.for_pod(pod).cover(&log.body)));
                 }
                 Err(error) => self.left_out.push(format!("{file}: {error}")),
             }

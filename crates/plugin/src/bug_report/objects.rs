@@ -46,7 +46,7 @@ impl Gathered {
         self.add_pods(client, own("", "pods")).await
     }
 
-    /// Learns each object's credentials before `trim` sees it. A failure is noted under the name of the file.
+    /// Masks each object's given values before `trim` sees it. A failure is noted under the name of the file.
     async fn list(
         &mut self,
         client: &Client,
@@ -57,8 +57,8 @@ impl Gathered {
     ) -> Option<Vec<Value>> {
         let selection =
             ListParams { field_selector: (!fields.is_empty()).then(|| fields.into()), ..Default::default() };
-        let listed = kind.list_trimmed(client, selection, |mut object| {
-            self.credentials.learn_and_trim(&mut object);
+        let listed = kind.list_trimmed(client, selection, |object| {
+            self.mask.add_given_values(&object);
             trim(object)
         });
         listed.await.map_err(|error| self.left_out.push(format!("{file}: {error}"))).ok()

@@ -9,14 +9,14 @@ use kube::Client;
 use serde_json::Value;
 
 use super::Gathered;
-use super::credentials::names_credential;
+use super::fields::is_listed_variable;
 use crate::fetch::{Collection, text};
 
 /// What some objects refer to.
 #[derive(Default)]
 pub(super) struct References {
     pub(super) secrets: BTreeSet<String>,
-    /// Those that give variables, each with the key, if any, that gives a variable which is named as a credential.
+    /// Those that give variables, each with the key that does. Without a key, all do.
     config_maps: BTreeSet<(String, String)>,
 }
 
@@ -32,9 +32,8 @@ impl References {
             let secrets = secrets.into_iter().chain([&value["secretName"], &value["secretEnv"]]);
             found.secrets.extend(secrets.map(text).filter(|name| is_object_name(name)).map(Into::into));
             for source in [&value["configMapRef"], &value["valueFrom"]["configMapKeyRef"]] {
-                let key = if names_credential(text(&value["name"])) { text(&source["key"]) } else { "" };
-                if is_object_name(text(&source["name"])) {
-                    found.config_maps.insert((text(&source["name"]).into(), key.into()));
+                if is_object_name(text(&source["name"])) && !is_listed_variable(text(&value["name"])) {
+                    found.config_maps.insert((text(&source["name"]).into(), text(&source["key"]).into()));
                 }
             }
         }
@@ -61,19 +60,19 @@ impl Gathered {
             });
             for (_, encoded) in entries(&secret) {
                 let value = STANDARD.decode(text(encoded)).unwrap_or_default();
-                self.credentials.learn_setting("secret", &String::from_utf8_lossy(&value));
+                self.mask.add(&String::from_utf8_lossy(&value));
             }
         }
-        for (name, credential_key) in references.config_maps {
+        for (name, taken) in references.config_maps {
             let config_map = own("configmaps").get(client, &name).await.unwrap_or_else(|error| {
                 self.left_out.push(format!(
                     "the masking of echoes of ConfigMap {name}, which cannot be read: {error}"
                 ));
                 None
             });
-            for (key, value) in entries(&config_map) {
-                self.credentials
-                    .learn_setting(if *key == credential_key { "secret" } else { key }, text(value));
+            let is_withheld = |key: &str| key == taken || taken.is_empty() && !is_listed_variable(key);
+            for (_, value) in entries(&config_map).filter(|(key, _)| is_withheld(key)) {
+                self.mask.add(text(value));
             }
         }
         unread

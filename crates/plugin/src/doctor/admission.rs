@@ -1,48 +1,29 @@
 //! Whether a driver pod is let in. As the operator does, this creates one in a dry run, which also shows a
 //! cluster's default Pod Security level and its exemptions. No object shows those.
 
-use gpu_driver_node::RequestError;
+use gpu_driver_node::send;
 use gpu_driver_placement::Pool;
 use gpu_driver_render::{Driver, render};
 use k8s_openapi::api::apps::v1::DaemonSet;
+use kube::Client;
+use kube::api::PostParams;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use super::dry_run::DryRun;
 use super::rehearsal::default_driver;
+use super::remark::{Checked, Remark, Verdict};
 use super::survey::Survey;
-use super::{Checked, Remark, Verdict};
-use crate::fetch::text;
+use crate::fetch::{Collection, text};
 
 const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
 
-/// The answer to the dry run. Admission stops at its first refusal, and asks in the order of these variants.
-pub(super) enum DryRun {
-    NotMade(String),
-    RefusedByPodSecurity,
-    RefusedByPolicy(String),
-    RefusedByQuota(String),
-    Admitted,
-}
-
-impl DryRun {
-    pub(super) fn new(namespace: &str, failure: Option<RequestError>) -> Self {
-        let Some(failure) = failure else { return Self::Admitted };
-        let message = failure.to_string();
-        let says = |words: &[&str]| words.iter().any(|words| message.contains(words));
-        match failure.code() {
-            Some(404) => Self::NotMade(format!("namespace {namespace} does not exist yet")),
-            Some(403) if says(&["cannot create resource"]) => {
-                Self::NotMade(format!("you may not create pods in namespace {namespace}, even in a dry run"))
-            }
-            Some(403) if says(&["violates PodSecurity"]) => Self::RefusedByPodSecurity,
-            Some(403) if says(&["exceeded quota", "failed quota", "insufficient quota"]) => {
-                Self::RefusedByQuota(message)
-            }
-            // That of a new namespace, or of a new DaemonSet, is made a moment later.
-            Some(403) if says(&["error looking up service account"]) => Self::NotMade(message),
-            Some(400 | 403 | 422) => Self::RefusedByPolicy(message),
-            _ => Self::NotMade(format!("the dry run of a driver pod has failed: {message}")),
-        }
-    }
+pub(super) async fn try_driver_pod(client: &Client, survey: &mut Survey) {
+    let Some(pod) = driver_pod(survey) else { return };
+    let pods = Collection::v1("", "pods", Some(&survey.namespace));
+    let only_try = PostParams { dry_run: true, ..PostParams::default() };
+    let answer = send::<IgnoredAny>(client, pods.0.create(&only_try, pod.to_string().into())).await;
+    survey.dry_run = DryRun::new(&survey.namespace, answer.err());
 }
 
 fn live_driver(survey: &Survey) -> Option<&DaemonSet> {
@@ -50,7 +31,7 @@ fn live_driver(survey: &Survey) -> Option<&DaemonSet> {
 }
 
 /// A pod of a driver's DaemonSet or, while there is none, of the default driver.
-pub(super) fn driver_pod(survey: &Survey) -> Option<Value> {
+fn driver_pod(survey: &Survey) -> Option<Value> {
     let daemon_set = live_driver(survey).cloned().or_else(|| made_up_driver(survey))?;
     let name = daemon_set.metadata.name?;
     let mut pod = json!(daemon_set.spec?.template);

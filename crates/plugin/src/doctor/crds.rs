@@ -6,8 +6,8 @@ use gpu_driver_decide::Schema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::remark::{Checked, Remark, Verdict, or_ok};
 use super::survey::Survey;
-use super::{Checked, Remark, Verdict, or_ok};
 use crate::fetch::{items, name_of, text};
 use crate::output::some_of;
 

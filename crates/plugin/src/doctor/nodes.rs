@@ -7,12 +7,12 @@ use gpu_driver_api::keys::{self, deploy, nfd};
 use gpu_driver_decide::{NodeReport, ResourceId, ResourceKind};
 use gpu_driver_model::Node;
 use gpu_driver_placement::{Pool, Split, has_discovery_labels, has_gpu};
+use gpu_driver_render::components::Runtime;
 use gpu_driver_render::{Driver, Recipe};
-use gpu_driver_stack::Runtime;
 
 use super::rehearsal::Rehearsal;
+use super::remark::{Checked, Remark, Verdict, by_cause, or_ok};
 use super::survey::Survey;
-use super::{Checked, Remark, Verdict, by_cause, or_ok};
 use crate::output::count;
 
 const NVIDIAS_IMAGE: &str = "nvcr.io/nvidia/driver:";

@@ -3,10 +3,10 @@
 use gpu_driver_model::Controller;
 use serde_json::Value;
 
-use super::admission::DryRun;
+use super::dry_run::DryRun;
 use super::rehearsal::Rehearsal;
+use super::remark::{Checked, Remark, Verdict, or_ok};
 use super::survey::Survey;
-use super::{Checked, Remark, Verdict, or_ok};
 use crate::chain::{DRIVER, GPUS};
 use crate::fetch::{items, name_of, text};
 use crate::output::count;

@@ -93,7 +93,7 @@ impl Rehearsal {
 
         let reports = snapshot.cluster.explain(now).into_iter();
         let with_node =
-            reports.filter_map(|report| Some((snapshot.nodes.get(&report.name)?.clone(), report)));
+            reports.filter_map(|report| Some((snapshot.objects().nodes.get(&report.name)?.clone(), report)));
         let gpu_nodes = with_node.filter(|(node, _)| has_gpu(node)).collect();
         // Twice, because a resource's status is written only once its finalizers are right.
         write_status(&mut snapshot, now);
@@ -105,14 +105,8 @@ impl Rehearsal {
 
 fn write_status(snapshot: &mut Snapshot, now: Timestamp) {
     for write in snapshot.cluster.decide(now, &Feedback::default()).writes {
-        match write {
-            Write::SetFinalizers { resource, finalizers, .. } => {
-                snapshot.edit(&resource, |meta, _| meta.finalizers = Some(finalizers));
-            }
-            Write::SetStatus { resource, status, .. } => {
-                snapshot.edit(&resource, |_, stored| *stored = Some(*status));
-            }
-            _ => {}
+        if matches!(write, Write::SetFinalizers { .. } | Write::SetStatus { .. }) {
+            snapshot.cluster.write(write);
         }
     }
 }

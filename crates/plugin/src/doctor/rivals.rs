@@ -3,8 +3,8 @@
 use gpu_driver_api::Reason;
 
 use super::rehearsal::Rehearsal;
+use super::remark::{Checked, Remark, Verdict, by_cause, or_ok};
 use super::survey::Survey;
-use super::{Checked, Remark, Verdict, by_cause, or_ok};
 
 pub(super) fn check(survey: &Survey, rehearsal: &Rehearsal) -> Checked {
     survey.all_daemon_sets.as_ref()?;

@@ -3,15 +3,15 @@
 use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver};
 use gpu_driver_decide::{Resource, ResourceKind, Site, WatchedDaemonSet};
 use gpu_driver_model::{DaemonSetOutline, Node, Pod};
-use gpu_driver_node::{RequestError, send};
+use gpu_driver_node::RequestError;
 use gpu_driver_placement::active_policy;
 use kube::Client;
-use kube::api::{ListParams, PostParams};
+use kube::api::ListParams;
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::admission::{self, DryRun};
+use super::dry_run::DryRun;
 use crate::fetch::{Collection, server_version};
 use crate::load::site_of;
 use crate::{Error, OperatorStatus, operator};
@@ -70,7 +70,7 @@ impl Survey {
         let deployments = operator::deployments(client, Some(&namespace)).await;
         let daemon_sets = list(client, own("apps", "daemonsets"), &in_own("DaemonSets")).await?;
         let limit_ranges = list(client, own("", "limitranges"), &in_own("LimitRanges")).await?;
-        let mut survey = Self {
+        Ok(Self {
             operator: OperatorStatus::look_up(client, &namespace).await,
             deployment: deployments.ok().and_then(|mut all| all.pop()),
             namespace_object: seen(&format!("read namespace {namespace}"), namespace_object)?,
@@ -86,14 +86,7 @@ impl Survey {
             limit_ranges: limit_ranges.unwrap_or_default(),
             dry_run: DryRun::NotMade("no driver pod could be made up".into()),
             namespace: namespace.clone(),
-        };
-        if let Some(pod) = admission::driver_pod(&survey) {
-            let only_try = PostParams { dry_run: true, ..PostParams::default() };
-            let answer =
-                send::<IgnoredAny>(client, own("", "pods").0.create(&only_try, pod.to_string().into()));
-            survey.dry_run = DryRun::new(&namespace, answer.await.err());
-        }
-        Ok(survey)
+        })
     }
 
     /// An operator that only observes is a trial before the install.

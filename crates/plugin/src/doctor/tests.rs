@@ -1,8 +1,8 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::admission::DryRun;
-use super::survey::Resources;
+use super::dry_run::DryRun;
+use super::survey::{Resources, Seen};
 use super::*;
 use crate::OperatorStatus;
 

@@ -1,8 +1,8 @@
 //! Pods that count on `NVIDIA_VISIBLE_DEVICES` where the toolkit ignores it.
 
 use super::rehearsal::Rehearsal;
+use super::remark::{Checked, Remark, Verdict, or_ok};
 use super::survey::Survey;
-use super::{Checked, Remark, Verdict, or_ok};
 use crate::explain::{HOW_TO_GET_A_GPU, count_in_vain};
 
 pub(super) fn check(survey: &Survey, rehearsal: &Rehearsal) -> Checked {

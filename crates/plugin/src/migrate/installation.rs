@@ -7,12 +7,10 @@ use kube::Client;
 use kube::api::ListParams;
 use serde_json::Value;
 
-use super::release::Release;
+use super::release::{Release, is_theirs};
 use crate::fetch::{Collection, items, text};
 use crate::{Error, operator};
 
-/// Its chart, its container and its `app` label.
-pub(super) const NVIDIA: &str = "gpu-operator";
 pub(super) const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 
 pub(super) struct Installation {
@@ -45,11 +43,6 @@ pub(super) enum Installer<'a> {
     },
     /// A tool has applied what it rendered from the chart, as Argo CD does, or Helm's record is out of sight.
     Unknown,
-}
-
-/// Whether a Deployment is that of NVIDIA's operator.
-pub(super) fn is_theirs(deployment: &Value) -> bool {
-    deployment["spec"]["selector"]["matchLabels"]["app"] == NVIDIA
 }
 
 impl Installation {

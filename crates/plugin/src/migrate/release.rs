@@ -6,9 +6,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::installation::{NVIDIA, is_theirs};
 use crate::fetch::text;
 
+/// Of NVIDIA's operator: its chart, its container and its `app` label.
+pub(super) const NVIDIA: &str = "gpu-operator";
 /// Helm stores at most 1 MiB, which unpacks to a few.
 const LARGEST_RELEASE: u64 = 64 << 20;
 
@@ -52,6 +53,11 @@ fn unpack(stored: &str) -> Option<Record> {
     let mut json = Vec::new();
     flate2::read::GzDecoder::new(&*packed).take(LARGEST_RELEASE).read_to_end(&mut json).ok()?;
     serde_json::from_slice(&json).ok()
+}
+
+/// Whether a Deployment is that of NVIDIA's operator.
+pub(super) fn is_theirs(deployment: &Value) -> bool {
+    deployment["spec"]["selector"]["matchLabels"]["app"] == NVIDIA
 }
 
 fn has_their_operator(manifest: &str) -> bool {

@@ -6,7 +6,6 @@ use gpu_driver_decide::ResourceId;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::MigrateOptions;
 use super::installation::{Installation, Installer, RELEASE_NAME};
 use super::release::Release;
 use crate::Error;
@@ -19,6 +18,26 @@ const NOT_PRUNED: [&str; 2] = [
     "argocd.argoproj.io/sync-options=Delete=false,Prune=false",
     "kustomize.toolkit.fluxcd.io/prune=disabled",
 ];
+
+/// What the commands of a [`Migration`](super::Migration) must know.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct MigrateOptions {
+    /// Where our image is. Without it, the commands take it from the variable `IMAGE_REPOSITORY`.
+    pub repository: Option<String>,
+    /// Our chart, as Helm is to be given it.
+    pub chart: String,
+    /// The kubeconfig file that the cluster was reached with, if one was named.
+    pub kubeconfig: Option<String>,
+    /// Its context, if one was named.
+    pub context: Option<String>,
+}
+
+impl Default for MigrateOptions {
+    fn default() -> Self {
+        Self { repository: None, chart: "charts/gpu-driver-operator".into(), kubeconfig: None, context: None }
+    }
+}
 
 /// One step of a [`Migration`](super::Migration).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

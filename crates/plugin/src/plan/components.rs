@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use gpu_driver_api::State;
 use gpu_driver_decide::{ResourceId, ResourceKind};
 use gpu_driver_render::CompanionKind;
-use gpu_driver_stack::PART_LABEL;
+use gpu_driver_render::components::PART_LABEL;
+use gpu_driver_sim::Objects;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::Snapshot;
 use crate::output::{Page, Tone, count, some_of};
+use crate::snapshot::Snapshot;
 
 /// What happens to a component.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -72,25 +73,25 @@ fn key_of(meta: &ObjectMeta) -> Option<Key> {
 }
 
 /// An object of NVIDIA's operator gets its component's label only when it is adopted, so `after` is asked first.
-fn footprints(snapshot: &Snapshot, after: &Snapshot) -> BTreeMap<Key, Footprint> {
+fn footprints(cluster: &Objects, after: &Snapshot) -> BTreeMap<Key, Footprint> {
     let mut all = BTreeMap::<_, Footprint>::new();
     let mut by_uid = BTreeMap::new();
-    for (name, set) in &snapshot.sets {
+    for (name, set) in &cluster.sets {
         let (meta, spec) = (&set.0.metadata, &set.0.spec);
-        let Some(key) = key_of(&after.sets.get(name).unwrap_or(set).0.metadata) else { continue };
+        let Some(key) = key_of(&after.objects().sets.get(name).unwrap_or(set).0.metadata) else { continue };
         by_uid.extend(meta.uid.as_deref().map(|uid| (uid, key.clone())));
         all.entry(key).or_default().objects.insert((None, name.clone()), json!([meta.labels, spec]));
     }
     // What the user may not list would always seem to be new.
-    for (kind, objects) in snapshot.companions.iter().filter(|(kind, _)| !snapshot.hides(kind.resource().1)) {
+    for (kind, objects) in cluster.companions.iter().filter(|(kind, _)| !after.hides(kind.resource().1)) {
         for (name, object) in objects {
-            let latest = after.companions.get(kind).and_then(|all| all.get(name)).unwrap_or(object);
+            let latest = after.objects().companions.get(kind).and_then(|all| all.get(name)).unwrap_or(object);
             let meta = ObjectMeta::deserialize(&latest.json()["metadata"]).unwrap_or_default();
             let Some(key) = key_of(&meta) else { continue };
             all.entry(key).or_default().objects.insert((Some(*kind), name.clone()), object.json().clone());
         }
     }
-    for pod in snapshot.pods.iter().filter(|pod| !pod.terminating) {
+    for pod in cluster.pods().filter(|pod| !pod.terminating) {
         let key = pod.component.as_ref().and_then(|component| by_uid.get(&*component.owner_uid));
         if let Some(footprint) = key.and_then(|key| all.get_mut(key)) {
             footprint.pods.insert(pod.node.clone(), pod.uid.clone());
@@ -100,8 +101,8 @@ fn footprints(snapshot: &Snapshot, after: &Snapshot) -> BTreeMap<Key, Footprint>
 }
 
 /// The components that remain, in the order of starting, and then those that do not.
-pub(super) fn compare(before: &Snapshot, after: &Snapshot) -> Vec<ComponentPlan> {
-    let (mut old, mut new) = (footprints(before, after), footprints(after, after));
+pub(super) fn compare(before: &Objects, after: &Snapshot) -> Vec<ComponentPlan> {
+    let (mut old, mut new) = (footprints(before, after), footprints(after.objects(), after));
     let mut plans = Vec::new();
     for (resource, status) in after.stacks() {
         for line in &status.components {

@@ -9,8 +9,9 @@ use kube::api::{ApiResource, DynamicObject, GetParams, Patch, PatchParams, PostP
 use kube::core::Request;
 use serde_json::{Value, json};
 
-use super::Applied;
-use crate::{Error, Manifest};
+use super::report::Applied;
+use crate::error::Error;
+use crate::manifest::Manifest;
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 

@@ -1,12 +1,10 @@
 //! How often a forecast interrupts each job.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
-use gpu_driver_decide::{NodeReport, ResourceId};
+use gpu_driver_model::Pod;
 use serde::Serialize;
 
-use super::NodePlan;
-use crate::Snapshot;
 use crate::output::{Page, Tone};
 
 /// One job that a [`Plan`](super::Plan) evicts pods of.
@@ -25,42 +23,30 @@ pub struct JobPlan {
     pub nodes: BTreeSet<String>,
 }
 
-/// The name and kind of each pod's job, by the pod's `namespace/name`.
-pub(super) struct JobsOfPods(HashMap<String, (String, String)>);
+/// The jobs that have lost pods, by name and kind.
+#[derive(Default)]
+pub(super) struct Interruptions(BTreeMap<(String, String), JobPlan>);
 
-impl JobsOfPods {
-    /// Call this while the pods are still there.
-    pub(super) fn new(snapshot: &mut Snapshot, now: jiff::Timestamp) -> Self {
-        let reports: Vec<NodeReport> = snapshot.cluster.explain(now);
-        let labels: BTreeMap<ResourceId, Vec<String>> =
-            snapshot.drivers().filter_map(|driver| Some((driver.id, driver.policy.jobs?.labels?))).collect();
-        let mut jobs = HashMap::new();
-        for report in reports {
-            let labels =
-                report.upgraded_by.and_then(|driver| labels.get(&driver)).map_or(&[][..], Vec::as_slice);
-            for pod in snapshot.pods_on(&report.name) {
-                if let Some(job) = pod.job(labels) {
-                    jobs.insert(pod.path(), (format!("{}/{}", job.namespace, job.name), job.kind.into()));
-                }
-            }
-        }
-        Self(jobs)
+impl Interruptions {
+    /// Notes the eviction of a pod. `labels` are those of the policy that name a job.
+    pub(super) fn add(&mut self, pod: &Pod, labels: &[String], wave: Option<usize>) {
+        let Some(job) = pod.job(labels) else { return };
+        let key = (format!("{}/{}", job.namespace, job.name), job.kind.to_owned());
+        let job = self.0.entry(key).or_insert_with_key(|(name, kind)| JobPlan {
+            name: name.clone(),
+            kind: kind.clone(),
+            interruptions: 0,
+            waves: BTreeSet::new(),
+            nodes: BTreeSet::new(),
+        });
+        job.waves.extend(wave);
+        job.nodes.insert(pod.node.clone());
+        // A node that had failed before is in no wave, and may evict all the same.
+        job.interruptions = job.waves.len().max(1);
     }
 
-    pub(super) fn interrupted_by(&self, nodes: &[NodePlan]) -> Vec<JobPlan> {
-        let mut jobs = BTreeMap::<_, (BTreeSet<_>, BTreeSet<_>)>::new();
-        for node in nodes {
-            for job in node.evicts.iter().filter_map(|pod| self.0.get(pod)) {
-                let (waves, nodes) = jobs.entry(job.clone()).or_default();
-                waves.extend(node.wave);
-                nodes.insert(node.name.clone());
-            }
-        }
-        let plan = |((name, kind), (waves, nodes)): (_, (BTreeSet<_>, _))| {
-            // A node that had failed before is in no wave, and may evict all the same.
-            JobPlan { name, kind, interruptions: waves.len().max(1), waves, nodes }
-        };
-        jobs.into_iter().map(plan).collect()
+    pub(super) fn into_plans(self) -> Vec<JobPlan> {
+        self.0.into_values().collect()
     }
 }
 

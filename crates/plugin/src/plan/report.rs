@@ -8,8 +8,9 @@ use serde::Serialize;
 
 use super::components::{self, ComponentPlan};
 use super::jobs::{self, JobPlan};
-use crate::output::{self, Page, Tone, count, some_of};
-use crate::{Error, Format, Report, Wait};
+use crate::error::Error;
+use crate::explain::Wait;
+use crate::output::{self, Format, Page, Report, Tone, count, some_of};
 
 /// The answer of `plan`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

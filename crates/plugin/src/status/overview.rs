@@ -4,39 +4,13 @@ use gpu_driver_api::{Blocker, NodeCounts, Reason, RolloutPhase, State, UpgradeSt
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::outcome::{Outcome, UNOBSERVED};
 use super::{StackStatus, StatusSource};
 use crate::drivers::Driver;
 use crate::output::{self, Page, Tone, age, count, some_of};
 use crate::{Error, Format, OperatorState, OperatorStatus, Report};
 
 const BAR_WIDTH: i64 = 30;
-pub(super) const UNOBSERVED: &str =
-    "  The operator has not seen the latest change. If this lasts, check that it runs.";
-
-/// Where a rollout stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "camelCase")]
-#[non_exhaustive]
-pub enum Outcome {
-    /// Every node has the driver, or the components, that the spec asks for.
-    Done,
-    /// It moves, or waits for something that was asked for, such as a window or a promotion.
-    UnderWay,
-    /// It has failed, or the resource cannot be used.
-    Halted,
-    /// Status does not tell: this operator is not at work, or the status or the CRD is NVIDIA's.
-    Unknown,
-}
-
-impl Outcome {
-    pub(super) fn tone(self) -> Tone {
-        match self {
-            Self::Done => Tone::Good,
-            Self::UnderWay | Self::Unknown => Tone::Busy,
-            Self::Halted => Tone::Bad,
-        }
-    }
-}
 
 /// The answer of `status`.
 #[derive(Clone, Debug, Serialize)]

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
 
+use super::StatusSource;
 use super::offers::Offer;
-use super::{Outcome, StatusSource};
+use super::outcome::{Outcome, UNOBSERVED};
 use crate::chain::{DRIVER, ESSENTIAL, GPUS};
 use crate::drivers::component_fault;
 use crate::output::{Page, Tone, age, some_of};
@@ -140,7 +141,7 @@ impl StackStatus {
             return self.source.write(page);
         }
         if !self.observed {
-            page.line(Tone::Busy, super::overview::UNOBSERVED);
+            page.line(Tone::Busy, UNOBSERVED);
         }
         self.write_chain(page);
         let rows = self.components.iter().map(|it| {

@@ -15,7 +15,7 @@ fn abort() {
         faults: vec![Ask(DEFAULT, keys::ABORT)],
         witnesses: vec![Tested(Promise::Abort), Tested(Promise::Rollback), Tested(Promise::Trail), Finished],
         // The search stores a rollout, and so its ID, only with canaries or rollbacks.
-        ..upgrade(1, json!({"canary": {}}))
+        ..upgrade(2, json!({"canary": {}}))
     }
     .check();
 }

@@ -9,10 +9,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_driver_api::keys;
 use k8s_openapi::api::rbac::v1::PolicyRule;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
 use self::limits::{Limit, Write};
+use crate::meta::Meta;
 use crate::{Companion, CompanionKind, Site};
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
@@ -23,14 +23,9 @@ const POD: &str = "authentication.kubernetes.io/pod-uid";
 /// the cluster has no admission policies.
 ///
 /// `accounts` are in the site's namespace, and one that ends in `*` stands for all that start so. The objects'
-/// names start with `name`, and `meta` makes the metadata for each.
-pub fn own_node_policies(
-    name: &str,
-    accounts: &[&str],
-    rules: &[PolicyRule],
-    site: &Site,
-    meta: impl Fn(&str) -> ObjectMeta,
-) -> Vec<Companion> {
+/// names start with `name`.
+pub(crate) fn policies(name: &str, accounts: &[&str], rules: &[PolicyRule], meta: &Meta) -> Vec<Companion> {
+    let site = meta.site;
     let writes: BTreeSet<_> = rules.iter().flat_map(writes).collect();
     if writes.is_empty() || !site.has_admission_policies {
         return Vec::new();
@@ -44,7 +39,7 @@ pub fn own_node_policies(
             (CompanionKind::ValidatingAdmissionPolicyBinding, binding),
         ];
         kinds.map(|(kind, spec)| {
-            let object = json!({"apiVersion": API_VERSION, "kind": format!("{kind:?}"), "metadata": meta(name), "spec": spec});
+            let object = json!({"apiVersion": API_VERSION, "kind": format!("{kind:?}"), "metadata": meta.global(name), "spec": spec});
             Companion::new(kind, name, &object)
         })
     };

@@ -134,12 +134,16 @@ fn a_failed_install_in_a_pool_of_its_own_takes_no_slot_and_lets_the_rollout_comp
 
 #[test]
 fn a_node_that_has_yet_to_get_the_proven_driver_keeps_the_promotion_due() {
-    let mut rig = Rig::new(2, json!({"canary": {"manual": true}}));
-    install(&mut rig, 1, Need::None);
-    rig.hosts[1].driver.unscheduled = true;
-    rig.on_trial = true;
-    rig.settle();
-    rig.hosts[0].start_driver();
-    rig.settle();
-    assert_eq!(rig.phase(), RolloutPhase::AwaitingPromotion);
+    // Between two pods, and with one that is not scheduled yet.
+    for is_between_pods in [true, false] {
+        let mut rig = Rig::new(2, json!({"canary": {"manual": true}}));
+        install(&mut rig, 1, Need::None);
+        let pod = &mut rig.hosts[1].driver;
+        (pod.terminating, pod.unscheduled) = (is_between_pods, !is_between_pods);
+        rig.on_trial = true;
+        rig.settle();
+        rig.hosts[0].start_driver();
+        rig.settle();
+        assert_eq!(rig.phase(), RolloutPhase::AwaitingPromotion);
+    }
 }

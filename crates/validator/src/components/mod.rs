@@ -1,6 +1,7 @@
 //! What each container of ours does.
 
 mod driver;
+mod fault;
 mod metrics;
 mod mig;
 mod report;
@@ -14,9 +15,9 @@ use gpu_driver_api::keys::deploy::DEVICE_PLUGIN;
 use tracing::info;
 
 pub(crate) use self::driver::check_sidecars;
-use crate::launch::variable;
 use crate::ready::{Record, Step, Validations};
 use crate::settings::VALIDATIONS;
+use crate::settings::variable;
 use crate::wake::Waiter;
 use crate::{Component, Connect, Error, Settings, cluster, gpu, install, toolkit};
 

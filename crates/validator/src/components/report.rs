@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::watch::Fault;
+use super::fault::Fault;
 use crate::{Connect, Error, Settings, cluster, files};
 
 /// Exists while this pod may have the condition. It is in an `emptyDir`, which lasts as long as the pod's status.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tracing::info;
 
+use super::fault::Fault;
 use super::report;
 use crate::ready::{Record, Step, Validations};
 use crate::rules::tie::Stale;
@@ -14,23 +15,6 @@ use crate::{Connect, Error, Settings, devices};
 
 /// For modules and device nodes, of which the directory's events tell nothing.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Debug, Eq, PartialEq, thiserror::Error)]
-pub(super) enum Fault {
-    #[error("the result of the validation is gone; delete this pod to validate again")]
-    NoResult,
-    #[error(transparent)]
-    Driver(#[from] Stale),
-    #[error("the device node /dev/{0} is gone")]
-    Device(String),
-}
-
-impl Fault {
-    /// The checks are init containers, which only a new pod runs again.
-    pub(super) fn needs_new_pod(&self) -> bool {
-        matches!(self, Self::NoResult | Self::Driver(Stale::Replaced))
-    }
-}
 
 pub(super) fn health(validations: Validations<'_>, driver_mount: &Path) -> Result<(), Fault> {
     // Of all records, this one is always written by this pod.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use toml::Table;
 
-use super::{daemon, drafts};
+use super::daemon;
 use crate::Error;
 use crate::files::{self, HOST};
 use crate::rules::containerd::{self as rules, Merging, Source};
@@ -39,7 +39,7 @@ pub(super) enum Importer {
 
 pub(super) async fn route(places: &Places) -> Result<Route, Error> {
     let path = places.sources.iter().find(|it| it.exists()).unwrap_or(&places.main);
-    let text = drafts::read(path)?.unwrap_or_default();
+    let text = files::read_if_there(path)?.unwrap_or_default();
     let root = parse(path, &text)?;
     let Some((mut drop_in, on_host)) = places.drop_in.clone().zip(places.drop_in_on_host.as_deref()) else {
         return Err(Error::Unset("RUNTIME_DROP_IN_CONFIG"));
@@ -98,7 +98,7 @@ fn with_imports(path: &Path, root: Table, left_out: &Path) -> Result<Vec<Table>,
 }
 
 pub(super) fn load(path: &Path) -> Result<Table, Error> {
-    parse(path, &drafts::read(path)?.unwrap_or_default())
+    parse(path, &files::read_if_there(path)?.unwrap_or_default())
 }
 
 pub(super) fn parse(path: &Path, text: &str) -> Result<Table, Error> {

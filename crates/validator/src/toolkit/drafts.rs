@@ -1,7 +1,7 @@
 //! The copies of the runtime's files that the toolkit works on, and what of them reaches the host.
 
 use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::path::Path;
 
 use tracing::info;
@@ -41,7 +41,7 @@ impl<'a> Drafts<'a> {
                     draft(MAIN, Some(&source))?;
                 }
             }
-            (None, Some(live)) => draft(DROP_IN, read(live)?.as_deref())?,
+            (None, Some(live)) => draft(DROP_IN, files::read_if_there(live)?.as_deref())?,
             _ => {}
         }
         Ok(drafts)
@@ -71,7 +71,7 @@ impl<'a> Drafts<'a> {
 
     /// Someone may have edited it since the toolkit started.
     pub(super) fn copy_main(&self) -> Result<(), Error> {
-        let Some(text) = self.main().map(read).transpose()? else { return Ok(()) };
+        let Some(text) = self.main().map(files::read_if_there).transpose()? else { return Ok(()) };
         [BASE, MAIN].into_iter().try_for_each(|path| draft(path, text.as_deref()))
     }
 
@@ -94,8 +94,8 @@ impl<'a> Drafts<'a> {
     /// Publishes what the toolkit has set up, and says whether that changed anything.
     pub(super) fn publish(&self) -> Result<bool, Error> {
         // Before v1.18 the toolkit knows no drop-in, and edits the main config.
-        let written =
-            read(Path::new(DROP_IN))?.or_else(|| files::text(MAIN).filter(|_| self.main().is_none()));
+        let written = files::read_if_there(Path::new(DROP_IN))?
+            .or_else(|| files::text(MAIN).filter(|_| self.main().is_none()));
         let drop_in = match (&self.route, written) {
             (Some(Route::DropIn { source, .. }), Some(text)) => {
                 let draft = containerd::parse(Path::new(DROP_IN), &text)?;
@@ -113,10 +113,10 @@ impl<'a> Drafts<'a> {
     }
 
     fn put(&self, drop_in: Option<&str>) -> Result<bool, Error> {
-        let (base, edited) = (read(Path::new(BASE))?, read(Path::new(MAIN))?);
+        let (base, edited) = (files::read_if_there(Path::new(BASE))?, files::read_if_there(Path::new(MAIN))?);
         let main = self.main().filter(|_| !says_the_same(base.as_deref(), edited.as_deref()));
         if let Some(path) = main
-            && read(path)? != base
+            && files::read_if_there(path)? != base
         {
             return Err(Error::Runtime(format!("{} was changed while the toolkit ran", path.display())));
         }
@@ -134,15 +134,6 @@ fn says_the_same(one: Option<&str>, other: Option<&str>) -> bool {
     one.map(meaning) == other.map(meaning)
 }
 
-/// `None` only if nothing is there, so that a link that leads nowhere from this container is never replaced.
-pub(super) fn read(path: &Path) -> Result<Option<String>, Error> {
-    match fs::read_to_string(path) {
-        Ok(text) => Ok(Some(text)),
-        Err(cause) if cause.kind() == ErrorKind::NotFound && !path.is_symlink() => Ok(None),
-        Err(cause) => Err(Error::file("read", path, cause)),
-    }
-}
-
 fn draft(path: &str, text: Option<&str>) -> Result<(), Error> {
     let path = Path::new(path);
     text.map_or_else(|| files::remove(path), |text| overwrite(path, text))
@@ -154,7 +145,7 @@ fn update(
     wanted: Option<&str>,
     write: fn(&Path, &str) -> Result<(), Error>,
 ) -> Result<bool, Error> {
-    if says_the_same(read(path)?.as_deref(), wanted) {
+    if says_the_same(files::read_if_there(path)?.as_deref(), wanted) {
         return Ok(false);
     }
     info!("{} {}", if wanted.is_some() { "writing" } else { "removing" }, path.display());

@@ -10,9 +10,9 @@ use kube::{Api, Client};
 use tracing::warn;
 
 use crate::Connect;
-use crate::launch::variable;
 use crate::rules::runtime::{takes_over, wants_toolkit};
 use crate::rules::toolkit_options::Mode;
+use crate::settings::variable;
 
 /// A third of the pod's grace period.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -16,10 +16,10 @@ use super::record::{NOT_SET_UP, Record};
 use super::run::Run;
 use super::successor;
 use super::take_up::{self, Outcome};
-use crate::launch::variable;
 use crate::ready::Validations;
 use crate::rules::runtime::is_worth_keeping;
 use crate::rules::toolkit_options::{Mode, Options};
+use crate::settings::variable;
 use crate::{Connect, Error, Operand, files};
 
 /// Each restore restarts the runtime, so a fight with another writer must stay slow.

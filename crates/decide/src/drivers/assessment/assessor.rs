@@ -3,7 +3,7 @@
 use gpu_driver_api::{Reason, keys};
 use gpu_driver_model::{Node, NodePatch, Phase, Pod};
 use gpu_driver_placement::has_gpu;
-use gpu_driver_upgrade::{Hold, Standing};
+use gpu_driver_upgrade::{Standing, Wait};
 
 use super::result::{Assessment, OwnPodIndex};
 use crate::config::Config;
@@ -81,6 +81,6 @@ impl<'a> Assessor<'a> {
 
     /// Keeps the node's driver pod from being removed. The first reason given is the one reported.
     pub(super) fn hold(&mut self, reason: Reason, detail: impl Into<String>) {
-        self.found.hold.get_or_insert_with(|| Box::new(Hold::new(reason, detail)));
+        self.found.hold.get_or_insert_with(|| Box::new(Wait::new(reason, detail)));
     }
 }

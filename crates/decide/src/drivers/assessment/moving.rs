@@ -25,7 +25,9 @@ impl Assessor<'_> {
         let has_jobs =
             self.entry.pods.iter().any(|it| self.is_job_of(receiver, it) || self.is_job_of(giver, it));
         let is_serving = pod.is_some_and(|pod| pod.phase == Phase::Running && !pod.terminating);
-        let is_in_use = is_serving || (has_jobs && receiver.is_some_and(Driver::upgrades_automatically));
+        // Where the driver is switched off and its pod does not run, jobs use a driver of the host's.
+        let may_drain = receiver.is_some_and(Driver::upgrades_automatically) && !self.is_switched_off();
+        let is_in_use = is_serving || (has_jobs && may_drain);
         let works_for_jobs = has_jobs && pod.is_some_and(|pod| pod.ready);
         let has_nowhere_to_go = self.found.is_due_pod && self.found.destination.daemon_set().is_none();
         if has_nowhere_to_go || (is_in_use && !self.has_booted_out_of(&source.record.pool, works_for_jobs)) {
@@ -96,6 +98,7 @@ impl Assessor<'_> {
     pub(super) fn join_destination(&mut self) -> Situation {
         self.hold_unless_destination_can_serve();
         match self.found.destination {
+            _ if !self.found.is_due_pod => self.label_for_no_daemon_set(),
             Destination::NewPool(_) => return Situation::WaitingToJoin,
             Destination::DaemonSet(index) => {
                 let daemon_set = &self.catalog.daemon_sets[index];

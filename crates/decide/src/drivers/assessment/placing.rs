@@ -30,17 +30,22 @@ impl Assessor<'_> {
             Some(_) => catalog.driver_of(self.found.source).or(self.found.owner),
             None => None,
         };
-        if let Some(current) = self.current {
-            self.label_for(current, pod.is_some());
+        // The pool label alone gives a node a pod, so one that is due none keeps it only for the pod that it has.
+        let may_have_pod = self.found.is_due_pod || self.driver_pods.iter().any(|(_, pod)| !is_stray(pod));
+        match self.current {
+            Some(current) if may_have_pod => self.label_for(current, pod.is_some()),
+            Some(_) => self.label_for_no_daemon_set(),
+            None => {}
         }
 
         match (stray, self.current) {
             (Some((_, stray)), _) => self.with_stray_pod(stray),
             (None, None) if pod.is_some() => Situation::WaitingToJoin,
             (None, None) => self.join_destination(),
+            (None, Some(_)) if !may_have_pod => Situation::NoPod,
             (None, Some(current)) => {
                 let belongs_here = self.found.destination.daemon_set() == Some(current);
-                if belongs_here && (workload_has_driver || pod.is_none()) {
+                if belongs_here && workload_has_driver && !self.is_switched_off() {
                     self.in_right_daemon_set(current, pod)
                 } else {
                     self.leave(current, pod)
@@ -50,7 +55,9 @@ impl Assessor<'_> {
     }
 
     pub(super) fn is_due_pod(&self, components: Option<Components>) -> bool {
-        self.workload_has_driver(components) && self.deploy_label_allows_pod(components.is_some())
+        // An unset deploy label allows a pod if the operator is going to set it.
+        let is_on = self.deploy_label().map_or(components.is_some(), |value| value == "true");
+        is_on && self.workload_has_driver(components)
     }
 
     fn workload_has_driver(&self, components: Option<Components>) -> bool {
@@ -59,13 +66,13 @@ impl Assessor<'_> {
         })
     }
 
-    /// An unset deploy label allows a pod if the operator is going to set it.
-    fn deploy_label_allows_pod(&self, operator_sets_it: bool) -> bool {
-        let value = self.owner().and_then(|owner| self.node.labels.get(owner.kind.deploy_label()));
-        match value {
-            None | Some("") => operator_sets_it,
-            Some(value) => value == "true",
-        }
+    /// Whether a person or driver-manager has said that the node is to have no driver pod.
+    pub(super) fn is_switched_off(&self) -> bool {
+        self.deploy_label().is_some_and(|value| value != "true")
+    }
+
+    fn deploy_label(&self) -> Option<&str> {
+        self.node.labels.get(self.owner()?.kind.deploy_label()).filter(|value| !value.is_empty())
     }
 
     fn with_stray_pod(&mut self, pod: &Pod) -> Situation {

@@ -2,7 +2,7 @@
 
 use gpu_driver_model::{Node, NodePatch, Pod, Role};
 use gpu_driver_placement::{Components, Pool};
-use gpu_driver_upgrade::{Hold, Need, Standing, Work};
+use gpu_driver_upgrade::{Need, Standing, Wait, Work};
 
 use crate::drivers::catalog::Catalog;
 use crate::drivers::index::{DaemonSetIndex, DriverIndex};
@@ -76,7 +76,7 @@ pub(crate) struct Assessment {
     /// The driver under whose upgrade policy it falls: the one that it gets or, if none, the one that it loses.
     pub(crate) upgraded_by: Option<DriverIndex>,
     /// Why its driver pod must not be removed now.
-    pub(crate) hold: Option<Box<Hold>>,
+    pub(crate) hold: Option<Box<Wait>>,
     /// The labels and annotations that it needs, whatever the state machine does.
     pub(crate) patch: Option<Box<NodePatch>>,
     /// The components whose deploy labels it gets once it has joined its pool, if it has yet to.

@@ -5,7 +5,7 @@ use gpu_driver_model::{NodePatch, Pod};
 
 use super::assessor::Assessor;
 use super::result::AssessedNode;
-use crate::drivers::asked::version_of;
+use crate::drivers::driver::version_of;
 
 const LONGEST_LABEL: usize = 63;
 

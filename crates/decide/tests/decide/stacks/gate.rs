@@ -27,9 +27,8 @@ impl World {
     /// One node that shares its GPUs by MPS, with a job.
     fn with_mps(spec: &Value) -> Self {
         let mut world = Self::new(&["containerd://2.1.0"]);
-        let labels = world.nodes[0].labels.with("nvidia.com/mps.capable", Some("true"));
-        world.nodes[0].labels = labels.with("nvidia.com/device-plugin.config", Some("own"));
-        world.cluster.apply(Input::Nodes(Update::Applied(world.nodes[0].clone())));
+        world.label(0, "nvidia.com/mps.capable", "true");
+        world.label(0, "nvidia.com/device-plugin.config", "own");
         world.set_profiles("a", "b");
         world.set_policy(json!({}), spec.clone(), Value::Null);
         world.settle();
@@ -95,7 +94,7 @@ fn a_gpu_cluster_without_a_dra_plugin_takes_nothing_away() {
             json!({"metadata": {"name": "gpu-cluster"}, "spec": {"draDriver": {"enabled": is_enabled}}});
         world.cluster.apply(Input::GpuClusters(applied(cluster)));
         world.settle();
-        assert_eq!(world.nodes[0].labels.is_true(keys::deploy::DEVICE_PLUGIN), keeps_plugin);
+        assert_eq!(world.node(0).labels.is_true(keys::deploy::DEVICE_PLUGIN), keeps_plugin);
     }
 }
 
@@ -139,8 +138,59 @@ fn dra_does_not_come_to_the_jobs_of_a_plugin_that_has_gone() {
     world.cluster.apply(Input::Pods(applied(job())));
     world.cluster.apply(Input::GpuClusters(applied(json!({"metadata": {"name": "gpu-cluster"}}))));
     world.settle();
-    assert!(!world.nodes[0].labels.contains(keys::deploy::DRA_DRIVER));
+    assert!(!world.node(0).labels.contains(keys::deploy::DRA_DRIVER));
     world.cluster.apply(Input::Pods(Update::Deleted(from_value(job()).unwrap())));
     world.settle();
-    assert!(world.nodes[0].labels.is_true(keys::deploy::DRA_DRIVER));
+    assert!(world.node(0).labels.is_true(keys::deploy::DRA_DRIVER));
+}
+
+#[test]
+fn an_edit_of_a_mig_layout_restarts_only_the_managers_that_would_miss_it() {
+    const MANAGER: &str = "nvidia-mig-manager";
+    let file = |own: u8, other: u8, more: &str| {
+        let layout =
+            |count| format!("\n    - {{devices: all, mig-enabled: true, mig-devices: {{1g.5gb: {count}}}}}");
+        format!("version: v1\nmig-configs:\n  own:{}\n  other:{}\n{more}", layout(own), layout(other))
+    };
+    let added = "  new: [{devices: [0], mig-enabled: false}]";
+    for (layout, state, edited, is_annotated, restarts) in [
+        (Some("own"), "success", file(1, 2, ""), true, false),
+        (Some("own"), "success", file(1, 1, "# a comment"), true, false),
+        (Some("own"), "failed", file(1, 1, added), true, false),
+        (None, "success", file(2, 2, added), true, false),
+        (Some("own"), "success", file(2, 1, ""), true, true),
+        (Some("own"), "pending", file(2, 1, ""), true, false),
+        (Some("new"), "success", file(1, 1, added), true, false),
+        (Some("new"), "failed", file(1, 1, added), true, true),
+        (Some("own"), "success", "mig-configs: [".into(), true, true),
+        (Some("own"), "success", format!("mig-configs: {}", "[".repeat(10_000)), true, true),
+        (Some("own"), "success", file(1, 1, ""), false, false),
+        (Some("own"), "success", file(1, 2, ""), false, true),
+    ] {
+        let mut world = World::new(&["containerd://2.1.0"]);
+        layout.iter().for_each(|layout| world.label(0, keys::MIG_CONFIG, layout));
+        world.label(0, keys::MIG_CONFIG_STATE, state);
+        let set_file = |world: &mut World, file: &str| {
+            let config_map = json!({"metadata": {"name": "layouts"}, "data": {"config.yaml": file}});
+            world.cluster.apply(Input::ConfigMaps(applied(config_map)));
+        };
+        set_file(&mut world, &file(1, 1, ""));
+        let manager = json!({"image": "registry.example/it:1", "config": {"name": "layouts"}});
+        world.set_policy(
+            json!({}),
+            json!({"toolkit": {"enabled": false}, "migManager": manager}),
+            Value::Null,
+        );
+        world.settle();
+        let mut pod = world.pod_of(MANAGER, 0);
+        pod["status"] = json!({"phase": "Running", "containerStatuses": [{"ready": true}]});
+        if !is_annotated {
+            pod["metadata"]["annotations"].as_object_mut().unwrap().remove(keys::PROFILES).unwrap();
+        }
+        world.cluster.apply(Input::Pods(applied(pod)));
+
+        set_file(&mut world, &edited);
+        let expected = Vec::from_iter(restarts.then(|| format!("{MANAGER}-0")));
+        assert_eq!(world.deleted(), expected, "{layout:?} {state} {is_annotated} {edited}");
+    }
 }

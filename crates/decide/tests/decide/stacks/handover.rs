@@ -27,10 +27,9 @@ impl World {
     /// A cluster whose DaemonSets and pods are those of `self` after `edit`.
     fn rewritten(&self, edit: impl Fn(&mut Value)) -> Self {
         let mut world = Self::new(&["containerd://2.1.0"]);
-        for daemon_set in &self.daemon_sets {
-            let mut daemon_set = json!(daemon_set);
+        for daemon_set in self.cluster.objects().sets.values() {
+            let mut daemon_set = json!(daemon_set.0);
             edit(&mut daemon_set);
-            world.daemon_sets.push(from_value(daemon_set.clone()).unwrap());
             world.cluster.apply(Input::Sets(applied(daemon_set)));
         }
         [TOOLKIT, PLUGIN].into_iter().for_each(|daemon_set| world.run_pod(daemon_set, 0, true));
@@ -239,8 +238,6 @@ fn a_deleted_plugin_comes_back_with_the_list_that_the_toolkits_take() {
     let mut world = running(&spec).rewritten(with_nvidias_defaults);
     world.set_policy(json!({}), spec, Value::Null);
     world.settle();
-    let position = world.daemon_sets.iter().position(|it| it.metadata.name.as_deref() == Some(PLUGIN));
-    let deleted = json!(world.daemon_sets.remove(position.unwrap()));
-    world.cluster.apply(Input::Sets(Update::Deleted(from_value(deleted).unwrap())));
+    world.cluster.apply(Input::Sets(Update::Deleted(world.daemon_set(PLUGIN).clone().into())));
     assert_eq!((world.toolkit(), world.variable(PLUGIN, STRATEGY)), ("true - -".into(), "envvar".into()));
 }

@@ -1,0 +1,84 @@
+//! Which pods an edit of a ConfigMap concerns, where a node label picks one profile from it: the device plugin's
+//! configuration, or the MIG manager's layout.
+//!
+//! A pod's fingerprint covers the whole ConfigMap, but the pod reads only the profile that its node names. So its
+//! annotation [`keys::PROFILES`] has words `NAME=FINGERPRINT`: `*` for all its other settings, no name for a node
+//! without the label, and one for each profile.
+
+use std::collections::BTreeMap;
+
+use gpu_driver_api::keys::{self, deploy};
+use gpu_driver_model::{Labels, pod_spec};
+use k8s_openapi::api::apps::v1::DaemonSet;
+
+use crate::template;
+
+/// The node label that names a profile of the device plugin.
+pub(crate) const PLUGIN_LABEL: &str = "nvidia.com/device-plugin.config";
+const OTHER_SETTINGS: &str = "*";
+
+/// How a pod compares with a template that has another fingerprint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Difference {
+    /// Only profiles that its node does not use have changed.
+    OtherProfiles,
+    /// Its node's profile has, or may have.
+    OwnProfile,
+    /// Only something else has.
+    OtherSettings,
+}
+
+/// The profiles of a DaemonSet's template.
+#[derive(Clone, Debug)]
+pub struct Profiles {
+    annotation: String,
+    are_mig_layouts: bool,
+}
+
+impl Profiles {
+    /// Reads them. A template may have none.
+    pub fn of(daemon_set: &DaemonSet) -> Self {
+        let selector = pod_spec(daemon_set).and_then(|pod| pod.node_selector.as_ref());
+        Self {
+            annotation: template::annotation(daemon_set, keys::PROFILES).unwrap_or_default().into(),
+            are_mig_layouts: selector.is_some_and(|it| it.contains_key(deploy::MIG_MANAGER)),
+        }
+    }
+
+    /// Takes a pod's annotation, which is empty if absent, and the labels of its node.
+    pub fn compare(&self, of_pod: &str, node: &Labels) -> Difference {
+        let is_same = |name| find(of_pod, name) == find(&self.annotation, name);
+        let label = if self.are_mig_layouts { keys::MIG_CONFIG } else { PLUGIN_LABEL };
+        let own = node.get(label).unwrap_or_default();
+        // The MIG manager reads the file anew when the label changes, and must not be stopped while it partitions.
+        let has_read_it = self.are_mig_layouts
+            && match node.get(keys::MIG_CONFIG_STATE) {
+                Some("pending" | "rebooting") => true,
+                Some("failed") => false,
+                _ => find(of_pod, own).is_none(),
+            };
+        if self.annotation.is_empty() {
+            Difference::OtherSettings
+        } else if of_pod.is_empty() || !(is_same(own) || has_read_it) {
+            Difference::OwnProfile
+        } else if is_same(OTHER_SETTINGS) {
+            Difference::OtherProfiles
+        } else {
+            Difference::OtherSettings
+        }
+    }
+}
+
+fn find<'a>(annotation: &'a str, name: &str) -> Option<&'a str> {
+    annotation.split(' ').find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
+}
+
+/// The annotation, but for the other settings. `unlabelled` stands for what a node without the label gets.
+pub(crate) fn describe(profiles: &BTreeMap<String, String>, unlabelled: &str) -> String {
+    let words = profiles.iter().map(|(name, fingerprint)| format!(" {name}={fingerprint}"));
+    format!("={unlabelled}{}", words.collect::<String>())
+}
+
+pub(crate) fn annotation(other_settings: &str, described: &str) -> String {
+    format!("{OTHER_SETTINGS}={other_settings} {described}")
+}

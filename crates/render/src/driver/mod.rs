@@ -1,0 +1,21 @@
+//! A driver's objects. An NVIDIADriver and a ClusterPolicy's own driver both become a [`Driver`].
+
+mod blueprint;
+mod companions;
+mod containers;
+mod daemon_set;
+mod default_images;
+mod describe;
+mod files;
+mod names;
+mod pre_pull;
+mod recipe;
+mod takeover;
+mod test_pod;
+
+pub use companions::companions;
+pub use daemon_set::{Rendered, adopt, disown, render};
+pub use pre_pull::PrePull;
+pub use recipe::{Driver, Kind, Recipe};
+pub use takeover::{Change, Currency, Live};
+pub use test_pod::{TestGpus, TestPods};
