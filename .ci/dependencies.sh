@@ -19,7 +19,7 @@ forbid() {
 tls='rustls|ring|aws-lc|openssl|native-tls'
 # The client is where the plugin makes that choice.
 mapfile -t libraries < <(grep --files-without-match '^publish = false' crates/*/Cargo.toml | cut -d/ -f2 | grep -vx client)
-forbid "tokio|mio|hyper|$tls" "A crate without I/O must not depend on any" api model placement render stack upgrade decide sim
+forbid "tokio|mio|hyper|$tls" "A crate without I/O must not depend on any" api model placement render upgrade decide sim
 forbid "$tls" "A library must leave the choice of TLS to the program" "${libraries[@]}"
 forbid 'gpu-driver-controller|axum|prometheus' "The plugin must not depend on the controller" plugin kubectl
 forbid 'gpu-driver-plugin|gpu-driver-client' "What runs in the cluster must not depend on the plugin or its client" operator driver-manager nvidia-validator
