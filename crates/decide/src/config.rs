@@ -2,7 +2,6 @@
 
 use gpu_driver_api::ClusterPolicy;
 use gpu_driver_api::keys::DEPLOY_COMPONENTS;
-use gpu_driver_api::keys::deploy::DRA_DRIVER;
 use gpu_driver_model::Node;
 use gpu_driver_placement::{Components, Gate, active_policy, host_root};
 use gpu_driver_render::Kind;
@@ -63,9 +62,15 @@ impl Config {
 
     /// The components whose deploy labels belong on a node that has this kind of driver. `None` if there
     /// is neither a ClusterPolicy nor a GPUCluster; the node's labels are then left alone.
-    pub(crate) fn components(&self, node: &Node, has_gpu: bool, driver: Option<Kind>) -> Option<Components> {
-        let stays = node.labels.contains(DRA_DRIVER) || driver.is_some_and(Kind::is_vgpu_host);
-        let is_for_dra = self.has_dra_plugin || (self.has_gpu_cluster && stays);
+    pub(crate) fn components(
+        &self,
+        node: &Node,
+        has_gpu: bool,
+        driver: Option<Kind>,
+        is_served_by_dra: impl Fn() -> bool,
+    ) -> Option<Components> {
+        let stays = || is_served_by_dra() || driver.is_some_and(Kind::is_vgpu_host);
+        let is_for_dra = self.has_dra_plugin || (self.has_gpu_cluster && stays());
         match &self.policy {
             None if !self.has_gpu_cluster => None,
             _ if !has_gpu => Some(Components::NONE),

@@ -95,6 +95,8 @@ pub struct Feedback {
     pub nodes: BTreeMap<String, Failure>,
     /// Other writes that keep failing.
     pub objects: BTreeMap<Target, Failure>,
+    /// The components' pods whose deletion has been sent and not seen yet: by UID, the node of each.
+    pub(crate) restarting: BTreeMap<String, String>,
     /// By [`DryRun::template`].
     pub(crate) refused_pods: BTreeMap<Arc<str>, (RefusalKind, Wait)>,
     /// Why the view of the cluster is not known to be current.
@@ -124,7 +126,14 @@ impl Feedback {
     pub(crate) fn nodes_that_differ<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a String> {
         let failing = self.nodes.keys().chain(other.nodes.keys());
         let changed = failing.filter(|node| self.nodes.get(*node) != other.nodes.get(*node));
-        changed.chain(self.admitting.symmetric_difference(&other.admitting))
+        let only_in = |one: &'a Self, other: &'a Self| {
+            one.restarting
+                .iter()
+                .filter(|(pod, _)| !other.restarting.contains_key(*pod))
+                .map(|(_, node)| node)
+        };
+        let restarts = only_in(self, other).chain(only_in(other, self));
+        changed.chain(self.admitting.symmetric_difference(&other.admitting)).chain(restarts)
     }
 }
 

@@ -96,6 +96,10 @@ pub struct ComponentPod {
     pub is_failing: bool,
     /// Whether one of its regular containers has been restarted.
     pub has_restarted: bool,
+    /// Whether one of them has ever been started.
+    pub has_run: bool,
+    /// Whether the first, which is the component itself, is ready.
+    pub first_container_is_ready: bool,
     /// What it writes as a device plugin, or honours as a toolkit.
     pub device_lists: DeviceLists,
 }

@@ -3,16 +3,26 @@
 use gpu_driver_proof::{Promise, simulate};
 
 const FAULTS: usize = 60;
+/// The fingerprints of all that the operator writes under the first seeds. They hold a refactoring to the same writes.
+const WRITES: [u64; 6] = [
+    0x89269992c4605891,
+    0x4092826f2c667050,
+    0x8aaab51820d62919,
+    0xcdbdf25c4aec0192,
+    0x7694c89195ccdaf1,
+    0x27dc456259f3f2f5,
+];
 
 #[test]
 fn promises_hold_and_the_fleet_converges_and_falls_silent() {
     let chosen = std::env::var("GPU_DRIVER_SEEDS").ok();
     let (from, to) = chosen.as_deref().unwrap_or("0..6").split_once("..").expect("a range such as 0..100");
     let (mut steps, mut tested, mut failures) = (0, 0, 0);
+    let mut writes = Vec::new();
     for seed in from.parse().unwrap()..to.parse().unwrap() {
         match simulate(seed, FAULTS) {
             Ok(run) => {
-                println!("REC {seed} {} {:x}", run.steps, run.writes);
+                writes.push(run.writes);
                 (steps, tested) = (steps + run.steps, tested | run.tested)
             }
             Err(error) => {
@@ -33,5 +43,8 @@ fn promises_hold_and_the_fleet_converges_and_falls_silent() {
         Promise::ComponentsWait,
         Promise::OneComponent,
     ];
-    assert!(chosen.is_some() || main.into_iter().all(was_tested));
+    if chosen.is_none() {
+        assert!(main.into_iter().all(was_tested));
+        assert!(writes == WRITES, "the writes have changed; if that is meant, pin {writes:#x?}");
+    }
 }

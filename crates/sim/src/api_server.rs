@@ -1,7 +1,7 @@
 //! The API server: carrying out the operator's writes.
 
 use gpu_driver_decide::{Input, Update, WatchedDaemonSet, Write};
-use gpu_driver_model::{Controller, Pod, eviction};
+use gpu_driver_model::{Controller, DaemonSetOutline, Labels, Pod, eviction};
 use gpu_driver_render::{Companion, CompanionKind};
 use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetStatus};
 use serde_json::json;
@@ -36,6 +36,7 @@ impl Sim {
             Write::DeleteDaemonSet { name, .. } => {
                 let Some(set) = self.objects.sets.get(&name).cloned() else { return false };
                 self.collect_pods_of(&name, set.0.metadata.uid.as_deref());
+                self.show_outline(&set.0, Update::Deleted);
                 self.apply(Input::Sets(Update::Deleted(set)));
             }
             Write::ApplyCompanion(companion) => self.put_companion(companion),
@@ -99,8 +100,20 @@ impl Sim {
         set.status = Some(DaemonSetStatus { observed_generation: generation, ..DaemonSetStatus::default() });
         if changes_spec || !self.templates.contains_key(&name) {
             self.take_template(name, &set);
+            self.show_outline(&set, Update::Applied);
         }
         self.apply(Input::Sets(Update::Applied(WatchedDaemonSet(set))));
+    }
+
+    /// The operator's DaemonSets are among those of all namespaces too. Here every driver passes validation, so
+    /// the labels by which a validator is known are left out.
+    fn show_outline(&mut self, set: &DaemonSet, update: fn(DaemonSetOutline) -> Update<DaemonSetOutline>) {
+        if let Ok(mut outline) =
+            serde_json::to_value(set).and_then(serde_json::from_value::<DaemonSetOutline>)
+        {
+            outline.pod_labels = Labels::default();
+            self.apply(Input::Outlines(update(outline)));
+        }
     }
 
     /// A Deployment rolls out at once.

@@ -59,7 +59,8 @@ impl Sim {
         let any = !missing.is_empty() || !misplaced.is_empty();
         misplaced.into_iter().for_each(|pod| self.delete_pod(pod));
         for mut pod in missing {
-            pod.name = format!("{}-{}", pod.name, self.serial);
+            // Five characters, as the API server appends. A pod is told to be of its DaemonSet by the rest.
+            pod.name = format!("{}-{:05x}", pod.name, self.serial % 0x10_0000);
             self.run_pod(pod, name);
         }
         any

@@ -15,7 +15,7 @@ pub struct Objects {
     pods: PodsByNode,
     /// The DaemonSets in the operator's namespace.
     pub sets: BTreeMap<String, WatchedDaemonSet>,
-    /// All DaemonSets, as they were given. Writes do not change these.
+    /// The DaemonSets of all namespaces.
     pub outlines: Vec<DaemonSetOutline>,
     /// What goes with the DaemonSets.
     pub companions: BTreeMap<CompanionKind, BTreeMap<String, Object>>,

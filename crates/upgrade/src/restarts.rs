@@ -31,7 +31,7 @@ impl Restart {
     }
 }
 
-/// The restarts that go ahead together. A node restarts one working pod at a time.
+/// The restarts that go ahead together. No node is chosen for two working pods at once.
 #[derive(Debug, Default)]
 pub struct Restarts<'a> {
     nodes: BTreeSet<&'a str>,

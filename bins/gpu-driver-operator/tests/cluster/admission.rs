@@ -101,8 +101,9 @@ async fn pod_security_is_quoted(lab: &Lab) -> Result<()> {
 #[tokio::test]
 async fn nodes_are_refused_rewritten_or_fought_over() -> Result<()> {
     let cluster = Cluster::on(Lab::builder().without_manager().start().await?, no_default_driver()).await?;
-    refused_cordons_are_tried_one_at_a_time(&cluster).await?;
+    // First, because it counts requests, and the Events of a large rollout are sent after its end.
     a_fight_is_slowed_and_reported(&cluster).await?;
+    refused_cordons_are_tried_one_at_a_time(&cluster).await?;
     a_rewritten_state_label_keeps_its_slot(&cluster).await?;
     a_hanging_eviction_webhook_holds_up_no_other_driver(&cluster).await?;
     a_refused_status_is_told_in_an_event(&cluster).await

@@ -1,6 +1,6 @@
 //! Each node's share in the totals of its components.
 
-use gpu_driver_api::keys;
+use gpu_driver_api::{Reason, keys};
 use gpu_driver_model::Phase;
 use gpu_driver_upgrade::Need;
 use jiff::Timestamp;
@@ -17,6 +17,10 @@ use crate::totals::Share;
 pub(super) enum Count {
     /// It should run the component.
     Due(State),
+    /// It is to change to this plugin.
+    ToCome,
+    /// The same, and it takes no slot for that.
+    ToComeWithoutSlot { held_by: Option<Reason> },
     /// It has someone else's plugin, in place of ours or beside it.
     HasOtherPlugin { has_ours: bool },
     /// It has yet to be labelled so.
@@ -29,7 +33,7 @@ pub(super) enum Count {
     Waits,
     /// It waits for the driver of another resource.
     AwaitsOthersDriver,
-    /// Its pod is outdated, and nothing but the component's limit holds that.
+    /// Its pod is outdated, and nothing but the component's limit holds that. One that is being deleted serves no more.
     MayRestart { is_serving: bool },
     /// The same from this time on, until when the other of toolkit and plugin gets to come up.
     AwaitsPartner(Timestamp),
@@ -95,6 +99,9 @@ fn add_unfinished(facts: Facts, gate: &Gate, at: OnNode, share: &mut Share<usize
         && gate.holds(at).is_none();
     if at.link.is_outdated && may_go {
         match awaits_partner(facts, at) {
+            _ if at.is_being_deleted(facts) => {
+                share.list(component, Count::MayRestart { is_serving: false }, true)
+            }
             None => share.list(component, Count::MayRestart { is_serving }, true),
             Some(end) => share.list(component, Count::AwaitsPartner(end), end != Timestamp::MAX),
         }

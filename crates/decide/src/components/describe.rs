@@ -43,13 +43,9 @@ pub(crate) fn describe(outcome: &StackOutcome, at: OnNode) -> Wait {
         (LinkState::Ready, Some(pod)) => taint.unwrap_or_else(|| {
             let is_manual = !outcome.stacks.resources[component.resource].replaces_pods;
             let (reason, why) = match outcome.gate.holds(at) {
-                _ if is_manual => (Reason::ComponentOutdated, ""),
-                Some(reason @ Reason::WaitingForIdle) => {
-                    (reason, ", and stays until the node has no GPU pod")
-                }
-                Some(reason @ Reason::Paused) => (reason, ", and stays until the pause ends"),
-                Some(reason) => (reason, ", and stays until the next maintenance window"),
-                None => (Reason::Upgrading, ""),
+                _ if is_manual => (Reason::ComponentOutdated, String::new()),
+                Some(reason) => (reason, format!(", and stays until {}", end_of(reason))),
+                None => (Reason::Upgrading, String::new()),
             };
             Wait::new(reason, format!("pod {} has earlier settings{why}", pod.name))
         }),
@@ -69,5 +65,22 @@ pub(crate) fn describe(outcome: &StackOutcome, at: OnNode) -> Wait {
         }
         (_, Some(pod)) => not_ready(pod.why_not_ready()),
         (_, None) => taint.or(fault.cloned()).unwrap_or_else(|| not_ready("it has no pod yet".into())),
+    }
+}
+
+/// Why a node that takes no slot has yet to change between the device plugin and DRA.
+pub(crate) fn keeps_its_plugin(reason: Reason) -> Wait {
+    Wait::new(reason, format!("the node keeps its present plugin until {}", end_of(reason)))
+}
+
+fn end_of(hold: Reason) -> &'static str {
+    match hold {
+        Reason::WaitingForIdle => "the node has no GPU pod",
+        Reason::Paused => "the pause ends",
+        Reason::OutsideWindow => "the next maintenance window",
+        Reason::ComponentNotReady => {
+            "the new one has a DaemonSet that selects the node and tolerates its taints"
+        }
+        _ => "the driver's upgrade policy can be read",
     }
 }

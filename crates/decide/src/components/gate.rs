@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::node::LinkState;
 use super::on_node::OnNode;
 use crate::decision::DryRun;
-use crate::drivers::{Drivers, Facts, PerDriver};
+use crate::drivers::{AssessedNode, Drivers, Facts, PerDriver};
 
 const TIME_TO_START: SignedDuration = SignedDuration::from_mins(5);
 
@@ -22,17 +22,25 @@ pub(super) struct Gate {
 
 impl Gate {
     pub(super) fn new(facts: Facts, drivers: &Drivers) -> Self {
-        let closed: PerDriver<_> = drivers.upgrades.iter().map(|upgrade| upgrade.report().closed).collect();
+        let all = facts.catalog.drivers.iter().zip(drivers.upgrades.iter());
+        let closed: PerDriver<_> = all
+            .map(|(driver, upgrade)| {
+                // What cannot be read may be a pause or a window.
+                upgrade.report().closed.or(driver.has_unreadable_policy.then_some(Reason::ReconcileFailed))
+            })
+            .collect();
         let of_policy = facts.catalog.drivers.position(|driver| {
             driver.kind == Kind::PolicyDriver && Some(&*driver.id.name) == facts.config.policy_name()
         });
         Self { closed_to_others: of_policy.and_then(|driver| closed[driver]), closed }
     }
 
+    pub(super) fn closed_to(&self, node: AssessedNode) -> Option<Reason> {
+        node.assessment.upgraded_by.map_or(self.closed_to_others, |driver| self.closed[driver])
+    }
+
     pub(super) fn holds(&self, at: OnNode) -> Option<Reason> {
-        let assessment = at.assessed.assessment;
-        let closed = assessment.upgraded_by.map_or(self.closed_to_others, |driver| self.closed[driver]);
-        at.restart()?.held_by(closed, &assessment.standing)
+        at.restart()?.held_by(self.closed_to(at.assessed), &at.assessed.assessment.standing)
     }
 }
 
@@ -47,6 +55,7 @@ pub(super) fn awaits_partner(facts: Facts, at: OnNode) -> Option<Timestamp> {
     }
     let other = at.others().find(is_one_of_them)?;
     match (other.link.state, other.pod()) {
+        _ if other.is_being_deleted(facts) => Some(Timestamp::MAX),
         (LinkState::NoPod, _) => {
             let daemon_set = &other.component.daemon_sets[other.link.daemon_set?];
             let template = DryRun::of(facts.store.daemon_set(&daemon_set.name)?).template;

@@ -15,6 +15,7 @@ mod in_vain;
 mod leftovers;
 mod node;
 mod on_node;
+mod plugin_change;
 mod progress;
 mod removal;
 mod resource;
@@ -22,7 +23,7 @@ mod rollout;
 mod settling;
 mod stacks;
 
-pub(crate) use self::describe::describe;
+pub(crate) use self::describe::{describe, keeps_its_plugin};
 pub(crate) use self::in_vain::pods_in_vain;
 pub(crate) use self::node::{LinkState, assess};
 pub(crate) use self::on_node::{OnNode, driver_is_missing};

@@ -7,7 +7,7 @@ use gpu_driver_upgrade::{Cause, Restart, Work};
 use super::component::Component;
 use super::node::{LinkState, NodeComponents, NodeLink};
 use super::stacks::Stacks;
-use crate::drivers::AssessedNode;
+use crate::drivers::{AssessedNode, Facts};
 
 #[derive(Clone, Copy)]
 pub(crate) struct OnNode<'a> {
@@ -52,11 +52,19 @@ impl<'a> OnNode<'a> {
         self.link.state == LinkState::Ready
     }
 
+    /// Whether the deletion of its pod has been sent, and the watch has yet to show that.
+    pub(super) fn is_being_deleted(self, facts: Facts) -> bool {
+        self.pod().is_some_and(|pod| facts.feedback.restarting.contains_key(&pod.uid))
+    }
+
     /// `None` unless its pod is outdated.
     pub(super) fn restart(self) -> Option<Restart> {
         let impact = self.link.impact.filter(|_| self.link.is_outdated)?;
         let work = Work::new(Cause::Component(self.component.name), impact);
-        Some(Restart { work, is_serving: self.is_ready(), has_jobs: self.link.has_jobs })
+        // The MPS daemon has its clients whether or not its sidecar runs.
+        let is_serving = self.is_ready()
+            || (self.component.name == "mps" && self.pod()?.component.as_ref()?.first_container_is_ready);
+        Some(Restart { work, is_serving, has_jobs: self.link.has_jobs })
     }
 
     /// The name of what it needs on this node, and does not have: the driver or another component.

@@ -1,5 +1,6 @@
 //! How far one component has come, from its totals.
 
+use gpu_driver_api::Reason;
 use gpu_driver_upgrade::{Wait, earlier};
 use jiff::Timestamp;
 
@@ -16,6 +17,10 @@ pub(crate) struct Progress<'a> {
     pub(crate) ready: usize,
     pub(crate) updated: usize,
     pub(super) outdated: usize,
+    /// The nodes that have yet to change to this plugin.
+    pub(crate) to_come: usize,
+    /// The first of them that are held, other than in a driver's queue.
+    pub(crate) held_back: Vec<(&'a NodeName, Reason)>,
     /// Nodes whose pod is ready and has the present settings.
     pub(super) working: usize,
     /// Whether there is none, though it has had its time.
@@ -62,6 +67,11 @@ impl<'a> Progress<'a> {
                     if let Some(daemon_set) = state.daemon_set.map(|it| &mut progress.daemon_sets[it]) {
                         *daemon_set = (true, daemon_set.1 || state.lacks_pod);
                     }
+                }
+                Count::ToCome => progress.to_come = nodes,
+                Count::ToComeWithoutSlot { held_by } => {
+                    progress.held_back.extend(first().filter_map(|node| Some((node, held_by?))));
+                    progress.has_restarts |= held_by.is_none();
                 }
                 Count::HasOtherPlugin { has_ours } => progress.other_plugins.push((has_ours, sum)),
                 Count::AwaitsLabel => progress.awaits_labels = true,

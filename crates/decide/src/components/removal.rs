@@ -23,7 +23,7 @@ pub(super) fn advance<'a>(
 ) -> Vec<(&'a str, Wait)> {
     let resource = &stacks.resources[position];
     let leftovers = &resource.leftovers;
-    let waits = release_claims(facts, leftovers, resource.is_deleting, decision);
+    let waits = release_claims(facts, stacks, leftovers, resource.is_deleting, decision);
     let plugin = leftovers.dra_plugin.iter().map(|(name, _)| name);
     let due = leftovers
         .daemon_sets
@@ -50,9 +50,10 @@ pub(super) fn advance<'a>(
 }
 
 /// A pod that holds a claim cannot end without the DRA plugin. Deleting the GPUCluster evicts such pods, as a
-/// drain would. Switching the plugin off waits for them.
+/// drain would, except where the device plugin takes over: those nodes are drained in their turn. Switching the plugin off waits for them.
 fn release_claims<'a>(
     facts: Facts<'a>,
+    stacks: &Stacks,
     leftovers: &Leftovers,
     is_deleting: bool,
     decision: &mut Decision,
@@ -76,7 +77,9 @@ fn release_claims<'a>(
         let is_job = |pod: &&&Pod| {
             !pod.terminating && !pod.is_placeholder() && pod.controller != Controller::DaemonSet
         };
-        for &pod in holders.iter().filter(is_job).filter(|_| may_evict) {
+        let successor = assessed.assessment.plugin_change.and_then(|change| stacks.deployable(change.to));
+        let takes_slot = successor.is_some() && assessed.assessment.upgraded_by.is_some();
+        for &pod in holders.iter().filter(is_job).filter(|_| may_evict && !takes_slot) {
             let obstacle = screen(&[pod], Rules::default(), &store.budgets).err();
             // A disruption budget may open, and some applications act only once an eviction is asked for.
             if obstacle.as_ref().is_none_or(|it| it.reason == Reason::DisruptionBudget) {

@@ -12,9 +12,9 @@ use super::gate::Gate;
 use super::node::NodeComponents;
 use super::on_node::OnNode;
 use super::progress::Progress;
-use super::removal;
 use super::settling::overdue_at;
 use super::stacks::Stacks;
+use super::{plugin_change, removal};
 use crate::decision::{Decision, DryRun, Origin, PodRef, RefusalKind, Target, Write};
 use crate::drivers::{Drivers, Facts};
 use crate::objects;
@@ -91,6 +91,7 @@ impl Rollouts {
             if let Some((assessed, all)) = facts.node(name).zip(self.nodes.get(name)) {
                 OnNode::all(assessed, all, stacks)
                     .for_each(|at| counts::add(facts, &self.gate, at, &mut share));
+                plugin_change::count(&self.gate, stacks, assessed, &mut share);
             }
             self.totals.set(name, share);
         }
@@ -121,7 +122,7 @@ impl<'a> StackOutcome<'a> {
 
         let all = self.stacks.components.iter().zip(&self.progress);
         let of_resource = all.filter(|(it, _)| it.resource == component.resource);
-        let has_nodes = of_resource.clone().any(|(_, progress)| progress.desired > 0);
+        let has_nodes = of_resource.clone().any(|(_, progress)| progress.desired + progress.to_come > 0);
         // The DaemonSet controller backs off from a pod that is refused for lack of its account or its RuntimeClass.
         let needed = of_resource.filter(|(it, _)| it.name == component.name || it.name == "runtimeClasses");
         let has_companions =
@@ -129,7 +130,7 @@ impl<'a> StackOutcome<'a> {
         let is_for_some_nodes = component.is(keys::deploy::CONTAINER_TOOLKIT) || !component.rivals.is_empty();
         for (daemon_set, (is_due, _)) in component.daemon_sets.iter().zip(&progress.daemon_sets) {
             let Some(wanted) = daemon_set.write.as_ref().filter(|_| has_companions) else { continue };
-            let is_needed = if is_for_some_nodes { *is_due } else { has_nodes };
+            let is_needed = if is_for_some_nodes { *is_due || progress.to_come > 0 } else { has_nodes };
             match facts.store.daemon_set(&daemon_set.name) {
                 Some(live) => decision.writes.push(objects::replace_daemon_set(live, wanted.clone())),
                 None if is_needed && !progress.awaits_labels => {
@@ -165,6 +166,10 @@ impl<'a> StackOutcome<'a> {
         if !new_pods.iter().any(|it| matches!(it, NewPod::Admitted(_))) {
             return fault;
         }
+        let idle = totals.nodes(position, Count::ToComeWithoutSlot { held_by: None }).take(room);
+        let changes: Vec<_> = idle.filter_map(|node| plugin_change::begin(self.facts.node(node)?)).collect();
+        let room = room - changes.len();
+        decision.writes.extend(changes);
 
         let pod_and_template = |node: &str| {
             let at = self.on_node(position, node)?;

@@ -25,10 +25,10 @@ pub(super) fn offers_no_gpu(at: OnNode) -> bool {
 pub(super) fn overdue_at(at: OnNode) -> Option<Timestamp> {
     let (assessed, entry) = (at.assessed, at.assessed.entry);
     let pod = at.pod().filter(|pod| !pod.ready && !pod.terminating && !assessed.node.not_ready)?;
-    // Without a driver pod, nothing tells an old pod from one that is starting after a reboot.
+    // Without a driver pod, nothing tells how long a pod that has run before has been starting since a reboot.
     assessed
         .driver_pod()
-        .or(Some(pod).filter(|pod| pod.component.as_ref().is_some_and(|it| it.is_failing)))?;
+        .or(Some(pod).filter(|pod| pod.component.as_ref().is_some_and(|it| it.is_failing || !it.has_run)))?;
     let others = entry.pods.iter().filter(|it| it.component.is_some()).chain(assessed.driver_pod());
     let since = others.filter(|it| it.ready).filter_map(|it| it.ready_since).chain(pod.created).max()?;
     since.timestamp().checked_add(TIME_TO_COME_UP).ok()

@@ -42,6 +42,11 @@ impl Stacks {
         self.resources.iter().any(|resource| resource.config_maps.contains(name))
     }
 
+    /// The position of the component with this deploy label, if it is ours to run and can be.
+    pub(super) fn deployable(&self, deploy_label: &str) -> Option<usize> {
+        self.components.iter().position(|it| it.is(deploy_label) && !it.daemon_sets.is_empty())
+    }
+
     /// The toolkit, if it is ours to run.
     pub(super) fn toolkit(&self) -> Option<&Component> {
         self.components.iter().find(|it| it.is(keys::deploy::CONTAINER_TOOLKIT) && !it.is_left_to_others)

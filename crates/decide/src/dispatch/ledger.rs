@@ -38,6 +38,8 @@ pub struct Ledger {
     /// The last write to each target that is still wanted.
     answered: BTreeMap<Target, Answered>,
     status_written: BTreeMap<Target, Uptime>,
+    /// See [`Feedback::restarting`].
+    restarting: BTreeMap<String, String>,
     failures: Failures,
     /// The nodes whose writes wait because those of other nodes have failed.
     held_by_cause: BTreeMap<String, Failure>,
@@ -114,6 +116,7 @@ impl Ledger {
         let mut feedback = Feedback {
             admitting: self.in_flight.admitting().cloned().collect(),
             nodes: self.held_by_cause.clone(),
+            restarting: self.restarting.clone(),
             refused_pods: self.dry_runs.refusals(),
             stale_view: self.freshness.trouble(now),
             ..Feedback::default()
@@ -178,6 +181,7 @@ impl Ledger {
         let wanted: HashSet<_> = writes.iter().map(Write::target).collect();
         let matters = |target: &Target| wanted.contains(target) || self.in_flight.contains(target);
         self.answered.retain(|target, _| matters(target));
+        self.restarting.retain(|pod, _| matters(&Target::Pod(pod.clone())));
         self.status_written.retain(|_, at| now < *at + STATUS_INTERVAL);
         self.fights.forget_old(now);
         self.failures.forget_unless(matters, now)
@@ -244,6 +248,7 @@ impl Ledger {
         if let Some(class) = class {
             self.failures.sent(&class, now);
         }
+        self.restarting.extend(write.component_pod().map(|pod| (pod.uid.clone(), pod.node.clone())));
         let takes_slot = matches!(write, Write::PatchNode { takes_slot: true, .. });
         self.in_flight.add(target, Flight { lane, takes_slot, sent_at: now });
     }
@@ -320,6 +325,10 @@ impl Ledger {
         error: &WriteError,
         now: Uptime,
     ) -> Option<String> {
+        // A request without an answer may have been carried out.
+        if let Some(pod) = write.component_pod().filter(|_| error.code.is_some()) {
+            self.restarting.remove(&pod.uid);
+        }
         if error.is_throttling() {
             self.throttled_until =
                 self.throttled_until.max(Some(now + error.retry_after.unwrap_or(FIRST_PAUSE)));

@@ -41,6 +41,8 @@ pub(crate) struct Driver {
     pub(super) delegated_policy: Option<UpgradePolicy>,
     /// What is wrong with its spec, or why its gate is closed. No node starts meanwhile.
     pub(crate) fault: Option<Wait>,
+    /// Some field of its policy is faulty or lost.
+    pub(crate) has_unreadable_policy: bool,
     /// A pod selector or a check of its policy cannot be read, so it is unknown what to wait for, evict or validate.
     pub(crate) has_unreadable_pod_selector: bool,
     pub(crate) not_acted_on: Vec<String>,
@@ -89,6 +91,8 @@ impl Driver {
             if kind.is_policy() { ResourceKind::ClusterPolicy } else { ResourceKind::NvidiaDriver };
         // A ClusterPolicy's status has room for one rollout, which is its driver's.
         let status = resource.status.as_ref().filter(|_| kind != Kind::PolicyVgpuManager);
+        let has_unreadable_policy =
+            resource.all_unreadable.iter().any(|it| it.field.contains(".upgradePolicy"));
         Self {
             id: ResourceId { kind: resource_kind, name: meta.name.clone().unwrap_or_default() },
             uid: meta.uid.clone().unwrap_or_default(),
@@ -98,6 +102,7 @@ impl Driver {
             policy: Policy::default(),
             delegated_policy: None,
             fault: None,
+            has_unreadable_policy,
             has_unreadable_pod_selector: false,
             not_acted_on: Vec::new(),
             skips_dry_run: annotation(keys::SKIP_DRY_RUN).is_some_and(|value| value == "true"),
@@ -170,6 +175,7 @@ impl Driver {
         let stored = config.policy_name().and_then(|name| store.policies.get(name));
         let unreadable = stored.and_then(|stored| stored.unreadable_for_driver());
         if let Some(error) = unreadable.filter(|error| error.field.starts_with("spec.driver.upgradePolicy")) {
+            self.has_unreadable_policy = true;
             self.fail(Grip::Frozen, Wait::new(Reason::ReconcileFailed, format!("ClusterPolicy {error}")));
             return remembered.or_else(|| delegated_upgrade_policy(policy));
         }
@@ -295,6 +301,7 @@ impl Driver {
     /// A field that is lost must not count as unset, or a paused rollout would go at full speed.
     fn hold_for(&mut self, loss: Option<&Loss>) {
         if let Some(loss) = loss {
+            self.has_unreadable_policy = true;
             self.has_unreadable_pod_selector |= loss.concerns_started_nodes();
             self.fail(Grip::Frozen, loss.hold());
         }
@@ -316,6 +323,7 @@ impl Driver {
             self.has_unreadable_pod_selector |= error.field.ends_with("podSelector")
                 || error.field.starts_with("podDeletion")
                 || error.field.starts_with("validation");
+            self.has_unreadable_policy = true;
             let top_field = error.field.split(['.', '[']).next().unwrap_or_default();
             let removed = remove_field(&mut readable, &[top_field]);
             self.fail(Grip::Frozen, hold_of(&error.under(path).into()));

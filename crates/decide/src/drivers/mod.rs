@@ -29,7 +29,7 @@ mod upgrades;
 mod upkeep;
 mod waits;
 
-pub(crate) use self::assessment::{AssessedNode, Assessment, assess};
+pub(crate) use self::assessment::{AssessedNode, Assessment, PluginTurn, assess};
 pub(crate) use self::catalog::Catalog;
 pub(crate) use self::counts::{Counts, InCluster, InPool, OfDriver};
 pub(crate) use self::driver::{Driver, Source};

@@ -5,7 +5,7 @@ use gpu_driver_model::syntax::one_line;
 use gpu_driver_upgrade::Wait;
 
 use super::blockers::MOST_BLOCKERS;
-use crate::components::{Progress, ResourceStack, StackOutcome, describe};
+use crate::components::{Progress, ResourceStack, StackOutcome, describe, keeps_its_plugin};
 use crate::drivers::{Facts, InCluster};
 use crate::store::{NodeName, ResourceId, ResourceKind};
 
@@ -74,8 +74,15 @@ impl<'a> StackSummary<'a> {
         let first_node = progress.troubled.first().copied().or(progress.first_waiting).and_then(on_node);
         let update = (updated < desired && ready > updated)
             .then(|| format!("{updated} of {desired} nodes are updated"));
-        let causes =
-            [fault.map(|it| it.detail.clone()), component.unready_deployment.clone(), update, first_node];
+        let to_come = (progress.to_come > 0)
+            .then(|| format!("nodes that have yet to change to it: {}", progress.to_come));
+        let causes = [
+            fault.map(|it| it.detail.clone()),
+            component.unready_deployment.clone(),
+            update,
+            to_come,
+            first_node,
+        ];
         let mut sentences: Vec<_> = causes.into_iter().flatten().collect();
         let is_ready = sentences.is_empty() && ready == desired && updated == desired;
 
@@ -135,7 +142,12 @@ impl<'a> StackSummary<'a> {
             let at = outcome.on_node(component, node)?;
             Some(blocker(node, at.component.name, &describe(outcome, at)))
         });
-        self.blockers = of_claims.chain(of_pods).take(MOST_BLOCKERS).collect();
+        let of_changes = components.iter().flat_map(|&component| {
+            let (name, held) =
+                (outcome.stacks.components[component].name, &outcome.progress[component].held_back);
+            held.iter().map(move |(node, reason)| blocker(node, name, &keeps_its_plugin(*reason)))
+        });
+        self.blockers = of_claims.chain(of_pods).chain(of_changes).take(MOST_BLOCKERS).collect();
         if let Some((node, hold)) = claims.first() {
             self.unfinished = Some(format!("draDriver: node {node}: {}", hold.detail));
         }

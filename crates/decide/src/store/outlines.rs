@@ -36,11 +36,15 @@ impl Outlines {
             true => it.namespace != own_namespace,
             false => plugin_of(it).is_some() || hands_out_gpus(it),
         });
-        self.plugins = those(&|it| plugin_of(it).is_some());
-        if drivers == self.others_drivers && components == self.others_components {
-            return Change::Outline;
-        }
-        (self.others_drivers, self.others_components) = (drivers, components);
-        Change::Configuration
+        let plugins = those(&|it| plugin_of(it).is_some());
+        let change = if drivers != self.others_drivers || components != self.others_components {
+            Change::Configuration
+        } else if plugins != self.plugins {
+            Change::AllNodes
+        } else {
+            Change::Outline
+        };
+        (self.others_drivers, self.others_components, self.plugins) = (drivers, components, plugins);
+        change
     }
 }

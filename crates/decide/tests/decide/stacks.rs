@@ -3,9 +3,10 @@
 mod gate;
 mod handover;
 mod ownership;
+mod plugin_change;
 
 use gpu_driver_api::{Status, keys};
-use gpu_driver_decide::{Failure, Feedback, Input, Site, Target, Update, Write};
+use gpu_driver_decide::{Decision, Failure, Feedback, Input, Site, Target, Update, Write};
 use gpu_driver_model::{Node, Scheduling};
 use gpu_driver_sim::Sim;
 use k8s_openapi::api::apps::v1::DaemonSet;
@@ -75,8 +76,12 @@ impl World {
             .apply(Input::Policies(applied(json!({"metadata": metadata, "spec": spec, "status": status}))));
     }
 
+    fn decide(&mut self) -> Decision {
+        self.cluster.decide("2026-01-01T00:00:00Z".parse().unwrap(), &self.feedback)
+    }
+
     fn writes(&mut self) -> Vec<Write> {
-        self.cluster.decide("2026-01-01T00:00:00Z".parse().unwrap(), &self.feedback).writes
+        self.decide().writes
     }
 
     /// Carries out all writes but those to pods and resources, and returns the names of the DaemonSets.

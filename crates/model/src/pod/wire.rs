@@ -233,6 +233,12 @@ impl Pod {
             pull_failed: status.pull_failed(),
             is_failing: status.trouble().is_some(),
             has_restarted: status.container_statuses.iter().any(|container| container.restart_count > 0),
+            has_run: status.container_statuses.iter().any(|it| {
+                it.restart_count > 0 || it.state.running.is_some() || it.last_state.terminated.is_some()
+            }),
+            first_container_is_ready: spec.containers.first().is_some_and(|first| {
+                status.container_statuses.iter().any(|it| it.name == first.name && it.ready)
+            }),
         })
     }
 

@@ -1,10 +1,10 @@
 //! The labels, annotations and taints that a node needs, whatever the state machine does.
 
-use gpu_driver_api::{UpgradeState, keys};
+use gpu_driver_api::keys;
 use gpu_driver_model::cordon::Holder;
 use gpu_driver_model::operands;
 use gpu_driver_placement::Components;
-use gpu_driver_upgrade::{Cause, Impact, Standing, Work, forget};
+use gpu_driver_upgrade::{Standing, forget};
 
 use super::assessor::Assessor;
 use super::result::Situation;
@@ -75,33 +75,6 @@ impl Assessor<'_> {
         self.found.depends_on_other_pods |= dra_plugin_is_to_go;
         let has_claims = || self.entry.pods.iter().any(|pod| pod.may_hold_gpu_claim(&self.store.claims));
         components.label(node, dra_plugin_is_to_go && has_claims(), &mut self.patch);
-    }
-
-    /// Jobs have their GPUs from the plugin that runs, so a node changes to the other only when it is empty. One that
-    /// falls under an upgrade policy takes a slot for that.
-    fn must_wait_to_change_plugin(&mut self, components: Components) -> bool {
-        use keys::deploy::{DEVICE_PLUGIN, DRA_DRIVER};
-        let (node, pods) = (self.node, &self.entry.pods);
-        let changes =
-            |from, to| components.includes(to) && !node.labels.contains(to) && node.labels.contains(from);
-        let runs = |label: &str| {
-            pods.iter().any(|pod| pod.component.is_some() && pod.selects_on.iter().any(|it| it == label))
-        };
-        let to_dra = changes(DEVICE_PLUGIN, DRA_DRIVER);
-        self.found.depends_on_other_pods |= to_dra;
-        // The chart switches the device plugin off as it makes a GPUCluster, and DRA would hand out the jobs' GPUs.
-        let has_plugins_jobs =
-            || self.config.deploys_components && self.entry.has_gpu_pod(&self.store.claims);
-        if !(to_dra && (runs(DEVICE_PLUGIN) || has_plugins_jobs())
-            || changes(DRA_DRIVER, DEVICE_PLUGIN) && runs(DRA_DRIVER))
-        {
-            return false;
-        }
-        self.found.depends_on_other_pods = true;
-        let Some(driver) = self.upgraded_by() else { return self.entry.has_gpu_pod(&self.store.claims) };
-        self.found.work.push(Work::new(Cause::Workload, Impact::NeedsNodeEmpty));
-        let has_jobs = pods.iter().any(|pod| driver.policy.holds_gpu(pod, &self.store.claims));
-        has_jobs || self.found.standing.state() != Some(UpgradeState::PodRestartRequired)
     }
 
     /// driver-manager learns of `podDeletion` from the node. In its environment, a change would restart driver pods.

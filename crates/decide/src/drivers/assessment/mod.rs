@@ -2,7 +2,7 @@
 //!
 //! [`assess`] goes through `others` (does someone else run its driver?), `destination` (where does it
 //! belong?), `placing` (how does that compare with what it has?), `moving` (may it leave a DaemonSet now?),
-//! `unproven` (does a trial need a pod made?) and `labels`.
+//! `unproven` (does a trial need a pod made?) and `labels`, with `plugin` (may it change to or from DRA now?).
 
 mod assessor;
 mod destination;
@@ -10,6 +10,7 @@ mod labels;
 mod moving;
 mod others;
 mod placing;
+mod plugin;
 mod result;
 mod unproven;
 mod version;
@@ -17,7 +18,7 @@ mod version;
 use gpu_driver_model::Node;
 
 use self::assessor::Assessor;
-pub(crate) use self::result::{AssessedNode, Assessment, TrialChore};
+pub(crate) use self::result::{AssessedNode, Assessment, PluginTurn, TrialChore};
 pub(crate) use self::version::add_version_label;
 use super::catalog::Catalog;
 use crate::config::Config;
@@ -32,8 +33,8 @@ pub(crate) fn assess(
 ) -> Assessment {
     let mut assessor = Assessor::new(node, entry, config, catalog, store);
     assessor.choose_owner();
-    let components =
-        config.components(node, assessor.found.has_gpu, assessor.owner().map(|owner| owner.kind));
+    let driver = assessor.owner().map(|owner| owner.kind);
+    let components = config.components(node, assessor.found.has_gpu, driver, || assessor.is_served_by_dra());
     assessor.found.is_due_pod = assessor.is_due_pod(components);
     if assessor.yield_to_other_driver(components) {
         return assessor.finish();

@@ -58,6 +58,25 @@ pub(crate) enum TrialChore {
     DiscardHeldPod,
 }
 
+/// A change between the device plugin and DRA that is still to be made, by their deploy labels.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PluginChange {
+    pub(crate) from: &'static str,
+    pub(crate) to: &'static str,
+    pub(crate) turn: PluginTurn,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PluginTurn {
+    /// No DaemonSet would run the new plugin on the node.
+    AwaitsDaemonSet,
+    TakesSlot,
+    /// It has no driver of ours, and so no slot to take.
+    AwaitsIdle,
+    /// The same, and no job.
+    IsIdle,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Assessment {
     /// What its labels and annotations say about its upgrade.
@@ -88,6 +107,7 @@ pub(crate) struct Assessment {
     pub(crate) trial_chore: Option<TrialChore>,
     /// What it needs a slot for, besides its driver.
     pub(crate) work: Vec<Work>,
+    pub(crate) plugin_change: Option<PluginChange>,
     /// Whether the DaemonSet of one of its components has yet to make a pod.
     pub(crate) lacks_component_pods: bool,
     /// How many GPUs it offers.

@@ -1,10 +1,12 @@
 //! What holds the restart of a component.
 
+use gpu_driver_decide::{Ledger, Uptime};
+
 use super::*;
 
 const MPS: &str = "nvidia-device-plugin-mps-control-daemon";
 
-fn job() -> Value {
+pub(super) fn job() -> Value {
     let container = json!({"resources": {"limits": {"nvidia.com/gpu": "1"}}});
     json!({
         "metadata": {"namespace": "team", "name": "job", "uid": "job"},
@@ -76,7 +78,10 @@ fn a_new_image_restarts_the_plugin_beside_a_job_and_not_the_mps_daemon() {
 #[test]
 fn the_policys_pause_and_windows_hold_a_node_that_has_a_driver_of_its_own() {
     let later = json!({"windows": [{"start": "12:00", "end": "13:00"}]});
-    for (policy, is_held) in [(json!({}), false), (json!({"paused": true}), true), (later, true)] {
+    let mistyped = json!({"windows": [{"start": "12:00", "end": "13:00", "timeZone": "Europe/Berln"}]});
+    for (policy, is_held) in
+        [(json!({}), false), (json!({"paused": true}), true), (later, true), (mistyped, true)]
+    {
         let (mut world, mut spec) = (World::with_mps(&sharing()), sharing());
         spec["toolkit"]["env"] = json!([{"name": "A", "value": "b"}]);
         spec["driver"]["upgradePolicy"] = policy.clone();
@@ -86,21 +91,55 @@ fn the_policys_pause_and_windows_hold_a_node_that_has_a_driver_of_its_own() {
 }
 
 #[test]
-fn a_gpu_cluster_without_a_dra_plugin_takes_nothing_away() {
-    let mut world = World::with_mps(&sharing());
-    world.cluster.apply(Input::Pods(Update::Deleted(from_value(job()).unwrap())));
-    for (is_enabled, keeps_plugin) in [(false, true), (true, false)] {
-        let cluster =
-            json!({"metadata": {"name": "gpu-cluster"}, "spec": {"draDriver": {"enabled": is_enabled}}});
-        world.cluster.apply(Input::GpuClusters(applied(cluster)));
-        world.settle();
-        assert_eq!(world.node(0).labels.is_true(keys::deploy::DEVICE_PLUGIN), keeps_plugin);
+fn the_mps_daemon_keeps_its_clients_while_only_its_sidecar_is_down() {
+    for (down, restarts) in [(1, false), (0, true)] {
+        let (mut world, mut spec) = (World::with_mps(&sharing()), sharing());
+        let containers = world.template(MPS)["spec"]["containers"].clone();
+        let status = |at: usize| json!({"name": containers[at]["name"], "ready": at != down});
+        world.put_pod(MPS, 0, json!({"phase": "Running", "containerStatuses": [status(0), status(1)]}));
+        spec["devicePlugin"]["image"] = "registry.example/it:2".into();
+        world.set_policy(json!({}), spec, Value::Null);
+        assert_eq!(world.deleted().contains(&format!("{MPS}-0")), restarts);
     }
 }
 
 #[test]
+fn a_deletion_counts_from_the_moment_that_it_is_sent() {
+    let mut world = World::new(&["containerd://2.1.0"; 2]);
+    let skips_dry_run = json!({keys::SKIP_DRY_RUN: "true"});
+    world.set_policy(skips_dry_run.clone(), json!({}), Value::Null);
+    for daemon_set in [TOOLKIT, PLUGIN] {
+        world.settle();
+        (0..2).for_each(|node| world.run_pod(daemon_set, node, true));
+    }
+    let set_ready = |world: &mut World, is_ready: bool| {
+        world.cluster.edit_node("gpu-0", |node| node.not_ready = !is_ready);
+    };
+    set_ready(&mut world, false);
+    let edited = json!({"env": [{"name": "A", "value": "b"}]});
+    world.set_policy(skips_dry_run, json!({"toolkit": edited, "devicePlugin": edited}), Value::Null);
+    assert_eq!(world.deleted(), [format!("{TOOLKIT}-1")]);
+    let (mut ledger, now) = (Ledger::default(), Uptime::default());
+    ledger.admit(world.decide(), now);
+
+    // The node that sorts first becomes free to go, before the watch has shown the deletion on the other.
+    set_ready(&mut world, true);
+    world.feedback = ledger.feedback(now);
+    assert_eq!(world.deleted(), [format!("{TOOLKIT}-1"), format!("{PLUGIN}-0")]);
+}
+
+#[test]
 fn a_component_that_comes_up_nowhere_stalls_its_resource() {
-    for (created, is_stalled) in [("2025-12-31T23:55:00Z", false), ("2025-12-31T23:45:00Z", true)] {
+    let (recently, long_ago) = ("2025-12-31T23:55:00Z", "2025-12-31T23:45:00Z");
+    let waiting = |reason: &str| json!({"name": "toolkit", "state": {"waiting": {"reason": reason}}});
+    let mut after_reboot = waiting("PodInitializing");
+    after_reboot["lastState"] = json!({"terminated": {"exitCode": 255}});
+    for (created, container, is_stalled) in [
+        (recently, waiting("CrashLoopBackOff"), false),
+        (long_ago, waiting("CrashLoopBackOff"), true),
+        (long_ago, waiting("PodInitializing"), true),
+        (long_ago, after_reboot, false),
+    ] {
         let mut world = World::new(&["containerd://2.1.0"]);
         let off = json!({"enabled": false});
         let spec = json!({"gfd": off, "dcgm": off, "dcgmExporter": off, "migManager": off});
@@ -108,8 +147,7 @@ fn a_component_that_comes_up_nowhere_stalls_its_resource() {
         world.settle();
         let mut pod = world.pod_of(TOOLKIT, 0);
         pod["metadata"]["creationTimestamp"] = created.into();
-        let crashing = json!({"name": "toolkit", "state": {"waiting": {"reason": "CrashLoopBackOff"}}});
-        pod["status"] = json!({"phase": "Running", "containerStatuses": [crashing]});
+        pod["status"] = json!({"phase": "Running", "containerStatuses": [container]});
         world.cluster.apply(Input::Pods(applied(pod)));
         world.settle();
         let stalled = world.status.conditions.iter().find(|it| it.type_ == "Stalled");
@@ -128,20 +166,6 @@ fn the_toolkit_waits_for_a_plugin_that_starts_and_not_for_one_that_never_will() 
         world.set_policy(json!({}), spec, Value::Null);
         assert_eq!(world.deleted().is_empty(), waits);
     }
-}
-
-#[test]
-fn dra_does_not_come_to_the_jobs_of_a_plugin_that_has_gone() {
-    let mut world = World::new(&["containerd://2.1.0"]);
-    world.set_policy(json!({}), json!({"toolkit": {"enabled": false}}), Value::Null);
-    world.settle();
-    world.cluster.apply(Input::Pods(applied(job())));
-    world.cluster.apply(Input::GpuClusters(applied(json!({"metadata": {"name": "gpu-cluster"}}))));
-    world.settle();
-    assert!(!world.node(0).labels.contains(keys::deploy::DRA_DRIVER));
-    world.cluster.apply(Input::Pods(Update::Deleted(from_value(job()).unwrap())));
-    world.settle();
-    assert!(world.node(0).labels.is_true(keys::deploy::DRA_DRIVER));
 }
 
 #[test]
