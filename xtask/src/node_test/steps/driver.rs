@@ -178,8 +178,8 @@ async fn cordoned_upgrade(node: &RealNode) -> Result<String> {
 
 async fn host_driver(node: &RealNode) -> Result<String> {
     let files = "usr/bin/nvidia-smi usr/lib/x86_64-linux-gnu/libnvidia-ml.so.1";
-    node.guest.shell(&format!("tar -cC /run/nvidia/driver {files} | tar -xC /")).await?;
-    node.guest.shell("add-device nvidiactl nvidia0").await?;
+    node.guest.shell(&format!("tar -chC /run/nvidia/driver {files} | tar -xC /")).await?;
+    node.guest.shell("add-device nvidiactl nvidia0 && nvidia-smi").await?;
     // As the host's persistence daemon would, this keeps the modules loaded when the pod stops.
     node.guest.shell("sleep 86400 3</dev/nvidiactl >/dev/null 2>&1 &").await?;
     node.replace_driver_pod().await?;
