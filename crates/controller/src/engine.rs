@@ -25,6 +25,8 @@ use crate::{reads, writes};
 
 /// Deadlines are on the wall clock, which can jump; a long sleep is checked against it now and then.
 const LONGEST_SLEEP: Duration = Duration::from_secs(300);
+/// For news that [can wait](Input::can_wait).
+const MOMENT: Duration = Duration::from_millis(100);
 const EVENTS_AT_ONCE: usize = 4;
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
@@ -79,11 +81,12 @@ impl<'a> Engine<'a> {
     /// Runs until `shutdown`, and then lets the writes in flight finish. Sends nothing unless `may_write`.
     pub(crate) async fn run(mut self, may_write: impl Fn() -> bool, shutdown: impl Future<Output = ()>) {
         let mut shutdown = pin!(shutdown);
-        // When news came that no decision has seen. What comes before the timer's next tick shares that decision.
-        let (mut news_at, mut deadline) = (None::<Instant>, None::<Instant>);
+        // What comes before the timer's next tick shares one decision.
+        let mut decide_at = None::<Instant>;
+        let within = |at: Option<Instant>, time| at.into_iter().chain([Instant::now() + time]).min();
         let (mut alarm, mut event_alarm) = (pin!(sleep_until(self.started)), pin!(sleep_until(self.started)));
         loop {
-            let next_decision = news_at.or(deadline).filter(|_| self.is_synced);
+            let next_decision = decide_at.filter(|_| self.is_synced);
             let next_event = self.send_events(self.instant(self.ledger.lull_at()));
             for (alarm, next) in [(&mut alarm, next_decision), (&mut event_alarm, next_event)] {
                 if let Some(next) = next.filter(|next| *next != alarm.deadline()) {
@@ -91,21 +94,20 @@ impl<'a> Engine<'a> {
                 }
             }
             tokio::select! {
-                           () = &mut shutdown => break,
-                           Some(observation) = self.observations.next() => {
-            if self.observe(observation) { news_at.get_or_insert_with(Instant::now); }
+                () = &mut shutdown => break,
+                Some(observation) = self.observations.next() => {
+                    if let Some(time) = self.observe(observation) {
+                        decide_at = within(decide_at, time);
+                    }
+                }
+                Some(answer) = self.requests.next() => {
+                    self.settle(answer);
+                    decide_at = within(decide_at, Duration::ZERO);
+                }
+                Some(()) = self.events.next() => {}
+                () = &mut event_alarm, if next_event.is_some() => {}
+                () = &mut alarm, if next_decision.is_some() => decide_at = self.decide(may_write()),
             }
-                           Some(answer) = self.requests.next() => {
-                               self.settle(answer);
-                               news_at.get_or_insert_with(Instant::now);
-                           }
-                           Some(()) = self.events.next() => {}
-                           () = &mut event_alarm, if next_event.is_some() => {}
-                           () = &mut alarm, if next_decision.is_some() => {
-                               deadline = self.decide(may_write());
-                               news_at = None;
-                           }
-                       }
         }
         if timeout(SHUTDOWN_GRACE, self.finish()).await.is_err() {
             tracing::warn!("stopping with writes unanswered");
@@ -130,24 +132,27 @@ impl<'a> Engine<'a> {
         self.started.checked_add(uptime?.0)
     }
 
-    /// Returns whether the decision may have changed.
-    fn observe(&mut self, observation: Observation) -> bool {
+    /// Returns how soon to decide, if the decision may have changed.
+    fn observe(&mut self, observation: Observation) -> Option<Duration> {
+        let at_once = Some(Duration::ZERO);
         match observation {
             Observation::Changed(input) => {
-                self.ledger.observe(&input, self.uptime()) | self.cluster.apply(input)
+                let frees_a_write = self.ledger.observe(&input, self.uptime());
+                let time = if input.can_wait() && !frees_a_write { MOMENT } else { Duration::ZERO };
+                (self.cluster.apply(input) || frees_a_write).then_some(time)
             }
             Observation::Synced => {
                 tracing::info!("all watches have listed");
                 self.health.synced();
                 self.is_synced = true;
-                true
+                at_once
             }
             // Permissions that were written for drivers alone do no harm until a component is asked for.
             Observation::Failed { kind, error }
                 if error.code() == Some(403) && COMPONENT_KINDS.contains(&&*kind) =>
             {
                 tracing::warn!("cannot watch {kind}, which components need: {error}");
-                false
+                None
             }
             Observation::Failed { kind, error } => {
                 let problem = format!("cannot watch {kind}: {error}");
@@ -156,16 +161,16 @@ impl<'a> Engine<'a> {
                 if matches!(&error, RequestError::Transport(cause) if matches!(**cause, kube::Error::ReadEvents(_)))
                 {
                     self.ledger.watch_dropped(&kind, self.uptime());
-                    return true;
+                    return at_once;
                 }
                 let error = write_error(&error);
                 let news = self.ledger.watch_failed(&kind, &error, self.uptime());
                 if let Some(message) = news.filter(|_| is_refusal(&error)) {
                     self.report(self.namespace(), message);
                 }
-                true
+                at_once
             }
-            _ => false,
+            _ => None,
         }
     }
 

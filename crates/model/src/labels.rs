@@ -61,6 +61,9 @@ impl Labels {
     /// A copy with `key` set, or removed if `value` is `None`.
     #[must_use]
     pub fn with(&self, key: &str, value: Option<&str>) -> Self {
+        if self.get(key) == value {
+            return self.clone();
+        }
         self.iter().filter(|(other, _)| *other != key).chain(value.map(|value| (key, value))).collect()
     }
 

@@ -134,7 +134,8 @@ impl Fleet {
             metadata.remove(assigned);
         }
         if let Some(Value::String(prefix)) = metadata.get("generateName") {
-            metadata["name"] = format!("{prefix}{node}").into();
+            // Five characters, as the API server appends. A pod is told to be of its DaemonSet by the rest.
+            metadata["name"] = format!("{prefix}{:0>5}", node.rsplit('-').next().unwrap_or_default()).into();
         }
         let is_pod = copy["spec"]["containers"].is_array();
         // The items of a list name no kind.

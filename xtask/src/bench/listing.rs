@@ -44,7 +44,13 @@ pub(super) async fn plan(fleet: &Fleet, report: &mut Report) -> Result<()> {
     let started = Instant::now();
     let output = command.output().await?;
     let seconds = started.elapsed().as_secs_f64();
-    ensure!(output.status.success(), "plan failed: {}", String::from_utf8_lossy(&output.stderr));
+    let printed = [output.stdout, output.stderr].concat();
+    ensure!(
+        output.status.success(),
+        "plan ended with {}: {}",
+        output.status,
+        String::from_utf8_lossy(&printed)
+    );
     report.note("plan", seconds, "s");
     report.figure("plan over the bare list", seconds / floor, "x", Some(1.5));
     operator.process.terminate().await;

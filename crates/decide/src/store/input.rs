@@ -74,3 +74,15 @@ pub enum Input {
     /// The cluster does not have this kind, or no longer. A list of [`Input::Companions`] says that it has.
     NotServed(CompanionKind),
 }
+
+impl Input {
+    /// Whether its decision can wait a moment for other news. Nothing goes on because a component's pod is on its
+    /// way up or down, and such steps are most of an upgrade's events.
+    pub fn can_wait(&self) -> bool {
+        match self {
+            Self::Pods(Update::Applied(pod)) => pod.component.is_some() && (!pod.ready || pod.terminating),
+            Self::Pods(Update::Deleted(pod)) => pod.component.is_some(),
+            _ => false,
+        }
+    }
+}

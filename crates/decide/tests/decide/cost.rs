@@ -131,3 +131,18 @@ fn with_no_limit_nodes_are_cordoned_only_as_fast_as_they_are_served() {
     let report = fleet.finish_writes().overview.drivers.into_values().next().unwrap();
     assert_eq!(report.reasons, [(Reason::Restarting, 250)].into());
 }
+
+#[test]
+fn only_a_component_on_its_way_up_or_down_can_wait_for_its_decision() {
+    let mut fleet = Fleet::new(1);
+    fleet.finish_writes();
+    let pods: Vec<_> = fleet.0.objects().pods().cloned().collect();
+    assert!(pods.iter().any(Pod::is_driver) && pods.iter().any(|pod| pod.component.is_some()));
+    for mut pod in pods {
+        let is_component = pod.component.is_some();
+        assert!(!Input::Pods(Update::Applied(pod.clone())).can_wait(), "{} is ready", pod.name);
+        assert_eq!(Input::Pods(Update::Deleted(pod.clone())).can_wait(), is_component, "{}", pod.name);
+        pod.ready = false;
+        assert_eq!(Input::Pods(Update::Applied(pod)).can_wait(), is_component);
+    }
+}
