@@ -109,6 +109,12 @@ impl<'a> Drafts<'a> {
 
     /// Publishes what the toolkit has undone. It leaves CRI-O's handlers, which stay if `keeps_drop_in`.
     pub(super) fn publish_undone(&self, keeps_drop_in: bool) -> Result<bool, Error> {
+        // It deletes a config that has no settings left, and containerd does not start without one that it was named.
+        if let Some(base) = files::text(BASE).filter(|_| self.route.is_some() && !Path::new(MAIN).exists()) {
+            let mut emptied = containerd::parse(&self.places.main, &base)?;
+            emptied.retain(|key, _| key == "version");
+            draft(MAIN, Some(&emptied.to_string()))?;
+        }
         self.put(files::text(DROP_IN).filter(|_| keeps_drop_in).as_deref())
     }
 

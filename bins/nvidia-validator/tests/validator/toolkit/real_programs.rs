@@ -14,8 +14,10 @@ use crate::node::{Container, Node};
 
 const OLD: &str = "plugins.'io.containerd.grpc.v1.cri'";
 const NEW: &str = "plugins.'io.containerd.cri.v1.runtime'";
-/// The libraries are for builds that are not static. There is no program to run and no device to open.
+/// containerd 2 must find the mount that its data is on. The libraries are for builds that are not static. There is no
+/// program to run and no device to open.
 const IN_ITS_OWN_ROOT: &str = r#"
+    mount --bind "$0" "$0" || exit
     for path in lib lib64 usr/lib usr/lib64 proc; do
         [ ! -d /$path ] || { mkdir -p "$0/$path" && mount --rbind /$path "$0/$path"; } || exit
     done
@@ -87,7 +89,9 @@ impl Host {
     }
 
     fn launch(&self, variables: &str) -> Container {
-        let own = "PATH=/work:/busybox RUNTIME_SOCKET=/host/run/containerd.sock RUNTIME_ENABLE_CDI=true";
+        // The last folder is for this machine, where `unshare` is looked up.
+        let own =
+            "PATH=/work:/busybox:/usr/bin RUNTIME_SOCKET=/host/run/containerd.sock RUNTIME_ENABLE_CDI=true";
         self.0.start_with(&["--mount-proc"], &format!("{CONTAINERD} {own} {variables} launch toolkit"))
     }
 
@@ -127,8 +131,9 @@ impl Host {
 fn every_containerd_loads_the_handlers_with_every_config_that_it_accepts() {
     for (containerd, release) in containerds() {
         let newest = 2 + u32::from(release >= (2, 0)) + u32::from(release >= (2, 3));
-        let mut cases =
-            vec![(None, None), (Some("version = 2".to_owned()), None), (Some(with_systemd_cgroups(1)), None)];
+        let mut cases = vec![(None, None), (Some("version = 2".to_owned()), None)];
+        // 2.1 starts with a config of version 1, and ignores what that says of CRI.
+        cases.extend((release != (2, 1)).then(|| (Some(with_systemd_cgroups(1)), None)));
         for version in 2..=newest {
             let (head, settings) = (format!("version = {version}\n"), with_systemd_cgroups(version));
             cases.push((Some(format!("{head}{settings}")), None));
@@ -211,7 +216,7 @@ fn the_handlers_outlast_a_config_that_is_written_anew_at_each_start() {
 #[ignore = "needs GPU_DRIVER_TOOLKIT_ROOT and GPU_DRIVER_CONTAINERDS"]
 fn a_containerd_that_refuses_the_drop_in_is_freed_of_it() {
     let (containerd, _) =
-        containerds().into_iter().find(|(_, release)| *release >= (2, 3)).expect("containerd 2.3");
+        containerds().into_iter().find(|(_, release)| *release == (2, 3)).expect("containerd 2.3");
     let host = Host::new(&containerd);
     host.0.write(CONFIG, "version = 4");
     let mut toolkit = host.launch("");
