@@ -3,8 +3,9 @@
 #![cfg(test)]
 
 use gpu_driver_api::Reason;
-use gpu_driver_decide::{Input, Site, Update};
+use gpu_driver_decide::{Feedback, Input, Site, Update};
 use gpu_driver_plugin::{Effect, Plan, PlanOptions, Snapshot};
+use gpu_driver_sim::Sim;
 use jiff::SignedDuration;
 use serde_json::{Value, from_value, json};
 
@@ -108,4 +109,48 @@ fn a_job_is_interrupted_in_each_wave_that_has_one_of_its_nodes() {
         let jobs: Vec<_> = plan.jobs.iter().map(|job| (job.name.as_str(), job.interruptions)).collect();
         assert_eq!(jobs, [("ml/a", times), ("ml/b", times)]);
     }
+}
+
+#[test]
+fn a_change_of_plugin_goes_in_waves_too() {
+    let site = |name: &str| if name.ends_with("_IMAGE") { "registry.example/it:1" } else { "" }.into();
+    let mut running = Sim::new(Site::from_environment("gpu-operator", site));
+    let object = |version, kind: &str, spec| json!({"apiVersion": format!("nvidia.com/{version}"), "kind": kind, "metadata": {"name": kind.to_lowercase()}, "spec": spec});
+    let now = NOW.parse().unwrap();
+    let driver =
+        json!({"version": "595.91.07", "upgradePolicy": {"maxParallelUpgrades": 2, "maxUnavailable": 2}});
+    running
+        .submit(&object("v1", "ClusterPolicy", json!({"driver": {"useNvidiaDriverCRD": true}})), now)
+        .unwrap();
+    running.submit(&object("v1alpha1", "NVIDIADriver", driver), now).unwrap();
+    for name in (0..5).map(|index| format!("gpu-{index}")) {
+        let info = json!({"osImage": "Ubuntu 24.04.1 LTS", "containerRuntimeVersion": "containerd://2.1.0"});
+        let metadata = json!({"name": name, "labels": {"nvidia.com/gpu.present": "true"}});
+        let node = json!({"metadata": metadata, "status": {"nodeInfo": info}});
+        running.apply(Input::Nodes(Update::Applied(from_value(node).unwrap())));
+    }
+    for _ in 0..20 {
+        running
+            .decide(now, &Feedback::default())
+            .writes
+            .into_iter()
+            .for_each(|write| _ = running.write(write));
+        running.run_daemon_sets();
+    }
+
+    let (mut snapshot, objects) =
+        (Snapshot::new(Site::from_environment("gpu-operator", site)), running.objects());
+    snapshot.apply(Input::DraVersion("v1"));
+    snapshot.apply(Input::Nodes(Update::Listed(objects.nodes.values().cloned().collect())));
+    let mut pods: Vec<_> = objects.pods().cloned().collect();
+    // The forecast numbers its own pods in the same way.
+    pods.iter_mut().for_each(|pod| pod.uid.insert_str(0, "running-"));
+    snapshot.apply(Input::Pods(Update::Listed(pods)));
+    snapshot.apply(Input::Sets(Update::Listed(objects.sets.values().cloned().collect())));
+    snapshot.apply(Input::Policies(Update::Listed(objects.policies.values().cloned().collect())));
+    snapshot.apply(Input::Drivers(Update::Listed(objects.drivers.values().cloned().collect())));
+    let plan = snapshot
+        .forecast(&[object("v1alpha1", "GPUCluster", json!({}))], now, PlanOptions::default())
+        .unwrap();
+    assert_eq!(plan.waves.iter().map(|wave| wave.nodes.len()).collect::<Vec<_>>(), [2, 2, 1], "{plan:?}");
 }

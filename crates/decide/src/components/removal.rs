@@ -68,7 +68,15 @@ fn release_claims<'a>(
     for assessed in facts.all_nodes().filter(|it| leftovers.has_plugin_on(it.entry)) {
         let holders: Vec<_> =
             assessed.entry.pods.iter().filter(|pod| pod.may_hold_gpu_claim(&store.claims)).collect();
-        let Some(first) = holders.first() else { continue };
+        let successor = assessed.assessment.plugin_change.and_then(|change| stacks.deployable(change.to));
+        let Some(first) = holders.first() else {
+            // Without the plugin, all such nodes would change at once.
+            if successor.is_some() && !assessed.node.not_ready {
+                let detail = "it keeps the DRA plugin until its turn to change to the device plugin";
+                waits.push((assessed.node.name.as_str(), Wait::new(Reason::Upgrading, detail)));
+            }
+            continue;
+        };
         let mut detail =
             format!("pod {} holds a GPU claim, and cannot end without the DRA plugin", first.path());
         if is_deleting && !may_evict {
@@ -77,7 +85,6 @@ fn release_claims<'a>(
         let is_job = |pod: &&&Pod| {
             !pod.terminating && !pod.is_placeholder() && pod.controller != Controller::DaemonSet
         };
-        let successor = assessed.assessment.plugin_change.and_then(|change| stacks.deployable(change.to));
         let takes_slot = successor.is_some() && assessed.assessment.upgraded_by.is_some();
         for &pod in holders.iter().filter(is_job).filter(|_| may_evict && !takes_slot) {
             let obstacle = screen(&[pod], Rules::default(), &store.budgets).err();

@@ -229,6 +229,10 @@ impl Playback {
 
     fn note_state(&mut self, node: &str, state: UpgradeState) {
         self.trace(node).emptied |= empties(state);
+        // Work that replaces no driver ends without the kubelets.
+        if state == UpgradeState::Done && Some(self.waves.len()) == self.trace(node).wave {
+            self.wave_is_open = false;
+        }
         if state == UpgradeState::WaitForJobsRequired {
             self.awaiting_jobs.insert(node.into());
         }

@@ -97,6 +97,19 @@ impl Fleet {
         json!(self.0.objects().gpu_clusters.values().next().unwrap().status).to_string()
     }
 
+    /// In a pause, beside a ClusterPolicy.
+    fn deleting_gpu_cluster(jobs: usize) -> Self {
+        let mut fleet = Self::new(true);
+        fleet.set_gpu_cluster(json!({}), true);
+        fleet.set_policy(json!({}));
+        fleet.set_driver(json!({"paused": true}));
+        fleet.settle();
+        NODES[..jobs].iter().for_each(|node| fleet.run_job(node, true));
+        let id = ResourceId { kind: ResourceKind::GpuCluster, name: "gpu-cluster".into() };
+        fleet.0.edit_resource(&id, |meta, _| meta.deletion_timestamp = Some(Time(NOW)));
+        fleet
+    }
+
     fn under_policy(serves_dra: bool, has_driver: bool) -> Self {
         let mut fleet = Self::new(serves_dra);
         fleet.set_policy(json!({}));
@@ -170,21 +183,19 @@ fn a_gpu_cluster_without_a_plugin_keeps_no_node_by_coming_first() {
 
 #[test]
 fn a_deleted_gpu_cluster_hands_its_nodes_to_the_device_plugin_through_the_gate() {
-    let mut fleet = Fleet::new(true);
-    fleet.set_gpu_cluster(json!({}), true);
-    fleet.set_policy(json!({}));
-    fleet.set_driver(json!({"paused": true}));
-    fleet.settle();
-    NODES.iter().for_each(|node| fleet.run_job(node, true));
-    let id = ResourceId { kind: ResourceKind::GpuCluster, name: "gpu-cluster".into() };
-    fleet.0.edit_resource(&id, |meta, _| meta.deletion_timestamp = Some(Time(NOW)));
-    assert_eq!((fleet.settle(), fleet.jobs().len()), (0, 3));
+    let mut fleet = Fleet::deleting_gpu_cluster(2);
+    assert_eq!((fleet.settle(), fleet.jobs().len()), (0, 2));
 
+    fleet.0.remove_pod(fleet.jobs().remove(0));
     fleet.set_driver(json!({}));
-    while fleet.jobs().len() == 3 {
-        assert!(fleet.step());
-    }
-    assert_eq!(fleet.jobs().len(), 2);
-    fleet.settle();
-    assert_eq!((fleet.jobs().len(), fleet.labelled(DEVICE_PLUGIN)), (0, 3));
+    assert_eq!((fleet.settle(), fleet.jobs().len(), fleet.labelled(DEVICE_PLUGIN)), (1, 0, 3));
+}
+
+#[test]
+fn a_deleted_gpu_cluster_keeps_its_plugin_on_idle_nodes_until_their_turn() {
+    let mut fleet = Fleet::deleting_gpu_cluster(0);
+    assert_eq!((fleet.settle(), fleet.labelled(DRA_DRIVER)), (0, 3));
+    assert!(fleet.status().contains("until its turn"));
+    fleet.set_driver(json!({}));
+    assert_eq!((fleet.settle(), fleet.labelled(DEVICE_PLUGIN)), (1, 3));
 }
