@@ -25,7 +25,9 @@ impl<'a> PodLog<'a> {
     pub(super) async fn start(lab: &'a Lab) -> Result<Self> {
         let pods = Api::<Pod>::all(lab.client()).list(&ListParams::default()).await?;
         let revision = pods.metadata.resource_version.clone().context("the list has no revision")?;
-        let running = pods.iter().filter(|pod| gpu_node(pod).is_some()).map(identity).collect();
+        // One that holds a claim may have been stopping since long before, and ends once the DRA plugin is back.
+        let runs = |pod: &&Pod| gpu_node(pod).is_some() && pod.metadata.deletion_timestamp.is_none();
+        let running = pods.iter().filter(runs).map(identity).collect();
         Ok(Self { lab, running, events: watch(lab, &revision).await?, revision })
     }
 
@@ -80,7 +82,7 @@ fn identity(pod: &Pod) -> (String, Vec<String>) {
     (pod.uid().unwrap_or_default(), containers.filter_map(|container| container.image.clone()).collect())
 }
 
-/// `driver`, `job`, or else the pod's `app` label.
+/// `driver`, `job`, or else the name of the pod's DaemonSet, or its `app` label.
 fn role(pod: &Pod) -> &str {
     let label = |key: &str| pod.labels().get(key).map(String::as_str);
     if label("app.kubernetes.io/component") == Some("nvidia-driver") {
@@ -88,6 +90,7 @@ fn role(pod: &Pod) -> &str {
     } else if pod.metadata.namespace.as_deref() == Some(WORKLOAD_NAMESPACE) {
         "job"
     } else {
-        label("app").unwrap_or("a pod")
+        let daemon_set = pod.owner_references().iter().find(|owner| owner.kind == "DaemonSet");
+        daemon_set.map(|owner| owner.name.as_str()).or(label("app")).unwrap_or("a pod")
     }
 }

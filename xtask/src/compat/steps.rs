@@ -100,8 +100,15 @@ impl Cluster<'_> {
     }
 
     async fn begin_rollout(&mut self, released: &Version, waiting: &str) -> Result<()> {
+        let lab = self.lab;
+        let template = async || anyhow::Ok(lab.get("Deployment", OPERATOR).await?["spec"]["template"].take());
+        let before = template().await?;
         self.values["driver"]["version"] = NEW_DRIVER.into();
         self.apply_values(released).await?;
+        // Some charts put the driver's version into the operator's pod, and the lab starts no process by itself.
+        if template().await? != before {
+            lab.start_operator(&released.operator, OperatorOptions::default()).await?;
+        }
         self.lab
             .eventually("the release waits for a node's new driver", || async {
                 let pod = self.lab.driver_pod(waiting).await?;
