@@ -29,6 +29,8 @@ pub struct Pod {
     pub node: String,
     /// Whether it was only made for that node, and the scheduler has yet to bind it.
     pub unscheduled: bool,
+    /// Of a driver or a component: that nothing is wrong with it, and its kubelet has yet to report on it.
+    pub awaits_kubelet: bool,
     /// All its labels.
     pub labels: Labels,
     /// Its phase.

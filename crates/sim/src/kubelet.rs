@@ -67,7 +67,7 @@ impl Sim {
     fn start(&mut self, mut pod: Pod) {
         (pod.phase, pod.ready) =
             if is_test(&pod) { (Phase::Finished, false) } else { (Phase::Running, true) };
-        pod.runs_manager = false;
+        (pod.runs_manager, pod.awaits_kubelet) = (false, false);
         pod.driver.iter_mut().for_each(|driver| driver.pulled = true);
         self.put_pod(pod);
     }

@@ -128,7 +128,7 @@ pub struct Member<'a> {
     /// The caller's work for it, besides what its driver needs. Do that once the node is `pod-restart-required` with
     /// no GPU pod. It is then validated, and may offer another number of GPUs.
     pub other_work: &'a [Work],
-    /// Whether a DaemonSet other than the driver's has yet to make a pod that the node needs to serve again.
+    /// Whether a pod that the node needs to serve again, other than the driver's, has yet to reach its kubelet.
     pub lacks_other_pods: bool,
     /// Whether it is to keep the driver that it has, and is queued only for other work or to restart that.
     pub keeps_its_driver: bool,

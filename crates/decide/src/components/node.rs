@@ -126,7 +126,10 @@ pub(crate) fn assess(
         links.push(link);
     }
     assessment.patch = (!patch.is_empty()).then(|| Box::new(patch));
-    assessment.lacks_component_pods = links.iter().any(|it| it.state == LinkState::NoPod && !it.is_tainted);
+    assessment.lacks_component_pods = links.iter().any(|it| {
+        (it.state == LinkState::NoPod && !it.is_tainted)
+            || it.pod(entry).is_some_and(|pod| pod.awaits_kubelet)
+    });
     NodeComponents { links: links.into() }
 }
 

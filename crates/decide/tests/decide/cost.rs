@@ -146,3 +146,24 @@ fn only_a_component_on_its_way_up_or_down_can_wait_for_its_decision() {
         assert_eq!(Input::Pods(Update::Applied(pod)).can_wait(), is_component);
     }
 }
+
+#[test]
+fn with_no_limit_no_more_nodes_start_while_pods_have_yet_to_reach_their_kubelets() {
+    let mut fleet = Fleet::new(110);
+    fleet.finish_writes();
+    fleet.set_version("595.91.07", 100);
+    fleet.finish_writes();
+    let components: Vec<_> =
+        fleet.0.objects().pods().filter(|pod| pod.component.is_some()).cloned().collect();
+    for (awaits_kubelet, upgrading) in [(true, 100), (false, 110)] {
+        for mut pod in components.iter().cloned() {
+            pod.awaits_kubelet = awaits_kubelet;
+            fleet.0.apply(Input::Pods(Update::Applied(pod)));
+        }
+        fleet.set_version("595.91.07", 0);
+        assert_eq!(
+            fleet.finish_writes().overview.drivers.into_values().next().unwrap().tally.upgrading,
+            upgrading
+        );
+    }
+}

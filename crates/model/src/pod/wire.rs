@@ -287,6 +287,11 @@ impl From<Pod> for super::Pod {
             "Succeeded" | "Failed" => Phase::Finished,
             _ => Phase::Running,
         };
+        let awaits_kubelet = (driver.is_some() || component.is_some())
+            && phase == Phase::Pending
+            && status.init_container_statuses.is_empty()
+            && status.container_statuses.is_empty()
+            && status.trouble().is_none();
         let of_daemon_set = controller == Controller::DaemonSet;
         let is_test = driver.as_ref().is_some_and(|driver| driver.role == Role::Test);
         let pinned = spec.pinned_node().filter(|_| (of_daemon_set || is_test) && spec.node_name.is_empty());
@@ -306,6 +311,7 @@ impl From<Pod> for super::Pod {
         Self {
             node: pinned.unwrap_or(&spec.node_name).clone(),
             unscheduled: pinned.is_some(),
+            awaits_kubelet,
             phase,
             failed: status.phase == "Failed",
             created: Second::parse(metadata.creation_timestamp.as_deref()),

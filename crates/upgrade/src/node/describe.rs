@@ -81,11 +81,12 @@ fn slot(cx: Context, member: &Member, next: Option<&Next>) -> Slot {
     }
 }
 
-/// Whether it is out of service, and waits for a write of ours or for a DaemonSet to make a pod. A node whose own
+/// Whether it is out of service, and waits for a write of ours or for a pod to reach its kubelet. A node whose own
 /// writes are refused, or that is down, is not waiting for its turn at the control plane.
 fn is_unserved(member: &Member, next: Option<&Next>) -> bool {
     let Some(next) = next else { return member.admitting };
-    let lacks_pod = member.driver_pod.is_none_or(|pod| pod.unscheduled) || member.lacks_other_pods;
+    let lacks_pod =
+        member.driver_pod.is_none_or(|pod| pod.unscheduled || pod.awaits_kubelet) || member.lacks_other_pods;
     let is_moving = matches!(next.wait.reason, Reason::Evicting | Reason::Restarting | Reason::Validating);
     let is_sick = member.backing_off || member.node.not_ready || member.standing.is_failed();
     is_moving && !is_sick && (next.action.is_some() || lacks_pod)

@@ -108,7 +108,7 @@ pub(crate) struct Assessment {
     /// What it needs a slot for, besides its driver.
     pub(crate) work: Vec<Work>,
     pub(crate) plugin_change: Option<PluginChange>,
-    /// Whether the DaemonSet of one of its components has yet to make a pod.
+    /// Whether the pod of one of its components has yet to be made, or to reach the kubelet.
     pub(crate) lacks_component_pods: bool,
     /// How many GPUs it offers.
     pub(crate) gpus: u32,
