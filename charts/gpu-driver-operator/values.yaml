@@ -104,15 +104,16 @@ driver:
     nodeSelector: {}
   repository: nvcr.io/nvidia
   image: driver
-  # A version, a branch such as 580, or a sha256: digest.
-  version: "595.91.07"
+  # A version, a branch such as 580, or a sha256: digest. Empty keeps the version that runs, and gives a
+  # first install the one in default-versions.yaml.
+  version: ""
   # Replaces the image suffix that is derived from each node's OS, such as ubuntu24.04.
   osTag: ""
   imagePullPolicy: IfNotPresent
   imagePullSecrets: []
   kernelModuleType: auto
   usePrecompiled: false
-  # The key of a taint that is removed from a node once its driver is ready.
+  # The key of a taint that is removed from a new node once it has passed validation.
   startupTaint: ""
   startupProbe:
     initialDelaySeconds: 60
@@ -153,8 +154,8 @@ driver:
   # A timeout of 0 is unlimited.
   upgradePolicy:
     autoUpgrade: true
-    # 0 is unlimited.
-    maxParallelUpgrades: 1
+    # A number of nodes; 0 is unlimited. Unset, one node, job or group goes at a time.
+    # maxParallelUpgrades: 4
     maxUnavailable: 25%
     waitForCompletion:
       timeoutSeconds: 0
@@ -186,11 +187,11 @@ driver:
     # windows: [{days: [Sat, Sun], start: "22:00", end: "06:00", timeZone: Europe/Berlin}]
     # canary: {nodes: 1, nodeSelector: {example.com/canary: "true"}, soakSeconds: 600, manual: false}
     # maxFailedNodes: 2
-    # onFailure: Rollback
-    # prePull: true
+    # onFailure: Halt
+    # prePull: false
     # order: ByJob
     # jobs: {labels: [example.com/experiment]}
-    # together: {key: nvidia.com/gpu.clique}
+    # together: {key: ""}
     # waitForIdleSeconds: 3600
     # topology: {key: topology.kubernetes.io/zone, maxUnavailable: 1}
     # drainOnRestart: false
@@ -214,7 +215,7 @@ gds:
   enabled: false
   repository: nvcr.io/nvidia/cloud-native
   image: nvidia-fs
-  version: "2.29.4"
+  version: ""
   imagePullPolicy: IfNotPresent
   imagePullSecrets: []
   args: []
@@ -224,7 +225,7 @@ gdrcopy:
   enabled: false
   repository: nvcr.io/nvidia/cloud-native
   image: gdrdrv
-  version: v2.6
+  version: ""
   imagePullPolicy: IfNotPresent
   imagePullSecrets: []
   args: []

@@ -673,7 +673,7 @@ spec:
               estimatedSecondsLeft:
                 description: >-
                   How long the nodes that are left will take at the pace so far, besides any wait
-                  for a window or a person.
+                  for a window. Absent while one waits for a person.
                 format: int64
                 type: integer
               history:
@@ -841,6 +841,15 @@ spec:
                   canariesPassed:
                     description: The rest of the fleet may follow the canaries.
                     type: boolean
+                  defaults:
+                    description: Which defaults apply to it. Absent on one that an earlier release began.
+                    format: int64
+                    type: integer
+                  driver:
+                    description: >-
+                      The same, less the contents of its ConfigMaps and Secrets. New contents go on
+                      with this rollout.
+                    type: string
                   expedite:
                     description: The expedite annotation, as it was understood.
                     properties:
@@ -858,6 +867,9 @@ spec:
                   id:
                     description: Identifies this attempt.
                     type: string
+                  install:
+                    description: The same, less the settings of the pod. An abort lasts until this changes.
+                    type: string
                   lastReady:
                     description: |-
                       The driver to roll back to: the one that most healthy nodes ran when the rollout began, and this
@@ -873,6 +885,11 @@ spec:
                         description: Its fingerprint.
                         type: string
                     type: object
+                  lost:
+                    description: The nodes that were so lost.
+                    items:
+                      type: string
+                    type: array
                   message:
                     description: Why it has halted or rolled back.
                     type: string
@@ -880,6 +897,18 @@ spec:
                     description: When the next maintenance window opens, while none is open.
                     format: date-time
                     type: string
+                  onTrial:
+                    description: "Up to 10 nodes whose loss would count against the new driver: it has failed on them, or is not proven."
+                    items:
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        uid:
+                          description: Its UID.
+                          type: string
+                      type: object
+                    type: array
                   pause:
                     description: The pause annotation, as it was understood.
                     properties:
@@ -912,6 +941,31 @@ spec:
                       Fingerprints of what the pods take from OpenShift. A change to one starts a new
                       rollout.
                     type: object
+                  removal:
+                    description: How far such an edit has come.
+                    properties:
+                      awaits:
+                        description: The value of the promote annotation that it waits for, if it does.
+                        type: string
+                      canaries:
+                        description: The nodes that go first.
+                        items:
+                          type: string
+                        type: array
+                      canariesPassed:
+                        description: The rest may follow the canaries.
+                        type: boolean
+                      confirmed:
+                        description: A person has agreed to leave the driver with no node.
+                        type: boolean
+                      id:
+                        description: Identifies the edit.
+                        type: string
+                      soakingSince:
+                        description: Since when they have all been without the driver.
+                        format: date-time
+                        type: string
+                    type: object
                   retried:
                     description: The last value of the retry annotation that was acted on.
                     type: string
@@ -920,6 +974,11 @@ spec:
                     type: boolean
                   revision:
                     description: The fingerprint of the driver pod that the spec asks for.
+                    type: string
+                  selector:
+                    description: >-
+                      The fingerprint of the node selector, as it was before any edit that is still
+                      taking the driver off nodes.
                     type: string
                   soakingSince:
                     description: Since when all canaries have been healthy.

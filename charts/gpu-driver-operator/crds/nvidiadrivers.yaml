@@ -633,7 +633,7 @@ spec:
                     properties:
                       deleteEmptyDir:
                         default: false
-                        description: Also evicts pods with an emptyDir, whose data is lost.
+                        description: Also evicts pods with an emptyDir on disk, whose data is lost.
                         type: boolean
                       enable:
                         default: false
@@ -641,7 +641,7 @@ spec:
                         type: boolean
                       force:
                         default: false
-                        description: Also evicts pods that have no controller.
+                        description: Also evicts pods that would not come back, or that ask not to be disrupted.
                         type: boolean
                       podSelector:
                         description: A label selector that limits the drain. Empty means all pods.
@@ -679,8 +679,9 @@ spec:
                     minimum: 0.0
                     type: integer
                   maxParallelUpgrades:
-                    default: 1
-                    description: How many nodes upgrade at once. 0 is unlimited.
+                    description: >-
+                      How many nodes upgrade at once. 0 is unlimited. When unset, one node, job or
+                      group goes at a time.
                     format: int64
                     minimum: 0.0
                     type: integer
@@ -716,11 +717,11 @@ spec:
                         type: array
                       deleteEmptyDir:
                         default: false
-                        description: Also evicts pods with an emptyDir, whose data is lost.
+                        description: Also evicts pods with an emptyDir on disk, whose data is lost.
                         type: boolean
                       force:
                         default: false
-                        description: Also evicts pods that have no controller.
+                        description: Also evicts pods that would not come back, or that ask not to be disrupted.
                         type: boolean
                       podSelector:
                         description: A label selector for pods that use a GPU without requesting one.
@@ -740,7 +741,7 @@ spec:
                         type: integer
                     type: object
                   prePull:
-                    description: Pulls the new images on a node before cordoning it.
+                    description: Pulls the new images on a node before cordoning it. On when unset.
                     type: boolean
                   restartTimeoutSeconds:
                     description: >-
@@ -754,8 +755,8 @@ spec:
                     properties:
                       key:
                         description: >-
-                          The node label whose value names the group, such as `nvidia.com/gpu.clique`. A
-                          node without it goes alone.
+                          The node label whose value names the group. `nvidia.com/gpu.clique` when unset;
+                          `""` turns groups off.
                         type: string
                     type: object
                   topology:
@@ -848,9 +849,7 @@ spec:
                         minimum: 0.0
                         type: integer
                       unhealthyConditions:
-                        description: >-
-                          Types of node conditions. One that turns `True` on the new driver fails the
-                          node, also during a canary's soak.
+                        description: "Node conditions that fail a node on the new driver: `TYPE=True`, `TYPE=False`, or a type alone, which means `False` if it ends in `Ready` or `Healthy`."
                         items:
                           type: string
                         type: array
@@ -1035,7 +1034,7 @@ spec:
               estimatedSecondsLeft:
                 description: >-
                   How long the nodes that are left will take at the pace so far, besides any wait
-                  for a window or a person.
+                  for a window. Absent while one waits for a person.
                 format: int64
                 type: integer
               history:
@@ -1203,6 +1202,15 @@ spec:
                   canariesPassed:
                     description: The rest of the fleet may follow the canaries.
                     type: boolean
+                  defaults:
+                    description: Which defaults apply to it. Absent on one that an earlier release began.
+                    format: int64
+                    type: integer
+                  driver:
+                    description: >-
+                      The same, less the contents of its ConfigMaps and Secrets. New contents go on
+                      with this rollout.
+                    type: string
                   expedite:
                     description: The expedite annotation, as it was understood.
                     properties:
@@ -1220,6 +1228,9 @@ spec:
                   id:
                     description: Identifies this attempt.
                     type: string
+                  install:
+                    description: The same, less the settings of the pod. An abort lasts until this changes.
+                    type: string
                   lastReady:
                     description: |-
                       The driver to roll back to: the one that most healthy nodes ran when the rollout began, and this
@@ -1235,6 +1246,11 @@ spec:
                         description: Its fingerprint.
                         type: string
                     type: object
+                  lost:
+                    description: The nodes that were so lost.
+                    items:
+                      type: string
+                    type: array
                   message:
                     description: Why it has halted or rolled back.
                     type: string
@@ -1242,6 +1258,18 @@ spec:
                     description: When the next maintenance window opens, while none is open.
                     format: date-time
                     type: string
+                  onTrial:
+                    description: "Up to 10 nodes whose loss would count against the new driver: it has failed on them, or is not proven."
+                    items:
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        uid:
+                          description: Its UID.
+                          type: string
+                      type: object
+                    type: array
                   pause:
                     description: The pause annotation, as it was understood.
                     properties:
@@ -1274,6 +1302,31 @@ spec:
                       Fingerprints of what the pods take from OpenShift. A change to one starts a new
                       rollout.
                     type: object
+                  removal:
+                    description: How far such an edit has come.
+                    properties:
+                      awaits:
+                        description: The value of the promote annotation that it waits for, if it does.
+                        type: string
+                      canaries:
+                        description: The nodes that go first.
+                        items:
+                          type: string
+                        type: array
+                      canariesPassed:
+                        description: The rest may follow the canaries.
+                        type: boolean
+                      confirmed:
+                        description: A person has agreed to leave the driver with no node.
+                        type: boolean
+                      id:
+                        description: Identifies the edit.
+                        type: string
+                      soakingSince:
+                        description: Since when they have all been without the driver.
+                        format: date-time
+                        type: string
+                    type: object
                   retried:
                     description: The last value of the retry annotation that was acted on.
                     type: string
@@ -1282,6 +1335,11 @@ spec:
                     type: boolean
                   revision:
                     description: The fingerprint of the driver pod that the spec asks for.
+                    type: string
+                  selector:
+                    description: >-
+                      The fingerprint of the node selector, as it was before any edit that is still
+                      taking the driver off nodes.
                     type: string
                   soakingSince:
                     description: Since when all canaries have been healthy.

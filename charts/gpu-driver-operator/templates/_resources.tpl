@@ -55,13 +55,13 @@ there to drain the nodes. It cannot refuse while GPU pods run, and asks a person
 {{- range $key, $value := $policy.podDeletion }}{{ $_ := set $deletion $key $value }}{{ end -}}
 {{- $policy = set (omit $policy "gpuPodDeletion") "podDeletion" $deletion -}}
 {{- range $key, $value := $policy -}}
-{{- if kindIs "map" $value }}{{ $_ := set $policy $key (include "value.compact" $value | fromJson) }}{{ end -}}
+{{- /* An empty together.key turns groups off. */ -}}
+{{- if and (kindIs "map" $value) (ne $key "together") }}{{ $_ := set $policy $key (include "value.compact" $value | fromJson) }}{{ end -}}
 {{- end -}}
 {{- /* NVIDIA's chart writes it without quotes, so there "2" is a number. */ -}}
 {{- if regexMatch "^[0-9]+$" (toString $policy.maxUnavailable) }}{{ $_ := set $policy "maxUnavailable" (int $policy.maxUnavailable) }}{{ end -}}
 {{- /* Null means what it does in NVIDIA's chart, not the CRD's default. */ -}}
 {{- $_ := set $policy "autoUpgrade" ($policy.autoUpgrade | default false) -}}
-{{- $_ = set $policy "maxParallelUpgrades" ($policy.maxParallelUpgrades | default 0) -}}
 {{- include "value.compact" $policy -}}
 {{- end -}}
 

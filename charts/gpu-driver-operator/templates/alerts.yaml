@@ -2,6 +2,7 @@
 {{- if ($rule).enabled }}
 {{- $driver := "{{ $labels.driver }}" }}
 {{- $component := "{{ $labels.component }} of {{ $labels.resource }}" }}
+{{- $reason := "{{ $labels.reason }}" }}
 {{- $node := "{{ $labels.node }}" }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -34,6 +35,20 @@ spec:
           annotations:
             summary: GPU driver {{ $driver }} has failed to upgrade, or to install, on some nodes.
             description: Run `kubectl gpu-driver explain NODE` for the cause and what to do.
+        - alert: GPUDriverNodesBlocked
+          expr: max by (driver, reason) (gpu_driver_nodes_blocked) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Nodes of GPU driver {{ $driver }} cannot go on ({{ $reason }}).
+            description: Run `kubectl gpu-driver status` to see which, and what is in their way.
+        - alert: GPUDriverNodesHeld
+          expr: max by (driver, reason) (gpu_driver_nodes_held) > 0
+          for: 1d
+          labels: {severity: info}
+          annotations:
+            summary: Nodes of GPU driver {{ $driver }} have waited a day for a decision ({{ $reason }}).
+            description: Run `kubectl gpu-driver status` to see which, and how to let them go on.
         - alert: GPUDriverUpgradeStalled
           expr: >-
             sum by (driver) (gpu_driver_nodes{state!~"upgrade-(done|required|failed)"}) > 0

@@ -60,10 +60,15 @@ spec:
               "DRIVER_MANAGER_PULL_SECRETS" (join "," $operator.imagePullSecrets)
               "VALIDATOR_IMAGE" (include "operator.image" .)
               "VALIDATOR_PULL_SECRETS" (join "," $operator.imagePullSecrets) }}
-            {{- /* For a ClusterPolicy or GPUCluster that names no images. */}}
+            {{- /* For a resource that names no images. */}}
             {{- $components := (include "components.split" . | fromJson).kept }}
+            {{- $modules := dict }}
+            {{- range $name, $version := .Files.Get "default-versions.yaml" | fromYaml }}
+            {{- $given := get $.Values $name | default dict }}
+            {{- $_ := set $modules $name (set (pick $given "repository" "image") "version" ($given.version | default $version)) }}
+            {{- end }}
             {{- range $name, $part := dict
-              "DRIVER" .Values.driver "GDS" .Values.gds "GDRCOPY" .Values.gdrcopy "VGPU_MANAGER" .Values.vgpuManager
+              "DRIVER" $modules.driver "GDS" $modules.gds "GDRCOPY" $modules.gdrcopy "VGPU_MANAGER" .Values.vgpuManager
               "CONTAINER_TOOLKIT" $components.toolkit "DEVICE_PLUGIN" $components.devicePlugin "GFD" $components.gfd
               "DCGM" $components.dcgm "DCGM_EXPORTER" $components.dcgmExporter "MIG_MANAGER" $components.migManager
               "DRA_DRIVER" $components.draDriver }}

@@ -26,6 +26,10 @@ pub const UPGRADE_STATE: &str = "nvidia.com/gpu-driver-upgrade-state";
 pub const UPGRADE_SKIP: &str = "nvidia.com/gpu-driver-upgrade.skip";
 /// Node label: the GPU model, from GPU Feature Discovery.
 pub const GPU_PRODUCT: &str = "nvidia.com/gpu.product";
+/// Node label: how many GPUs it has, from GPU Feature Discovery.
+pub const GPU_COUNT: &str = "nvidia.com/gpu.count";
+/// Node label: its NVLink domain, from GPU Feature Discovery.
+pub const GPU_CLIQUE: &str = "nvidia.com/gpu.clique";
 /// Node label: whether the GPUs support MIG.
 pub const MIG_CAPABLE: &str = "nvidia.com/mig.capable";
 /// Node label: the MIG layout wanted.
@@ -58,6 +62,14 @@ pub const PROGRESS: &str = "nvidia.com/gpu-driver-upgrade.progress";
 pub const EARLIER_VALUES: &str = "nvidia.com/gpu-driver-upgrade.earlier-values";
 /// Node annotation: what `podDeletion` says of the pods that use the driver, as JSON, for driver-manager.
 pub const DRIVER_USERS: &str = "nvidia.com/gpu-driver-upgrade.driver-users";
+/// Node annotation: the components that did not work on it before their settings changed, with commas between.
+pub const BROKEN_BEFORE: &str = "nvidia.com/gpu-driver.broken-before";
+/// Node annotation of NVSentinel: `True` while it has the node in quarantine. Any uncordon cancels its repair.
+pub const QUARANTINE: &str = "quarantineHealthEventIsCordoned";
+/// Node annotation of kured: it is about to reboot the node, or doing so.
+pub const KURED_REBOOT: &str = "weave.works/kured-reboot-in-progress";
+/// Annotation of kured's DaemonSet: the nodes that it is rebooting, as JSON.
+pub const KURED_LOCK: &str = "weave.works/kured-node-lock";
 /// Node annotation: the node's boot ID when it joined its pool.
 pub const POOL_BOOT_ID: &str = "nvidia.com/gpu-driver.pool-boot-id";
 /// Node annotation: the node's boot ID when driver-manager found a driver on the host.

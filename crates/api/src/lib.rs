@@ -48,7 +48,7 @@ pub use history::*;
 pub use monitoring::*;
 pub use nvidia_driver::*;
 pub use operands::*;
-pub use reason::Reason;
+pub use reason::{Attention, Reason};
 pub use shapes::*;
 pub use state::UpgradeState;
 pub use status::*;

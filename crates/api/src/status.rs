@@ -51,7 +51,7 @@ pub struct Status {
     /// The last 10 rollouts, the present one first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<crate::RolloutRecord>,
-    /// How long the nodes that are left will take at the pace so far, besides any wait for a window or a person.
+    /// How long the nodes that are left will take at the pace so far, besides any wait for a window. Absent while one waits for a person.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub estimated_seconds_left: Option<i64>,
     /// What the spec asks for that this operator does not do.
@@ -114,6 +114,9 @@ pub struct PoolStatus {
     pub nodes: i32,
 }
 
+/// [`Status::blockers`] has no more than this many.
+pub const MOST_BLOCKERS: usize = 20;
+
 /// A node that holds things up.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -160,6 +163,12 @@ section! {
         id: String,
         /// The fingerprint of the driver pod that the spec asks for.
         revision: String,
+        /// The same, less the contents of its ConfigMaps and Secrets. New contents go on with this rollout.
+        driver: String,
+        /// The same, less the settings of the pod. An abort lasts until this changes.
+        install: String,
+        /// Which defaults apply to it. Absent on one that an earlier release began.
+        defaults: i64,
         /// The version that the spec asks for.
         version: String,
         /// Fingerprints of what the pods take from OpenShift. A change to one starts a new rollout.
@@ -174,6 +183,14 @@ section! {
         soaking_since: Time,
         /// The rest of the fleet may follow the canaries.
         canaries_passed: bool,
+        /// Up to 10 nodes whose loss would count against the new driver: it has failed on them, or is not proven.
+        on_trial: Vec<NodeRef>,
+        /// The nodes that were so lost.
+        lost: Vec<String>,
+        /// The fingerprint of the node selector, as it was before any edit that is still taking the driver off nodes.
+        selector: String,
+        /// How far such an edit has come.
+        removal: Removal,
         /// When the next maintenance window opens, while none is open.
         next_window: Time,
         /// The last value of the retry annotation that was acted on.
@@ -191,6 +208,34 @@ section! {
         /// The driver to roll back to: the one that most healthy nodes ran when the rollout began, and this
         /// one once it is complete.
         last_ready: LastReady,
+    }
+}
+
+section! {
+    /// One node, and no other of the same name.
+    pub struct NodeRef {
+        /// Its name.
+        name: String,
+        /// Its UID.
+        uid: String,
+    }
+}
+
+section! {
+    /// Taking the driver off the nodes that an edited selector no longer matches.
+    pub struct Removal {
+        /// Identifies the edit.
+        id: String,
+        /// The value of the promote annotation that it waits for, if it does.
+        awaits: String,
+        /// A person has agreed to leave the driver with no node.
+        confirmed: bool,
+        /// The nodes that go first.
+        canaries: Vec<String>,
+        /// Since when they have all been without the driver.
+        soaking_since: Time,
+        /// The rest may follow the canaries.
+        canaries_passed: bool,
     }
 }
 

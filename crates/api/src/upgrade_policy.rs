@@ -8,8 +8,8 @@ section! {
         /// Whether the operator drains nodes and replaces outdated driver pods.
         #[schemars(extend("default" = true))]
         auto_upgrade: bool,
-        /// How many nodes upgrade at once. 0 is unlimited.
-        #[schemars(range(min = 0), extend("default" = 1))]
+        /// How many nodes upgrade at once. 0 is unlimited. When unset, one node, job or group goes at a time.
+        #[schemars(range(min = 0))]
         max_parallel_upgrades: i64,
         /// How many nodes may be cordoned or not ready, for any cause: a number or a percentage, rounded up.
         #[schemars(extend("default" = "25%"))]
@@ -36,9 +36,9 @@ section! {
         /// When set, failed nodes give up their parallel slot, and the rollout halts once more than this many have failed.
         #[schemars(range(min = 0))]
         max_failed_nodes: i64,
-        /// What happens when the new driver fails on a canary or beyond the limit: `Halt` (the default) or `Rollback`.
+        /// What happens when the new driver fails on a canary or beyond the limit: `Rollback` (the default) or `Halt`.
         on_failure: OnFailure,
-        /// Pulls the new images on a node before cordoning it.
+        /// Pulls the new images on a node before cordoning it. On when unset.
         pre_pull: bool,
         /// The order of the queue: `ByJob` (the default), `Name` or `IdleFirst`.
         order: Order,
@@ -71,13 +71,13 @@ section! {
 section! {
     /// Eviction of the pods that use a GPU.
     pub struct PodDeletion {
-        /// Also evicts pods that have no controller.
+        /// Also evicts pods that would not come back, or that ask not to be disrupted.
         #[schemars(extend("default" = false))]
         force: bool,
         /// Seconds for all of them to go. 0 is unlimited.
         #[schemars(range(min = 0), extend("default" = 300))]
         timeout_seconds: i64,
-        /// Also evicts pods with an emptyDir, whose data is lost.
+        /// Also evicts pods with an emptyDir on disk, whose data is lost.
         #[schemars(extend("default" = false))]
         delete_empty_dir: bool,
         /// A label selector for pods that use a GPU without requesting one.
@@ -95,7 +95,7 @@ section! {
         /// Whether to drain when evicting the GPU pods fails.
         #[schemars(extend("default" = false))]
         enable: bool,
-        /// Also evicts pods that have no controller.
+        /// Also evicts pods that would not come back, or that ask not to be disrupted.
         #[schemars(extend("default" = false))]
         force: bool,
         /// A label selector that limits the drain. Empty means all pods.
@@ -103,7 +103,7 @@ section! {
         /// Seconds for all of them to go. 0 is unlimited.
         #[schemars(range(min = 0), extend("default" = 300))]
         timeout_seconds: i64,
-        /// Also evicts pods with an emptyDir, whose data is lost.
+        /// Also evicts pods with an emptyDir on disk, whose data is lost.
         #[schemars(extend("default" = false))]
         delete_empty_dir: bool,
     }
@@ -121,7 +121,7 @@ section! {
         gpu_count: bool,
         /// Pods that run in turn on the cordoned node, with all its GPUs. Each must succeed.
         tests: Vec<ValidationTest>,
-        /// Types of node conditions. One that turns `True` on the new driver fails the node, also during a canary's soak.
+        /// Node conditions that fail a node on the new driver: `TYPE=True`, `TYPE=False`, or a type alone, which means `False` if it ends in `Ready` or `Healthy`.
         unhealthy_conditions: Vec<String>,
     }
 }
@@ -197,7 +197,7 @@ section! {
 section! {
     /// Nodes that are emptied together, and return to service only when all of them have passed.
     pub struct Together {
-        /// The node label whose value names the group, such as `nvidia.com/gpu.clique`. A node without it goes alone.
+        /// The node label whose value names the group. `nvidia.com/gpu.clique` when unset; `""` turns groups off.
         key: String,
     }
 }

@@ -152,7 +152,7 @@ impl<'a> Engine<'a> {
                 if error.code() == Some(403) && COMPONENT_KINDS.contains(&&*kind) =>
             {
                 tracing::warn!("cannot watch {kind}, which components need: {error}");
-                None
+                self.cluster.apply(Input::Forbidden(kind)).then_some(Duration::ZERO)
             }
             Observation::Failed { kind, error } => {
                 let problem = format!("cannot watch {kind}: {error}");
@@ -276,6 +276,14 @@ impl<'a> Engine<'a> {
                 );
                 self.metrics.transition(driver, transition);
                 self.outbox.push(Event::of(name, transition), Instant::now());
+            }
+            (Write::SetStatus { resource, notices, .. }, None) => {
+                for notice in notices {
+                    let of_resource = || Subject::resource(resource, self.cluster.uid_of(resource));
+                    let subject = notice.node.as_deref().map_or_else(of_resource, Subject::node);
+                    self.outbox
+                        .push(Event::new(subject, notice.is_warning, notice.message.clone()), Instant::now());
+                }
             }
             (Write::DeletePod { .. }, None) if write.node().is_none() => {
                 tracing::info!("done: {write}, whose component has new settings")

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
-use gpu_driver_api::{Reason, UpgradeState};
+use gpu_driver_api::{Attention, Reason, UpgradeState};
 use gpu_driver_decide::{DriverReport, Overview, ResourceId};
 use gpu_driver_upgrade::Transition;
 use jiff::Timestamp;
@@ -195,6 +195,10 @@ fn add_drivers(registry: &mut Registry, overview: &Overview) {
     let halted = family("gpu_driver_rollout_halted", "1 if the rollout has halted or been rolled back");
     let nodes = family("gpu_driver_nodes", "Nodes by upgrade state");
     let waiting = family("gpu_driver_nodes_waiting", "Unfinished nodes by what they wait for");
+    let need_repair =
+        family("gpu_driver_nodes_blocked", "Nodes that wait for a person to remove an obstacle");
+    let need_decision =
+        family("gpu_driver_nodes_held", "Nodes that wait, as someone has chosen, with no end");
     let versions =
         family("gpu_driver_nodes_by_version", "Nodes by the version of the driver that runs on them");
     for (id, report) in &overview.drivers {
@@ -211,6 +215,10 @@ fn add_drivers(registry: &mut Registry, overview: &Overview) {
         }
         for (version, count) in &report.versions {
             set(&versions, Some(("version", version)), *count);
+        }
+        for (reason, count) in &report.need_attention {
+            let family = if reason.attention() == Attention::Repair { &need_repair } else { &need_decision };
+            set(family, Some(("reason", reason.as_str())), *count);
         }
         for (reason, count) in &report.reasons {
             set(&waiting, Some(("reason", Reason::as_str(*reason))), *count);

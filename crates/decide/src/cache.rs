@@ -64,8 +64,8 @@ impl Cache {
                 self.marked.insert(node.clone());
                 return minds_other_pods(node);
             }
-            Change::Claim(claim) => {
-                let users = || counts.cluster.nodes((), InCluster::UsesClaim(*claim));
+            Change::UsedByPods(object) => {
+                let users = || counts.cluster.nodes((), InCluster::Uses(*object));
                 self.marked.extend(users().cloned());
                 return users().any(minds_other_pods);
             }
@@ -185,6 +185,7 @@ impl Derived {
         };
         let mut assessment = Box::new(assess(node, entry, &self.config, &self.catalog, store));
         let on_node = components::assess(node, entry, &self.stacks, &store.claims, &mut assessment);
+        components::check_joining(node, entry, &on_node, &self.stacks, &self.catalog, store, &mut assessment);
         self.counts.set(name, Some(AssessedNode { node, entry, assessment: &assessment }), &self.catalog);
         self.drivers.mark_node(name, &assessment, &self.catalog);
         self.assessments.insert(name.clone(), assessment);

@@ -52,7 +52,8 @@ impl Cluster {
 
     /// The metadata and spec of the pod to create in a dry run that the last decision offered.
     pub fn dry_run_pod(&self, dry_run: &DryRun) -> Option<PodTemplateSpec> {
-        drivers::dry_run_pod(self.store.daemon_set(&dry_run.daemon_set)?)
+        let of_test = dry_run.test.as_deref().cloned();
+        of_test.or_else(|| drivers::dry_run_pod(self.store.daemon_set(&dry_run.daemon_set)?))
     }
 
     /// Whether a pod on this node is known as terminating, but is not among the UIDs that a list has found.

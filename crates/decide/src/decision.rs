@@ -10,6 +10,7 @@ use gpu_driver_render::{Companion, CompanionKind};
 use gpu_driver_upgrade::{Transition, Wait, earlier};
 use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::PodTemplateSpec;
 
 use crate::report::Overview;
 use crate::store::ResourceId;
@@ -38,18 +39,20 @@ pub struct Decision {
 pub(crate) struct Origin {
     /// The UID of its driver's resource, or the name of the component.
     pub(crate) driver: Arc<str>,
-    /// The [`DryRun::template`] that must pass before it is disturbed.
-    pub(crate) new_pod: Option<Arc<str>>,
+    /// Each [`DryRun::template`] that must pass before it is disturbed.
+    pub(crate) new_pods: Vec<Arc<str>>,
 }
 
-/// A pod of a driver or component to create in a dry run, to learn whether admission would let the real one in.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A pod of a driver, a test or a component to create in a dry run, to learn whether admission would let the real one in.
+#[derive(Clone, Debug, PartialEq)]
 pub struct DryRun {
     pub(crate) daemon_set: String,
     /// Identifies the DaemonSet at one generation.
     pub(crate) template: Arc<str>,
     /// Whether a node that should have its pod has none at all.
     pub(crate) pod_is_missing: bool,
+    /// The pod of a test, to try in place of the DaemonSet's own.
+    pub(crate) test: Option<Arc<PodTemplateSpec>>,
 }
 
 impl DryRun {
@@ -60,6 +63,7 @@ impl DryRun {
             daemon_set: live.metadata.name.clone().unwrap_or_default(),
             template: format!("{}/{}", uid.unwrap_or_default(), generation.unwrap_or(0)).into(),
             pod_is_missing: false,
+            test: None,
         }
     }
 }
@@ -252,9 +256,23 @@ pub enum Write {
         status: Box<Status>,
         /// False if only counts and details have changed, so that it can wait a moment.
         urgent: bool,
+        /// What it is the first to say needs a person, to report once it is made.
+        notices: Vec<Notice>,
     },
     /// Add these labels to the operator's namespace.
     LabelNamespace(BTreeMap<String, String>),
+}
+
+/// A wait that needs a person, for an Event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Notice {
+    /// The node that it is about. Without one, it is about the resource.
+    pub node: Option<String>,
+    /// Whether something is in the way. Otherwise the wait is as someone has chosen.
+    pub is_warning: bool,
+    /// The reason, the cause and what to do.
+    pub message: String,
 }
 
 /// What a write changes.

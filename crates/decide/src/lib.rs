@@ -52,7 +52,7 @@ mod dispatch;
 mod uninstall;
 
 pub use cluster::Cluster;
-pub use decision::{Decision, DryRun, Failure, Feedback, PodRef, Target, Write};
+pub use decision::{Decision, DryRun, Failure, Feedback, Notice, PodRef, Target, Write};
 pub use dispatch::{Dispatch, Ledger, Read, Uptime, WriteError};
 pub use gpu_driver_model::Update;
 pub use gpu_driver_render::Site;

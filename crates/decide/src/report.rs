@@ -90,6 +90,8 @@ pub struct DriverReport {
     pub versions: BTreeMap<String, usize>,
     /// Its unfinished nodes by what they wait for.
     pub reasons: BTreeMap<Reason, usize>,
+    /// Those of the waits, and of its components', that need a person.
+    pub need_attention: BTreeMap<Reason, usize>,
 }
 
 /// One node, in words.
@@ -114,6 +116,8 @@ pub struct NodeReport {
     pub need: Need,
     /// What it waits for, with the details.
     pub wait: Option<(Reason, String)>,
+    /// What is wrong with it on the driver that it has, if anything.
+    pub ailment: Option<String>,
     /// Since when, if that is recorded.
     pub since: Option<Timestamp>,
     /// What must work for it to offer GPUs, in the order of starting. Empty if no component is managed on it.

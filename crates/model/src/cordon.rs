@@ -7,6 +7,9 @@ use gpu_driver_api::keys;
 
 use crate::{Node, NodePatch};
 
+/// The operator's record while another tool relies on its cordon, which it lifts once that tool has finished.
+pub const LENT: &str = "lent";
+
 /// Who cordons.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -26,9 +29,9 @@ impl Holder {
         }
     }
 
-    /// Whether its record says that the node was schedulable before. Only the value `false` says so.
+    /// Whether its record says that the node was schedulable before. Only `false` and [`LENT`] say so.
     pub fn may_uncordon(self, node: &Node) -> bool {
-        node.annotations.get(self.record()) == Some("false")
+        matches!(node.annotations.get(self.record()), Some("false" | LENT))
     }
 }
 
@@ -81,7 +84,7 @@ pub fn cordon_under(node: &Node, record_key: &str, patch: &mut NodePatch) {
 /// Here too `node.annotations` must show the record.
 pub fn release_under(node: &Node, record_key: &str, patch: &mut NodePatch) {
     let Some(was_cordoned) = node.annotations.get(record_key) else { return };
-    if was_cordoned == "false" {
+    if ["false", LENT].contains(&was_cordoned) {
         patch.set_unschedulable(node, false);
     }
     patch.annotate(node, record_key, None);

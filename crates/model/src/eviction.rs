@@ -10,16 +10,18 @@ use crate::{Controller, DisruptionBudget, Phase, Pod, Selector};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Rules {
-    /// Pods that no controller would bring back.
+    /// Pods that would not come back, or that ask not to be disrupted.
     pub force: bool,
-    /// The contents of emptyDir volumes.
+    /// The contents of emptyDir volumes on disk.
     pub delete_empty_dir: bool,
+    /// Whether those in memory count too, as they do in a rollout that an earlier release began.
+    pub counts_memory: bool,
 }
 
 impl Rules {
     /// Rules with these two permissions.
     pub const fn new(force: bool, delete_empty_dir: bool) -> Self {
-        Self { force, delete_empty_dir }
+        Self { force, delete_empty_dir, counts_memory: false }
     }
 }
 
@@ -54,7 +56,10 @@ pub fn screen(pods: &[&Pod], rules: Rules, budgets: &[DisruptionBudget]) -> Resu
             Controller::DaemonSet => (Reason::DaemonSetPod, "belongs to a DaemonSet"),
             Controller::Kubelet => (Reason::DaemonSetPod, "is a static pod"),
             Controller::None if !rules.force => (Reason::UnmanagedPod, "has no controller"),
-            _ if pod.has_empty_dir && !rules.delete_empty_dir => {
+            _ if pod.asks_to_stay && !rules.force => (Reason::DoNotDisrupt, "asks not to be disrupted"),
+            _ if !rules.delete_empty_dir
+                && (pod.has_empty_dir || (pod.has_memory_dir && rules.counts_memory)) =>
+            {
                 (Reason::EmptyDirPod, "has an emptyDir volume")
             }
             _ => continue,

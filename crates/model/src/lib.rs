@@ -23,6 +23,7 @@
 mod meta;
 
 mod backoff;
+mod batch_job;
 mod budget;
 mod claim;
 pub mod cordon;
@@ -45,12 +46,13 @@ mod taint;
 mod update;
 
 pub use backoff::Backoff;
+pub use batch_job::{BatchJob, BatchJobs};
 pub use budget::DisruptionBudget;
 pub use claim::{Claim, Claims};
 pub use driver_users::DriverUsers;
 pub use labels::Labels;
 pub use meta::{Named, is_newer};
-pub use node::{Annotation, Node, RaisedCondition};
+pub use node::{Annotation, Node, NodeCondition};
 pub use outline::DaemonSetOutline;
 pub use patch::NodePatch;
 pub use pod::{ComponentPod, Controller, DriverPod, Job, Phase, Pod, PodRecognition, Role};

@@ -31,7 +31,7 @@ pub struct Node {
     pub resource_version: String,
     /// All its labels.
     pub labels: Labels,
-    /// Its `nvidia.com/` annotations, and those that hold off autoscalers.
+    /// Its `nvidia.com/` annotations, those that hold off autoscalers, and other tools' claims on it.
     pub annotations: Labels,
     /// Other people's annotations. See [`Node::annotation`].
     pub(crate) other_annotations: Labels,
@@ -58,24 +58,30 @@ pub struct Node {
     pub allocatable_gpus: u32,
     /// The same by resource name, less those of which there is none.
     pub gpu_resources: Labels,
-    /// Its conditions that are `True`, other than `Ready`. Their heartbeats and messages are not kept.
-    pub raised_conditions: Box<[RaisedCondition]>,
+    /// How many of those the plugin has, and has found unhealthy.
+    pub unhealthy_gpus: u32,
+    /// Since when it has not been ready.
+    pub not_ready_since: Option<Second>,
+    /// Its conditions, less `Ready` and those of Kubernetes that are `False`. Heartbeats and messages are not kept.
+    pub conditions: Box<[NodeCondition]>,
 }
 
-/// A node condition that is `True`.
+/// A node condition that is `True` or `False`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct RaisedCondition {
+pub struct NodeCondition {
     /// Its type.
     pub name: Box<str>,
+    /// Its status.
+    pub holds: bool,
     /// Since when, by the clock of whoever set it.
     pub since: Option<Second>,
 }
 
-impl RaisedCondition {
+impl NodeCondition {
     /// The condition of this type.
-    pub fn new(name: &str, since: Option<Second>) -> Self {
-        Self { name: name.into(), since }
+    pub fn new(name: &str, holds: bool, since: Option<Second>) -> Self {
+        Self { name: name.into(), holds, since }
     }
 }
 
@@ -116,7 +122,9 @@ impl Node {
     /// Whether [`Node::annotations`] shows this annotation when the real node has it. Others are dropped to
     /// save memory.
     pub fn keeps_annotation(key: &str) -> bool {
-        key.starts_with("nvidia.com/") || keys::AUTOSCALER_GUARDS.iter().any(|(guard, _)| *guard == key)
+        key.starts_with("nvidia.com/")
+            || [keys::QUARANTINE, keys::KURED_REBOOT].contains(&key)
+            || keys::AUTOSCALER_GUARDS.iter().any(|(guard, _)| *guard == key)
     }
 
     /// Whether it has a taint with this key.
@@ -143,7 +151,7 @@ impl Named for Node {
 wire_objects! {
     Wire { metadata: Meta, spec: Spec, status: Status }
     Spec { unschedulable: bool, taints: Vec<RawTaint> }
-    Status { conditions: Vec<Condition>, node_info: Info, allocatable: Labels }
+    Status { conditions: Vec<Condition>, node_info: Info, allocatable: Labels, capacity: Labels }
     Condition { r#type: String, status: String, last_transition_time: Option<String> }
 }
 
@@ -177,16 +185,29 @@ fn other_annotations(all: &Labels) -> Labels {
         .collect()
 }
 
-fn raised_conditions(all: &[Condition]) -> Box<[RaisedCondition]> {
-    let raised = all.iter().filter(|it| it.status == "True" && it.r#type != "Ready");
-    raised
-        .map(|it| RaisedCondition::new(&it.r#type, Second::parse(it.last_transition_time.as_deref())))
+fn conditions(all: &[Condition]) -> Box<[NodeCondition]> {
+    const BUILT_IN: [&str; 4] = ["MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"];
+    let tells = |it: &&Condition| {
+        it.r#type != "Ready"
+            && (it.status == "True" || (it.status == "False" && !BUILT_IN.contains(&&*it.r#type)))
+    };
+    all.iter()
+        .filter(tells)
+        .map(|it| NodeCondition::new(&it.r#type, it.status == "True", it.since()))
         .collect()
+}
+
+impl Condition {
+    fn since(&self) -> Option<Second> {
+        Second::parse(self.last_transition_time.as_deref())
+    }
 }
 
 impl From<Wire> for Node {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
+        let capacity = count_gpus(&gpu_resources(&status.capacity));
         let gpu_resources = gpu_resources(&status.allocatable);
+        let not_ready = status.conditions.iter().find(|it| it.r#type == "Ready" && it.status != "True");
         Self {
             name: metadata.name,
             uid: metadata.uid,
@@ -197,10 +218,8 @@ impl From<Wire> for Node {
             unschedulable: spec.unschedulable,
             taints: spec.taints.iter().map(RawTaint::read).collect(),
             far_dated_taints: spec.taints.into_iter().filter(RawTaint::has_far_date).collect(),
-            not_ready: status
-                .conditions
-                .iter()
-                .any(|condition| condition.r#type == "Ready" && condition.status != "True"),
+            not_ready: not_ready.is_some(),
+            not_ready_since: not_ready.and_then(Condition::since),
             deleting: metadata.deletion_timestamp.is_some(),
             os_image: status.node_info.os_image,
             kernel: status.node_info.kernel_version,
@@ -208,8 +227,9 @@ impl From<Wire> for Node {
             runtime: status.node_info.container_runtime_version,
             kubelet_version: status.node_info.kubelet_version,
             allocatable_gpus: count_gpus(&gpu_resources),
+            unhealthy_gpus: capacity.saturating_sub(count_gpus(&gpu_resources)),
             gpu_resources,
-            raised_conditions: raised_conditions(&status.conditions),
+            conditions: conditions(&status.conditions),
         }
     }
 }

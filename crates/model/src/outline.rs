@@ -25,6 +25,8 @@ pub struct DaemonSetOutline {
     pub images: Vec<String>,
     /// How it hands GPUs out, if it is a device plugin.
     pub device_lists: DeviceLists,
+    /// If it is kured's, the nodes that its lock names.
+    pub rebooting: Vec<String>,
 }
 
 impl Named for DaemonSetOutline {
@@ -52,12 +54,29 @@ wire_objects! {
     Env { name: String, value: String }
 }
 
+/// One lock or, with `--concurrency`, several.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct KuredLock {
+    #[serde(rename = "nodeID")]
+    node: Option<String>,
+    locks: Option<Vec<KuredLock>>,
+}
+
+fn rebooting(annotations: &Labels) -> Vec<String> {
+    let lock =
+        annotations.get(gpu_driver_api::keys::KURED_LOCK).and_then(|text| serde_json::from_str(text).ok());
+    let KuredLock { node, locks } = lock.unwrap_or_default();
+    locks.into_iter().flatten().filter_map(|it| it.node).chain(node).collect()
+}
+
 impl From<Wire> for DaemonSetOutline {
     fn from(Wire { metadata, spec: Spec { template } }: Wire) -> Self {
         let Placement { node_selector, affinity, tolerations, host_network, containers } = template.spec;
         let env = containers.iter().flat_map(|container| &container.env);
         Self {
             device_lists: DeviceLists::of(env.map(|it| (it.name.as_str(), it.value.as_str()))),
+            rebooting: rebooting(&metadata.annotations),
             name: metadata.name,
             namespace: metadata.namespace,
             resource_version: metadata.resource_version,

@@ -49,10 +49,15 @@ pub struct Pod {
     pub terminating: bool,
     /// What would bring it back.
     pub controller: Controller,
-    /// Whether it has an emptyDir volume.
+    /// Whether it has an emptyDir volume on disk.
     pub has_empty_dir: bool,
+    /// Whether it has one in memory, such as for `/dev/shm`.
+    pub has_memory_dir: bool,
+    /// Whether it has the annotation that keeps Karpenter or cluster-autoscaler from evicting it.
+    pub asks_to_stay: bool,
     /// Whether any container, init containers included, asks for a resource that stands for a GPU, such as
-    /// `nvidia.com/gpu`, or the pod asks a scheduler for a part of one by annotation.
+    /// `nvidia.com/gpu`, the pod asks a scheduler for a part of one by annotation, or it is no DaemonSet's and gets GPUs
+    /// from NVIDIA's RuntimeClass by `NVIDIA_VISIBLE_DEVICES`.
     /// For a pod read by a [`PodRecognition`], whether it asks for one of the resources named there.
     pub requests_gpu: bool,
     /// The extended resources that its containers ask for, other than those known to stand for a GPU.
@@ -170,6 +175,10 @@ pub struct DriverPod {
     pub manager_image: String,
     /// The most restarts of any container that is not ready.
     pub restarts: u32,
+    /// The restarts of all its regular containers, added up.
+    pub all_restarts: u32,
+    /// Since when it has not been ready, by the node's clock.
+    pub unready_since: Option<Second>,
     /// Why it is not scheduled, or why a container is not running.
     pub trouble: String,
     /// Whether the trouble is an image that cannot be pulled.
@@ -188,7 +197,7 @@ impl DriverPod {
 
 impl Pod {
     /// The job that it is a part of. The first of `more_labels` that it has names that; failing those, the
-    /// label of a well-known controller or scheduler, or the Indexed Job that owns it.
+    /// label or annotation of a well-known controller or scheduler, or the Indexed Job that owns it.
     pub fn job<'a>(&'a self, more_labels: &'a [String]) -> Option<Job<'a>> {
         let named = more_labels
             .iter()
@@ -196,6 +205,11 @@ impl Pod {
         let known = || self.membership.job.as_deref().map(|(kind, name)| (*kind, name.as_str()));
         let (kind, name) = named.or_else(known)?;
         Some(Job { namespace: &self.namespace, name, kind })
+    }
+
+    /// The name of the Job of `batch/v1` that owns it, and how often its index has failed before.
+    pub fn batch_job(&self) -> Option<(&str, u32)> {
+        self.membership.batch_job.as_deref().map(|(name, failures)| (name.as_str(), *failures))
     }
 
     /// A number that the pods of one ReplicaSet, StatefulSet or LeaderWorkerSet share. Do not store it.

@@ -121,20 +121,22 @@ impl Scheduling {
         }
     }
 
-    fn tolerates(&self, taint: &Taint) -> bool {
+    /// Whether this toleration is for this taint.
+    pub fn covers(toleration: &Toleration, taint: &Taint) -> bool {
         let unset_or = |field: &Option<String>, value: &str| {
             field.as_deref().is_none_or(|field| field.is_empty() || field == value)
         };
-        let given = |toleration: &Toleration| {
-            let same_value =
-                toleration.value.as_deref().unwrap_or_default() == taint.value.as_deref().unwrap_or_default();
-            unset_or(&toleration.key, &taint.key)
-                && unset_or(&toleration.effect, &taint.effect)
-                && (toleration.operator.as_deref() == Some("Exists") || same_value)
-        };
+        let same_value =
+            toleration.value.as_deref().unwrap_or_default() == taint.value.as_deref().unwrap_or_default();
+        unset_or(&toleration.key, &taint.key)
+            && unset_or(&toleration.effect, &taint.effect)
+            && (toleration.operator.as_deref() == Some("Exists") || same_value)
+    }
+
+    fn tolerates(&self, taint: &Taint) -> bool {
         ALWAYS_TOLERATED.contains(&(&taint.key, &taint.effect))
             || (self.host_network && taint.key == "node.kubernetes.io/network-unavailable")
-            || self.tolerations.iter().any(given)
+            || self.tolerations.iter().any(|toleration| Self::covers(toleration, taint))
     }
 }
 

@@ -105,6 +105,16 @@ fn done_with_policy(driver: &Driver, changed: bool, message: &str) -> Done {
 pub async fn promote(client: &Client, driver: Option<&str>) -> Result<Done, Error> {
     let driver = find(client, driver).await?;
     let refuse = |why: &str| Err(Error::NotApplicable(format!("{} cannot be promoted: {why}", driver.id)));
+    let removal =
+        driver.rollout().filter(|_| driver.is_observed()).and_then(|it| it.removal.as_ref()?.awaits.as_ref());
+    if let Some(value) = removal {
+        patch(client, &driver, json!({"metadata": {"annotations": {keys::PROMOTE: value}}})).await?;
+        return Ok(Done::new(
+            &driver.id,
+            true,
+            "promoted; the nodes that it no longer selects are drained, and lose their driver",
+        ));
+    }
     if driver.policy.canary.as_ref().is_none_or(|canary| canary.manual != Some(true)) {
         return refuse("its upgradePolicy does not set canary.manual, so it never waits for that");
     }
@@ -131,7 +141,9 @@ pub async fn retry(client: &Client, driver: Option<&str>) -> Result<Done, Error>
     let failed = driver.status.as_ref().and_then(|status| status.nodes).is_some_and(|nodes| nodes.failed > 0);
     let message = match driver.rollout().and_then(|rollout| rollout.phase) {
         Some(RolloutPhase::RolledBack) => "the driver in its spec is rolled out again",
-        Some(RolloutPhase::Halted) if driver.rollout().is_some_and(|it| it.aborted == Some(true)) => {
+        Some(RolloutPhase::Halted)
+            if driver.rollout().is_some_and(|it| it.aborted == Some(true) || it.lost.is_some()) =>
+        {
             "its rollout goes on"
         }
         _ if failed => "its failed upgrades start again; to retry a first install, delete its driver pod",

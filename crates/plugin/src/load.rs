@@ -23,11 +23,12 @@ pub(crate) const OPERATOR_SELECTOR: &str = "app.kubernetes.io/component=gpu-driv
 /// A placeholder for driver-manager's image when the cluster does not show it. No decision about a node
 /// depends on it.
 const SOME_MANAGER: &str = "gpu-driver-operator";
-/// Kinds that people with view-only rights often cannot list, besides [`COMPONENT_KINDS`]. Only Secrets,
+/// Kinds that people with view-only rights often cannot list, besides [`COMPONENT_KINDS`]. Only Secrets, Jobs,
 /// ResourceClaims and ResourceSlices affect what happens to a node, and reports say when those were hidden.
 const DISPENSABLE: &[&str] = &[
     "secrets",
     "resourceclaims",
+    "jobs",
     "customresourcedefinitions",
     "namespaces",
     "serviceaccounts",
@@ -84,10 +85,14 @@ impl Snapshot {
             return Err(Error::during(format!("list and watch {kind}"))(error));
         }
         let is_new = self.hidden.insert(kind.into());
-        let note = "you may not list ResourceClaims, so every pod with a claim counts as a GPU pod";
-        if kind == "resourceclaims" && is_new {
-            self.notes.push(note.into());
-        }
+        let note = match kind {
+            "resourceclaims" => {
+                "you may not list ResourceClaims, so every pod with a claim counts as a GPU pod"
+            }
+            "jobs" => "you may not list Jobs, so those that an eviction would fail are not known",
+            _ => return Ok(()),
+        };
+        self.notes.extend(is_new.then(|| note.into()));
         Ok(())
     }
 }

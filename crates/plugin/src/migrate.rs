@@ -1,6 +1,7 @@
 //! `migrate`: what taking over from NVIDIA's operator would do, and the commands for it. It only reads.
 
 mod check;
+mod cordons;
 mod installation;
 mod release;
 mod steps;
@@ -60,9 +61,10 @@ pub async fn migrate(
             "Helm's releases cannot be read, so the Deployment's annotation names NVIDIA's: {cause}"
         ));
     }
+    let cordoned = cordons::in_doubt(&snapshot);
     Ok(Migration {
         takeover: snapshot.takeover(Timestamp::now())?,
-        steps: steps::left_to_do(&found, &values, options)?,
+        steps: steps::left_to_do(&found, &values, &cordoned, options)?,
         namespace: found.namespace,
         values,
         notes,

@@ -145,6 +145,20 @@ pub(crate) fn some_of<T: AsRef<str>>(names: &[T]) -> String {
     }
 }
 
+/// The same for names from `status.blockers`, which [may be cut](is_cut) and then has only some of them.
+pub(crate) fn some_of_blockers<T: AsRef<str>>(names: &[T], is_cut: bool) -> String {
+    let named = some_of(names);
+    match named.strip_suffix(" more").and_then(|rest| rest.rsplit_once(" and ")) {
+        Some((shown, more)) if is_cut => format!("{shown} and at least {more} more"),
+        _ => named,
+    }
+}
+
+/// Whether status may have left blockers out.
+pub(crate) fn is_cut(status: &gpu_driver_api::Status) -> bool {
+    status.blockers.len() >= gpu_driver_api::MOST_BLOCKERS
+}
+
 /// The time since then, as kubectl writes ages.
 pub(crate) fn age(since: Timestamp, now: Timestamp) -> String {
     duration(now.as_second() - since.as_second())
@@ -165,6 +179,13 @@ mod tests {
     use super::*;
 
     const HOSTILE: &str = "a\x1b]0;title\x07\u{9b}2J\u{202e}\r\nü";
+
+    #[test]
+    fn a_list_that_was_cut_is_not_counted_as_whole() {
+        let names = ["a", "b", "c", "d", "e"];
+        assert_eq!(some_of_blockers(&names, false), "a, b, c and 2 more");
+        assert_eq!(some_of_blockers(&names, true), "a, b, c and at least 2 more");
+    }
 
     #[test]
     fn no_format_lets_cluster_text_steer_the_terminal() {

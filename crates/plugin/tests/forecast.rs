@@ -20,7 +20,6 @@ fn plan(count: usize, policy: Value) -> Plan {
 /// The same, in a cluster that also has `more`.
 fn plan_with(count: usize, policy: Value, more: Vec<Input>) -> Plan {
     let mut snapshot = Snapshot::new(Site::new("gpu-operator", "registry.example/manager:1"));
-    more.into_iter().for_each(|input| snapshot.apply(input));
     for name in (0..count).map(|index| format!("gpu-{index:03}")) {
         let node = json!({
             "metadata": {"name": name, "labels": {"nvidia.com/gpu.present": "true"}},
@@ -35,6 +34,7 @@ fn plan_with(count: usize, policy: Value, more: Vec<Input>) -> Plan {
         snapshot.apply(Input::Nodes(Update::Applied(from_value(node).unwrap())));
         snapshot.apply(Input::Pods(Update::Applied(from_value(pod).unwrap())));
     }
+    more.into_iter().for_each(|input| snapshot.apply(input));
     let object = |kind, name, spec| json!({"apiVersion": "nvidia.com/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec});
     let driver = object("NVIDIADriver", "all", json!({"version": "595.91.07", "upgradePolicy": policy}));
     let mut options = PlanOptions::default();
@@ -60,6 +60,20 @@ fn a_rollout_that_can_never_start_ends_with_its_real_cause() {
     let plan = plan(1, json!({"maxUnavailable": 0, "windows": [{"start": "01:00", "end": "02:00"}]}));
     assert_eq!(plan.nodes[0].effect, Effect::Blocked);
     assert_eq!(plan.nodes[0].blocked_by.as_ref().unwrap().reason, Reason::TooManyUnavailable);
+}
+
+#[test]
+fn a_node_that_lacks_a_gpu_already_is_named_and_goes_last() {
+    let node = json!({
+        "metadata": {"name": "gpu-000", "labels": {"nvidia.com/gpu.present": "true"}},
+        "status": {
+            "nodeInfo": {"osImage": "Ubuntu 24.04.1 LTS"},
+            "capacity": {"nvidia.com/gpu": "8"}, "allocatable": {"nvidia.com/gpu": "7"},
+        },
+    });
+    let plan = plan_with(2, json!({}), vec![Input::Nodes(Update::Applied(from_value(node).unwrap()))]);
+    assert_eq!(plan.waves.iter().map(|wave| &*wave.nodes[0]).collect::<Vec<_>>(), ["gpu-001", "gpu-000"]);
+    assert_eq!(plan.nodes[0].already_unhealthy.as_deref(), Some("it offers 7 of its 8 GPUs"));
 }
 
 #[test]

@@ -13,7 +13,7 @@ use serde_json::{from_value, json};
 
 use crate::shared::{Shared, digest};
 use crate::store::{Event, Object, Store};
-use crate::{Dispatcher, POLICY, Request, World};
+use crate::{Dispatcher, Fault, POLICY, Request, World};
 
 /// What the operator has decided.
 #[derive(Default)]
@@ -138,18 +138,28 @@ fn relist(cluster: &mut Cluster, store: &Store) {
 
 /// Decides for worlds in any order, as a search needs, and remembers its answers.
 ///
-/// Of a status it writes only the rollout, and only with canaries or rollbacks. That is all that later
+/// Of a status it writes only the rollout, and only if the policy has `canary` or `onFailure`. That is all that later
 /// decisions act on, and the rest would multiply the states. For the same reason it writes
 /// ServiceAccounts and the like in one order, and leaves out what only serves a restore or a foreground
 /// deletion: anchors, and the copy of the rollout. The simulation has those.
 #[derive(Default)]
 pub struct Replayer {
+    /// Whether nodes can vanish. Only then is the list of those on trial written.
+    may_lose_nodes: bool,
     /// By everything but nodes and pods, because rendering DaemonSets is the slow part.
     clusters: HashMap<u64, Cluster>,
     answers: HashMap<u64, Arc<Orders>>,
 }
 
 impl Replayer {
+    /// One for histories with these faults.
+    pub fn for_faults(faults: &[Fault]) -> Self {
+        Self {
+            may_lose_nodes: faults.iter().any(|fault| matches!(fault, Fault::Leave(_))),
+            ..Self::default()
+        }
+    }
+
     /// What the operator decides on what it has seen of `world`.
     pub fn orders(&mut self, world: &World, dispatcher: &Dispatcher) -> Result<Arc<Orders>> {
         let (view, feedback) = (&world.view, dispatcher.feedback());
@@ -176,6 +186,9 @@ impl Replayer {
                 return !std::mem::replace(&mut has_companion, true);
             }
             let Write::SetStatus { resource, status, .. } = write else { return true };
+            if let Some(rollout) = status.rollout.as_mut().filter(|_| !self.may_lose_nodes) {
+                rollout.on_trial = None;
+            }
             let is_news = view.drivers.get(&resource.name).is_some_and(|driver| {
                 let remembers = ["canary", "onFailure"].iter().any(|field| !driver.policy()[field].is_null());
                 remembers && *driver.rollout() != json!(status.rollout)

@@ -77,8 +77,8 @@ fn policy(random: &mut Rng) -> Value {
         ("windows", json!([{"start": "00:00", "end": "12:00"}])),
         ("canary", json!({"nodes": random.u8(1..3), "soakSeconds": 600, "manual": random.bool()})),
         ("maxFailedNodes", json!(random.u8(0..2))),
-        ("onFailure", json!("Rollback")),
-        ("prePull", json!(true)),
+        ("onFailure", Value::Null),
+        ("prePull", Value::Null),
         ("order", json!("IdleFirst")),
         ("topology", json!({"key": RACK, "maxUnavailable": 1})),
         ("drainOnRestart", json!(false)),
@@ -219,7 +219,9 @@ impl Simulation {
             1 => return Fault::Silence(Watch::ALL[random.usize(..4)]),
             _ => {}
         }
-        match random.u8(..60) {
+        match random.u8(..63) {
+            60 => Fault::CrashDriver(node),
+            61.. => Fault::Quarantine(node, !mends),
             52.. => {
                 Fault::Component(SECTIONS[random.usize(..6)], [OLD, NEW, NEW, CRASHING][random.usize(..4)])
             }
@@ -266,7 +268,9 @@ impl Simulation {
             faults.extend([Fault::Switch(name, "paused", false), Fault::Switch(name, "autoUpgrade", true)]);
             faults.push(Fault::PauseByAnnotation(name, false));
             let has_nowhere_to_go = driver.rollout()["aborted"] == true && !driver.is_rolled_back();
-            faults.extend(has_nowhere_to_go.then_some(Fault::Tune(name)));
+            faults.extend(
+                (has_nowhere_to_go || world.has_failed_for_good(driver)).then_some(Fault::Retry(name)),
+            );
             let is_bad = [CRASHING, MISSING].contains(&driver.version_in_force());
             faults.extend(is_bad.then_some(Fault::Version(name, NEW)));
             faults.extend((driver.rollout()["phase"] == "AwaitingPromotion").then_some(Fault::Promote(name)));
@@ -275,7 +279,11 @@ impl Simulation {
         faults.extend(bad.map(|section| Fault::Component(section, NEW)));
         for node in world.truth.nodes.iter() {
             let name = || node.name.clone();
-            faults.extend([Fault::Ready(name(), true), Fault::ScaleDown(name(), false)]);
+            faults.extend([
+                Fault::Ready(name(), true),
+                Fault::ScaleDown(name(), false),
+                Fault::Quarantine(name(), false),
+            ]);
             let by_hand = world.machines.get(&node.name).is_some_and(|it| it.memory.cordon.is_some());
             faults.extend(by_hand.then(|| Fault::Uncordon(name())));
             let is_stuck = world.truth.jobs_on(&node.name).any(|job| job.controller == Default::default())
@@ -313,6 +321,9 @@ impl Simulation {
                 self.take(Step::Tick)?;
                 continue;
             };
+            if let Some(driver) = self.world.silent_driver() {
+                bail!("the status of {driver} hides that its nodes wait for a person");
+            }
             if self.world.is_obstructed() {
                 self.remedies().into_iter().try_for_each(|fault| self.take(Step::Fault(fault)))?;
             } else {

@@ -140,12 +140,12 @@ impl Object {
     pub(crate) fn node(node: Node) -> Self {
         let taints: Vec<_> = node.taints.iter().map(|taint| &taint.key).collect();
         let spec = (&node.labels, &node.annotations, node.unschedulable, taints);
-        let raised: Vec<_> = node.raised_conditions.iter().map(|condition| condition.since).collect();
+        let raised: Vec<_> = node.conditions.iter().map(|condition| condition.since).collect();
         let identity = digest(&(
             &node.uid,
             &node.resource_version,
             spec,
-            node.allocatable_gpus,
+            (node.allocatable_gpus, node.unhealthy_gpus),
             raised,
             node.not_ready,
             &node.boot_id,

@@ -43,6 +43,7 @@ pub mod trial;
 
 pub use bundle::Bundle;
 pub use companion::{Companion, CompanionKind};
+pub use driver::default_images::Running;
 pub use driver::{
     Change, Currency, Driver, Kind, Live, PrePull, Recipe, Rendered, TestGpus, TestPods, adopt, companions,
     disown, render,

@@ -39,9 +39,12 @@ pub struct Record {
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) inherited_contents: String,
     pub(crate) contents: String,
+    /// The fingerprint of the first module parameters that it had. Any others are a part of its digest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) first_parameters: Option<String>,
     /// Whether the spec names the manager's image.
     pub(crate) names_manager: bool,
-    /// By container, the image that a ClusterPolicy got when it last named no version for it.
+    /// By container, the image that its resource got when it last named no version for it.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) default_images: BTreeMap<String, String>,
     /// The fingerprint of what was last written, and the generation that it made.

@@ -14,9 +14,6 @@ use crate::pod::placement::{requirement, toleration};
 use crate::template::settings;
 use crate::{Record, Trial, fingerprint, names, restart};
 
-/// A quarter of what Kubernetes allows for all annotations of an object.
-const MOST_BYTES: usize = 64 * 1024;
-
 /// What the DaemonSet controller adds to each of its pods.
 const TOLERATED: [(&str, &str); 7] = [
     ("node.kubernetes.io/not-ready", "NoExecute"),
@@ -29,11 +26,9 @@ const TOLERATED: [(&str, &str); 7] = [
 ];
 
 impl Trial {
-    /// The trial of whatever replaces the template of `proven`. `None` if that is too large to keep.
+    /// The trial of whatever replaces the template of `proven`.
     pub fn after(proven: &DaemonSet) -> Option<Self> {
-        let proven = proven.spec.as_ref()?.template.clone();
-        let fits = serde_json::to_string(&proven).is_ok_and(|text| text.len() <= MOST_BYTES);
-        fits.then_some(Self { proven, is_enforced: false, next: None })
+        Some(Self { proven: proven.spec.as_ref()?.template.clone(), is_enforced: false, next: None })
     }
 
     /// Whether `set` runs another driver than the proven one. New contents of a ConfigMap or Secret make none,

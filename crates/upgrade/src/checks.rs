@@ -1,7 +1,7 @@
 //! What a policy asks of a new driver besides its validator pods, checked and with its defaults filled in.
 
 use gpu_driver_api::{FieldError, Validation, ValidationTest};
-use gpu_driver_model::{Node, RaisedCondition, Second, syntax};
+use gpu_driver_model::{Node, NodeCondition, Second, syntax};
 use jiff::SignedDuration;
 
 const LONGEST_NAME: usize = 30;
@@ -11,7 +11,8 @@ const DEFAULT_TIMEOUT: i64 = 600;
 pub(crate) struct Checks {
     pub(crate) skips_gpu_count: bool,
     pub(crate) tests: Vec<Test>,
-    unhealthy_conditions: Vec<String>,
+    /// Each type, with the status that means a fault.
+    unhealthy_conditions: Vec<(String, bool)>,
 }
 
 #[derive(Clone, Debug)]
@@ -31,14 +32,8 @@ impl Checks {
             let test = Test::read(test, &tests).map_err(|error| error.under(&format!("tests[{index}]")))?;
             tests.push(test);
         }
-        let unhealthy_conditions = given.unhealthy_conditions.clone().unwrap_or_default();
-        let is_wrong = |name: &&String| *name == "Ready" || !syntax::is_label_key(name);
-        if let Some(name) = unhealthy_conditions.iter().find(is_wrong) {
-            let problem = format!(
-                "{name:?} is not the type of a condition that is True on a faulty node; write one such as GpuXidError"
-            );
-            return Err(FieldError::new("unhealthyConditions", problem));
-        }
+        let conditions = given.unhealthy_conditions.iter().flatten();
+        let unhealthy_conditions = conditions.map(|text| read_condition(text)).collect::<Result<_, _>>()?;
         Ok(Self { skips_gpu_count: given.gpu_count == Some(false), tests, unhealthy_conditions })
     }
 
@@ -46,17 +41,33 @@ impl Checks {
         !self.unhealthy_conditions.is_empty()
     }
 
-    /// One of `unhealthyConditions` that has turned `True` at `from` or later, or does not say when.
-    pub(crate) fn raised_since<'a>(
-        &self,
-        node: &'a Node,
-        from: Option<Second>,
-    ) -> Option<&'a RaisedCondition> {
-        node.raised_conditions.iter().find(|condition| {
-            self.unhealthy_conditions.iter().any(|name| **name == *condition.name)
-                && (condition.since.is_none() || condition.since >= from)
+    /// One of `unhealthyConditions` that has shown a fault since `from` or later, or does not say since when.
+    pub(crate) fn raised_since<'a>(&self, node: &'a Node, from: Option<Second>) -> Option<&'a NodeCondition> {
+        node.conditions.iter().find(|it| {
+            self.unhealthy_conditions.iter().any(|(name, fault)| **name == *it.name && *fault == it.holds)
+                && (it.since.is_none() || it.since >= from)
         })
     }
+}
+
+/// Without a status, the name tells: EKS's `AcceleratedHardwareReady` is `False` on a faulty node.
+fn read_condition(text: &str) -> Result<(String, bool), FieldError> {
+    let (name, status) = text.split_once('=').map_or((text, None), |(name, status)| (name, Some(status)));
+    let name = name.trim();
+    let promises_health = ["Ready", "Healthy"]
+        .iter()
+        .any(|end| name.strip_suffix(end).is_some_and(|rest| !rest.ends_with("Not")));
+    let fault = status.map_or(Some(!promises_health), |status| status.trim().to_lowercase().parse().ok());
+    fault.filter(|_| name != "Ready" && syntax::is_label_key(name)).map(|fault| (name.into(), fault)).ok_or_else(|| {
+        let problem = format!(
+            "{text:?} is not a condition of a faulty node; write one such as GpuXidError, or GpuWorks=False"
+        );
+        FieldError::new("unhealthyConditions", problem)
+    })
+}
+
+pub(crate) fn describe(condition: &NodeCondition) -> String {
+    format!("its condition {} has turned {}", condition.name, if condition.holds { "True" } else { "False" })
 }
 
 impl Test {

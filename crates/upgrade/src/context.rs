@@ -1,13 +1,13 @@
 //! The inputs of one plan, bundled so that every rule takes one argument for them.
 
-use gpu_driver_model::{Claims, Pod, RaisedCondition};
+use gpu_driver_model::{Claims, Pod};
 use jiff::Timestamp;
 
 use crate::fleet::{Fleet, Member};
 use crate::keys::Keys;
 use crate::policy::Policy;
 use crate::profile::Profile;
-use crate::work::{Cause, Impact, Work};
+use crate::work::{Cause, Impact, Need, Work};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'c, 'a> {
@@ -34,8 +34,10 @@ impl<'c, 'a> Context<'c, 'a> {
     /// All that is to be done to a node in its next outage.
     pub(crate) fn work(&self, member: &Member<'a>) -> impl Iterator<Item = Work> + use<'a> {
         let of_driver = Work::of_driver(member.need, self.policy.drain_on_restart);
-        let requested =
-            member.standing.is_asked_to_empty().then(|| Work::new(Cause::Requested, Impact::NeedsNodeEmpty));
+        // A person who names a node does not want to wait for its jobs.
+        let is_requested =
+            member.standing.is_asked_to_empty() || (member.need == Need::Refresh && self.is_named(member));
+        let requested = is_requested.then(|| Work::new(Cause::Requested, Impact::NeedsNodeEmpty));
         of_driver.into_iter().chain(requested).chain(member.other_work.iter().copied())
     }
 
@@ -61,12 +63,16 @@ impl<'c, 'a> Context<'c, 'a> {
         value == "true" || value == release.version || Some(value) == id
     }
 
-    /// One of `validation.unhealthyConditions` that has turned `True` since a node in service got the new driver.
-    pub(crate) fn raised_in_service(&self, member: &Member<'a>) -> Option<&'a RaisedCondition> {
-        if member.node.raised_conditions.is_empty() || !member.is_upgraded() {
-            return None;
-        }
-        self.policy.checks.raised_since(member.node, member.live_pod()?.started)
+    /// The same, or it has started because one did.
+    pub(crate) fn is_named(&self, member: &Member) -> bool {
+        self.goes_next(member) || member.standing.progress.as_ref().is_some_and(|progress| progress.named)
+    }
+
+    /// Whether its pod is of the driver that is rolled out. New contents of a ConfigMap or Secret do not make that
+    /// another, unless they are all that is new.
+    pub(crate) fn has_new_driver(&self, member: &Member) -> bool {
+        let is_same = member.need == Need::Refresh && self.fleet.release.can_roll_back;
+        (member.need == Need::None || is_same) && !member.settling
     }
 
     /// Whether no pod on the node uses the driver.

@@ -1,10 +1,8 @@
 //! Taking a node out of service and giving it back. Whatever [`hold`] puts on a node, [`release`] removes.
 
-use std::borrow::Cow;
-
 use gpu_driver_api::UpgradeState;
-use gpu_driver_api::keys::{AUTOSCALER_GUARDS, REFERENCE_CORDON};
-use gpu_driver_model::cordon::{self, Holder};
+use gpu_driver_api::keys::AUTOSCALER_GUARDS;
+use gpu_driver_model::cordon::{self, Holder, LENT};
 use gpu_driver_model::{Node, NodePatch};
 
 use crate::keys::remove_annotation;
@@ -16,6 +14,9 @@ use crate::standing::Standing;
 /// Keeps new pods and autoscalers away from a node, and notes in `progress` what that took.
 pub(crate) fn hold(profile: &Profile, node: &Node, progress: &mut Progress, patch: &mut NodePatch) {
     set_cordon(profile, node, patch);
+    if is_lent(profile, node) {
+        patch.annotate(node, &profile.keys().cordon, Some("false"));
+    }
     // Pods may have been bound while the node was schedulable, so an earlier fence proves nothing.
     if !is_held(profile, node) || progress.fence.is_empty() {
         progress.fence = format!("after-{}", node.resource_version);
@@ -29,8 +30,7 @@ pub(crate) fn hold(profile: &Profile, node: &Node, progress: &mut Progress, patc
     }
 }
 
-/// Keeps the cordon's record true on a node that has nothing left to evict. Such a node is not cordoned
-/// again if a person has uncordoned it.
+/// Keeps the cordon's record true, without cordoning the node.
 pub(crate) fn refresh_record(profile: &Profile, node: &Node) -> NodePatch {
     let mut patch = NodePatch::default();
     if is_held(profile, node) {
@@ -47,13 +47,14 @@ pub(crate) fn refresh_record(profile: &Profile, node: &Node) -> NodePatch {
 pub(crate) fn release(profile: &Profile, node: &Node, standing: &Standing) -> NodePatch {
     let keys = profile.keys();
     let mut patch = NodePatch::default();
-    adopt_from_nvidia_operator(profile, node, standing, &mut patch);
-    let mut adopted = Cow::Borrowed(node);
-    if !patch.is_empty() {
-        patch.apply(adopted.to_mut());
+    clear_predecessor(profile, node, &mut patch);
+    let is_own = node.unschedulable && matches!(node.annotations.get(&keys.cordon), Some("false" | LENT));
+    if is_own && standing.claim.is_some() {
+        patch.annotate(node, &keys.cordon, Some(LENT));
+    } else {
+        lift_cordon(profile, node, &mut patch);
+        remove_annotation(node, &keys.cordon, &mut patch);
     }
-    lift_cordon(profile, &adopted, &mut patch);
-    remove_annotation(node, &keys.cordon, &mut patch);
     remove_annotation(node, &keys.progress, &mut patch);
     marks::restore(keys, node, &mut patch);
     patch.taint(node, &keys.waiting_for_idle, None);
@@ -84,10 +85,11 @@ pub(crate) fn recover_guards(profile: &Profile, node: &Node, progress: &mut Prog
 /// Whether the progress record of a node that may have been [held](hold) was garbled, emptied or removed.
 fn has_lost_its_record(profile: &Profile, node: &Node) -> bool {
     let keys = profile.keys();
-    let cordon_record = node.annotations.get(&keys.cordon);
+    let cordon_record = node.annotations.get(&keys.cordon).filter(|record| *record != LENT);
+    // On a node of NVIDIA's operator, which has never been put in a pool, a person has written the record.
+    let is_inherited = node.annotations.is_true(&keys.enabled) && !node.labels.contains(&keys.pool);
     match node.annotations.get(&keys.progress).map(serde_json::from_str::<Progress>) {
-        // The record `true` alone is how an administrator claims a cordon of NVIDIA's operator.
-        None => cordon_record == Some("false"),
+        None => cordon_record == Some("false") && !is_inherited,
         Some(Ok(progress)) => cordon_record.is_some() && progress.started.is_none(),
         Some(Err(_)) => {
             cordon_record.is_some() || node.labels.get(&keys.state) != Some(UpgradeState::Required.as_str())
@@ -95,23 +97,9 @@ fn has_lost_its_record(profile: &Profile, node: &Node) -> bool {
     }
 }
 
-/// Replaces the annotations that NVIDIA's operator left on a node in mid-upgrade with the planner's cordon
-/// record. That operator annotates a node that an administrator had cordoned, and no other.
-pub(crate) fn adopt_from_nvidia_operator(
-    profile: &Profile,
-    node: &Node,
-    standing: &Standing,
-    patch: &mut NodePatch,
-) {
-    if !profile.is_nvidia() {
-        return;
-    }
-    let keys = profile.keys();
-    let is_ours = node.annotations.contains(&keys.progress) || node.annotations.contains(&keys.cordon);
-    if !is_ours && standing.may_be_inherited && node.unschedulable {
-        let by_administrator = node.annotations.contains(REFERENCE_CORDON);
-        patch.annotate(node, &keys.cordon, Some(if by_administrator { "true" } else { "false" }));
-    }
+/// Removes the annotations that NVIDIA's operator left on a node in mid-upgrade. They cannot show that a cordon
+/// is that operator's, since a person may have added theirs to it. So it stays, unless a person has written the record.
+pub(crate) fn clear_predecessor(profile: &Profile, node: &Node, patch: &mut NodePatch) {
     for key in profile.predecessor_annotations() {
         patch.annotate(node, key, None);
     }
@@ -126,19 +114,23 @@ pub fn forget(node: &Node) -> NodePatch {
 impl Profile {
     /// [`forget`] for this profile's driver. `node` must come from [`Profile::read_node`].
     pub fn forget(&self, node: &Node) -> NodePatch {
+        self.forget_as(node, &Standing::under(self, node))
+    }
+
+    /// The same, for a caller that knows more of the node than its labels and annotations say.
+    pub fn forget_as(&self, node: &Node, standing: &Standing) -> NodePatch {
         let keys = self.keys();
-        let mut standing = Standing::under(self, node);
-        // NVIDIA's operator puts this annotation on every node that it may cordon.
-        if !node.annotations.is_true(&keys.enabled) {
-            standing.rule_out_takeover();
-        }
-        let mut patch = release(self, node, &standing);
+        let mut patch = release(self, node, standing);
         patch.label(node, &keys.state, None);
-        for key in [&keys.enabled, &keys.requested, &keys.safe_load, &keys.next, &keys.last] {
+        for key in [&keys.enabled, &keys.requested, &keys.safe_load, &keys.next, &keys.last, &keys.group] {
             remove_annotation(node, key, &mut patch);
         }
         patch
     }
+}
+
+pub(crate) fn is_lent(profile: &Profile, node: &Node) -> bool {
+    node.annotations.get(&profile.keys().cordon) == Some(LENT)
 }
 
 /// Whether the node is cordoned and has the planner's record of that.

@@ -14,6 +14,7 @@ use crate::work::Pull;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Entry {
     pub(crate) name: Arc<str>,
+    pub(crate) uid: Box<str>,
     pub(crate) place: Place,
     pub(crate) pool: Box<str>,
     pub(crate) settling: bool,
@@ -25,6 +26,8 @@ pub(crate) struct Entry {
     pub(crate) slot: Slot,
     pub(crate) driver: Driver,
     pub(crate) load: Load,
+    /// Whether it has a value of `together.key`, or had one.
+    pub(crate) has_group: bool,
     pub(crate) mate: Option<Box<Mate>>,
 }
 
@@ -34,8 +37,8 @@ pub(crate) enum Place {
     Unknown,
     /// It has no work.
     Done,
-    /// It is a canary in service that is to be failed, which takes a slot.
-    Unhealthy,
+    /// It has broken since its release and is to be failed, which takes a slot.
+    Broken,
     Waiting(Waiting),
     /// The patch that starts it has been sent.
     Starting,
@@ -44,7 +47,17 @@ pub(crate) enum Place {
         resumes: bool,
         /// Whether its next step evicts pods, if other nodes' cordons may have to come first.
         evicts: bool,
+        harm: Harm,
     },
+}
+
+/// What a node that has started has lost so far.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Harm {
+    Nothing,
+    Pods,
+    /// Its driver, or it is to go on whatever happens.
+    Committed,
 }
 
 /// A node that has work, and has not started.
@@ -58,7 +71,8 @@ pub(crate) struct Waiting {
     pub(crate) preparation: Option<Pull<'static>>,
     /// Whether its driver pod serves nobody, and can go without a slot.
     pub(crate) can_discard: bool,
-    pub(crate) keeps_its_driver: bool,
+    /// Whether it is faulty as it is, and so goes last.
+    pub(crate) is_faulty: bool,
     pub(crate) patience: Option<Patience>,
 }
 
@@ -109,6 +123,18 @@ pub(crate) struct Driver {
     pub(crate) is_upgraded: bool,
     pub(crate) takes_part: bool,
     pub(crate) is_skipped: bool,
+    pub(crate) keeps_its_driver: bool,
+    /// Whether it is to lose its driver and get none.
+    pub(crate) is_leaving: bool,
+    /// Whether this rollout has given it the new driver, or is doing so.
+    pub(crate) was_given_new: bool,
+    /// Whether it is in service on the new driver, with nothing wrong.
+    pub(crate) is_well: bool,
+    /// Whether it was released on the new driver, and it or its driver pod is not ready now.
+    pub(crate) is_down: bool,
+    pub(crate) is_being_removed: bool,
+    /// Whether it was faulty when it started.
+    pub(crate) was_faulty: bool,
     /// Whether it would be a fair trial of a new driver.
     pub(crate) can_stand_trial: bool,
     pub(crate) install_failed: bool,
@@ -126,8 +152,6 @@ pub(crate) struct Canary {
     /// Whether it stays one once chosen.
     pub(crate) can_stay: bool,
     pub(crate) spares_jobs: bool,
-    /// Whether it is in service on the new driver, with nothing wrong.
-    pub(crate) is_well: bool,
     /// Whether it has finished, and its driver pod runs but is not ready.
     pub(crate) is_down: bool,
     pub(crate) has_restarted: bool,
@@ -177,6 +201,10 @@ impl Entry {
         if let Place::Waiting(waiting) = &self.place { Some(waiting) } else { None }
     }
 
+    pub(crate) fn goes_last(&self) -> bool {
+        self.waiting().is_some_and(|waiting| waiting.is_faulty)
+    }
+
     pub(crate) fn group(&self) -> Option<&str> {
         Some(&self.mate.as_ref()?.group)
     }
@@ -196,8 +224,8 @@ pub(crate) enum Turn {
     Prepares(Reason),
     CannotPrepare,
     Discards,
-    /// The rest of its group cannot follow, so it returns to service and to the queue.
-    GoesBack,
+    /// It returns to service and to the queue.
+    GoesBack(Wait),
 }
 
 impl Turn {
@@ -212,7 +240,7 @@ impl Turn {
     /// Why a queued node does not start.
     pub(crate) fn reason(&self) -> Option<Reason> {
         match self {
-            Self::Alone | Self::TakesSlot | Self::GoesBack => None,
+            Self::Alone | Self::TakesSlot | Self::GoesBack(_) => None,
             Self::Waits(wait) => Some(wait.reason),
             Self::WaitsForIdle => Some(Reason::WaitingForIdle),
             Self::Prepares(reason) => Some(*reason),

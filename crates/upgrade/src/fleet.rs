@@ -1,11 +1,12 @@
 //! What the planner is given.
 
+use gpu_driver_api::Reason;
 use gpu_driver_api::keys::NO_POOL;
-use gpu_driver_api::{Rollout, RolloutPhase};
-use gpu_driver_model::{Claims, DaemonSetOutline, DisruptionBudget, Node, NodePatch, Pod};
+use gpu_driver_model::{BatchJobs, Claims, DaemonSetOutline, DisruptionBudget, Node, NodePatch, Pod};
 use jiff::Timestamp;
 
 use crate::keys::Keys;
+use crate::release::Release;
 use crate::standing::Standing;
 use crate::wait::Wait;
 use crate::work::{Need, Pull, Work};
@@ -18,6 +19,8 @@ pub struct Fleet<'a> {
     pub members: &'a [Member<'a>],
     /// The cluster's ResourceClaims. Without them, every pod with a claim counts as a GPU pod.
     pub claims: Option<&'a Claims>,
+    /// The cluster's Jobs. Without them, a Job's pod is taken to come back.
+    pub jobs: Option<&'a BatchJobs>,
     /// The cluster's disruption budgets.
     pub budgets: &'a [DisruptionBudget],
     /// The cluster's DaemonSets, to tell which nodes get a validator.
@@ -34,52 +37,6 @@ impl<'a> Fleet<'a> {
     /// These nodes, in a cluster with no claims, disruption budgets or validators.
     pub fn new(members: &'a [Member<'a>]) -> Self {
         Self { members, ..Self::default() }
-    }
-}
-
-/// One revision of a driver, and what is remembered about its rollout.
-#[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct Release<'a> {
-    /// The fingerprint of the driver that the spec asks for. A new one starts a new rollout.
-    pub revision: &'a str,
-    /// [`Report::rollout`](crate::Report::rollout), as the caller last stored it. A canary starts only once it
-    /// is named here, so that a crash cannot lose track of it.
-    pub stored: Option<&'a Rollout>,
-    /// Whether the caller knows an earlier driver that worked, and would install it after a rollback.
-    pub can_roll_back: bool,
-    /// The ID of the rollout that a person has allowed to go on past its canaries.
-    pub promote: Option<&'a str>,
-    /// Any text that a person sets. Each new value retries the failed nodes and a rolled-back rollout.
-    pub retry: Option<&'a str>,
-    /// The version that the spec asks for, as people know it.
-    pub version: &'a str,
-    /// The version that upgraded nodes get. After a rollback it is not the spec's.
-    pub version_in_force: &'a str,
-    /// What a person has set to pause: `true`, a duration such as `2h`, or an RFC 3339 time.
-    pub pause: Option<&'a str>,
-    /// What a person has set to have one rollout ignore windows and idle waits: its ID, its version, or `true` for
-    /// the present one. A duration or a time may follow.
-    pub expedite: Option<&'a str>,
-    /// What a person has set to roll one rollout back now: its ID, its version, or `true` for the present one.
-    pub abort: Option<&'a str>,
-}
-
-impl Release<'_> {
-    /// The stored rollout, unless the driver has changed since, or it was rolled back and is to be retried.
-    pub(crate) fn current(&self) -> Option<&Rollout> {
-        let stored = self.stored?;
-        let is_same_driver = stored.revision.as_deref() == Some(self.revision);
-        let retry_is_new = self.retry.is_some() && stored.retried.as_deref() != self.retry;
-        let starts_over = retry_is_new && stored.phase == Some(RolloutPhase::RolledBack);
-        (is_same_driver && !starts_over).then_some(stored)
-    }
-
-    /// Whether the rollout has been rolled back. The caller must then install the last driver that was ready
-    /// everywhere, in place of the one that the spec asks for.
-    pub fn is_rolled_back(&self) -> bool {
-        self.can_roll_back
-            && self.current().is_some_and(|stored| stored.phase == Some(RolloutPhase::RolledBack))
     }
 }
 
@@ -224,10 +181,24 @@ impl<'a> Member<'a> {
         if !self.standing.is_failed() || !progress.driver_failed() {
             return false;
         }
+        if self.has_failed_in_service() {
+            return true;
+        }
         let has_new_driver = self.need == Need::None && !self.settling;
         // A driver pod that became ready after its deadline is about to take the node out of the failed state.
         let is_recovering = self.runs_new_driver() && !progress.check_failed();
         has_new_driver && !is_recovering && !self.node.not_ready
+    }
+
+    /// Whether it broke after its release. It stays failed until it is retried or gets another driver.
+    pub(crate) fn has_failed_in_service(&self) -> bool {
+        let failure = self.standing.progress.as_ref().and_then(|progress| progress.failure);
+        failure == Some(Reason::FailedInService) && matches!(self.need, Need::None | Need::Refresh)
+    }
+
+    /// Whether it has failed, and a person has set it aside with the skip label.
+    pub(crate) fn is_given_up(&self) -> bool {
+        self.standing.skip && self.standing.is_failed() && !self.admitting
     }
 
     /// Whether the rollout waits for this node: it has started, or nothing of its own keeps it from starting.
@@ -236,9 +207,10 @@ impl<'a> Member<'a> {
         let is_left_out = standing.skip
             || standing.unknown_state
             || standing.being_removed
+            || standing.claim.is_some()
             || self.node.not_ready
             || self.hold.is_some();
-        standing.is_admitted() || !is_left_out
+        (standing.is_admitted() || !is_left_out) && !self.is_given_up()
     }
 
     /// Whether it has started its upgrade, or the patch that starts it is on its way.

@@ -43,6 +43,8 @@ pub struct Keys {
     pub next: String,
     /// `-upgrade.last`, a node annotation: the [`LastUpgrade`](crate::LastUpgrade), as JSON.
     pub last: String,
+    /// `-upgrade.group`, a node annotation: the `together` label that the node last had, as `key=value`.
+    pub group: String,
     /// `-upgrade.pause`: the annotation that notes name for [`Release::pause`](crate::Release::pause).
     pub pause: String,
     /// `-upgrade.expedite`: the same for [`Release::expedite`](crate::Release::expedite).
@@ -71,6 +73,7 @@ impl Keys {
             test: key("-upgrade.test"),
             next: key("-upgrade.next"),
             last: key("-upgrade.last"),
+            group: key("-upgrade.group"),
             pause: key("-upgrade.pause"),
             expedite: key("-upgrade.expedite"),
             abort: key("-upgrade.abort"),
@@ -78,7 +81,7 @@ impl Keys {
     }
 
     /// A node annotation that the planner reads must be listed here, or another vendor's nodes lose it.
-    pub(crate) fn node_annotations(&self) -> [&str; 8] {
+    pub(crate) fn node_annotations(&self) -> [&str; 9] {
         [
             &self.earlier_values,
             &self.enabled,
@@ -88,6 +91,7 @@ impl Keys {
             &self.cordon,
             &self.next,
             &self.last,
+            &self.group,
         ]
     }
 }

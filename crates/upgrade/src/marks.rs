@@ -75,6 +75,10 @@ impl Marks {
         Ok(Self { labels, annotations })
     }
 
+    pub(crate) fn label_keys(&self) -> impl Iterator<Item = &str> {
+        self.labels.keys().map(String::as_str)
+    }
+
     /// Puts them on a node, unless it has been given some already. An annotation whose present value is too
     /// long to be known could not be restored, and is left as it is.
     pub(crate) fn put(&self, keys: &Keys, node: &Node, patch: &mut NodePatch) {

@@ -4,8 +4,10 @@
 //! label. So a changed spec, a restart or a person's edit is handled in whichever state it comes.
 //!
 //! `place` says what a node would do alone, `describe` tells the scheduler, and `conclude` applies its answer.
-//! A node that has a slot goes through `start`, `fence`, `eviction`, `replacement` and `validation`.
+//! A node that has a slot goes through `start`, `fence`, `eviction`, `replacement` and `validation`. Then
+//! `in_service` watches it until the rollout is complete.
 
+mod ailments;
 mod conclude;
 mod describe;
 mod eviction;
@@ -14,6 +16,8 @@ mod first_install;
 mod gpus;
 mod health;
 mod idle;
+mod in_service;
+mod joining;
 mod labels;
 mod place;
 mod replacement;
@@ -28,3 +32,4 @@ mod validators;
 
 pub(crate) use self::conclude::{LabelUpdate, conclude};
 pub(crate) use self::describe::describe;
+pub use self::joining::Joining;

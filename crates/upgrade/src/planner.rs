@@ -181,6 +181,7 @@ impl Planner {
             release: &cx.fleet.release,
             is_held: cx.fleet.hold.is_some(),
             is_settling: entries.iter().any(|entry| entry.settling),
+            driver_works: entries.iter().any(|entry| entry.driver.is_well),
             now: cx.now,
         });
         let taints_change = self.steers_jobs != schedule.steers_jobs;

@@ -1,6 +1,6 @@
 //! An upgrade policy, checked and with its defaults filled in.
 
-use gpu_driver_api::{FieldError, OnFailure, Order, UpgradePolicy};
+use gpu_driver_api::{FieldError, OnFailure, Order, UpgradePolicy, keys};
 use gpu_driver_model::eviction::Rules;
 use gpu_driver_model::{Claims, DriverUsers, Pod, Requirement, Selector, syntax};
 use jiff::SignedDuration;
@@ -35,6 +35,8 @@ pub struct Policy {
     /// On a vGPU host, virtual machines hold the GPU under resource names of their own.
     pub(crate) hosts_vms: bool,
     pub(crate) max_parallel: Option<usize>,
+    /// Whether a whole job or group counts as one against that.
+    pub(crate) counts_batches: bool,
     pub(crate) max_unavailable: Amount,
     /// `waitForCompletion.podSelector`: pods that may finish before anything is evicted.
     pub(crate) jobs: Option<Selector>,
@@ -53,7 +55,8 @@ pub struct Policy {
     pub(crate) windows: Vec<Window>,
     pub(crate) canary: Option<Canary>,
     pub(crate) max_failed: Option<usize>,
-    pub(crate) rolls_back: bool,
+    /// `None` if the user has not said.
+    pub(crate) on_failure: Option<OnFailure>,
     pub(crate) pre_pull: bool,
     pub(crate) order: Order,
     /// `jobs.labels`.
@@ -154,7 +157,8 @@ impl Policy {
             ));
         }
         let windows = given.windows.iter().flatten().enumerate();
-        Ok(Self {
+        let policy = Self {
+            counts_batches: given.max_parallel_upgrades.is_none(),
             mode: if given.auto_upgrade == Some(false) { Mode::Manual } else { Mode::Automatic },
             max_parallel: count("maxParallelUpgrades", given.max_parallel_upgrades.or(Some(1)))?
                 .filter(|limit| *limit > 0),
@@ -183,17 +187,57 @@ impl Policy {
                 .collect::<Result<_, _>>()?,
             canary: given.canary.as_ref().map(Canary::read).transpose()?,
             max_failed: count("maxFailedNodes", given.max_failed_nodes)?,
-            rolls_back: given.on_failure == Some(OnFailure::Rollback),
+            on_failure: given.on_failure,
             pre_pull: on(given.pre_pull),
             order: given.order.unwrap_or(Order::ByJob),
             job_labels: job_labels(given)?,
-            together: given.together.as_ref().map(together).transpose()?,
+            together: together(given)?,
             wait_for_idle,
             topology: given.topology.as_ref().map(topology).transpose()?,
             drain_on_restart: given.drain_on_restart != Some(false),
             hosts_vms: false,
             profile: Profile::default(),
-        })
+        };
+        policy.check_keys_are_steady()?;
+        Ok(policy)
+    }
+
+    /// A node would change its group or its domain in the middle of its upgrade.
+    fn check_keys_are_steady(&self) -> Result<(), FieldError> {
+        let topology = self.topology.as_ref().map(|(key, _)| key);
+        for (field, key) in [("together.key", self.together.as_ref()), ("topology.key", topology)] {
+            if let Some(key) = key.filter(|key| changes_in_upgrade(key) || self.sets_label(key)) {
+                return Err(FieldError::new(
+                    field,
+                    format!("an upgrade changes the label {key}; name one that stays"),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether `whileUpgrading` sets this node label.
+    pub fn sets_label(&self, key: &str) -> bool {
+        self.marks.label_keys().any(|own| own == key)
+    }
+
+    /// The same policy, which also pre-pulls where `given` does not say. That is not the default of [`Policy::new`],
+    /// since it takes a caller that carries out [`Action::PrePull`](crate::Action::PrePull).
+    #[must_use]
+    pub fn pre_pulling_by_default(self, given: &UpgradePolicy) -> Self {
+        Self { pre_pull: given.pre_pull != Some(false), ..self }
+    }
+
+    /// The policy for a rollout that [began under earlier defaults](crate::Release::has_earlier_defaults).
+    #[must_use]
+    pub fn with_earlier_defaults(mut self, given: &UpgradePolicy) -> Self {
+        self.counts_batches = false;
+        self.on_failure.get_or_insert(OnFailure::Halt);
+        self.pre_pull = on(given.pre_pull);
+        self.together.take_if(|_| given.together.is_none());
+        self.eviction.counts_memory = true;
+        self.drain.iter_mut().for_each(|drain| drain.rules.counts_memory = true);
+        self
     }
 
     /// The same policy in another mode.
@@ -221,7 +265,7 @@ impl Policy {
 
     /// Whether a driver that fails is replaced by the one that worked before.
     pub fn rolls_back(&self) -> bool {
-        self.rolls_back
+        self.on_failure != Some(OnFailure::Halt)
     }
 
     /// Whether images are pulled before a node is cordoned.
@@ -237,6 +281,11 @@ impl Policy {
     /// The pods that must be ready on a node before it returns to service.
     pub(crate) fn validator(&self) -> Option<&Selector> {
         self.validator.as_ref().or(self.profile.default_validator())
+    }
+
+    /// `validation.tests`, unless they do not apply.
+    pub fn tests(&self) -> impl Iterator<Item = &gpu_driver_api::ValidationTest> + Clone {
+        self.checks.tests.iter().filter(|_| !self.hosts_vms).map(|test| &test.given)
     }
 
     /// What `podDeletion` says of the pods that use the driver.
@@ -259,6 +308,7 @@ impl Default for Policy {
             mode: Mode::Manual,
             hosts_vms: false,
             max_parallel: Some(1),
+            counts_batches: false,
             max_unavailable: Amount::Nodes(0),
             jobs: None,
             jobs_timeout: None,
@@ -275,7 +325,7 @@ impl Default for Policy {
             windows: Vec::new(),
             canary: None,
             max_failed: None,
-            rolls_back: false,
+            on_failure: Some(OnFailure::Halt),
             pre_pull: false,
             order: Order::ByJob,
             job_labels: Vec::new(),
@@ -320,13 +370,26 @@ fn job_labels(given: &UpgradePolicy) -> Result<Vec<String>, FieldError> {
     Ok(keys)
 }
 
-fn together(given: &gpu_driver_api::Together) -> Result<String, FieldError> {
-    let key = given.key.clone().unwrap_or_default();
-    if !syntax::is_label_key(&key) {
-        let problem = format!("{key:?} is not a label key; name a node label such as nvidia.com/gpu.clique");
-        return Err(FieldError::new("together.key", problem));
+/// Whether an upgrade sets this node label, or takes it off for a while.
+pub fn changes_in_upgrade(key: &str) -> bool {
+    let is_paused = key.starts_with(keys::deploy::PREFIX)
+        && ![keys::deploy::DRIVER, keys::deploy::VGPU_MANAGER, keys::deploy::OPERANDS].contains(&key);
+    // GPU Feature Discovery's labels of the driver's version.
+    let tells_version =
+        ["nvidia.com/cuda.driver", "nvidia.com/cuda.runtime"].iter().any(|it| key.starts_with(it));
+    is_paused || tells_version || [keys::VERSION, keys::UPGRADE_STATE, keys::MIG_CONFIG_STATE].contains(&key)
+}
+
+fn together(given: &UpgradePolicy) -> Result<Option<String>, FieldError> {
+    match given.together.as_ref().and_then(|it| it.key.as_deref()).unwrap_or(keys::GPU_CLIQUE) {
+        "" => Ok(None),
+        key if syntax::is_label_key(key) => Ok(Some(key.into())),
+        key => {
+            let problem =
+                format!("{key:?} is not a label key; name a node label such as {}", keys::GPU_CLIQUE);
+            Err(FieldError::new("together.key", problem))
+        }
     }
-    Ok(key)
 }
 
 fn topology(given: &gpu_driver_api::Topology) -> Result<(String, Amount), FieldError> {

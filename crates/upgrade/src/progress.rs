@@ -41,6 +41,15 @@ pub(crate) struct Progress {
     /// Why the upgrade failed.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "known_reason")]
     pub(crate) failure: Option<Reason>,
+    /// What broke, if it failed in service.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) cause: String,
+    /// What was faulty on the node when it started, by the names in `node/ailments.rs`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) ailments: Vec<String>,
+    /// Whether it started because a person named it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) named: bool,
     /// The value of the driver's retry annotation at the failure. Any other value asks for a retry.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) retry: Option<String>,
@@ -114,8 +123,11 @@ impl Progress {
 
     /// Whether the new driver came up, and then did not pass one of its checks.
     pub(crate) fn check_failed(&self) -> bool {
-        use Reason::{GpusMissing, NodeUnhealthy, TestFailed, ValidationFailed};
-        matches!(self.failure, Some(ValidationFailed | GpusMissing | TestFailed | NodeUnhealthy))
+        use Reason::{FailedInService, GpusMissing, MigFailed, NodeUnhealthy, TestFailed, ValidationFailed};
+        matches!(
+            self.failure,
+            Some(ValidationFailed | GpusMissing | TestFailed | NodeUnhealthy | MigFailed | FailedInService)
+        )
     }
 
     pub(crate) fn added_guard(&self, key: &str) -> bool {

@@ -1,7 +1,7 @@
 //! When a new driver is proven, and so may go to nodes that have no slot.
 
-use crate::fleet::Release;
 use crate::policy::{Mode, Policy};
+use crate::release::Release;
 
 impl Release<'_> {
     /// Whether the driver in force may go to a node that joins a pool, or that loses its driver pod. Until then

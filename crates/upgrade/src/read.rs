@@ -1,6 +1,6 @@
 //! Reading the API server's JSON into trimmed objects that keep what one profile's driver needs.
 
-use gpu_driver_api::keys::AUTOSCALER_GUARDS;
+use gpu_driver_api::keys::{AUTOSCALER_GUARDS, KURED_REBOOT, QUARANTINE};
 use gpu_driver_model::{Claim, Node, Pod};
 use serde::Deserialize;
 use serde_json::{Error, Value};
@@ -14,7 +14,8 @@ impl Profile {
         let mut node = Node::deserialize(json)?;
         if !self.is_nvidia() {
             let guards = AUTOSCALER_GUARDS.map(|(key, _)| key);
-            let wanted = self.keys().node_annotations().into_iter().chain(guards);
+            let wanted =
+                self.keys().node_annotations().into_iter().chain(guards).chain([QUARANTINE, KURED_REBOOT]);
             let annotations = &json["metadata"]["annotations"];
             node.annotations = wanted.filter_map(|key| Some((key, annotations[key].as_str()?))).collect();
         }

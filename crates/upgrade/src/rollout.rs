@@ -4,6 +4,8 @@ mod canary;
 mod completion;
 mod failure;
 mod gate;
+mod losses;
+mod removal;
 mod requests;
 
 use gpu_driver_api::{Reason, Rollout, RolloutPhase};
@@ -11,8 +13,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use self::canary::Canaries;
 pub(crate) use self::gate::Gate;
+use self::gate::OnlyCanaries;
 use crate::group::Group;
 use crate::outcome::Report;
+use crate::release::DEFAULTS;
 use crate::roster::Roster;
 use crate::window::{Opening, opening};
 
@@ -25,21 +29,29 @@ pub(crate) fn update<'a>(
 ) -> Gate<'a> {
     report.rollout = stored_or_new(roster);
     let asked = requests::update(roster, queue, report);
+    losses::update(roster, &mut report.rollout);
     // Going back to a working driver waits for no window and no canary.
     let goes_back = roster.release.is_rolled_back() || report.rollout.reverts == Some(true);
     let is_urgent = goes_back || asked.expedite;
     let mut gate = Gate { rolling_back: goes_back, skips_idle_wait: is_urgent, ..Gate::default() };
     let is_open = check_windows(roster, !is_urgent, report);
-    let mut halted = None;
+    let (mut halted, mut is_drivers_fault) = (None, false);
     if !roster.release.is_rolled_back() {
         let canaries = canary::update(roster, queue, groups, report);
         gate.canaries =
             canaries.as_ref().map(|canaries| canary::admissible(roster, canaries, &report.rollout));
-        decide_phase(roster, canaries.as_ref(), asked.abort, report);
+        // A driver that may have taken down the only nodes that have it goes no further until one is back.
+        if !roster.driver_works && roster.all().any(|entry| entry.driver.is_down) {
+            gate.canaries.get_or_insert(OnlyCanaries::none(Reason::WaitingForCanary));
+        }
+        let is_aborted = asked.abort || report.rollout.aborted == Some(true);
+        decide_phase(roster, canaries.as_ref(), is_aborted, report);
+        is_drivers_fault = is_aborted || failure::count_against_driver(roster, &report.rollout) > 0;
         let has_stopped =
             matches!(report.rollout.phase, Some(RolloutPhase::Halted | RolloutPhase::RolledBack));
         halted = has_stopped.then_some(Reason::Halted);
     }
+    gate.leaving = removal::update(roster, queue, report);
     let paused = (roster.policy.paused || asked.pause).then_some(Reason::Paused);
     let outside_windows = (!is_open && !is_urgent).then_some(Reason::OutsideWindow);
     // A rollout that has gone back ignores the windows for good, and other restarts must not.
@@ -48,11 +60,12 @@ pub(crate) fn update<'a>(
     gate.closed_to_other_work = report.closed;
     gate.closed = halted.or(paused).or(outside_windows);
     gate.closed_to_named = halted.or(outside_windows);
+    gate.closed_to_failed = halted.filter(|_| is_drivers_fault).or(paused).or(outside_windows);
     gate
 }
 
 /// The stored rollout if it is still the current one. A new one inherits only the driver to roll back to,
-/// and the record of the annotations that have been seen.
+/// any removal, and the record of the annotations that have been seen.
 fn stored_or_new(roster: Roster) -> Rollout {
     let release = roster.release;
     let mut rollout = release.current().cloned().unwrap_or_else(|| {
@@ -66,6 +79,8 @@ fn stored_or_new(roster: Roster) -> Rollout {
         new.reverts = is_reverted.then_some(true);
         (new.last_ready, new.pause) = (before.last_ready, before.pause);
         (new.expedite, new.abort) = (before.expedite, before.abort);
+        (new.selector, new.removal) = (before.selector, before.removal);
+        new.defaults = Some(DEFAULTS);
         new
     });
     if rollout.reverts == Some(true) && roster.policy.canary.is_some() {
@@ -93,7 +108,6 @@ fn check_windows(roster: Roster, holds_rollout: bool, report: &mut Report) -> bo
 }
 
 fn decide_phase(roster: Roster, canaries: Option<&Canaries>, is_aborted: bool, report: &mut Report) {
-    let failed_nodes = report.tally.failed;
     let rollout = &mut report.rollout;
     let running_phase = canaries.map_or(RolloutPhase::Progressing, |canaries| canaries.phase);
     rollout.message = None;
@@ -106,10 +120,10 @@ fn decide_phase(roster: Roster, canaries: Option<&Canaries>, is_aborted: bool, r
     } else if is_aborted && !is_complete {
         rollout.phase = Some(RolloutPhase::Halted);
         rollout.message = Some("the rollout was aborted, and there is no other driver to go back to".into());
-    } else if let Some(cause) = failure::why_roll_back(roster, canaries) {
+    } else if let Some(cause) = failure::why_roll_back(roster, canaries, rollout) {
         rollout.phase = Some(RolloutPhase::RolledBack);
         rollout.message = Some(cause);
-    } else if let Some(cause) = failure::why_halt(roster, canaries, failed_nodes) {
+    } else if let Some(cause) = failure::why_halt(roster, canaries, rollout) {
         rollout.phase = Some(RolloutPhase::Halted);
         rollout.message = Some(cause);
     } else if is_complete {

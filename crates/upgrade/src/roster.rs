@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 
-use crate::entry::Entry;
-use crate::fleet::Release;
+use crate::entry::{Entry, Place};
 use crate::keys::Keys;
 use crate::policy::Policy;
+use crate::release::Release;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Roster<'a> {
@@ -17,6 +17,8 @@ pub(crate) struct Roster<'a> {
     pub(crate) is_held: bool,
     /// Whether any node's DaemonSet is still being updated, so that more nodes may turn out to need an upgrade.
     pub(crate) is_settling: bool,
+    /// Whether some node is in service on the new driver, with nothing wrong.
+    pub(crate) driver_works: bool,
     pub(crate) now: Timestamp,
 }
 
@@ -35,6 +37,19 @@ impl<'a> Roster<'a> {
 
     pub(crate) fn find(&self, name: &str) -> Option<usize> {
         self.entries.binary_search_by(|entry| (*entry.name).cmp(name)).ok()
+    }
+
+    /// Whether a node has failed, and that holds no other back: a person has set it aside, or it was faulty before
+    /// and the driver works elsewhere.
+    pub(crate) fn is_excused(&self, entry: &Entry) -> bool {
+        entry.slot.is_failed && (entry.driver.is_skipped || (entry.driver.was_faulty && self.driver_works))
+    }
+
+    /// The nodes that have failed and are not excused, with those that have broken in service and are about to.
+    pub(crate) fn failed(&self) -> impl Iterator<Item = &'a Entry> + Clone + use<'a> {
+        let roster = *self;
+        self.all()
+            .filter(move |it| (it.slot.is_failed && !roster.is_excused(it)) || it.place == Place::Broken)
     }
 
     pub(crate) fn keys(&self) -> &'a Keys {

@@ -8,6 +8,7 @@ mod in_step;
 mod jobs;
 mod order;
 mod preparation;
+mod started;
 
 use std::collections::BTreeSet;
 
@@ -23,6 +24,7 @@ use crate::outcome::{Report, Tally};
 use crate::policy::Mode;
 use crate::rollout;
 use crate::roster::Roster;
+use crate::wait::Wait;
 
 pub(crate) struct Schedule {
     /// For each node: its turn, and its place in the queue from 1, or else 0.
@@ -36,7 +38,7 @@ pub(crate) fn schedule(roster: Roster) -> Schedule {
     let mut report = Report { tally: tally(roster), ..Report::default() };
     let (mut budget, groups) = (Budget::new(roster), Group::all(roster));
     // Nodes that have started come first, so that a failed one that can go on gets a slot before the queue.
-    serve_started(roster, &groups, &mut budget, &mut turns);
+    started::serve(roster, &groups, &mut budget, &mut turns);
 
     let mut queue = queue(roster, &mut turns);
     batches::leave_out_groups(roster, &groups, &budget, &mut queue, &mut turns);
@@ -50,6 +52,10 @@ pub(crate) fn schedule(roster: Roster) -> Schedule {
         (turns[node], ranks[node]) = (turn, rank + 1);
     }
     await_cordons(roster, &groups, &jobs, &mut turns, &mut report);
+    started::give_back(roster, &groups, &gate, &mut turns);
+    if budget.upgrading() == 0 {
+        in_step::break_deadlock(roster, &groups, &mut turns);
+    }
 
     if roster.policy.mode == Mode::Automatic {
         report.tally.slots = budget.free_slots();
@@ -68,31 +74,11 @@ fn tally(roster: Roster) -> Tally {
             Place::Started { .. } if entry.slot.is_failed => tally.failed += 1,
             Place::Started { .. } | Place::Starting => tally.upgrading += 1,
             Place::Waiting(_) => tally.waiting += 1,
-            Place::Unknown | Place::Done | Place::Unhealthy => {}
+            Place::Broken => tally.failed += 1,
+            Place::Unknown | Place::Done => {}
         }
     }
     tally
-}
-
-/// Takes unhealthy canaries out of service, holds back nodes that are ahead of their groups, and lets failed ones go on.
-fn serve_started<'a>(roster: Roster<'a>, groups: &[Group], budget: &mut Budget<'a>, turns: &mut [Turn]) {
-    for (entry, turn) in roster.all().zip(&mut *turns) {
-        if entry.place == Place::Unhealthy && budget.take_slot(entry).is_ok() {
-            *turn = Turn::TakesSlot;
-        }
-    }
-    for group in groups {
-        budget.note_stalled(in_step::keep_in_step(roster, group, turns));
-    }
-    for (entry, turn) in roster.all().zip(turns) {
-        if matches!(entry.place, Place::Started { resumes: true, .. }) && *turn == Turn::Alone {
-            *turn = if entry.slot.admitting || budget.resume_failed_node() {
-                Turn::TakesSlot
-            } else {
-                Turn::wait_with(Reason::WaitingForSlot, "it can go on, and waits for a slot to do so")
-            };
-        }
-    }
 }
 
 /// The nodes that have work and could start, in the order of their names.
@@ -134,7 +120,9 @@ fn await_cordons(roster: Roster, groups: &[Group], jobs: &Jobs, turns: &mut [Tur
         }
         for &node in &group.nodes {
             if matches!(roster.entries[node].place, Place::Started { resumes: false, .. }) {
-                turns[node] = Turn::GoesBack;
+                let detail =
+                    format!("the other nodes of group {} cannot start, so it is given back", group.name);
+                turns[node] = Turn::GoesBack(Wait::new(Reason::WaitingForGroup, detail));
             }
         }
     }
@@ -149,7 +137,7 @@ fn halt_if_failures_hold_every_slot(
     turns: &[Turn],
     report: &mut Report,
 ) {
-    let failed_nodes = report.tally.failed;
+    let failed_nodes = roster.failed().count();
     let none_can_start = queue.is_empty() || budget.free_slots() == 0;
     let is_stuck = failed_nodes > 0 && budget.upgrading() == 0 && none_can_start;
     let lacks_slot =

@@ -1,6 +1,6 @@
 //! What a node's labels and annotations say about its upgrade.
 
-use gpu_driver_api::UpgradeState;
+use gpu_driver_api::{UpgradeState, keys};
 use gpu_driver_model::{Node, Phase, Pod};
 
 use crate::asked;
@@ -29,10 +29,20 @@ pub struct Standing {
     pub(crate) has_traces: bool,
     /// The node has the taint [`Keys::outdated`](crate::Keys::outdated).
     pub(crate) steers_away: bool,
-    /// NVIDIA's operator may have left it in mid-upgrade: it has a state, and has never been put in a pool.
-    pub(crate) may_be_inherited: bool,
+    /// Another tool that is at work on the node, and how that shows.
+    pub(crate) claim: Option<&'static str>,
     /// These facts were read from the keys of a profile other than NVIDIA's.
     pub(crate) of_other_vendor: bool,
+}
+
+fn claim_on(node: &Node) -> Option<&'static str> {
+    if node.annotations.get(keys::QUARANTINE).is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+        Some("NVSentinel has it in quarantine, as the annotation quarantineHealthEventIsCordoned says")
+    } else {
+        let is_rebooting = node.annotations.contains(keys::KURED_REBOOT);
+        is_rebooting
+            .then_some("kured is to reboot it, as the annotation weave.works/kured-reboot-in-progress says")
+    }
 }
 
 impl Standing {
@@ -64,16 +74,15 @@ impl Standing {
             being_removed: node.is_being_removed(),
             has_traces,
             steers_away,
-            may_be_inherited: state.is_some_and(UpgradeState::in_progress)
-                && !node.labels.contains(&keys.pool),
+            claim: claim_on(node),
             of_other_vendor: !profile.is_nvidia(),
         }
     }
 
-    /// Says that the node is not being taken over from NVIDIA's operator. A cordon without a record is then an
-    /// administrator's, whatever the state label says.
-    pub fn rule_out_takeover(&mut self) {
-        self.may_be_inherited = false;
+    /// Says that kured's lock [names the node](gpu_driver_model::DaemonSetOutline::rebooting). Unless told to, kured
+    /// leaves no mark on the node itself.
+    pub fn note_reboot_lock(&mut self) {
+        self.claim.get_or_insert("kured is rebooting it, as the lock on its DaemonSet says");
     }
 
     /// The value of the node's state label.

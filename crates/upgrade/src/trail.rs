@@ -6,6 +6,7 @@ use gpu_driver_api::{Rollout, UpgradeState};
 use gpu_driver_model::{Node, NodePatch};
 use serde::{Deserialize, Serialize};
 
+use crate::checks::short_hash;
 use crate::context::Context;
 use crate::fleet::Member;
 use crate::outcome::Action;
@@ -24,6 +25,22 @@ pub struct LastUpgrade {
     pub evictions: u32,
     /// For how long the node was out of service.
     pub seconds: u32,
+    /// Stands for the driver pod and the boot in which the node was released.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub(crate) run: String,
+    /// How often that pod had restarted by then.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub(crate) restarts: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
+}
+
+/// A restart within one of these is a crash. A reboot restarts every container.
+pub(crate) fn run_of(member: &Member) -> Option<(String, u32)> {
+    let pod = member.live_pod()?;
+    Some((short_hash(&format!("{} {}", pod.uid, member.node.boot_id)), pod.driver.as_ref()?.all_restarts))
 }
 
 impl LastUpgrade {
@@ -78,6 +95,9 @@ fn add_to_record(cx: Context, member: &Member, rollout: &str, upgraded: bool, pa
     let seconds = started.map_or(0.0, |started| cx.now.duration_since(started).as_secs_f64().ceil());
     record.rollout = rollout.into();
     record.upgraded |= upgraded;
+    if upgraded {
+        (record.run, record.restarts) = run_of(member).unwrap_or_default();
+    }
     record.evictions = record.evictions.saturating_add(evicted(member).len().try_into().unwrap_or(u32::MAX));
     record.seconds = record.seconds.saturating_add(seconds as u32);
     patch.annotate(member.node, key, serde_json::to_string(&record).ok().as_deref());

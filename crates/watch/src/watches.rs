@@ -136,6 +136,7 @@ impl<'a> Watches<'a> {
             Scope { fields: "type!=helm.sh/release.v1".into(), ..Scope::within(namespace) };
         self.add(v1("", "nodes"), Scope::all(), Input::Nodes);
         self.add(v1("", "pods"), Scope::all(), Input::Pods);
+        self.add(v1("batch", "jobs"), Scope::all(), Input::Jobs);
         self.add(v1("policy", "poddisruptionbudgets"), Scope::all(), Input::Budgets);
         self.add(v1("apps", "daemonsets"), Scope::all(), Input::Outlines);
         self.add(v1("apps", "daemonsets"), Scope::within(namespace), Input::Sets);

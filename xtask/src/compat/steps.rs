@@ -122,6 +122,11 @@ impl Cluster<'_> {
     async fn replace_operator(&mut self, current: &Version) -> Result<()> {
         let lab = self.lab;
         let slow_start = lab.hold_unready(Pods::all().label("app", OPERATOR).image(current.tag));
+        // At rest, the version stands for the released chart's default: no value names it, and today's is newer.
+        if let (None, Some(driver)) = (self.case.moment.waiting_node(), self.values["driver"].as_object_mut())
+        {
+            driver.remove("version");
+        }
         match self.case.method {
             Method::ReuseValues => self.set(current, &format!("operator.version={}", current.tag)).await?,
             _ => self.apply_values(current).await?,

@@ -104,7 +104,7 @@ fn upgrade_command(bad_driver: bool) -> String {
     let mut values = vec![format!("driver.version={NEW_VERSION}")];
     if bad_driver {
         let deadline = format!("validation.timeoutSeconds={VALIDATION_SECONDS}");
-        let policy = ["canary.nodes=1", "onFailure=Rollback", &deadline];
+        let policy = ["canary.nodes=1", &deadline];
         values.extend(policy.map(|value| format!("driver.upgradePolicy.{value}")));
     }
     let values = values.join(" \\\n    --set ");

@@ -132,7 +132,7 @@ async fn bad_version(lab: &Lab, version: &str, timeout: u32, reason: &str, fix: 
         lab,
         version,
         3,
-        json!({"upgradePolicy": {"maxUnavailable": "100%", "restartTimeoutSeconds": timeout}}),
+        json!({"upgradePolicy": {"maxUnavailable": "100%", "restartTimeoutSeconds": timeout, "onFailure": "Halt", "prePull": false}}),
     )
     .await?;
     let others = Group { nodes: group.nodes[1..].to_vec(), ..group.clone() };
@@ -163,13 +163,17 @@ async fn validation_fails(lab: &Lab) -> Result<()> {
         lab,
         "checked",
         1,
-        json!({"upgradePolicy": {"validation": {"podSelector": "app=checker", "timeoutSeconds": 1}}}),
+        json!({"upgradePolicy": {"validation": {"podSelector": "app=checker", "timeoutSeconds": 1}, "onFailure": "Halt"}}),
     )
     .await?;
     lab.add_operand("checker", "example.com/checker").await?;
     let failing = lab.hold_unready(Pods::all().label("app", "checker"));
-    lab.label_node("checked-0", json!({"example.com/checker": "true"})).await?;
+    // A checker that failed before the upgrade too would not count against it.
+    let starting = lab.hold_unready(Pods::drivers().on("checked-0").image(NEW));
     group.upgrade().await?;
+    group.in_state(0, "pod-restart-required").await?;
+    lab.label_node("checked-0", json!({"example.com/checker": "true"})).await?;
+    lab.release(starting);
     group.blocked(0, "ValidationFailed", "gpu-operator/checker-").await?;
     // Neither a typo elsewhere in the policy nor one in the selector itself may let it pass.
     group.set(json!({"upgradePolicy": {"maxUnavailable": "abc"}})).await?;

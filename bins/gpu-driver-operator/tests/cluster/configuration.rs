@@ -94,8 +94,7 @@ async fn admission_defaults_refuses_and_prunes_nothing() -> Result<()> {
     let lab = Lab::start().await?;
     let minimal = json!({"apiVersion": "nvidia.com/v1alpha1", "kind": "NVIDIADriver", "metadata": {"name": "minimal"}, "spec": {"upgradePolicy": {"drain": {}}}});
     let drain = json!({"enable": false, "force": false, "timeoutSeconds": 300, "deleteEmptyDir": false});
-    let policy =
-        json!({"autoUpgrade": true, "maxParallelUpgrades": 1, "maxUnavailable": "25%", "drain": drain});
+    let policy = json!({"autoUpgrade": true, "maxUnavailable": "25%", "drain": drain});
     let defaulted = json!({"default": false, "driverType": "gpu", "kernelModuleType": "auto", "image": "nvcr.io/nvidia/driver", "upgradePolicy": policy});
     assert_eq!(lab.create(minimal).await?["spec"], defaulted);
 

@@ -14,6 +14,7 @@ async fn pods_are_evicted_as_the_ecosystem_expects() -> Result<()> {
     tokio::try_join!(
         a_protected_pod_is_really_asked_for(&cluster),
         a_drain_evicts_what_it_can_and_ends(&cluster),
+        a_job_that_would_fail_is_waited_for_and_reported(&cluster),
         shared_gpus_are_known(&cluster),
         claims_count_only_on_a_node(&cluster),
         a_daemon_set_that_holds_the_driver_has_a_setting(&cluster),
@@ -79,6 +80,42 @@ async fn a_protected_pod_is_really_asked_for(lab: &Lab) -> Result<()> {
     ensure!(is_running(lab, &bystander).await?);
     // The application's operator has seen the request, and moves its pod.
     lab.delete("Pod", &broker).await?;
+    finishes(&group).await
+}
+
+async fn a_job_that_would_fail_is_waited_for_and_reported(lab: &Lab) -> Result<()> {
+    let group = Group::new(lab, "fragile", 1, json!({})).await?;
+    let spec = json!({
+        "nodeName": "fragile-0", "restartPolicy": "Never",
+        "containers": [{"name": "main", "image": "main", "resources": {"limits": {"nvidia.com/gpu": 1}}}],
+        "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
+    });
+    let mut metadata = json!({"name": "once", "namespace": "default", "labels": {"app": "once"}});
+    let job_spec = json!({"backoffLimit": 0, "template": {"spec": spec}});
+    let job = lab
+        .create(json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": job_spec}))
+        .await?;
+    metadata["ownerReferences"] = json!([{
+        "apiVersion": "batch/v1", "kind": "Job", "name": "once", "uid": job["metadata"]["uid"], "controller": true,
+    }]);
+    lab.create(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})).await?;
+    let pod = ready_pod(lab, "once").await?;
+
+    group.upgrade().await?;
+    group.blocked(0, "JobWouldFail", "backoffLimit").await?;
+    group
+        .status("has stalled", |it| gpu_driver_lab::condition(it, "Stalled")["reason"] == "JobWouldFail")
+        .await?;
+    lab.eventually("the node and the driver each have a warning", || async {
+        let events =
+            lab.kubectl(&["get", "events", "-n", "default", "--field-selector=type=Warning"]).await?;
+        let has = |subject| events.lines().any(|it| it.contains(subject) && it.contains("JobWouldFail"));
+        verify!(has("node/fragile-0") && has("nvidiadriver/fragile"), "{events}")
+    })
+    .await?;
+    ensure!(is_running(lab, &pod).await? && group.node(0).await?["spec"]["unschedulable"] != true);
+
+    lab.patch("Job", "default/once", json!({"spec": {"backoffLimit": 1}})).await?;
     finishes(&group).await
 }
 

@@ -141,9 +141,10 @@ async fn a_rollout_shows_each_health(driver: &Group<'_>, operator: &Operator) ->
 
     let _crashing = lab.crash_loop(BAD, 11);
     sync_driver(lab, values(BAD, json!({}))).await?;
-    shows(lab, DRIVER, "default", "Degraded Halted").await?;
+    shows(lab, DRIVER, "default", "Degraded RolledBack").await?;
     // Helm would wait out its timeout for a ClusterPolicy that was still reconciling.
-    shows(lab, "ClusterPolicy", "cluster-policy", "Degraded Halted: NVIDIADriver default has stalled").await
+    shows(lab, "ClusterPolicy", "cluster-policy", "Degraded RolledBack: NVIDIADriver default has stalled")
+        .await
 }
 
 /// Argo CD deletes the latest wave first, in the foreground, and goes on when that is gone.

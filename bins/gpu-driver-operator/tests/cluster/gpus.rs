@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use gpu_driver_api::keys;
-use gpu_driver_lab::{Lab, NodeSpec, Pods};
+use gpu_driver_lab::{Lab, NodeSpec, Pods, Requests};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -24,7 +24,7 @@ async fn a_driver_that_loses_a_gpu_is_rolled_back(lab: &Lab) -> Result<()> {
     const LOSSY: &str = "595.77.07";
     let marks =
         json!({"labels": {"example.com/monitor": "off"}, "annotations": {"example.com/repair": "off"}});
-    let policy = json!({"validation": {"timeoutSeconds": 2}, "whileUpgrading": marks});
+    let policy = json!({"validation": {"timeoutSeconds": 2}, "whileUpgrading": marks, "onFailure": "Halt"});
     let group = Group::new(lab, "count", 1, json!({"upgradePolicy": policy})).await?;
     lab.patch("Node", "count-0", json!({"metadata": {"annotations": {"example.com/repair": "on"}}})).await?;
     let marks = |node: &Value| {
@@ -43,7 +43,7 @@ async fn a_driver_that_loses_a_gpu_is_rolled_back(lab: &Lab) -> Result<()> {
     );
     ensure!(marks(&group.node(0).await?) == json!(["off", "off"]));
 
-    group.set(json!({"upgradePolicy": {"onFailure": "Rollback", "whileUpgrading": null}})).await?;
+    group.set(json!({"upgradePolicy": {"onFailure": null, "whileUpgrading": null}})).await?;
     group.reports("notReady", "RolledBack", &["not all of its 8 GPUs"]).await?;
     group.pods_run(OLD).await?;
     group.released().await?;
@@ -69,11 +69,26 @@ async fn running_test(lab: &Lab, name: &str) -> Result<Value> {
 
 async fn tests_run_in_turn_with_all_gpus(lab: &Lab) -> Result<()> {
     let validation = json!({"tests": [test("diag"), test("nccl")]});
-    let group = Group::new(lab, "tested", 1, json!({"upgradePolicy": {"validation": validation}})).await?;
+    let group = Group::new(
+        lab,
+        "tested",
+        1,
+        json!({"upgradePolicy": {"validation": validation, "onFailure": "Halt"}}),
+    )
+    .await?;
     let running = lab.hold_unready(Pods::all().label(keys::TEST, "diag"));
     let log = format!("{}\nbus bandwidth too low", "all_reduce\n".repeat(100));
     let failing = lab.fail_runs(Pods::all().label(keys::TEST, "nccl"), &log);
+    let is_test = format!(
+        "has(object.metadata.labels) && '{0}' in object.metadata.labels && object.metadata.labels['{0}'] == 'nccl'",
+        keys::TEST
+    );
+    let refusal = lab.refuse(Requests::new(&["CREATE"], &["pods"]).when(&is_test), "no tests here").await?;
+    let pods = group.pod_uids().await?;
     group.upgrade().await?;
+    group.blocked(0, "PodRefused", "a pod of test nccl is not admitted").await?;
+    group.stays_untouched(&pods).await?;
+    lab.lift(refusal).await?;
 
     let pod = running_test(lab, "diag").await?;
     ensure!(pod["spec"]["nodeName"] == "tested-0" && group.node(0).await?["spec"]["unschedulable"] == true);
@@ -125,8 +140,7 @@ async fn slices_are_counted_and_claimed(lab: &Lab) -> Result<()> {
 }
 
 async fn a_condition_fails_a_soaking_canary(lab: &Lab) -> Result<()> {
-    let policy =
-        json!({"canary": {"soakSeconds": 3600}, "validation": {"unhealthyConditions": ["GpuXidError"]}});
+    let policy = json!({"canary": {"soakSeconds": 3600}, "validation": {"unhealthyConditions": ["GpuXidError"]}, "onFailure": "Halt"});
     let group = Group::new(lab, "soak", 2, json!({"upgradePolicy": policy})).await?;
     let set_condition = async |status: &str| {
         let condition =

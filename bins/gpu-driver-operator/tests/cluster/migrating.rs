@@ -167,8 +167,15 @@ async fn the_migration_and_the_way_back_restart_no_driver() -> Result<()> {
         lab.start_operator(BINARY, OperatorOptions::default()).await
     };
     let script = commands("migrating.md", "2.")?;
+    let metadata = json!({"labels": {keys::UPGRADE_STATE: "uncordon-required"}});
+    lab.patch("Node", &fleet.nodes[0], json!({"metadata": metadata, "spec": {"unschedulable": true}}))
+        .await?;
+    let question = format!("{:#}", run(&lab, &script).await.expect_err("it must ask whose cordon that is"));
+    ensure!(question.contains("nothing shows by whom: gpu-0"), "{question}");
+    let script = format!("export LIFT_CORDONS=yes\n{script}");
     let (said, _) = tokio::try_join!(run(&lab, &script), start)?;
     ensure!(said.contains("The migration is done"), "{said}");
+    fleet.released().await?;
     assert!(!lab.helm(&["list", "--output=json"]).await?.contains(r#""name":"gpu-operator""#));
     lab.get("DaemonSet", DISCOVERY).await?;
 

@@ -89,8 +89,13 @@ async fn a_running_fleet_is_taken_over_in_silence() -> Result<()> {
     let mut specs: Vec<_> = states
         .iter()
         .enumerate()
-        .map(|(index, state)| if index < 2 { node(state, state) } else { node(state, state).cordoned() })
+        .map(|(index, state)| match index {
+            0 | 1 => node(state, state),
+            // As `migrate` leaves it, once a person has agreed.
+            _ => node(state, state).cordoned().annotation(keys::OPERATOR_CORDON, "false"),
+        })
         .collect();
+    specs.push(node("pod-deletion-required", "unknown").cordoned());
     specs.push(
         node("pod-deletion-required", "administrators").cordoned().annotation(keys::REFERENCE_CORDON, "true"),
     );
@@ -114,7 +119,7 @@ async fn a_running_fleet_is_taken_over_in_silence() -> Result<()> {
         let node = midway.in_state(index, "upgrade-done").await?;
         assert_eq!(
             upgrade_traces(&node),
-            Vec::from_iter((name == "administrators").then_some("a cordon")),
+            Vec::from_iter(["administrators", "unknown"].contains(&name.as_str()).then_some("a cordon")),
             "{name}"
         );
         assert!(node["metadata"]["annotations"][keys::REFERENCE_CORDON].is_null());

@@ -49,7 +49,7 @@ async fn trial_is_over(group: &Group<'_>) -> Result<()> {
 /// Without canaries, the first node is the trial.
 async fn a_bad_driver_does_not_spread(lab: &Lab) -> Result<()> {
     lab.crash_loop(BAD, 11);
-    let mut group = Group::new(lab, "bad", 2, json!({})).await?;
+    let mut group = Group::new(lab, "bad", 2, json!({"upgradePolicy": {"onFailure": "Halt"}})).await?;
     let [first, second] = [0, 1].map(|node| group.nodes[node].clone());
     group.set(json!({"version": BAD})).await?;
     group.in_state(0, "upgrade-failed").await?;

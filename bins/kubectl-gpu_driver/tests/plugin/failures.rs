@@ -15,7 +15,7 @@ async fn a_bad_driver_costs_no_more_than_the_policy_allows() -> Result<()> {
         the_rollout_halts_beyond_max_failed_nodes(&lab),
         one_failed_node_can_be_retried(&lab),
         a_failed_canary_halts_until_the_spec_is_fixed(&lab),
-        a_failed_canary_is_rolled_back_until_a_retry(&lab),
+        a_bad_driver_is_rolled_back_until_a_retry(&lab),
         a_rollback_returns_every_touched_node_outside_the_window_too(&lab),
         a_tag_that_does_not_exist_costs_no_node_and_no_job(&lab),
     )
@@ -55,7 +55,7 @@ async fn the_rollout_halts_beyond_max_failed_nodes(lab: &Fixture) -> Result<()> 
 }
 
 async fn one_failed_node_can_be_retried(lab: &Fixture) -> Result<()> {
-    let fleet = Fleet::new(lab, "single", 2, json!({})).await?;
+    let fleet = Fleet::new(lab, "single", 2, json!({"onFailure": "Halt"})).await?;
     let crash = lab.crash_loop(&fleet.image(NEW), 11);
     fleet.edit(json!({"version": NEW})).await?;
     fleet.waits("single-0", Reason::DriverCrashLooping).await?;
@@ -73,7 +73,8 @@ async fn one_failed_node_can_be_retried(lab: &Fixture) -> Result<()> {
 }
 
 async fn a_failed_canary_halts_until_the_spec_is_fixed(lab: &Fixture) -> Result<()> {
-    let policy = json!({"canary": {}, "maxParallelUpgrades": 0, "maxUnavailable": "100%"});
+    let policy =
+        json!({"canary": {}, "onFailure": "Halt", "maxParallelUpgrades": 0, "maxUnavailable": "100%"});
     let fleet = Fleet::new(lab, "halt", 2, policy).await?;
     lab.crash_loop(&fleet.image(NEW), 11);
     fleet.edit(json!({"version": NEW})).await?;
@@ -121,8 +122,8 @@ pub(crate) async fn rolls_back_and_retries(fleet: &Fleet<'_>, name: &[&str], ret
     lab.plugin(retry).await?.says(0, &["nothing has failed"])
 }
 
-async fn a_failed_canary_is_rolled_back_until_a_retry(lab: &Fixture) -> Result<()> {
-    let fleet = Fleet::new(lab, "back", 2, json!({"canary": {}, "onFailure": "Rollback"})).await?;
+async fn a_bad_driver_is_rolled_back_until_a_retry(lab: &Fixture) -> Result<()> {
+    let fleet = Fleet::new(lab, "back", 2, json!({})).await?;
     rolls_back_and_retries(&fleet, &["back"], &["retry", "--driver", "back"]).await
 }
 
@@ -148,7 +149,7 @@ async fn a_rollback_returns_every_touched_node_outside_the_window_too(lab: &Fixt
 }
 
 async fn a_tag_that_does_not_exist_costs_no_node_and_no_job(lab: &Fixture) -> Result<()> {
-    let fleet = Fleet::new(lab, "pull", 2, json!({"prePull": true})).await?;
+    let fleet = Fleet::new(lab, "pull", 2, json!({})).await?;
     let jobs = lab.run_jobs_on(&fleet.nodes).await?;
     lab.fail_pulls(&fleet.image("9.9.9"));
     fleet.edit(json!({"version": "9.9.9"})).await?;

@@ -30,7 +30,7 @@ fn steers_away(node: &Value) -> bool {
 }
 
 async fn each_job_restarts_once(lab: &Fixture) -> Result<()> {
-    let policy = json!({"upgradePolicy": {"maxParallelUpgrades": 3, "maxUnavailable": 3}});
+    let policy = json!({"upgradePolicy": {"maxUnavailable": 3}});
     let fleet = Fleet::of(lab, "train", NodeSpec::new("train").gpus(GPUS).times(8), policy).await?;
     let gangs = lab.run_gangs(&[3, 2], GPUS).await?;
     let shown = ["INTERRUPTIONS", "default/train-0", "JobSet"];
@@ -50,7 +50,7 @@ async fn each_job_restarts_once(lab: &Fixture) -> Result<()> {
 }
 
 async fn a_group_goes_and_returns_as_one(lab: &Fixture) -> Result<()> {
-    let policy = json!({"upgradePolicy": {"maxUnavailable": 2, "together": {"key": CLIQUE}}});
+    let policy = json!({"upgradePolicy": {"maxParallelUpgrades": 1, "maxUnavailable": 2}});
     let fleet = Fleet::of(lab, "rack", NodeSpec::new("rack").label(CLIQUE, "one").times(2), policy).await?;
     let slow = lab.hold_unready(Pods::drivers().image(&fleet.image(NEW)).on("rack-1"));
     let forecast = fleet.upgrade().await?;
@@ -58,7 +58,7 @@ async fn a_group_goes_and_returns_as_one(lab: &Fixture) -> Result<()> {
     ensure!(fleet.waits("rack-0", Reason::GroupTooLarge).await?.contains("maxParallelUpgrades allows 1"));
     fleet.has_touched_only(&[]).await?;
 
-    let forecast = fleet.change(json!({"upgradePolicy": {"maxParallelUpgrades": 2}})).await?;
+    let forecast = fleet.change(json!({"upgradePolicy": {"maxParallelUpgrades": null}})).await?;
     ensure!(forecast.waves() == [["rack-0", "rack-1"]], "{}", forecast.plan);
     let has_passed = |blocker: &Value| blocker["message"] == "node rack-1 of group one has yet to pass";
     fleet.becomes("holds rack-0 back", |status| items(&status["blockers"]).iter().any(has_passed)).await?;
@@ -76,6 +76,7 @@ async fn a_notebook_keeps_its_node_and_the_others_go_on(lab: &Fixture) -> Result
     fleet.follows(&forecast).await?;
     fleet.has_touched_only(&["notes-1"]).await?;
     lab.plugin(&["status", "notes", "-w"]).await?.says(HALTED, &[&notebook])?;
+    lab.plugin(&["upgrade", "notes-0"]).await?.says(1, &["cannot go next", &notebook])?;
 
     // The taint keeps no pod from a node that is the only one for it, and goes with a pause.
     lab.node_becomes("notes-0", "is tainted", steers_away).await?;

@@ -18,7 +18,7 @@ async fn a_plan_writes_nothing_and_comes_true() -> Result<()> {
     tokio::try_join!(
         nodes_are_drained_moved_and_left_alone_as_planned(&lab),
         blockers_are_foretold(&lab),
-        a_changed_config_map_restarts_the_driver(&lab),
+        a_changed_config_map_reaches_the_driver(&lab),
         a_field_left_out_is_removed_as_kubectl_would(&lab),
     )
     .map(drop)
@@ -181,7 +181,7 @@ async fn blockers_are_foretold(lab: &Fixture) -> Result<()> {
     fleet.follows(&forecast).await
 }
 
-async fn a_changed_config_map_restarts_the_driver(lab: &Fixture) -> Result<()> {
+async fn a_changed_config_map_reaches_the_driver(lab: &Fixture) -> Result<()> {
     let parameters = |value: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "modules"}, "data": {"nvidia.conf": value}});
     lab.apply(parameters("A=0")).await?;
     let spec = json!({"kernelModuleConfig": {"name": "modules"}});
@@ -192,9 +192,19 @@ async fn a_changed_config_map_restarts_the_driver(lab: &Fixture) -> Result<()> {
     fleet.becomes("is ready", |status| status["state"] == "ready").await?;
     fleet.follows(&placement_only).await?;
 
-    let forecast = fleet.forecast(&parameters("A=1").to_string()).await?.for_new_contents();
-    ensure!(forecast.nodes["config-0"]["effect"] == "restart", "{}", forecast.plan);
+    let forecast = fleet.forecast(&parameters("A=1").to_string()).await?;
+    ensure!(forecast.nodes["config-0"]["effect"] == "drain", "{}", forecast.plan);
     lab.apply(parameters("A=1")).await?;
+    fleet.follows(&forecast).await?;
+
+    // Other contents only need a new pod.
+    let repository = |value: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "repository"}, "data": {"mirror.list": value}});
+    lab.apply(repository("first")).await?;
+    let forecast = fleet.change(json!({"repoConfig": {"name": "repository"}})).await?;
+    fleet.follows(&forecast).await?;
+    let forecast = fleet.forecast(&repository("second").to_string()).await?.for_new_contents();
+    ensure!(forecast.nodes["config-0"]["effect"] == "restart", "{}", forecast.plan);
+    lab.apply(repository("second")).await?;
     fleet.follows(&forecast).await
 }
 

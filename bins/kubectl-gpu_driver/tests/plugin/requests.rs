@@ -65,7 +65,9 @@ async fn named_nodes_go_in_a_pause<'a>(lab: &'a Fixture, operator: &Operator) ->
     fleet.node_runs("named-2", NEW).await?;
     let status = fleet.becomes("has counted it", |status| status["history"][0]["nodes"] == 1).await?;
     fleet.has_touched_only(&["named-2"]).await?;
-    lab.plugin(&["status", "named"]).await?.says(0, &["Paused until", "Time left: about"])?;
+    let shown = lab.plugin(&["status", "named"]).await?;
+    ensure!(!shown.out.contains("Time left"), "a pause has no estimate: {shown:?}");
+    shown.says(0, &["Paused until"])?;
 
     for (node, version) in [("named-0", OLD), ("named-2", NEW)] {
         lab.node_becomes(node, "has its version", |it| it["metadata"]["labels"][keys::VERSION] == version)

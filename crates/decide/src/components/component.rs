@@ -58,10 +58,25 @@ impl Component {
             .iter()
             .filter(|it| component.is_same_plugin(it) && !component.shares_label(it));
         component.rivals = rivals.cloned().collect();
-        match part.objects {
+        // What cannot be listed may be someone else's, and must not be written over.
+        let objects =
+            part.objects.map_err(|error| Wait::new(Reason::ReconcileFailed, error.to_string())).and_then(
+                |objects| match objects
+                    .companions
+                    .iter()
+                    .map(|it| it.kind.resource().1)
+                    .find(|kind| store.forbidden.contains(*kind))
+                {
+                    Some(kind) => {
+                        Err(Wait::new(Reason::CannotList, format!("the operator may not list {kind}")))
+                    }
+                    None => Ok(objects),
+                },
+            );
+        match objects {
             Ok(objects) => component.add_objects(objects, resource, store),
-            Err(error) => {
-                component.fault = Some(Wait::new(Reason::ReconcileFailed, error.to_string()));
+            Err(fault) => {
+                component.fault = Some(fault);
                 let its_own = store.component_daemon_sets().filter(|live| {
                     label(&live.metadata, PART_LABEL) == Some(part.name)
                         && is_owned_by(&live.metadata, resource.uid)

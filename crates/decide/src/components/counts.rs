@@ -41,8 +41,8 @@ pub(super) enum Count {
     SettlesAt(Timestamp),
     /// Its new plugin has settled, and offers no GPU.
     WithoutGpus,
-    /// Its outdated pod works and, if a plugin, offers GPUs.
-    OldPodServes,
+    /// Its outdated pod, which has these [settings](OnNode::settings), works and, if a plugin, offers GPUs.
+    OldPodServes(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,15 +70,22 @@ pub(super) fn add(facts: Facts, gate: &Gate, at: OnNode, share: &mut Share<usize
     let lacks_pod = link.state == LinkState::NoPod && !link.is_tainted;
     let state = State {
         daemon_set: link.daemon_set,
-        is_ready: at.is_ready(),
+        is_ready: at.is_ready() && at.unapplied_layout().is_none(),
         is_updated: has_pod && !link.is_outdated && pod.is_some_and(|pod| !pod.terminating),
         is_outdated: link.is_outdated,
         lacks_pod,
-        is_unavailable: (has_pod || lacks_pod) && !link.is_outdated && !at.is_ready(),
+        is_unavailable: (has_pod || lacks_pod)
+            && !link.is_outdated
+            && !at.is_ready()
+            && !at.was_broken_before(),
     };
     share.count(link.component, Count::Due(state), true);
     if !at.is_ready() || link.is_outdated {
         return add_unfinished(facts, gate, at, share);
+    }
+    if let Some(state) = at.unapplied_layout() {
+        share.list(link.component, Count::Troubled, true);
+        share.count(link.component, Count::Failing, state == "failed");
     }
     match pod.and_then(|pod| settles_at(pod, facts.now)) {
         Some(time) => share.list(link.component, Count::SettlesAt(time), true),
@@ -89,7 +96,7 @@ pub(super) fn add(facts: Facts, gate: &Gate, at: OnNode, share: &mut Share<usize
 fn add_unfinished(facts: Facts, gate: &Gate, at: OnNode, share: &mut Share<usize, Count>) {
     let (component, assessed, is_serving) = (at.link.component, at.assessed, at.is_ready());
     let resource = &at.stacks.resources[at.component.resource];
-    share.count(component, Count::OldPodServes, is_serving && !offers_no_gpu(at));
+    share.count(component, Count::OldPodServes(at.settings()), is_serving && !offers_no_gpu(at));
 
     let waits_for_other = !is_serving && at.cause_above().is_some();
     // A pod that has not started for lack of a driver says nothing about new settings. Left alone, it holds nothing.

@@ -1,6 +1,6 @@
 //! Why a component does not work on a node, in words.
 
-use gpu_driver_api::Reason;
+use gpu_driver_api::{Reason, keys};
 use gpu_driver_model::Scheduling;
 use gpu_driver_upgrade::Wait;
 
@@ -32,6 +32,16 @@ pub(crate) fn describe(outcome: &StackOutcome, at: OnNode) -> Wait {
         }
         (LinkState::NothingToClaim, _) => {
             Wait::new(Reason::Reconciled, "left out: the node has no GPU that it could claim")
+        }
+        _ if let Some(state) = at.unapplied_layout().filter(|_| !link.is_outdated) => {
+            let reason = if state == "failed" { Reason::MigFailed } else { Reason::ComponentNotReady };
+            Wait::new(
+                reason,
+                format!(
+                    "its MIG layout {} is {state}",
+                    node.labels.get(keys::MIG_CONFIG).unwrap_or_default()
+                ),
+            )
         }
         (LinkState::Ready, Some(pod)) if !link.is_outdated && offers_no_gpu(at) => {
             not_ready(format!("pod {} runs, and offers no GPU", pod.name))

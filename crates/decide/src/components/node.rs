@@ -125,12 +125,22 @@ pub(crate) fn assess(
         }
         links.push(link);
     }
+    let is_still_broken = |name: &&str| {
+        links.iter().any(|it| stacks.components[it.component].name == *name && (it.state != LinkState::Ready))
+    };
+    let broken = broken_before(node).filter(is_still_broken).collect::<Vec<_>>().join(",");
+    patch.annotate(node, keys::BROKEN_BEFORE, Some(&*broken).filter(|names| !names.is_empty()));
     assessment.patch = (!patch.is_empty()).then(|| Box::new(patch));
     assessment.lacks_component_pods = links.iter().any(|it| {
         (it.state == LinkState::NoPod && !it.is_tainted)
             || it.pod(entry).is_some_and(|pod| pod.awaits_kubelet)
     });
     NodeComponents { links: links.into() }
+}
+
+/// The components that did not work on the node, under settings that worked on others.
+pub(super) fn broken_before(node: &Node) -> impl Iterator<Item = &str> {
+    node.annotations.get(keys::BROKEN_BEFORE).into_iter().flat_map(|names| names.split(','))
 }
 
 /// Someone else's MIG manager would act on the default layout.

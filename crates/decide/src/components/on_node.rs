@@ -1,13 +1,14 @@
 //! One component on one node, with all that is known of both.
 
-use gpu_driver_api::keys::deploy;
+use gpu_driver_api::keys::{MIG_CONFIG_STATE, deploy};
 use gpu_driver_model::Pod;
 use gpu_driver_upgrade::{Cause, Restart, Work};
 
 use super::component::Component;
-use super::node::{LinkState, NodeComponents, NodeLink};
+use super::node::{LinkState, NodeComponents, NodeLink, broken_before};
 use super::stacks::Stacks;
 use crate::drivers::{AssessedNode, Facts};
+use crate::store::id_of;
 
 #[derive(Clone, Copy)]
 pub(crate) struct OnNode<'a> {
@@ -50,6 +51,22 @@ impl<'a> OnNode<'a> {
 
     pub(super) fn is_ready(self) -> bool {
         self.link.state == LinkState::Ready
+    }
+
+    /// Whether it did not work here before its settings changed. The node then holds no other back.
+    pub(super) fn was_broken_before(self) -> bool {
+        broken_before(self.assessed.node).any(|name| name == self.component.name)
+    }
+
+    /// Stands for the settings that its pod has.
+    pub(super) fn settings(self) -> u64 {
+        id_of(self.pod().and_then(|pod| pod.component.as_ref()).map(|it| &it.workload))
+    }
+
+    /// What a MIG manager that runs says of the node's layout, unless that is applied.
+    pub(super) fn unapplied_layout(self) -> Option<&'a str> {
+        let labels = self.component.is(deploy::MIG_MANAGER).then_some(&self.assessed.node.labels)?;
+        labels.get(MIG_CONFIG_STATE).filter(|state| self.is_ready() && !["", "success"].contains(state))
     }
 
     /// Whether the deletion of its pod has been sent, and the watch has yet to show that.

@@ -52,7 +52,7 @@ impl<'a> Progress<'a> {
     pub(super) fn new(totals: &'a Totals<usize, Count>, component: usize, daemon_sets: usize) -> Self {
         let mut progress = Self { daemon_sets: vec![(false, false); daemon_sets], ..Self::default() };
         // Only a plugin that offers no GPU where its earlier settings do is taken to be at fault.
-        let old_pods_serve = totals.has(component, Count::OldPodServes);
+        let old_pods_serve = totals.of(component).any(|(what, _)| matches!(what, Count::OldPodServes(_)));
         for (&what, sum) in totals.of(component) {
             let (nodes, first) = (sum.amount, || sum.nodes.iter().take(MOST_NAMED));
             match what {
@@ -90,7 +90,7 @@ impl<'a> Progress<'a> {
                     progress.unavailable += nodes;
                     progress.troubled.extend(first());
                 }
-                Count::SettlesAt(_) | Count::WithoutGpus | Count::OldPodServes => {}
+                Count::SettlesAt(_) | Count::WithoutGpus | Count::OldPodServes(_) => {}
             }
         }
         progress

@@ -87,7 +87,8 @@ fn release_claims<'a>(
         };
         let takes_slot = successor.is_some() && assessed.assessment.upgraded_by.is_some();
         for &pod in holders.iter().filter(is_job).filter(|_| may_evict && !takes_slot) {
-            let obstacle = screen(&[pod], Rules::default(), &store.budgets).err();
+            let of_job = store.jobs.as_ref().and_then(|jobs| jobs.obstacle(pod));
+            let obstacle = of_job.or_else(|| screen(&[pod], Rules::default(), &store.budgets).err());
             // A disruption budget may open, and some applications act only once an eviction is asked for.
             if obstacle.as_ref().is_none_or(|it| it.reason == Reason::DisruptionBudget) {
                 decision.writes.push(Write::Evict(pod.into()));

@@ -15,6 +15,7 @@ use super::component::Component;
 use super::daemon_set::{Owner, runtime_served};
 use super::grants;
 use super::leftovers::Leftovers;
+use crate::drivers::remembers_hold_on_components;
 use crate::objects::ownership::{annotation, is_owned_by, label};
 use crate::store::{Resource, ResourceId, ResourceKind, Store};
 
@@ -117,6 +118,8 @@ fn with_components(
         resource.leftovers = Leftovers::new(&resource.uid, &components, store);
     }
     resource.not_acted_on.extend(stack.not_acted_on);
+    let unknown = |kind| format!("the operator may not list {kind}, so it neither checks nor writes any");
+    resource.not_acted_on.extend(store.forbidden.iter().filter(|_| !components.is_empty()).map(unknown));
     resource.not_acted_on.extend(resource.leftovers.note());
     resource.max_unavailable = stack.max_unavailable;
     resource.replaces_pods = stack.replaces_pods;
@@ -133,6 +136,9 @@ impl ResourceStack {
         };
         let mut not_acted_on = Vec::new();
         let is_managed = match annotation(meta, keys::DEPLOY_COMPONENTS) {
+            None if resource.says_it_manages().is_none() && remembers_hold_on_components(kind, store) => {
+                false
+            }
             None => resource.manages_components(store.component_daemon_sets().any(is_deployed)),
             Some(value) => value.parse().unwrap_or_else(|_| {
                 let key = keys::DEPLOY_COMPONENTS;
@@ -173,6 +179,7 @@ fn platform(store: &Store) -> Platform {
     platform.runtimes = toolkit_runtimes(store);
     platform.dra_version = store.dra_version.map(Into::into);
     platform.has_service_monitors = store.companions.contains_key(&CompanionKind::ServiceMonitor);
+    platform.startup_taints = store.startup_taints();
     platform.grants = grants::find(store);
     let is_others = |name: &&String| store.companion(CompanionKind::ConfigMap, name).is_none();
     platform.others_config_maps = store.site.config_maps.keys().filter(is_others).cloned().collect();

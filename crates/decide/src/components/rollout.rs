@@ -4,12 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use gpu_driver_api::{Reason, keys};
+use gpu_driver_model::NodePatch;
 use gpu_driver_upgrade::{Amount, Restarts, Wait};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::counts::{self, Count};
 use super::gate::Gate;
-use super::node::NodeComponents;
+use super::node::{NodeComponents, broken_before};
 use super::on_node::OnNode;
 use super::progress::Progress;
 use super::settling::overdue_at;
@@ -180,15 +181,34 @@ impl<'a> StackOutcome<'a> {
             let all = totals.nodes(position, Count::MayRestart { is_serving }).map(|node| &**node);
             all.filter(|node| pod_and_template(node).is_some())
         };
-        for (pod, template) in
-            restarts.admit(room, nodes(false), nodes(true)).into_iter().filter_map(pod_and_template)
-        {
+        for node in restarts.admit(room, nodes(false), nodes(true)) {
+            if let Some(mark) = self.on_node(position, node).and_then(|at| self.mark_if_broken(at, totals)) {
+                decision.writes.push(mark);
+                continue;
+            }
+            let Some((pod, template)) = pod_and_template(node) else { continue };
             fault = fault.or_else(|| self.facts.feedback.refusal(&Target::Pod(pod.uid.clone())));
-            let origin = Origin { driver: component.name.into(), new_pod: template.clone() };
+            let origin =
+                Origin { driver: component.name.into(), new_pods: template.iter().cloned().collect() };
             decision.origins.insert(pod.uid.clone(), origin);
             decision.writes.push(Write::delete_pod(PodRef { is_component_update: true, ..pod.into() }));
         }
         fault
+    }
+
+    /// Notes on a node that its pod does not work, though those with the same settings do elsewhere. Once that pod
+    /// has gone, nothing else would show that the new settings are not to blame.
+    fn mark_if_broken(&self, at: OnNode, totals: &Totals<usize, Count>) -> Option<Write> {
+        let node = at.assessed.node;
+        let is_nodes_fault =
+            !at.is_ready() && totals.has(at.link.component, Count::OldPodServes(at.settings()));
+        if !is_nodes_fault || at.was_broken_before() || self.facts.feedback.nodes.contains_key(&node.name) {
+            return None;
+        }
+        let names: Vec<_> = broken_before(node).chain([at.component.name]).collect();
+        let mut patch = NodePatch::default();
+        patch.annotate(node, keys::BROKEN_BEFORE, Some(&names.join(",")));
+        Some(Write::patch_node(node, patch))
     }
 
     /// Offers a dry run of a DaemonSet's pod, while some node needs a new one.

@@ -79,7 +79,7 @@ impl DryRuns {
         let tried = self.0.get_mut(&dry_run.template)?;
         tried.is_in_flight = false;
         let before = tried.refusal.take();
-        let Some((kind, wait)) = refusal(&dry_run.daemon_set, sent, answer) else {
+        let Some((kind, wait)) = refusal(dry_run, sent, answer) else {
             tried.passed_at = Some(now);
             tried.failures = 0;
             return None;
@@ -125,13 +125,13 @@ impl Tried {
 }
 
 fn refusal(
-    daemon_set: &str,
+    dry_run: &DryRun,
     sent: &PodTemplateSpec,
     answer: Result<&PodTemplateSpec, &WriteError>,
 ) -> Option<(RefusalKind, Wait)> {
     let (kind, cause) = match answer {
         Ok(stored) => {
-            let field = rewritten(sent, stored)?;
+            let field = rewritten(sent, stored).filter(|_| dry_run.test.is_none())?;
             (
                 RefusalKind::Denied,
                 format!("a mutating webhook changes {field}, which the operator depends on"),
@@ -147,7 +147,10 @@ fn refusal(
         Err(error) => (RefusalKind::Unanswered, error.message.clone()),
     };
     let verdict = if kind == RefusalKind::Unanswered { "cannot be tried" } else { "is not admitted" };
-    let detail = one_line(&format!("a pod of DaemonSet {daemon_set} {verdict}: {cause}"));
+    let test = dry_run.test.as_ref().and_then(|pod| pod.metadata.as_ref()?.labels.as_ref()?.get(keys::TEST));
+    let whose =
+        test.map_or_else(|| format!("DaemonSet {}", dry_run.daemon_set), |name| format!("test {name}"));
+    let detail = one_line(&format!("a pod of {whose} {verdict}: {cause}"));
     Some((kind, Wait::new(Reason::PodRefused, detail)))
 }
 

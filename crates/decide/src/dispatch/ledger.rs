@@ -229,9 +229,10 @@ impl Ledger {
             }
             _ => true,
         };
-        let new_pod =
-            decision.origin(write).and_then(|origin| origin.new_pod.as_ref()).filter(|_| disturbs(write));
-        let pod_is_admitted = new_pod.is_none_or(|template| self.dry_runs.has_passed(template, now));
+        let new_pods =
+            decision.origin(write).filter(|_| disturbs(write)).into_iter().flat_map(|it| &it.new_pods);
+        let pod_is_admitted =
+            new_pods.filter(|template| !self.dry_runs.has_passed(template, now)).count() == 0;
         if !(view_is_current && pod_is_admitted) {
             // The checks take moments, and must not pass for a lull in which the whole queue is labelled.
             self.lull_at = Some(now + LULL);
@@ -392,11 +393,14 @@ fn works_on_node(write: &Write) -> bool {
     write.node().is_some() && !write.only_informs()
 }
 
-/// Whether it takes a node out of service, or a pod off it.
+/// Whether it takes a node out of service or a pod off it, or pulls images for that.
 fn disturbs(write: &Write) -> bool {
     match write {
         Write::PatchNode { takes_slot, patch, .. } => {
             *takes_slot || patch.new_label(keys::POOL) == Some(keys::NO_POOL)
+        }
+        Write::CreatePod(_, pod) => {
+            pod.metadata.labels.iter().any(|labels| labels.contains_key(keys::PRE_PULL))
         }
         _ => matches!(write, Write::Evict(_) | Write::DeletePod { .. }),
     }

@@ -363,8 +363,9 @@ fn a_dry_run_goes_before_an_eviction_and_its_answer_decides() {
     let pod_with =
         |app: &str| from_value::<PodTemplateSpec>(json!({"metadata": {"labels": {"app": app}}})).unwrap();
     let (sent, eviction) = (pod_with("driver"), Write::Evict(pod("team", 0)));
-    let dry_run = DryRun { daemon_set: "pool".into(), template: "uid/2".into(), pod_is_missing: false };
-    let origin = Origin { driver: "driver".into(), new_pod: Some(dry_run.template.clone()) };
+    let dry_run =
+        DryRun { daemon_set: "pool".into(), template: "uid/2".into(), pod_is_missing: false, test: None };
+    let origin = Origin { driver: "driver".into(), new_pods: vec![dry_run.template.clone()] };
     let decision = Decision {
         writes: vec![eviction.clone()],
         dry_runs: vec![dry_run.clone()],

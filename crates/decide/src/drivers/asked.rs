@@ -1,6 +1,6 @@
 //! The annotations with which a person steers a driver's rollout.
 
-use gpu_driver_api::keys;
+use gpu_driver_api::{Rollout, keys};
 use gpu_driver_render::Kind;
 use gpu_driver_upgrade::Release;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -37,6 +37,12 @@ impl Asked {
         let all = [(keys::PAUSE, &self.pause), (keys::EXPEDITE, &self.expedite), (keys::ABORT, &self.abort)];
         let (key, _) = all.into_iter().find(|(_, value)| value.is_some())?;
         Some(format!("annotation {key}: it runs no driver of its own; annotate each NVIDIADriver"))
+    }
+
+    /// Whether this rollout has been aborted, or is about to be by an annotation with its ID.
+    pub(super) fn aborts(&self, stored: &Rollout) -> bool {
+        let is_new = stored.abort.as_ref().is_none_or(|seen| seen.value != self.abort);
+        stored.aborted == Some(true) || (is_new && self.abort.is_some() && self.abort == stored.id)
     }
 
     pub(super) fn steer<'a>(&'a self, release: &mut Release<'a>) {

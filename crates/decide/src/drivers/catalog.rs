@@ -1,6 +1,6 @@
 //! All drivers and their DaemonSets: what follows from the resources, before any node is looked at.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use gpu_driver_api::{NvidiaDriver, keys};
 use gpu_driver_model::{Node, Pod};
@@ -29,6 +29,9 @@ pub(crate) struct Catalog {
     pub(super) object_writes: Vec<Write>,
     /// Some DaemonSet would still put its pod on a node that has no pool label.
     pub(super) takes_unlabelled_nodes: bool,
+    /// What one resource names and others must know: startup taints, and the labels of `whileUpgrading`.
+    pub(crate) startup_taints: BTreeSet<String>,
+    labels_while_upgrading: BTreeSet<String>,
     by_pool_label: HashMap<String, DaemonSetIndex>,
     by_uid: HashMap<String, DaemonSetIndex>,
 }
@@ -86,6 +89,8 @@ impl Catalog {
             owners: Owners::new(claimants.collect()),
             takes_unlabelled_nodes: daemon_sets.iter().any(DriverDaemonSet::takes_unlabelled_nodes),
             object_writes: companions.writes,
+            startup_taints: store.startup_taints(),
+            labels_while_upgrading: store.labels_while_upgrading(),
             drivers,
             daemon_sets,
             daemon_sets_by_driver,
@@ -110,6 +115,8 @@ impl Catalog {
             self.daemon_sets[daemon_set] = DriverDaemonSet { lacks_companion: old.lacks_companion, ..new };
         }
         self.shared_part(index, &store.site) == before
+            && self.startup_taints == store.startup_taints()
+            && self.labels_while_upgrading == store.labels_while_upgrading()
     }
 
     fn shared_part(&self, index: DriverIndex, site: &Site) -> SharedPart {

@@ -25,8 +25,8 @@ pub(crate) enum InCluster {
     NeedsUpkeep,
     /// It has lost its last driver, and is still out of service.
     BeingReleased,
-    /// One of its pods has the claim with this [`id_of`].
-    UsesClaim(u64),
+    /// One of its pods has the claim, or belongs to the Job, with this [`id_of`].
+    Uses(u64),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,6 +74,8 @@ pub(crate) enum InPool {
     /// It is to get a pod, in place of the one that it has or lacks.
     IsOwedPod,
     LacksOwedPod,
+    /// It is owed one, and a device plugin offers this many GPUs on it.
+    OwedWithGpus(u32),
     /// It is in service, with a ready pod of the remembered template at this position, or of an unknown one.
     HealthyOn(Option<usize>),
 }
@@ -106,13 +108,14 @@ fn in_cluster(AssessedNode { node, entry, assessment }: AssessedNode) -> Share<(
     let needs_upkeep = assessment.patch.is_some()
         || assessment.is_abandoned
         || assessment.has_passing_pod
+        || assessment.joining.as_ref().is_some_and(|joining| joining.test.is_some())
         || assessment.trial_chore.is_some();
     share.list((), InCluster::NeedsUpkeep, needs_upkeep);
     let is_released = assessment.upgraded_by.is_none() && assessment.standing.is_admitted();
     share.list((), InCluster::BeingReleased, needs_upkeep && is_released);
     for pod in &entry.pods {
-        for claim in &pod.claims {
-            share.list((), InCluster::UsesClaim(id_of((&*pod.namespace, &**claim))), true);
+        for name in pod.claims.iter().map(String::as_str).chain(pod.batch_job().map(|(job, _)| job)) {
+            share.list((), InCluster::Uses(id_of((&*pod.namespace, name))), true);
         }
     }
     share
@@ -186,6 +189,7 @@ fn in_pools(assessed: AssessedNode, catalog: &Catalog) -> Share<DaemonSetIndex, 
     }
     if let Some(index) = assessment.owing_daemon_set() {
         share.count(index, InPool::IsOwedPod, true);
+        share.count(index, InPool::OwedWithGpus(node.allocatable_gpus), node.allocatable_gpus > 0);
         share.count(index, InPool::LacksOwedPod, pod.is_none());
     }
     let is_in_service = !assessment.standing.is_admitted() && !node.not_ready;

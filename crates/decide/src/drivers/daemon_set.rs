@@ -13,7 +13,7 @@ use super::index::{DriverIndex, PerDriver};
 use super::memory::Memory;
 use super::ownership::{Marks, owner};
 use crate::objects::Reconciler;
-use crate::store::{NodeEntry, Store};
+use crate::store::Store;
 
 #[derive(Clone, Debug)]
 pub(crate) struct DriverDaemonSet {
@@ -180,11 +180,7 @@ fn image(daemon_set: &DaemonSet) -> &str {
 /// A ClusterPolicy's DaemonSet from NVIDIA's operator names no OS. Its image was built for that of one
 /// of its nodes or, if it has none, for the one at the end of the image's tag.
 fn os_tag_served(live: &DaemonSet, uid: &str, store: &Store) -> String {
-    let has_its_pod = |entry: &NodeEntry| {
-        entry.own_pods.iter().any(|pod| pod.driver.as_ref().is_some_and(|driver| driver.owner_uid == uid))
-    };
-    let its_nodes = store.nodes.iter().filter(|(_, entry)| has_its_pod(entry));
-    let pools = its_nodes.filter_map(|(node, _)| Pool::of(node, Split::Os));
+    let pools = store.nodes.with_driver_pod_of(uid).filter_map(|node| Pool::of(node, Split::Os));
     let os_tags: Vec<_> = pools.map(|pool| pool.os_tag).filter(|tag| !tag.is_empty()).collect();
 
     let image = image(live);

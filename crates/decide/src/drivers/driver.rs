@@ -8,14 +8,14 @@ use gpu_driver_api::{
 };
 use gpu_driver_model::Scheduling;
 use gpu_driver_placement::{Claimant, Grip, Rank, delegated_upgrade_policy, delegates};
-use gpu_driver_render::{Driver as Description, Error, Kind, Recipe, Record, Site};
+use gpu_driver_render::{Driver as Description, Error, Kind, Recipe, Record, Running, Site, fingerprint};
 use gpu_driver_upgrade::{Mode, Policy, Release, Wait};
-use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
 
 use super::asked::Asked;
 use super::former::was_written_for;
+use super::identity::Identity;
 use super::memory::Memory;
 use super::selection::selection;
 use crate::config::Config;
@@ -53,6 +53,9 @@ pub(crate) struct Driver {
     sources: Vec<(Source, String)>,
     /// The fingerprint of the spec's recipe, with the contents of those.
     revision: String,
+    pub(crate) identity: Identity,
+    /// The fingerprint of what selects its nodes, if it is an NVIDIADriver in force.
+    selector: String,
     /// Fingerprints of what its pods take from OpenShift.
     pub(crate) platform: BTreeMap<String, String>,
     stored_rollout: Option<Rollout>,
@@ -109,6 +112,8 @@ impl Driver {
             spec_recipe: None,
             sources: Vec::new(),
             revision: String::new(),
+            identity: Identity::default(),
+            selector: String::new(),
             platform: BTreeMap::new(),
             stored_rollout: status.and_then(|status| status.rollout.clone()),
             can_roll_back: false,
@@ -132,7 +137,11 @@ impl Driver {
             driver.fail(Grip::Dormant, Wait::new(Reason::NoConfiguration, cause));
         } else {
             match selection(&resource.object, store) {
-                Ok(selects) => driver.claimant.selects = selects,
+                Ok(selects) => {
+                    driver.claimant.selects = selects;
+                    driver.selector =
+                        fingerprint(&(&spec.node_selector, &spec.node_affinity, rank == Rank::Default));
+                }
                 Err(hold) => driver.fail(Grip::Blind, hold),
             }
         }
@@ -154,8 +163,10 @@ impl Driver {
             driver.not_acted_on.push(note.into());
         }
         driver.read_policy(path, &given, is_vgpu_host.then_some(Mode::Manual));
-        driver
-            .describe(resource, store, |object, _| Description::of_nvidia_driver(object, &config.host_root));
+        driver.describe(resource, store, |object, running| {
+            Description::of_resource(object, &config.host_root, &store.site, running)
+        });
+        driver.apply_defaults(&given);
         driver
     }
 
@@ -214,21 +225,16 @@ impl Driver {
         }
         let forced_mode = (!is_automatic || has_sandboxes).then_some(Mode::Manual);
         driver.read_policy("spec.driver.upgradePolicy", &given, forced_mode);
-        driver.describe(resource, store, |policy, daemon_sets| {
-            Description::of_policy(policy, Kind::PolicyDriver, &config.host_root, &store.site, daemon_sets)
+        driver.describe(resource, store, |policy, running| {
+            Description::of_policy(policy, Kind::PolicyDriver, &config.host_root, &store.site, running)
         });
+        driver.apply_defaults(&given);
 
         let mut manager = part(Kind::PolicyVgpuManager, runs_manager, &[Workload::VmVgpu]);
         let (rolling, mode) = vgpu_manager_policy(&resource.object);
         manager.read_policy("spec.daemonsets.rollingUpdate", &rolling, Some(mode));
-        manager.describe(resource, store, |policy, daemon_sets| {
-            Description::of_policy(
-                policy,
-                Kind::PolicyVgpuManager,
-                &config.host_root,
-                &store.site,
-                daemon_sets,
-            )
+        manager.describe(resource, store, |policy, running| {
+            Description::of_policy(policy, Kind::PolicyVgpuManager, &config.host_root, &store.site, running)
         });
         [driver, manager]
     }
@@ -237,6 +243,7 @@ impl Driver {
     pub(crate) fn release(&self) -> Release<'_> {
         let mut release = Release::default();
         release.revision = &self.revision;
+        release.selector = &self.selector;
         release.stored = self.stored_rollout.as_ref();
         release.can_roll_back = self.can_roll_back;
         release.promote = self.promote_annotation.as_deref();
@@ -336,23 +343,40 @@ impl Driver {
         }
     }
 
+    /// The defaults that depend on more than the policy. A resource skips dry runs where the operator may make no pod.
+    fn apply_defaults(&mut self, given: &UpgradePolicy) {
+        let policy = std::mem::take(&mut self.policy);
+        self.policy = match self.release().has_earlier_defaults() {
+            true => policy.with_earlier_defaults(given),
+            false if self.skips_dry_run || policy.mode() != Mode::Automatic => policy,
+            false => policy.pre_pulling_by_default(given),
+        };
+    }
+
     /// Works out what an active driver's pods run.
     fn describe<T>(
         &mut self,
         resource: &Resource<T>,
         store: &Store,
-        read: impl FnOnce(&T, &[&DaemonSet]) -> Result<Description, FieldError>,
+        read: impl FnOnce(&T, Running) -> Result<Description, FieldError>,
     ) {
         if self.claimant.grip != Grip::Active {
             return;
         }
         let site = &store.site;
         let daemon_sets: Vec<_> = store.daemon_sets().filter(|set| was_written_for(set, &self.id)).collect();
-        let description = match resource.unreadable_for_driver() {
+        let mut description = match resource.unreadable_for_driver() {
             Some(error) => Err(error.clone()),
-            None => read(&resource.object, &daemon_sets),
+            None => read(
+                &resource.object,
+                Running { daemon_sets: &daemon_sets, last_ready: self.last_ready_recipe().as_ref() },
+            ),
         };
-        if let Ok(description) = &description {
+        if let Ok(description) = &mut description {
+            for set in &daemon_sets {
+                let uid = set.metadata.uid.as_deref().unwrap_or_default();
+                description.keep_needed_tolerations(set, store.nodes.with_driver_pod_of(uid));
+            }
             let builds = daemon_sets.iter().filter_map(|set| Record::of(set).pool.rhcos);
             self.set_platform(description.recipe.platform(site, builds));
         }
@@ -379,7 +403,14 @@ impl Driver {
         self.revision = description.recipe.revision(site)?;
         self.not_acted_on.append(&mut description.not_acted_on);
         self.spec_recipe = Some(description.recipe.clone());
-        if let Some(last_ready) = self.last_ready_recipe() {
+        self.identity = Identity::of(&description.recipe, site);
+        let last_ready = self.last_ready_recipe();
+        if let Some(stored) = &mut self.stored_rollout
+            && self.identity.continues(stored, &description.recipe, last_ready.as_ref(), &self.asked)
+        {
+            stored.revision = Some(self.revision.clone());
+        }
+        if let Some(last_ready) = last_ready {
             self.can_roll_back = last_ready != description.recipe;
             if self.release().is_rolled_back() {
                 self.note_sources(&last_ready);
@@ -390,7 +421,7 @@ impl Driver {
         Ok(())
     }
 
-    fn last_ready_recipe(&self) -> Option<Recipe> {
+    pub(super) fn last_ready_recipe(&self) -> Option<Recipe> {
         let last_ready = self.stored_rollout.as_ref()?.last_ready.as_ref()?;
         serde_json::from_str(last_ready.pod.as_ref()?).ok()
     }

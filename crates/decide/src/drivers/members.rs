@@ -38,7 +38,9 @@ impl<'a> Members<'a> {
         }
         // Without its pod selectors and checks, a node that has started cannot tell what to wait for, so it stands still.
         let is_unreadable = self.facts.catalog.drivers[self.driver].has_unreadable_pod_selector;
-        member.settling |= is_unreadable && member.standing.is_admitted();
+        // So does one whose GPUs cannot be counted.
+        member.settling |=
+            (is_unreadable || assessed.assessment.has_unknown_gpus) && member.standing.is_admitted();
         Some(member)
     }
 }

@@ -15,8 +15,8 @@ use super::former::was_written_for;
 use crate::store::{Resource, ResourceId, ResourceKind, Store};
 
 const MOST_TEMPLATES: usize = 4;
-/// Half of what Kubernetes allows for all annotations of an object.
-const MOST_BYTES: usize = 128 * 1024;
+/// A third of what Kubernetes allows for all annotations of an object. A trial may need the rest.
+const MOST_BYTES: usize = 88_000;
 
 /// The value of [`keys::DAEMON_SET_MEMORY`]. Fields may be added, with defaults, but never changed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -29,6 +29,9 @@ pub(super) struct Memory {
     /// The upgrade policy that a ClusterPolicy last gave to an NVIDIADriver without one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) delegated_policy: Option<UpgradePolicy>,
+    /// The kinds of resource whose components have not been asked for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    components_held: Vec<String>,
     /// Its latest templates, oldest first.
     templates: Vec<Template>,
 }
@@ -62,6 +65,27 @@ pub(super) fn with_rollout<'a, T: Clone + kube::Resource>(
     whole
 }
 
+/// Whether a resource of this kind has had its components left alone. A restore loses the condition that says so.
+pub(crate) fn remembers_hold_on_components(kind: ResourceKind, store: &Store) -> bool {
+    // Nearly all have no such field, and so need not be parsed.
+    let may_hold = |it: &&DaemonSet| {
+        annotation(it, keys::DAEMON_SET_MEMORY).is_some_and(|it| it.contains("componentsHeld"))
+    };
+    store.daemon_sets().filter(may_hold).any(|it| Memory::of(it).components_held.contains(&kind.api().kind))
+}
+
+fn components_held(store: &Store) -> Vec<String> {
+    let of_policies =
+        store.policies.values().filter_map(Resource::says_it_manages).reduce(|one, other| one || other);
+    let of_clusters = store.gpu_clusters.values().find_map(Resource::says_it_manages);
+    let all =
+        [(ResourceKind::ClusterPolicy, of_policies), (ResourceKind::GpuCluster, of_clusters)].into_iter();
+    let held = all.filter(|(kind, manages)| {
+        manages.map_or_else(|| remembers_hold_on_components(*kind, store), |it| !it)
+    });
+    held.map(|(kind, _)| kind.api().kind).collect()
+}
+
 impl Memory {
     /// Empty if the annotation is missing or cannot be read.
     pub(super) fn of(daemon_set: &DaemonSet) -> Self {
@@ -90,6 +114,7 @@ impl Memory {
         delegated_policy: Option<UpgradePolicy>,
         live: Option<&DaemonSet>,
         rendered: Option<(&DaemonSet, LastReady)>,
+        store: &Store,
     ) -> Option<String> {
         let rollout = rollout.map(lasting_part);
         let has_changed = rollout != self.rollout || delegated_policy != self.delegated_policy;
@@ -97,6 +122,7 @@ impl Memory {
             sequence: self.sequence.saturating_add(has_changed.into()),
             rollout,
             delegated_policy,
+            components_held: components_held(store),
             templates: live.map(Self::of).unwrap_or_default().templates,
         };
         if let Some(template) = rendered.and_then(|(rendered, driver)| Template::new(rendered, driver)) {
@@ -148,7 +174,7 @@ impl Template {
 /// Leaves out what every decision works out anew, so that it causes no write.
 fn lasting_part(rollout: &Rollout) -> Rollout {
     let mut lasting = rollout.clone();
-    lasting.next_window = None;
+    (lasting.next_window, lasting.on_trial) = (None, None);
     if rollout.phase != Some(RolloutPhase::RolledBack) {
         lasting.message = None;
         lasting.phase = rollout.phase.filter(|phase| *phase == RolloutPhase::Halted);

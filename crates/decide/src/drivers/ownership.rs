@@ -118,5 +118,6 @@ fn memory(
         driver.delegated_policy.clone(),
         live,
         rendered,
+        store,
     )
 }

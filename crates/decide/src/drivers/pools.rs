@@ -84,7 +84,7 @@ impl Objects {
             next_takeover_step(daemon_set, driver, has(InPool::Unlabelled), facts.now);
         self.unfinished.extend(wake_at.map(|_| owner));
         decision.wake(wake_at);
-        let trial = trial::wanted(daemon_set, live, driver, has(InPool::Works))
+        let trial = trial::wanted(facts, daemon_set, live, driver, has(InPool::Works))
             .filter(|_| !trial::is_left_to_other_pools(facts, index, owner));
         let trial_changes = trial.as_ref() != daemon_set.record.trial.as_deref();
         if trial_changes {

@@ -2,12 +2,16 @@
 
 use gpu_driver_api::{FieldError, NvidiaDriver, Reason, keys};
 use gpu_driver_model::Scheduling;
-use gpu_driver_upgrade::Wait;
+use gpu_driver_upgrade::{Wait, changes_in_upgrade};
 
 use crate::store::Store;
 
 /// Selecting on what the operator writes would move nodes back and forth.
-const RESERVED_LABELS: [&str; 3] = [keys::OWNER, keys::POOL, keys::UPGRADE_STATE];
+fn is_reserved(key: &str, store: &Store) -> bool {
+    let is_own =
+        key == keys::OWNER || (key.starts_with("nvidia.com/gpu-driver") && key != keys::UPGRADE_SKIP);
+    is_own || changes_in_upgrade(key) || store.labels_while_upgrading().contains(key)
+}
 
 pub(super) fn selection(driver: &NvidiaDriver, store: &Store) -> Result<Scheduling, Wait> {
     let name = driver.metadata.name.as_deref().unwrap_or_default();
@@ -21,7 +25,7 @@ pub(super) fn selection(driver: &NvidiaDriver, store: &Store) -> Result<Scheduli
         Scheduling::new(spec.node_selector.as_ref(), None).map_err(invalid("spec.nodeSelector"))?;
     let selects = Scheduling::new(spec.node_selector.as_ref(), spec.node_affinity.as_ref())
         .map_err(invalid("spec.nodeAffinity"))?;
-    if let Some(key) = selects.keys().find(|key| RESERVED_LABELS.contains(key)) {
+    if let Some(key) = selects.keys().find(|key| is_reserved(key, store)) {
         return Err(conflict(format!(
             "NVIDIADriver {name:?} nodeSelector cannot use reserved label {key:?}; select on a label of your own"
         )));

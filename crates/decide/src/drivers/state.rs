@@ -92,7 +92,7 @@ impl Drivers {
             match facts.node(name) {
                 Some(assessed) if assessed.assessment.upgraded_by.is_some() => {}
                 Some(assessed) => {
-                    self.waits.set(assessed, reasons::beside_other_driver(assessed), facts.catalog)
+                    self.waits.set(assessed, reasons::outside_upgrades(assessed), facts.catalog)
                 }
                 None => self.waits.remove(name),
             }

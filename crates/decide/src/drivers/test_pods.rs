@@ -14,7 +14,7 @@ pub(super) fn create(
     wanted: &TestPod,
     writes: &mut Vec<Write>,
 ) -> Option<()> {
-    let daemon_set = &facts.catalog.daemon_sets[assessed.assessment.due_daemon_set()?];
+    let daemon_set = &facts.catalog.daemon_sets[assessed.assessment.destination.daemon_set()?];
     let (pods, node) = (TestPods(facts.store.daemon_set(&daemon_set.name)?), assessed.node);
     let gpus = match facts.store.dra_version.zip(device_class(assessed)) {
         Some((version, class)) => {
@@ -48,7 +48,8 @@ fn device_class(assessed: AssessedNode) -> Option<&'static str> {
 pub(super) fn delete_spent(assessed: AssessedNode) -> Option<Write> {
     let assessment = assessed.assessment;
     let driver = assessed.driver_pod().filter(|_| assessment.need() == Need::None);
-    let mut live = assessed.test_pods().filter(|pod| !pod.terminating);
+    let is_of_joining = |name| assessment.joining.as_ref().is_some_and(|it| it.test_pods.contains(name));
+    let mut live = assessed.test_pods().filter(|pod| !pod.terminating && !is_of_joining(&pod.name));
     let spent =
         live.find(|pod| !driver.is_some_and(|driver| assessment.standing.keeps_test_pod(pod, driver)))?;
     Some(Write::delete_pod(spent))

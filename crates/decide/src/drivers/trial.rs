@@ -2,8 +2,9 @@
 //!
 //! [`trial`] says how. Here is when a pool's trial begins and ends, and what is written for a node meanwhile.
 
+use gpu_driver_api::RolloutPhase;
 use gpu_driver_placement::Pool;
-use gpu_driver_render::{Trial, trial};
+use gpu_driver_render::{Live, Trial, trial};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Pod;
 
@@ -24,6 +25,7 @@ fn can_enforce(driver: &Driver) -> bool {
 /// The trial that a DaemonSet should have on its record. One begins in the write that changes its driver.
 /// `works` says whether a node is in service on its present template.
 pub(super) fn wanted(
+    facts: Facts,
     daemon_set: &DriverDaemonSet,
     live: &DaemonSet,
     driver: &Driver,
@@ -38,7 +40,17 @@ pub(super) fn wanted(
         let last_ready = release.stored.and_then(|stored| stored.last_ready.as_ref());
         let has_worked =
             works || last_ready.is_some_and(|it| daemon_set.memory.was_made_from(&daemon_set.workload, it));
-        next.filter(|_| has_worked).and_then(|_| Trial::after(live))
+        let after_live = next.filter(|_| has_worked).and_then(|_| Trial::after(live));
+        // A trial that has ended begins again only if the driver has since failed wherever it worked.
+        let is_halted = release.stored.is_some_and(|stored| stored.phase == Some(RolloutPhase::Halted));
+        after_live.or_else(|| {
+            if next.is_none() && !is_halted {
+                return None;
+            }
+            let revisions = facts.store.inherited_revisions(&daemon_set.uid);
+            let live = Live::new(live, &daemon_set.record, &revisions);
+            after_last_ready(facts, driver, &daemon_set.name, &daemon_set.record.pool, Some(live))
+        })
     })?;
     trial.is_enforced = can_enforce(driver);
     trial.differs_from(next.unwrap_or(live)).then_some(trial)
@@ -58,20 +70,31 @@ pub(super) fn is_left_to_other_pools(facts: Facts, index: DaemonSetIndex, driver
         && driver.release().is_proven(&driver.policy, works_elsewhere)
 }
 
-/// A pool that appears while another is on trial begins on trial too, with the driver to roll back to.
+/// A pool that appears before the driver is proven begins on trial, as when it was scaled to zero at the edit.
 pub(super) fn for_new_pool(facts: Facts, index: DriverIndex, pool: &Pool, new: &DaemonSet) -> Option<Trial> {
-    let (driver, site) = (&facts.catalog.drivers[index], &facts.store.site);
-    let release = driver.release();
-    let others_are_on_trial = facts.catalog.daemon_sets_of(index).any(DriverDaemonSet::is_on_trial);
-    if !others_are_on_trial || !can_enforce(driver) || release.is_proven(&driver.policy, false) {
+    let driver = &facts.catalog.drivers[index];
+    if driver.kind.is_vgpu_host() || !can_enforce(driver) || driver.release().is_proven(&driver.policy, false)
+    {
         return None;
     }
-    let mut proven = driver.description.clone()?;
+    let mut trial = after_last_ready(facts, driver, new.metadata.name.as_ref()?, pool, None)?;
+    trial.is_enforced = true;
+    trial.differs_from(new).then_some(trial)
+}
+
+/// The trial in a pool that has no template which is known to work. The driver to roll back to stands in.
+fn after_last_ready(
+    facts: Facts,
+    driver: &Driver,
+    name: &str,
+    pool: &Pool,
+    live: Option<Live>,
+) -> Option<Trial> {
+    let site = &facts.store.site;
+    let mut proven = driver.description.as_ref().filter(|_| driver.release().can_roll_back)?.clone();
     let split = proven.recipe.split(site);
-    proven.recipe = serde_json::from_str(release.stored?.last_ready.as_ref()?.pod.as_ref()?).ok()?;
-    let bundle = proven.bundle(new.metadata.name.as_ref()?, pool, site, None).ok()?;
-    Trial::after(&bundle.daemon_set)
-        .filter(|trial| proven.recipe.split(site) == split && trial.differs_from(new))
+    proven.recipe = driver.last_ready_recipe().filter(|recipe| recipe.split(site) == split)?;
+    Trial::after(&proven.bundle(name, pool, site, live).ok()?.daemon_set)
 }
 
 /// The pod that is to follow a node's driver pod, if its DaemonSet would make one of the proven driver.

@@ -59,11 +59,16 @@ impl Upgrade {
         let plugins: Vec<_> = facts.store.outlines.plugins.iter().collect();
         let mut fleet = Fleet::default();
         fleet.claims = Some(&facts.store.claims);
+        fleet.jobs = facts.store.jobs.as_ref();
         fleet.budgets = &facts.store.budgets;
         fleet.daemon_sets = &facts.store.outlines.all;
         fleet.plugins = &plugins;
         fleet.hold = hold;
         fleet.release = driver.release();
+        let on_trial = fleet.release.stored.into_iter().flat_map(|rollout| rollout.on_trial.iter().flatten());
+        let surviving: Vec<_> =
+            on_trial.filter_map(|it| Some(&*facts.node(it.name.as_ref()?)?.node.name)).collect();
+        fleet.release.surviving = &surviving;
         // A ClusterPolicy without a driver keeps no record of when a pause began, so one for a time would never end.
         let has_nodes = facts.counts.drivers.has(index, OfDriver::Governed);
         fleet.release.pause.take_if(|_| driver.kind.is_policy() && driver.is_retired() && !has_nodes);
@@ -84,7 +89,7 @@ impl Upgrade {
         let uid: Arc<str> = driver.uid.as_str().into();
         for step in changes.steps.into_iter().filter(|step| may_start || !step.takes_slot) {
             let Some(assessed) = facts.node(step.member) else { continue };
-            let origin = Origin { driver: uid.clone(), new_pod: new_pods.template(assessed) };
+            let origin = Origin { driver: uid.clone(), new_pods: new_pods.templates(assessed) };
             decision.origins.insert(assessed.node.name.clone(), origin);
             write_step(facts, driver, assessed, step, &mut decision.writes);
         }
@@ -107,13 +112,16 @@ fn wait_of(
     let is_unreadable = members.facts.catalog.drivers[members.driver].has_unreadable_pod_selector;
     let wait = match (planned, hold.filter(|_| is_unreadable)) {
         (Some(wait), Some(fault)) => Some(reasons::instead(wait, fault)),
+        (Some(wait), _) if let Some(unknown) = assessed.assessment.unknown_gpus() => {
+            Some(reasons::instead(wait, &unknown))
+        }
         (None, _) if !assessed.assessment.is_ready() => {
             members.get(&assessed.node.name).as_ref().map(reasons::why_no_ready_driver)
         }
         (planned, _) => planned,
     };
     reasons::with_feedback(members.facts, assessed, wait, members.new_pods.unanswered(assessed))
-        .or_else(|| reasons::beside_other_driver(assessed))
+        .or_else(|| reasons::outside_upgrades(assessed))
 }
 
 /// Why the API server does not take the new template of one of a driver's DaemonSets.

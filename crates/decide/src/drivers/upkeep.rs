@@ -39,6 +39,11 @@ pub(super) fn write(facts: Facts, decision: &mut Decision) {
         let mut patch = undo_dead_manager(facts, assessed, decision);
         patch.merge(assessed.assessment.patch.as_deref().cloned().unwrap_or_default());
         if patch.is_empty() {
+            if let Some(test) = assessed.assessment.joining.as_ref().and_then(|joining| joining.test.as_ref())
+            {
+                test_pods::create(facts, assessed, test, &mut decision.writes);
+                continue;
+            }
             let spent =
                 || pre_pull::delete_spent(facts, assessed).or_else(|| test_pods::delete_spent(assessed));
             decision.writes.extend(trial::do_chore(facts, assessed).or_else(spent));
@@ -46,7 +51,8 @@ pub(super) fn write(facts: Facts, decision: &mut Decision) {
         }
         decision.writes.push(Write::patch_node(node, patch));
         if let Some(owner) = assessed.assessment.owner {
-            let origin = Origin { driver: facts.catalog.drivers[owner].uid.as_str().into(), new_pod: None };
+            let origin =
+                Origin { driver: facts.catalog.drivers[owner].uid.as_str().into(), new_pods: Vec::new() };
             decision.origins.entry(node.name.clone()).or_insert(origin);
         }
         // A node whose writes fail must not use up the turn of the others.

@@ -1,14 +1,12 @@
 //! The nodes that status names as holding a driver up.
 
-use gpu_driver_api::{Blocker, Status};
+use gpu_driver_api::{Blocker, MOST_BLOCKERS, Status};
 use gpu_driver_model::syntax::one_line;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use crate::drivers::{DriverIndex, Drivers};
 use crate::store::NodeName;
-
-pub(super) const MOST_BLOCKERS: usize = 20;
 
 /// The most pressing of the nodes that wait for these drivers, or wait to leave them. A wait whose start is not recorded
 /// on its node dates from when status first reported it.

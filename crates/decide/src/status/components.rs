@@ -1,10 +1,9 @@
 //! The components of one resource, added up.
 
-use gpu_driver_api::{Blocker, ComponentStatus, Reason, State};
+use gpu_driver_api::{Blocker, ComponentStatus, MOST_BLOCKERS, Reason, State};
 use gpu_driver_model::syntax::one_line;
 use gpu_driver_upgrade::Wait;
 
-use super::blockers::MOST_BLOCKERS;
 use crate::components::{Progress, ResourceStack, StackOutcome, describe, keeps_its_plugin};
 use crate::drivers::{Facts, InCluster};
 use crate::store::{NodeName, ResourceId, ResourceKind};

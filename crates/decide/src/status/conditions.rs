@@ -8,10 +8,15 @@ use super::stall::{self, RECONCILING, STALLED};
 use super::summary::Summary;
 use super::verdict::Verdict;
 use crate::decision::Write;
+use crate::drivers::Facts;
 use crate::store::{FIELDS_CONDITION, MANAGED_CONDITION, Store, remove_field};
 
+/// Any other is another writer's, and stays.
+const OWN_CONDITIONS: [&str; 7] =
+    ["Ready", "Error", "Progressing", MANAGED_CONDITION, FIELDS_CONDITION, RECONCILING, STALLED];
+
 /// Waits that end without a person's help.
-const PASSING: [Reason; 9] = [
+const PASSING: [Reason; 10] = [
     Reason::Evicting,
     Reason::Restarting,
     Reason::Validating,
@@ -21,16 +26,18 @@ const PASSING: [Reason; 9] = [
     Reason::WaitingForGroup,
     Reason::WaitingForCanary,
     Reason::DriverNotReady,
+    Reason::AlreadyUnhealthy,
 ];
 
 /// `None` if the stored status is right.
 pub(super) fn status_write(
-    store: &Store,
+    facts: Facts,
     resource: StoredResource,
     summary: Summary,
     verdict: Verdict,
     now: &Time,
 ) -> Option<Write> {
+    let (store, notices) = (facts.store, summary.notices(facts, resource.status));
     let missing_fields = store.fields_missing_from_crd(resource.id.kind);
     let progress = progress(&summary);
     let unfinished =
@@ -65,10 +72,14 @@ pub(super) fn status_write(
     if let Some((kind, reason, message)) = unfinished {
         status.conditions.push(condition(kind, true, reason.as_str(), message));
     }
+    let stored = resource.status.iter().flat_map(|status| &status.conditions);
+    status.conditions.extend(stored.filter(|it| !OWN_CONDITIONS.contains(&&*it.type_)).cloned());
 
     let status = as_the_crd_keeps_it(status, missing_fields)?;
     (resource.status != Some(&status)).then(|| Write::SetStatus {
-        urgent: resource.status.is_none_or(|stored| has_news(stored, &status)),
+        urgent: !notices.is_empty() || resource.status.is_none_or(|stored| has_news(stored, &status)),
+        // Under a CRD without blockers, each would be new at every write.
+        notices: if status.blockers.is_empty() && status.rollout.is_none() { Vec::new() } else { notices },
         resource_version: resource.version(),
         resource: resource.id,
         status: Box::new(status),

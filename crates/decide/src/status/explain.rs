@@ -1,7 +1,7 @@
 //! Each node in words, for the kubectl plugin.
 
 use gpu_driver_placement::Rank;
-use gpu_driver_upgrade::Need;
+use gpu_driver_upgrade::{Member, Need};
 
 use crate::components::{LinkState, OnNode, StackOutcome, describe, driver_is_missing, pods_in_vain};
 use crate::drivers::{AssessedNode, Assessment, Driver, DriverIndex, Drivers, Facts};
@@ -26,12 +26,27 @@ pub(crate) fn explain(facts: Facts, drivers: &Drivers, stacks: &StackOutcome) ->
             state: assessment.standing.state(),
             need: assessment.need(),
             wait: wait.map(|wait| (wait.reason, wait.detail.clone())),
+            ailment: ailment(facts, assessed),
             since: wait.and_then(|wait| wait.since),
             chain: chain(assessed, stacks, OnNode::all(assessed, on_node, stacks.stacks).collect()),
             pods_in_vain: in_vain.into_iter().map(|pod| pod.path()).collect(),
         })
     };
     facts.all_nodes().filter_map(report).collect()
+}
+
+fn ailment(facts: Facts, assessed: AssessedNode) -> Option<String> {
+    let AssessedNode { node, entry, assessment } = assessed;
+    let driver = assessment.upgraded_by.filter(|_| !assessment.standing.is_admitted())?;
+    let mut member = Member::with_driver_pod(
+        node,
+        &assessment.standing,
+        &entry.pods,
+        assessed.driver_pod(),
+        assessment.need(),
+    );
+    member.gpus = assessment.gpus;
+    facts.catalog.drivers[driver].policy.ailment(&member)
 }
 
 fn chain(assessed: AssessedNode, stacks: &StackOutcome, components: Vec<OnNode>) -> Vec<Link> {

@@ -1,5 +1,6 @@
 //! From what a decision found to each resource's status and finalizer, the metrics, and `explain`.
 
+mod attention;
 mod blockers;
 mod components;
 mod conditions;

@@ -14,7 +14,7 @@ pub(super) const STALLED: &str = "Stalled";
 
 /// What is wrong with a resource or with what it asks for. A missing ConfigMap, Secret or ClusterPolicy is not
 /// here: the same sync may be about to create it.
-const FAULTS: [Reason; 9] = [
+const FAULTS: [Reason; 10] = [
     Reason::ReconcileFailed,
     Reason::ConflictingNodeSelector,
     Reason::FieldsLost,
@@ -24,6 +24,7 @@ const FAULTS: [Reason; 9] = [
     Reason::ImagePullFailed,
     Reason::GroupTooLarge,
     Reason::NoCanary,
+    Reason::CannotList,
 ];
 
 /// Why a resource that is not ready has stalled. `progress` is the reason of its `Progressing` condition.
@@ -39,7 +40,7 @@ pub(super) fn cause(summary: &Summary, verdict: &Verdict, progress: Option<Reaso
         None
     } else {
         let only_failures_are_left = nodes.failed > 0 && nodes.waiting == 0;
-        progress.filter(|reason| FAULTS.contains(reason) || only_failures_are_left)
+        progress.filter(|reason| FAULTS.contains(reason) || only_failures_are_left).or(summary.dead_end())
     }
 }
 

@@ -223,6 +223,8 @@ fn rollout_to_store(driver: &Driver, upgrade: &Upgrade, is_faulty: bool) -> Opti
     }
     let mut rollout = upgrade.report().rollout.clone();
     rollout.last_ready = upgrade.new_target.clone().or(rollout.last_ready);
+    rollout.driver = Some(driver.identity.driver.clone());
+    rollout.install = Some(driver.identity.install.clone());
     rollout.platform = Some(driver.platform.clone()).filter(|platform| !platform.is_empty());
     let is_stored = rollout.last_ready.as_ref().is_some_and(|last| last.revision == rollout.revision);
     if rollout.phase == Some(RolloutPhase::Complete) && !is_stored && !is_faulty {

@@ -80,6 +80,14 @@ impl Statuses {
         summary.fault = loss.or(summary.fault).or(refused_finalizer).or_else(|| anchors::refusal(facts, uid));
         summary.needs_finalizer |= resource.is_deleting() && anchors::delays_deletion(facts.store, uid);
 
+        summary.report.need_attention = summary.need_attention();
+        let waits_for_person =
+            summary.report.reasons.keys().any(|it| summary.report.need_attention.contains_key(it));
+        summary
+            .status
+            .estimated_seconds_left
+            .take_if(|_| waits_for_person || summary.report.tally.failed > 0);
+
         let verdict = verdict::judge(facts, drivers, &resource, &summary);
         self.overview.drivers.remove(&resource.id);
         if summary.runs_driver {
@@ -93,7 +101,7 @@ impl Statuses {
         let status_is_due =
             finalizer_is_refused || (finalizer_write.is_none() && is_worth_writing(&resource, &summary));
         let status_write =
-            status_is_due.then(|| conditions::status_write(facts.store, resource, summary, verdict, &now));
+            status_is_due.then(|| conditions::status_write(facts, resource, summary, verdict, &now));
         finalizer_write.into_iter().chain(status_write.flatten()).collect()
     }
 }

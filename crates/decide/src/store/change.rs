@@ -21,10 +21,10 @@ pub(crate) enum Change {
     Node(NodeName),
     /// Any other pod on this node.
     OtherPod(NodeName),
-    /// All nodes, pods, ResourceClaims or ResourceSlices were listed again.
+    /// All nodes, pods, Jobs, ResourceClaims or ResourceSlices were listed again, or kured's lock has moved.
     AllNodes,
-    /// The ResourceClaim whose namespace and name have this [`id_of`].
-    Claim(u64),
+    /// The ResourceClaim or Job whose namespace and name have this [`id_of`].
+    UsedByPods(u64),
     DisruptionBudget,
     /// The outline of a DaemonSet in any namespace, which tells where validators run.
     Outline,

@@ -1,7 +1,7 @@
 //! What the store is fed.
 
 use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver};
-use gpu_driver_model::{Claim, DaemonSetOutline, DisruptionBudget, GpuSlice, Node, Pod, Update};
+use gpu_driver_model::{BatchJob, Claim, DaemonSetOutline, DisruptionBudget, GpuSlice, Node, Pod, Update};
 use gpu_driver_placement::Revision;
 use gpu_driver_render::{CompanionKind, Content};
 
@@ -34,6 +34,10 @@ pub enum Input {
     },
     /// All ResourceClaims.
     Claims(Update<Claim>),
+    /// All Jobs.
+    Jobs(Update<BatchJob>),
+    /// The kind with this plural may not be listed, so what it holds is unknown until it is.
+    Forbidden(String),
     /// All disruption budgets.
     Budgets(Update<DisruptionBudget>),
     /// All DaemonSets, in outline.

@@ -17,7 +17,10 @@ mod schema;
 use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver, keys};
-use gpu_driver_model::{Claim, Claims, DaemonSetOutline, DisruptionBudget, Mirror, Named, Update, pod_spec};
+use gpu_driver_model::{
+    BatchJob, BatchJobs, Claim, Claims, DaemonSetOutline, DisruptionBudget, Mirror, Named, Update, pod_spec,
+    syntax,
+};
 use gpu_driver_placement::{Revision, has_gpu};
 use gpu_driver_render::components::Runtime;
 use gpu_driver_render::{CompanionKind, Content, Site};
@@ -41,12 +44,18 @@ pub(crate) use self::resource::MANAGED_CONDITION;
 pub use self::resource::{Resource, ResourceId, ResourceKind};
 pub use self::schema::Schema;
 
+pub(crate) const SLICES: &str = "resourceslices";
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Store {
     /// The operator's settings, with the ConfigMaps and Secrets of its namespace.
     pub(crate) site: Site,
     pub(crate) nodes: Nodes,
     pub(crate) claims: Claims,
+    /// `None` until they have been listed.
+    pub(crate) jobs: Option<BatchJobs>,
+    /// The plurals of the kinds that may not be listed.
+    pub(crate) forbidden: BTreeSet<String>,
     pub(crate) budgets: Vec<DisruptionBudget>,
     pub(crate) outlines: Outlines,
     /// The DaemonSets of other people that hand GPUs out, and select a GPU node.
@@ -148,7 +157,13 @@ impl Store {
     /// Takes in what a watch has seen.
     pub(crate) fn apply(&mut self, input: Input) -> Change {
         let is_node = matches!(input, Input::Nodes(_) | Input::NodeReadBack(_));
+        let listed = match &input {
+            Input::Slices(Update::Listed(_)) => SLICES,
+            Input::Companions(kind, Update::Listed(_)) => kind.resource().1,
+            _ => "",
+        };
         let change = self.fold(input);
+        let change = if self.forbidden.remove(listed) { Change::Configuration } else { change };
         self.site_is_current &= match change {
             Change::Configuration | Change::DaemonSet(_) => false,
             // Someone else's plugin may come to select the node.
@@ -168,6 +183,14 @@ impl Store {
             Input::Pods(update) => self.nodes.update_pods(update, &self.site),
             Input::Fenced { node, token } => self.nodes.pass_fence(&node, token),
             Input::Claims(update) => self.update_claims(update),
+            Input::Jobs(update) => self.update_jobs(update),
+            Input::Forbidden(plural) => {
+                if self.forbidden.insert(plural) {
+                    Change::Configuration
+                } else {
+                    Change::Nothing
+                }
+            }
             Input::Budgets(update) => fold_as(Change::DisruptionBudget, update, &mut self.budgets),
             Input::Outlines(update) => self.outlines.update(update, &self.site.namespace),
             Input::Namespace(update) => fold_as(Change::Configuration, update, &mut self.namespace),
@@ -246,10 +269,39 @@ impl Store {
                 Change::Nothing
             }
             Update::Listed(_) => Change::AllNodes,
-            Update::Applied(claim) | Update::Deleted(claim) => Change::Claim(id_of(claim.key())),
+            Update::Applied(claim) | Update::Deleted(claim) => Change::UsedByPods(id_of(claim.key())),
         };
         update.fold_into(&mut self.claims);
         change
+    }
+
+    fn update_jobs(&mut self, update: Update<BatchJob>) -> Change {
+        let jobs = self.jobs.get_or_insert_default();
+        let change = match &update {
+            Update::Listed(_) => Change::AllNodes,
+            _ if !update.changes(jobs, BatchJob::is_as_fragile_as) => Change::Nothing,
+            Update::Applied(job) | Update::Deleted(job) => Change::UsedByPods(id_of(job.key())),
+        };
+        update.fold_into(jobs);
+        change
+    }
+
+    /// The keys that resources name as `startupTaint`.
+    pub(crate) fn startup_taints(&self) -> BTreeSet<String> {
+        let own = self.nvidia_drivers.values().map(|it| &it.object.spec.startup_taint);
+        let of_policies =
+            self.policies.values().filter_map(|it| Some(&it.object.spec.driver.as_ref()?.startup_taint));
+        own.chain(of_policies).flatten().filter(|key| syntax::is_label_key(key)).cloned().collect()
+    }
+
+    /// The keys of the node labels that resources name in `whileUpgrading`.
+    pub(crate) fn labels_while_upgrading(&self) -> BTreeSet<String> {
+        let own = self.nvidia_drivers.values().map(|it| &it.object.spec.upgrade_policy);
+        let of_policies =
+            self.policies.values().filter_map(|it| Some(&it.object.spec.driver.as_ref()?.upgrade_policy));
+        let labels =
+            own.chain(of_policies).filter_map(|it| it.as_ref()?.while_upgrading.as_ref()?.labels.as_ref());
+        labels.flat_map(BTreeMap::keys).cloned().collect()
     }
 
     /// The stored copy of this DaemonSet, and not of an earlier one of the same name.

@@ -89,6 +89,12 @@ impl Nodes {
         self.entries.values().filter_map(|entry| Some((entry.node.as_ref()?, entry)))
     }
 
+    /// The nodes that have a driver pod of the DaemonSet with this UID.
+    pub(crate) fn with_driver_pod_of(&self, uid: &str) -> impl Iterator<Item = &Node> {
+        let is_its = move |pod: &Pod| pod.driver.as_ref().is_some_and(|driver| driver.owner_uid == uid);
+        self.iter().filter(move |(_, entry)| entry.own_pods.iter().any(is_its)).map(|(node, _)| node)
+    }
+
     pub(crate) fn get(&self, name: &str) -> Option<(&Node, &NodeEntry)> {
         let entry = self.entries.get(name)?;
         Some((entry.node.as_ref()?, entry))

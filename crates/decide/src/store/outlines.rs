@@ -15,6 +15,8 @@ pub(crate) struct Outlines {
     pub(crate) others_components: Vec<DaemonSetOutline>,
     /// Those that run a device plugin or a DRA plugin, ours among them.
     pub(crate) plugins: Vec<DaemonSetOutline>,
+    /// The nodes that kured's lock names.
+    pub(crate) rebooting: Vec<String>,
 }
 
 impl Outlines {
@@ -37,14 +39,16 @@ impl Outlines {
             false => plugin_of(it).is_some() || hands_out_gpus(it),
         });
         let plugins = those(&|it| plugin_of(it).is_some());
+        let rebooting: Vec<_> = self.all.iter().flat_map(|it| it.rebooting.clone()).collect();
         let change = if drivers != self.others_drivers || components != self.others_components {
             Change::Configuration
-        } else if plugins != self.plugins {
+        } else if plugins != self.plugins || rebooting != self.rebooting {
             Change::AllNodes
         } else {
             Change::Outline
         };
         (self.others_drivers, self.others_components, self.plugins) = (drivers, components, plugins);
+        self.rebooting = rebooting;
         change
     }
 }

@@ -105,11 +105,19 @@ impl<T> Resource<T> {
     /// conditions with a generation, which NVIDIA's operator does not set. After a downgrade to such a release,
     /// the components that it `has_deployed` show that they were asked for.
     pub(crate) fn manages_components(&self, has_deployed: bool) -> bool {
-        let conditions = self.status.as_ref().map_or(&[][..], |status| &status.conditions);
-        match conditions.iter().find(|condition| condition.type_ == MANAGED_CONDITION) {
-            Some(condition) => condition.status == "True",
-            None => has_deployed || conditions.iter().all(|it| it.observed_generation.is_none()),
-        }
+        let mut conditions = self
+            .status
+            .iter()
+            .flat_map(|status| &status.conditions)
+            .filter(|it| ["Ready", "Error"].contains(&&*it.type_));
+        self.says_it_manages()
+            .unwrap_or_else(|| has_deployed || conditions.all(|it| it.observed_generation.is_none()))
+    }
+
+    /// What the condition says, if its status has that.
+    pub(crate) fn says_it_manages(&self) -> Option<bool> {
+        let condition = self.status.as_ref()?.conditions.iter().find(|it| it.type_ == MANAGED_CONDITION)?;
+        Some(condition.status == "True")
     }
 
     /// The first unreadable field that bears on drivers. A component's settings do not.
@@ -139,6 +147,7 @@ impl<T: kube::Resource> Resource<T> {
             && rollout(self) == rollout(other)
             && (&self.fields_at_risk, self.vanished_fields())
                 == (&other.fields_at_risk, other.vanished_fields())
+            && self.says_it_manages() == other.says_it_manages()
             && [true, false].iter().all(|it| self.manages_components(*it) == other.manages_components(*it))
     }
 }

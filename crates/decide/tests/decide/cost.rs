@@ -98,7 +98,7 @@ fn an_event_that_changes_nothing_of_note_calls_for_no_decision() {
     fleet.finish_writes();
     fleet.set_version("595.91.07", 1);
     fleet.finish_writes();
-    let pods = fleet.0.objects().pods_on("gpu-0001").filter(|pod| !pod.is_driver());
+    let pods = fleet.0.objects().pods_on("gpu-0001").filter(|pod| pod.driver.is_none());
     for mut pod in pods.cloned().collect::<Vec<_>>() {
         pod.resource_version.push('0');
         assert!(!fleet.0.apply(Input::Pods(Update::Applied(pod))));

@@ -208,7 +208,7 @@ fn only_a_config_map_or_secret_that_a_driver_reads_calls_for_a_decision() {
 
 #[test]
 fn no_node_starts_until_the_driver_to_roll_back_to_is_stored() {
-    let policy = json!({"onFailure": "Rollback"});
+    let policy = json!({"prePull": false});
     let (mut cluster, _) = outdated(policy.clone());
     let starts = |write: &Write| matches!(write, Write::PatchNode { takes_slot: true, .. });
     let first = writes(&mut cluster, &Feedback::default());

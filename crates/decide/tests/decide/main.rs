@@ -6,5 +6,6 @@ mod cost;
 mod drivers;
 mod openshift;
 mod readiness;
+mod rollouts;
 mod stacks;
 mod stages;

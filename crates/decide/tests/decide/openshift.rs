@@ -63,7 +63,7 @@ fn rollout_after(stored: &Value, openshift: OpenShift) -> Value {
 #[test]
 fn a_new_rollout_starts_only_if_the_pods_change() {
     let mut stored = rollout_after(&Value::Null, BEFORE);
-    stored["id"] = "promoted".into();
+    (stored["id"], stored["phase"]) = ("promoted".into(), "Complete".into());
     for (openshift, goes_on) in [
         (BEFORE, true),
         (OpenShift { version: "4.19.4", ..BEFORE }, true),

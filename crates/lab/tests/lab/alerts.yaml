@@ -41,6 +41,30 @@ tests:
               summary: GPU driver bad has failed to upgrade, or to install, on some nodes.
               description: Run `kubectl gpu-driver explain NODE` for the cause and what to do.
 
+  - name: an obstacle is reported soon, a decision after a day, and neither once it has passed
+    interval: 5m
+    input_series:
+      - {series: 'gpu_driver_nodes_blocked{driver="stuck", reason="JobWouldFail"}', values: 2x300}
+      - {series: 'gpu_driver_nodes_blocked{driver="brief", reason="NodeClaimed"}', values: 1 1 stale}
+      - {series: 'gpu_driver_nodes_held{driver="paused", reason="Paused"}', values: 5x300}
+    alert_rule_test:
+      - {alertname: GPUDriverNodesBlocked, eval_time: 10m}
+      - alertname: GPUDriverNodesBlocked
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, driver: stuck, reason: JobWouldFail}
+            exp_annotations:
+              summary: Nodes of GPU driver stuck cannot go on (JobWouldFail).
+              description: Run `kubectl gpu-driver status` to see which, and what is in their way.
+      - {alertname: GPUDriverNodesHeld, eval_time: 23h}
+      - alertname: GPUDriverNodesHeld
+        eval_time: 24h10m
+        exp_alerts:
+          - exp_labels: {severity: info, driver: paused, reason: Paused}
+            exp_annotations:
+              summary: Nodes of GPU driver paused have waited a day for a decision (Paused).
+              description: Run `kubectl gpu-driver status` to see which, and how to let them go on.
+
   - name: one driver's progress does not hide that another is stuck, and a pause is not a stall
     interval: 5m
     input_series:

@@ -94,6 +94,19 @@ fn the_defaults_delegate_to_one_default_driver_and_ignore_nothing() -> Result<()
 }
 
 #[test]
+fn a_default_version_goes_to_the_operator_and_not_into_a_resource() -> Result<()> {
+    let manifests = Manifests::render(json!({"gds": {"enabled": true}}))?;
+    let spec = &manifests.first("NVIDIADriver")["spec"];
+    for unset in [&spec["version"], &spec["gds"]["version"], &spec["upgradePolicy"]["maxParallelUpgrades"]] {
+        assert!(unset.is_null(), "{spec}");
+    }
+    assert_eq!(manifests.variable("DEFAULT_DRIVER_IMAGE"), ["nvcr.io/nvidia/driver:595.91.07"]);
+    let off = Manifests::render(json!({"driver": {"upgradePolicy": {"together": {"key": ""}}}}))?;
+    assert_eq!(off.first("NVIDIADriver")["spec"]["upgradePolicy"]["together"]["key"], "");
+    Ok(())
+}
+
+#[test]
 fn false_zero_numbers_and_negated_selectors_arrive_as_meant() -> Result<()> {
     let forms = both_forms(json!({
         "version": 580, "imagePullPolicy": "Always", "osTag": "rhel9", "startupTaint": "example.com/no-driver",

@@ -18,6 +18,13 @@ const JOB_LABELS: [(&str, &str); 8] = [
     ("PodGroup", "pod-group.scheduling.sigs.k8s.io"),
     ("PodGroup", "pod-group.scheduling.sigs.k8s.io/name"),
 ];
+/// The same for schedulers that name a pod group in an annotation.
+const JOB_ANNOTATIONS: [(&str, &str); 3] = [
+    ("Kueue pod group", "kueue.x-k8s.io/pod-group-name"),
+    ("PodGroup", "scheduling.k8s.io/group-name"),
+    ("PodGroup", "pod-group-name"),
+];
+const INDEX_FAILURES: &str = "batch.kubernetes.io/job-index-failure-count";
 /// Each group of a LeaderWorkerSet restarts by itself, so each is a job, and the groups are replicas.
 const WORKER_SET: &str = "leaderworkerset.sigs.k8s.io/name";
 const WORKER_GROUP: &str = "leaderworkerset.sigs.k8s.io/group-index";
@@ -48,6 +55,7 @@ pub(super) struct Membership {
     /// The kind and the name.
     pub(super) job: Option<Box<(&'static str, String)>>,
     pub(super) replica_of: Option<NonZeroU64>,
+    pub(super) batch_job: Option<Box<(String, u32)>>,
 }
 
 impl Membership {
@@ -60,7 +68,12 @@ impl Membership {
             (&metadata.namespace, name).hash(&mut hasher);
             NonZeroU64::new(hasher.finish())
         });
-        Self { job: job_of(metadata, owner).map(Box::new), replica_of }
+        let batch_job =
+            owner.filter(|owner| owner.kind == "Job" && owner.api_version == "batch/v1").map(|job| {
+                let failures = metadata.annotations.get(INDEX_FAILURES).and_then(|count| count.parse().ok());
+                Box::new((job.name.clone(), failures.unwrap_or(0)))
+            });
+        Self { job: job_of(metadata, owner).map(Box::new), replica_of, batch_job }
     }
 }
 
@@ -70,6 +83,13 @@ fn job_of(metadata: &Meta, owner: Option<&Owner>) -> Option<(&'static str, Strin
         return Some(("LeaderWorkerSet group", format!("{set}-{group}")));
     }
     if let Some((kind, name)) = JOB_LABELS.iter().find_map(|(kind, key)| Some((*kind, label(key)?))) {
+        return Some((kind, name.into()));
+    }
+    // Volcano gives the replicas of a Deployment one group, though each can do without the others.
+    let is_replica = owner.is_some_and(|owner| owner.kind == "ReplicaSet");
+    let annotation = |key| metadata.annotations.get(key).filter(|value| !value.is_empty() && !is_replica);
+    if let Some((kind, name)) = JOB_ANNOTATIONS.iter().find_map(|(kind, key)| Some((*kind, annotation(key)?)))
+    {
         return Some((kind, name.into()));
     }
     let is_indexed =

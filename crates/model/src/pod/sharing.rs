@@ -31,7 +31,11 @@ pub(super) fn is_gpu_resource(name: &str) -> bool {
 
 pub(super) fn asks_for_share(annotations: &Labels) -> bool {
     let is_something = |amount: &str| !amount.is_empty() && amount.parse() != Ok(0.0_f64);
-    SHARE_ANNOTATIONS.iter().any(|key| annotations.get(key).is_some_and(is_something))
+    let is_of_container =
+        |key: &str| key.starts_with("nvidia.com/container.") && key.ends_with(".gpu-memory.request");
+    annotations.iter().any(|(key, amount)| {
+        (SHARE_ANNOTATIONS.contains(&key) || is_of_container(key)) && is_something(amount)
+    })
 }
 
 pub(super) fn is_reservation(namespace: &str, labels: &Labels) -> bool {

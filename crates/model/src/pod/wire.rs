@@ -44,7 +44,8 @@ wire_objects! {
     SecurityContext { privileged: bool, capabilities: Capabilities }
     Capabilities { add: Vec<String> }
     Resources { limits: BTreeMap<String, serde_json::Value>, requests: BTreeMap<String, serde_json::Value> }
-    Volume { empty_dir: Option<IgnoredAny> }
+    Volume { empty_dir: Option<EmptyDir> }
+    EmptyDir { medium: String }
     PodClaim { resource_claim_name: Option<String> }
     Status {
         phase: String,
@@ -62,6 +63,20 @@ wire_objects! {
     Cause { reason: String, message: String, exit_code: i32 }
 }
 
+/// The kubelet gives the end of a failed container's log, whose last lines say the most.
+fn end_of(log: &str) -> String {
+    let start = log.ceil_char_boundary(log.len().saturating_sub(LAST_WORDS));
+    format!("{}{}", if start > 0 { "…" } else { "" }, &log[start..])
+}
+
+fn asks_to_stay(annotations: &Labels) -> bool {
+    // Karpenter also takes a duration here.
+    let is_set = |key| annotations.get(key).is_some_and(|value| !["", "false"].contains(&value));
+    is_set("karpenter.sh/do-not-disrupt")
+        || is_set("karpenter.sh/do-not-evict")
+        || annotations.get("cluster-autoscaler.kubernetes.io/safe-to-evict") == Some("false")
+}
+
 impl Spec {
     fn all_containers(&self) -> impl Iterator<Item = &Container> {
         self.init_containers.iter().chain(&self.containers)
@@ -77,16 +92,22 @@ impl Spec {
             .collect()
     }
 
+    fn has_nvidia_runtime(&self) -> bool {
+        self.runtime_class_name.starts_with("nvidia")
+    }
+
     /// An image's variables cannot be seen, so NVIDIA's RuntimeClass stands for them.
-    fn sets_visible_devices(&self) -> bool {
-        self.all_containers().filter(|container| !container.is_privileged()).any(|container| match container
-            .env
-            .iter()
-            .rfind(|env| env.name == VISIBLE_DEVICES)
-        {
+    fn sets_visible_devices(&self, container: &Container) -> bool {
+        match container.env.iter().rfind(|env| env.name == VISIBLE_DEVICES) {
             Some(env) => env.value_from.is_some() || !["", "void", "none"].contains(&env.value.as_str()),
-            None => self.runtime_class_name.starts_with("nvidia"),
-        })
+            None => self.has_nvidia_runtime(),
+        }
+    }
+
+    /// Whether it has an emptyDir on disk, and whether one in memory.
+    fn empty_dirs(&self) -> (bool, bool) {
+        let all = || self.volumes.iter().filter_map(|volume| volume.empty_dir.as_ref());
+        (all().any(|it| it.medium.is_empty()), all().any(|it| !it.medium.is_empty()))
     }
 
     fn required_terms(&self) -> impl Iterator<Item = &k8s_openapi::api::core::v1::NodeSelectorTerm> {
@@ -137,15 +158,17 @@ impl ContainerStatus {
         }
         // The last words of a crashed container say more than the kubelet's back-off notice.
         let last_words = self.last_state.terminated.as_ref().filter(|end| !end.message.is_empty());
-        let detail = last_words.filter(|_| cause.reason == "CrashLoopBackOff").unwrap_or(cause);
-        Some(format!("container {}: {} {}", self.name, cause.reason, detail.message))
+        let ended =
+            last_words.filter(|_| cause.reason == "CrashLoopBackOff").or(self.state.terminated.as_ref());
+        let detail = ended.map_or_else(|| cause.message.clone(), |end| end_of(&end.message));
+        Some(format!("container {}: {} {detail}", self.name, cause.reason))
     }
 
     /// What a container that runs, and is not ready, said when it last ended. Validators of earlier releases
     /// report only this way.
     fn last_words(&self) -> Option<String> {
         let end = self.last_state.terminated.as_ref().filter(|end| !end.message.is_empty())?;
-        Some(format!("container {}: {}", self.name, end.message))
+        Some(format!("container {}: {}", self.name, end_of(&end.message)))
     }
 }
 
@@ -168,13 +191,12 @@ impl Status {
         Some(self.conditions.iter().find(is_report)?.message.clone())
     }
 
-    /// How a pod that runs once has failed. The kubelet gives the end of its log, whose last lines say the most.
+    /// How a pod that runs once has failed.
     fn failure(&self) -> Option<String> {
         let mut ends = self.container_statuses.iter().filter_map(|it| it.state.terminated.as_ref());
         let Cause { reason, message, exit_code } = ends.find(|end| end.exit_code != 0)?;
-        let start = message.ceil_char_boundary(message.len().saturating_sub(LAST_WORDS));
-        let (cut, colon) = (if start > 0 { "…" } else { "" }, if message.is_empty() { "" } else { ": " });
-        Some(format!("exit code {exit_code} ({reason}){colon}{cut}{}", &message[start..]))
+        let colon = if message.is_empty() { "" } else { ": " };
+        Some(format!("exit code {exit_code} ({reason}){colon}{}", end_of(message)))
     }
 
     fn pull_failed(&self) -> bool {
@@ -254,7 +276,15 @@ impl Pod {
                 || container.waits_for(AFTER_PULL)
         };
         let trouble = (role == Role::Test).then(|| status.failure()).flatten().or_else(|| status.trouble());
+        let trouble = trouble.or_else(|| status.unready_containers().find_map(ContainerStatus::last_words));
+        let unready = status.conditions.iter().find(|it| it.r#type == "Ready" && it.status != "True");
         DriverPod {
+            all_restarts: status
+                .container_statuses
+                .iter()
+                .map(|it| it.restart_count)
+                .fold(0, u32::saturating_add),
+            unready_since: Second::parse(unready.and_then(|it| it.last_transition_time.as_deref())),
             role,
             created: metadata.creation_timestamp.as_deref().and_then(|text| text.parse().ok()),
             owner_uid: self.controller_uid().into(),
@@ -307,6 +337,11 @@ impl From<Pod> for super::Pod {
         let requests_resource = resources.iter().any(|name| sharing::is_gpu_resource(name));
         let asks_for_share = sharing::asks_for_share(&metadata.annotations);
         let is_allocated = requests_resource || !spec.resource_claims.is_empty();
+        let by_variable = || spec.all_containers().filter(|container| spec.sets_visible_devices(container));
+        // A DaemonSet's pod, such as a monitor's, sees GPUs this way and would come straight back.
+        let asks_runtime =
+            spec.has_nvidia_runtime() && !of_daemon_set && !is_allocated && by_variable().next().is_some();
+        let (has_empty_dir, has_memory_dir) = spec.empty_dirs();
         let arguments = spec.containers.iter().flat_map(|container| &container.args);
         Self {
             node: pinned.unwrap_or(&spec.node_name).clone(),
@@ -322,9 +357,12 @@ impl From<Pod> for super::Pod {
                 && status.container_statuses.iter().all(|container| container.ready),
             terminating: metadata.deletion_timestamp.is_some(),
             controller,
-            has_empty_dir: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
-            requests_gpu: requests_resource || asks_for_share,
-            expects_visible_devices: asks_for_share || (!is_allocated && spec.sets_visible_devices()),
+            has_empty_dir,
+            has_memory_dir,
+            asks_to_stay: asks_to_stay(&metadata.annotations),
+            requests_gpu: requests_resource || asks_for_share || asks_runtime,
+            expects_visible_devices: asks_for_share
+                || (!is_allocated && by_variable().any(|it| !it.is_privileged())),
             restarted_at: metadata.annotations.get(keys::RESTARTED_AT).unwrap_or_default().into(),
             has_runtime_class: !spec.runtime_class_name.is_empty(),
             shows_gpu_sharing: sharing::shows_gpu_sharing(&metadata.namespace, arguments),

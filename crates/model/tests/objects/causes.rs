@@ -27,3 +27,15 @@ fn a_validator_is_heard_by_its_condition_or_else_by_its_last_words() -> Result<(
     assert_eq!(why_not_ready(reported, after_reboot)?, "pod validator is not ready");
     Ok(())
 }
+
+#[test]
+fn of_a_long_log_the_end_is_kept() -> Result<(), serde_json::Error> {
+    let log = format!("{}modprobe: Key was rejected by service", "compiling ü\n".repeat(300));
+    let crashed = json!({
+        "name": "main", "state": {"waiting": {"reason": "CrashLoopBackOff", "message": "back-off 5m0s"}},
+        "lastState": {"terminated": {"message": log}},
+    });
+    let cause = why_not_ready(json!([]), crashed)?;
+    assert!(cause.ends_with("Key was rejected by service") && cause.len() < 1000, "{cause}");
+    Ok(())
+}

@@ -21,6 +21,13 @@ fn every_way_to_get_a_gpu_makes_a_gpu_pod() {
     let annotated = |key: &str, value: &str| json!({"metadata": {"annotations": {key: value}}});
     let backed_by =
         |name: &str| json!({"status": {"extendedResourceClaimStatus": {"resourceClaimName": name}}});
+    let by_runtime = |class: &str, owner: &str, devices: Option<&str>| {
+        let env = Vec::from_iter(devices.map(|it| json!({"name": "NVIDIA_VISIBLE_DEVICES", "value": it})));
+        json!({
+            "metadata": {"ownerReferences": [{"kind": owner, "controller": true}]},
+            "spec": {"runtimeClassName": class, "containers": [{"env": env}]},
+        })
+    };
     let named = users(json!({"resources": ["a.io/vgpu", "b.io/slice-*"]}));
     for (json, expected) in [
         (asking_for("volcano.sh/vgpu-number", "1"), true),
@@ -35,6 +42,12 @@ fn every_way_to_get_a_gpu_makes_a_gpu_pod() {
         (annotated("gpu-fraction", "0.5"), true),
         (annotated("gpu-memory", "2000"), true),
         (annotated("gpu-fraction", "0"), false),
+        (annotated("nvidia.com/container.main.gpu-memory.request", "2Gi"), true),
+        (by_runtime("nvidia", "ReplicaSet", Some("all")), true),
+        (by_runtime("nvidia-cdi", "ReplicaSet", None), true),
+        (by_runtime("nvidia", "ReplicaSet", Some("void")), false),
+        (by_runtime("nvidia", "DaemonSet", Some("all")), false),
+        (by_runtime("", "ReplicaSet", Some("all")), false),
         (backed_by("gpu.nvidia.com"), true),
         (backed_by("nic.io"), false),
         (json!({"spec": {"resourceClaims": [{"resourceClaimName": "compute-domain.nvidia.com"}]}}), true),

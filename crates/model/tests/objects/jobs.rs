@@ -40,3 +40,12 @@ fn replicas_and_the_pods_of_a_plain_job_are_no_job() {
     assert!(web.replica_of().is_some() && web.replica_of() == twin.replica_of());
     assert_ne!(web.replica_of(), other.replica_of());
 }
+
+#[test]
+fn an_annotation_names_a_pod_group_unless_its_pods_are_replicas() {
+    for key in ["scheduling.k8s.io/group-name", "pod-group-name"] {
+        let metadata = json!({"annotations": {key: "a"}});
+        assert_eq!(pod(metadata.clone(), "Job", "train").job(&[]).unwrap().to_string(), "PodGroup ml/a");
+        assert!(pod(metadata, "ReplicaSet", "web").job(&[]).is_none());
+    }
+}

@@ -1,6 +1,6 @@
 //! The commands that steer a rollout by annotation, and so leave the spec to whoever owns it.
 
-use gpu_driver_api::{Rollout, RolloutPhase, UpgradeState, keys};
+use gpu_driver_api::{Attention, Blocker, Reason, Rollout, RolloutPhase, UpgradeState, keys};
 use gpu_driver_decide::ResourceKind;
 use gpu_driver_model::Node;
 use jiff::{SignedDuration, Timestamp};
@@ -8,8 +8,8 @@ use kube::Client;
 use serde_json::{Value, json};
 
 use super::{Done, done_with_policy, edit_node, find, patch, unpause};
-use crate::Error;
 use crate::drivers::{self, Driver};
+use crate::{Error, Snapshot};
 
 impl Driver {
     fn annotation(&self, key: &str) -> Option<&str> {
@@ -55,10 +55,24 @@ impl Driver {
             .ok_or("the operator has not seen its latest change; check that it runs, and try again")
     }
 
+    /// The nodes that status names as kept from starting by something of their own, each with the cause.
+    fn obstacles(&self) -> impl Iterator<Item = &Blocker> {
+        let blockers = self.status.iter().flat_map(|status| &status.blockers);
+        blockers.filter(|blocker| {
+            blocker.component.is_none() && Reason::parse(&blocker.reason).is_some_and(stops_node)
+        })
+    }
+
     /// Whether the operator replaces its driver pods. A ClusterPolicy must say so.
     fn upgrades_automatically(&self) -> bool {
         self.policy.auto_upgrade.unwrap_or(self.id.kind != ResourceKind::ClusterPolicy)
     }
+}
+
+/// Whether neither naming a node nor expediting its rollout ends this wait.
+fn stops_node(reason: Reason) -> bool {
+    reason.attention() == Attention::Repair
+        && !matches!(reason, Reason::TooManyUnavailable | Reason::TopologyBudget | Reason::NoCanary)
 }
 
 async fn annotate(client: &Client, driver: &Driver, annotations: Value) -> Result<(), Error> {
@@ -73,7 +87,7 @@ fn after(duration: SignedDuration) -> Result<Timestamp, Error> {
 
 /// Lets no new node of a driver start. With one driver, its name may be left out.
 pub async fn pause(client: &Client, driver: Option<&str>) -> Result<Done, Error> {
-    const PAUSED: &str = "paused; nodes in flight finish, and no other starts";
+    const PAUSED: &str = "paused; nodes that have lost a pod finish, and no other starts";
     let driver = find(client, driver).await?;
     driver.ensure_pause_is_read()?;
     if driver.annotation(keys::PAUSE) == Some("true") {
@@ -93,7 +107,8 @@ pub async fn pause_for(
     driver.ensure_pause_is_read()?;
     annotate(client, &driver, json!({keys::PAUSE: until})).await?;
     let beyond = if driver.policy.paused == Some(true) { ", and beyond by upgradePolicy.paused" } else { "" };
-    let message = format!("paused until {until}{beyond}; nodes in flight finish, and no other starts");
+    let message =
+        format!("paused until {until}{beyond}; nodes that have lost a pod finish, and no other starts");
     Ok(Done::new(&driver.id, true, &message))
 }
 
@@ -161,17 +176,44 @@ pub async fn expedite(
     if driver.policy.paused == Some(true) || driver.pause(Timestamp::now()).is_some() {
         message += ". It is paused; run `kubectl gpu-driver resume`";
     }
+    let blockers = driver.status.iter().flat_map(|status| &status.blockers);
+    if let Some(busy) = blockers.into_iter().find(|it| it.message.ends_with("nothing is evicted")) {
+        message += &format!(
+            ". New contents evict nobody, so busy nodes such as {} still wait; `kubectl gpu-driver upgrade NODE` empties one",
+            busy.node
+        );
+    }
+    if let Some(Blocker { node, reason, message: cause, .. }) = driver.obstacles().next() {
+        message += &format!(". That does not move nodes such as {node} ({reason}): {cause}");
+    }
     Ok(Done::new(&driver.id, true, &message))
 }
 
 /// Has these nodes go next, even in a pause. If one cannot, none is changed.
 pub async fn upgrade(client: &Client, nodes: &[String]) -> Result<Done, Error> {
     let all = drivers::list(client).await?;
+    // Status names only some nodes. Whoever may not read the whole cluster makes do with those.
+    let reports = Snapshot::load(client, None)
+        .await
+        .map(|mut it| it.cluster.explain(Timestamp::now()))
+        .unwrap_or_default();
+    let obstacle = |name: &str| {
+        let wait = reports.iter().find(|it| it.name == name).and_then(|it| it.wait.as_ref());
+        let found = wait
+            .filter(|(reason, _)| stops_node(*reason))
+            .map(|(reason, detail)| format!("{reason}: {detail}"));
+        let named = || all.iter().flat_map(Driver::obstacles).find(|it| it.node == name);
+        found.or_else(|| named().map(|it| format!("{}: {}", it.reason, it.message)))
+    };
     let mut due = Vec::new();
     for name in nodes {
         let (node, _) = edit_node(client, name, |_, _| ()).await?;
-        let refuse = |why| Error::NotApplicable(format!("node {name} cannot go next: {why}"));
-        due.extend(rollout_awaiting(&node, &all).map_err(refuse)?.map(|rollout| (name.as_str(), rollout)));
+        let refuse = |why: &str| Error::NotApplicable(format!("node {name} cannot go next: {why}"));
+        let Some(rollout) = rollout_awaiting(&node, &all).map_err(refuse)? else { continue };
+        if let Some(why) = obstacle(name) {
+            return Err(refuse(&why));
+        }
+        due.push((name.as_str(), rollout));
     }
     for (name, rollout) in &due {
         edit_node(client, name, |node, patch| {

@@ -1,7 +1,7 @@
 //! The commands of a migration. None deletes a resource or a DaemonSet, so none can take a driver away, in
 //! whichever order they are run. That is why NVIDIA's release is forgotten, and not uninstalled.
 
-use gpu_driver_api::Reason;
+use gpu_driver_api::{Reason, keys};
 use gpu_driver_decide::ResourceId;
 use serde::Serialize;
 use serde_json::Value;
@@ -97,12 +97,14 @@ impl Shell<'_> {
 pub(super) fn left_to_do(
     found: &Installation,
     values: &Value,
+    cordoned: &[String],
     options: &MigrateOptions,
 ) -> Result<Vec<MigrationStep>, Error> {
     let shell = Shell { options, namespace: &found.namespace };
     let resources = resources_where(found, |_| true);
     let is_installed = found.ours.as_ref().is_some_and(|ours| !has_flag(ours, "observe"));
     let steps = [
+        (!cordoned.is_empty()).then(|| ask_about_cordons(cordoned)),
         (!is_installed).then(|| write_values(values, options)).transpose()?,
         (!is_installed).then(|| {
             let dry_run = format!("{} --dry-run=server > /dev/null", install(&shell));
@@ -114,6 +116,7 @@ pub(super) fn left_to_do(
             let purpose = "Stop NVIDIA's operator. Drivers and components keep running. If ours does not start, scale it up again.";
             step(purpose, [scale])
         }),
+        (!cordoned.is_empty()).then(|| hand_cordons_over(&shell, cordoned)),
         (!is_installed).then(|| {
             let purpose = "Install this operator. A hook replaces the CRDs with ours, which keep every stored field.";
             step(purpose, [install(&shell)])
@@ -123,6 +126,30 @@ pub(super) fn left_to_do(
         Some(step("Confirm that all is done.", [shell.kubectl(&["gpu-driver", "migrate", "--check"])])),
     ];
     Ok(steps.into_iter().flatten().collect())
+}
+
+fn ask_about_cordons(nodes: &[String]) -> MigrationStep {
+    let question = format!(
+        "These nodes are cordoned in mid-upgrade, and nothing shows by whom: {}. Set LIFT_CORDONS=yes to have them \
+         uncordoned after their upgrade, or LIFT_CORDONS=no to leave that to you.",
+        nodes.join(", ")
+    );
+    let ask = format!(
+        r#"case "${{LIFT_CORDONS:-}}" in yes|no) ;; *) echo {} >&2; exit 1 ;; esac"#,
+        quoted(&question)
+    );
+    step(question, [ask])
+}
+
+/// A node that has finished since is left out, since its cordon would be someone's new one.
+fn hand_cordons_over(shell: &Shell, nodes: &[String]) -> MigrationStep {
+    let (record, in_upgrade) = (format!("{}=false", keys::OPERATOR_CORDON), super::cordons::in_upgrade());
+    let annotate = |node| {
+        let name = format!("metadata.name={node}");
+        let words = ["annotate", "nodes", "--selector", &in_upgrade, "--field-selector", &name, &record];
+        format!(r#"[ "$LIFT_CORDONS" = no ] || {}"#, shell.command("kubectl", &words, None))
+    };
+    step("Hand those cordons to this operator, if you have agreed.", nodes.iter().map(annotate))
 }
 
 /// Their names, for kubectl.
@@ -282,7 +309,7 @@ mod tests {
             ],
             releases: Ok(releases),
         };
-        let steps = left_to_do(&found, &for_our_chart(&found, None), options).unwrap();
+        let steps = left_to_do(&found, &for_our_chart(&found, None), &[], options).unwrap();
         steps.into_iter().flat_map(|step| step.commands).collect::<Vec<_>>().join("\n")
     }
 

@@ -123,6 +123,7 @@ fn node_plan(canary: bool, before: NodeReport, after: NodeReport, trace: Trace) 
         _ => Effect::Restart,
     };
     NodePlan {
+        already_unhealthy: before.ailment.filter(|_| effect != Effect::None),
         name: after.name,
         driver: after.owner.map(|owner| owner.to_string()),
         effect,

@@ -117,6 +117,9 @@ pub struct NodePlan {
     pub evicts: Vec<String>,
     /// The pods whose end it waits for, however long that takes.
     pub waits_for: Vec<String>,
+    /// What is wrong with it already, for which it goes last.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub already_unhealthy: Option<String>,
     /// What it still waits for in the end.
     pub blocked_by: Option<Wait>,
 }
@@ -142,6 +145,11 @@ impl Report for Plan {
             self.write_waves(page);
             jobs::write_table(&self.jobs, page);
             self.write_blockers(page);
+            let unhealthy = self
+                .nodes
+                .iter()
+                .filter_map(|node| Some((Tone::Plain, [node.name.clone(), node.already_unhealthy.clone()?])));
+            page.table(["ALREADY UNHEALTHY, SO LAST", "BECAUSE"], unhealthy.collect());
             components::write(&self.components, page);
             self.write_summary(page);
         })

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::outcome::{Outcome, UNOBSERVED};
 use super::{StackStatus, StatusSource};
 use crate::drivers::Driver;
-use crate::output::{self, Page, Tone, age, count, some_of};
+use crate::output::{self, Page, Tone, age, count, is_cut, some_of, some_of_blockers};
 use crate::{Error, Format, OperatorState, OperatorStatus, Report};
 
 const BAR_WIDTH: i64 = 30;
@@ -69,6 +69,9 @@ pub struct DriverStatus {
     pub next_window: Option<Timestamp>,
     /// Up to 20 nodes that are in flight or held up, the most pressing first.
     pub blockers: Vec<WaitingNode>,
+    /// Whether there may be more of them.
+    #[serde(skip)]
+    has_more_blockers: bool,
     /// What its spec asks for that the operator does not do.
     pub not_acted_on: Vec<String>,
 }
@@ -164,15 +167,6 @@ impl Report for Overview {
     }
 }
 
-/// Whether a queued node that waits for this stays in service until a person has seen to it.
-fn cannot_start(reason: &str) -> bool {
-    use Reason::{DaemonSetPod, EmptyDirPod, GroupBlocked, GroupTooLarge, UnmanagedPod};
-    matches!(
-        Reason::parse(reason),
-        Some(UnmanagedPod | EmptyDirPod | DaemonSetPod | GroupBlocked | GroupTooLarge)
-    )
-}
-
 /// Whether some nodes have failed, and no other is queued or still starting its first driver. A failed first
 /// install halts no rollout, so the phase does not show it.
 fn only_failed_nodes_remain(nodes: NodeCounts, blockers: &[Blocker]) -> bool {
@@ -188,6 +182,7 @@ impl DriverStatus {
         now: Timestamp,
     ) -> Self {
         let status = driver.status.clone().unwrap_or_default();
+        let has_more_blockers = is_cut(&status);
         let (rollout, nodes) = (status.rollout.unwrap_or_default(), status.nodes.unwrap_or_default());
         let progress = driver.condition("Progressing").and_then(|progress| Reason::parse(&progress.reason));
         // A failed pre-pull marks no node as failed, but no node can start either, so it counts as a halt.
@@ -195,9 +190,7 @@ impl DriverStatus {
         let cannot_pull = progress == Some(Reason::ImagePullFailed)
             && nodes.waiting > 0
             && !status.blockers.iter().any(pulling);
-        let stay_in_service = status.blockers.iter().filter(|blocker| cannot_start(&blocker.reason)).count();
-        let none_can_start =
-            nodes.waiting > 0 && usize::try_from(nodes.waiting).is_ok_and(|all| all <= stay_in_service);
+        let none_can_start = nodes.waiting > 0 && driver.condition("Stalled").is_some();
         let failed = cannot_pull
             || none_can_start
             || only_failed_nodes_remain(nodes, &status.blockers)
@@ -252,6 +245,7 @@ impl DriverStatus {
             canaries: rollout.canaries.unwrap_or_default(),
             next_window: rollout.next_window.map(|time| time.0),
             blockers: blockers.collect(),
+            has_more_blockers,
             not_acted_on: status.not_acted_on,
         }
     }
@@ -314,10 +308,7 @@ impl DriverStatus {
             page.line(Tone::Plain, "  Expedited: windows and idle waits are ignored");
         }
         if let Some(left) = self.estimated_seconds_left.map(output::duration) {
-            page.line(
-                Tone::Plain,
-                format!("  Time left: about {left}, besides waits for a window or a person"),
-            );
+            page.line(Tone::Plain, format!("  Time left: about {left}, besides waits for a window"));
         }
     }
 
@@ -332,7 +323,16 @@ impl DriverStatus {
             let tone = if first.state == Some(UpgradeState::Failed) { Tone::Bad } else { Tone::Plain };
             let state = first.state.map_or("-", UpgradeState::as_str).into();
             let since = first.since.map_or("-".into(), |since| age(since, now));
-            Some((tone, [some_of(&names), state, since, first.reason.clone(), first.message.clone()]))
+            Some((
+                tone,
+                [
+                    some_of_blockers(&names, self.has_more_blockers),
+                    state,
+                    since,
+                    first.reason.clone(),
+                    first.message.clone(),
+                ],
+            ))
         });
         page.table(["NODE", "STATE", "FOR", "REASON", "DETAIL"], rows.collect());
         let NodeCounts { upgrading, waiting, failed, .. } = self.nodes;

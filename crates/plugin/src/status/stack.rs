@@ -11,7 +11,7 @@ use super::offers::Offer;
 use super::outcome::{Outcome, UNOBSERVED};
 use crate::chain::{DRIVER, ESSENTIAL, GPUS};
 use crate::drivers::component_fault;
-use crate::output::{Page, Tone, age, some_of};
+use crate::output::{Page, Tone, age, is_cut, some_of_blockers};
 
 /// The components of one resource in an [`Overview`](super::Overview).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -38,6 +38,9 @@ pub struct StackStatus {
     pub components: Vec<ComponentStatus>,
     /// Up to 20 nodes on which a component is held up.
     pub blockers: Vec<ComponentBlocker>,
+    /// Whether there may be more of them.
+    #[serde(skip)]
+    has_more_blockers: bool,
     /// What its spec asks for that the operator does not do, unless that is shown with its driver.
     pub not_acted_on: Vec<String>,
 }
@@ -89,6 +92,7 @@ impl StackStatus {
         let observed = status.observed_generation == meta.generation && !is_pending;
 
         let is_faulty = component_fault(&status) == Some(Reason::ReconcileFailed);
+        let has_more_blockers = is_cut(&status);
         let blockers = status.blockers.into_iter().filter_map(|blocker| {
             Some(ComponentBlocker {
                 component: blocker.component?,
@@ -118,6 +122,7 @@ impl StackStatus {
             chain,
             components: status.components,
             blockers,
+            has_more_blockers,
             not_acted_on: status.not_acted_on,
         }
     }
@@ -193,7 +198,10 @@ impl StackStatus {
         let rows = groups.into_iter().map(|(first, nodes)| {
             let since = first.since.map_or("-".into(), |since| age(since, now));
             let ComponentBlocker { component, reason, message, .. } = first.clone();
-            (Tone::Plain, [some_of(&nodes), component, since, reason, message])
+            (
+                Tone::Plain,
+                [some_of_blockers(&nodes, self.has_more_blockers), component, since, reason, message],
+            )
         });
         page.table(["NODE", "COMPONENT", "FOR", "REASON", "DETAIL"], rows.collect());
     }

@@ -141,11 +141,12 @@ impl World {
         };
         let (next, starts) = (reinstalls(node)?, || format!("{name} starts"));
         self.judge_requests(node, next, driver, peers);
+        self.judge_memory(node, next, driver, peers);
         if driver.is_rolled_back() || driver.is_reverted() {
             return None;
         }
 
-        if policy["prePull"] == true {
+        if policy["prePull"] != false {
             self.check(Promise::PrePull, self.machines.get(name)?.pulled.contains(next), starts);
         }
         if !policy["canary"].is_null() {
@@ -177,8 +178,7 @@ impl World {
             self.check(Promise::WaitForIdle, waited.is_some_and(|waited| waited >= wait), starts);
         }
         // Other controls rightly hold an idle node back, and a cordoned node needs less of the budget.
-        let is_plain =
-            ["canary", "prePull", "topology", "together"].iter().all(|field| policy[field].is_null());
+        let is_plain = driver.lacks(&["canary", "prePull", "topology", "together"]);
         if policy["order"] == "IdleFirst" && is_plain && !node.unschedulable {
             let is_ordered = |peer: &Node| {
                 let patches = |it: &Shared<Request>| matches!(&it.body, Body::PatchNode { name, takes_slot: true, .. } if *name == peer.name);

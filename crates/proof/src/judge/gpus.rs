@@ -21,7 +21,7 @@ impl World {
             Some("lacks a GPU")
         } else if !validation["tests"].as_array().into_iter().flatten().all(has_passed) {
             Some("has not passed every test")
-        } else if !validation["unhealthyConditions"].is_null() && !after.raised_conditions.is_empty() {
+        } else if !validation["unhealthyConditions"].is_null() && !after.conditions.is_empty() {
             Some("is unhealthy")
         } else {
             None

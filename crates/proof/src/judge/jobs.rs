@@ -49,6 +49,7 @@ impl World {
                 });
             }
         } else if pod?.requests_gpu && self.is_outdated(node, driver) && !has_chosen_pod(node) {
+            self.judge_eviction(node, driver);
             let open = mates.clone().find(|mate| self.is_outdated(mate, driver) && !is_held(mate));
             self.check(Promise::Together, open.is_none(), || format!("{name} is emptied before its group"));
             if is_by_job && is_of_job(pod?) && self.is_calm(node, driver, &peers, orders) {
@@ -143,7 +144,7 @@ impl World {
             let serves = self.view.drivers_on(&node.name).all(|pod| pod.ready && !pod.terminating);
             !by_hand && !is_named(node) && !is_failed(node) && !node.not_ready && (serves || is_held(node))
         };
-        controls.iter().all(|field| driver.policy()[field].is_null())
+        driver.lacks(&controls)
             && orders.reasons.iter().all(|reason| usual.contains(reason))
             && self.view.sets.iter().all(|set| set.observed.as_ref().is_some_and(|it| it.0 == set.generation))
             && self.is_outdated(node, driver)

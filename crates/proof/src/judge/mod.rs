@@ -4,6 +4,7 @@ mod admission;
 mod components;
 mod gpus;
 mod jobs;
+mod memory;
 mod requests;
 mod rest;
 mod trial;
@@ -65,6 +66,10 @@ promises! {
     ComponentsWait = "No component that works is restarted in a pause or outside the windows.",
     ComponentsSpareJobs = "The MIG manager is not restarted beside a GPU pod.",
     OneComponent = "Neither toolkit nor device plugin is restarted while the other restarts on that node.",
+    Remembers = "No node starts in order to get a driver that has crashed on a released node, or that a node was lost with.",
+    GivenBack = "In a pause, no node loses its first pod, unless a person has named it.",
+    FaultyLast = "A node that is faulty already starts after the sound ones.",
+    Claims = "A node that another tool has claimed is neither started nor uncordoned.",
     NoFutileWrite = "With current watches, every write changes something.",
 }
 
@@ -75,6 +80,8 @@ pub(crate) struct Findings {
     pub(crate) tested: u64,
     /// How many times a person has named a node. Each may add a canary.
     pub(crate) named: usize,
+    /// Each with the name of its driver, and the version.
+    verdicts: Vec<(String, String, memory::Verdict)>,
     /// When each version was first ready on any node.
     first_ready: Vec<(String, Timestamp)>,
 }
@@ -104,7 +111,8 @@ pub(crate) struct Memory {
 impl Memory {
     pub(crate) fn note_hand_cordon(&mut self, before: &Node, cordoned: bool) {
         let records = [keys::OPERATOR_CORDON, keys::MANAGER_CORDON];
-        let disguised = records.iter().any(|key| before.annotations.get(key) == Some("false"));
+        let disguised =
+            records.iter().any(|key| matches!(before.annotations.get(key), Some("false" | "lent")));
         self.cordon = cordoned.then_some(if disguised { HandCordon::Disguised } else { HandCordon::Visible });
         self.reopened |= !cordoned && is_held(before);
     }
@@ -157,7 +165,7 @@ impl World {
         }
     }
 
-    fn memory(&self, node: &str) -> Memory {
+    pub(crate) fn memory(&self, node: &str) -> Memory {
         self.machines.get(node).map(|machine| machine.memory.clone()).unwrap_or_default()
     }
 
@@ -210,7 +218,7 @@ impl World {
         };
         let version = version(template.newest());
         if driver.spec["version"] != version {
-            let may_roll_back = driver.policy()["onFailure"] == "Rollback" || driver.is_aborted();
+            let may_roll_back = driver.policy()["onFailure"] != "Halt" || driver.is_aborted();
             let allowed = may_roll_back && driver.is_rolled_back();
             self.check(Promise::Rollback, allowed && self.first_ready(version).is_some(), || {
                 format!("driver {} gets {version}, and its spec says {}", driver.name, driver.spec["version"])
@@ -259,6 +267,7 @@ impl World {
     pub(crate) fn judge_patch(&mut self, before: &Node, after: &Node, permit: Permit) {
         let (name, mut memory) = (&after.name, self.memory(&after.name));
         self.judge_steering(after);
+        self.judge_claim(before, after);
         self.judge_return(before, after);
         self.judge_marks(after);
         self.judge_trail(before, after);

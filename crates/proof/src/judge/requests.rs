@@ -19,12 +19,19 @@ impl Driver {
         self.policy()["paused"] == true || self.annotations.contains_key(keys::PAUSE)
     }
 
+    /// Whether none of these controls is on. Pre-pulling is unless it is turned off.
+    pub(super) fn lacks(&self, controls: &[&str]) -> bool {
+        controls.iter().all(|field| {
+            self.policy()[field] == if *field == "prePull" { Value::from(false) } else { Value::Null }
+        })
+    }
+
     pub(super) fn is_expedited(&self) -> bool {
         self.names_its_rollout(keys::EXPEDITE)
     }
 
     pub(super) fn is_aborted(&self) -> bool {
-        self.annotations.contains_key(keys::ABORT) && self.rollout()["aborted"] == true
+        self.rollout()["aborted"] == true
     }
 
     /// Whether its spec has returned to the version that it would roll back to, and not all nodes have.
@@ -65,7 +72,7 @@ impl World {
             self.check(Promise::CanarySelector, matches || is_named(node), starts);
         }
         // Other controls rightly hold a named node back, and a cordoned node needs less of the budget.
-        let is_plain = ["canary", "prePull", "topology"].iter().all(|field| driver.policy()[field].is_null());
+        let is_plain = driver.lacks(&["canary", "prePull", "topology"]);
         if is_plain && driver.policy()["maxParallelUpgrades"] == 1 && !node.unschedulable {
             let view = &self.view;
             let could_start = |peer: &Node| {

@@ -15,13 +15,15 @@ impl World {
         let holds_back = |driver: &Driver| {
             driver.is_paused()
                 || (driver.is_aborted() && !driver.is_rolled_back())
+                || self.has_failed_for_good(driver)
                 || !driver.is_automatic()
                 || driver.rollout()["phase"] == "AwaitingPromotion"
                 || [CRASHING, MISSING, LOSSY, UNSOUND].contains(&driver.version_in_force())
         };
         let is_out = |node: &Node| {
             node.not_ready
-                || !node.raised_conditions.is_empty()
+                || !node.conditions.is_empty()
+                || node.annotations.contains(keys::QUARANTINE)
                 || node.is_being_removed()
                 || self.memory(&node.name).cordon.is_some()
         };
@@ -43,6 +45,29 @@ impl World {
                 .pods
                 .iter()
                 .any(|pod| pod.requests_gpu && pod.controller == Controller::None && pod.driver.is_none())
+    }
+
+    /// Whether a node has been lost, or has failed in service. Neither ends by itself.
+    pub(crate) fn has_failed_for_good(&self, driver: &Driver) -> bool {
+        let is_one = |node: &Node| {
+            node.annotations.get(keys::PROGRESS).is_some_and(|it| it.contains("FailedInService"))
+        };
+        !driver.rollout()["lost"].is_null() || self.truth.nodes.iter().any(|node| is_one(node))
+    }
+
+    /// With nothing left to happen, a driver whose status hides that its nodes wait for a person.
+    pub(crate) fn silent_driver(&self) -> Option<&str> {
+        let is_silent = |driver: &Driver| {
+            let all = |field: &str| driver.status[field].as_array().into_iter().flatten();
+            let blocked = all("blockers").filter(|it| it["reason"] == "UnmanagedPod").count();
+            let (nodes, is_stalled) =
+                (&driver.status["nodes"], all("conditions").any(|it| it["type"] == "Stalled"));
+            let none_can_start =
+                nodes["waiting"] == blocked && nodes["upgrading"] == 0 && nodes["failed"] == 0;
+            blocked > 0
+                && (!driver.status["estimatedSecondsLeft"].is_null() || (none_can_start && !is_stalled))
+        };
+        self.truth.drivers.iter().find(|driver| is_silent(driver)).map(|driver| &*driver.name)
     }
 
     /// Whether some node, driver or DaemonSet has been written, or a pod replaced, more than `most` times.

@@ -33,9 +33,17 @@ impl World {
 
     /// A template that follows one that works must not let its pods onto every node before it is proven.
     pub(super) fn judge_reach(&mut self, name: &str, next: &Template) -> Option<()> {
-        let set = self.view.sets.get(name)?.clone();
         let driver =
             self.view.drivers.iter().find(|it| it.uid == next.owner_uid && it.is_automatic())?.clone();
+        let Some(set) = self.view.sets.get(name).cloned() else {
+            let (new, has_worked) = (version(next.newest()), !driver.rollout()["lastReady"].is_null());
+            if has_worked && self.first_ready(new).is_none() {
+                self.check(Promise::Unproven, version(&next.pod) != new, || {
+                    format!("the new pool {name} begins on {new}")
+                });
+            }
+            return Some(());
+        };
         let (new, rollout, was_confined) =
             (version(next.newest()), driver.rollout(), set.template.on_trial.is_some());
         let has_never_run = self.first_ready(new).is_none();

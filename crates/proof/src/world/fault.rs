@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use gpu_driver_api::keys::{self, nfd};
-use gpu_driver_model::{Controller, Node, Phase, Pod, RaisedCondition, Second};
+use gpu_driver_model::{Controller, Node, NodeCondition, Phase, Pod, Second};
 use k8s_openapi::api::core::v1::Taint;
 use serde_json::{Value, json};
 
@@ -95,6 +95,12 @@ pub enum Fault {
     Plugin(String),
     /// A health monitor raises the condition [`FAULTY`] on a node, or clears it.
     Unhealthy(String, bool),
+    /// The driver container of a node crashes, and comes up again.
+    CrashDriver(String),
+    /// The plugin of a node finds one of its GPUs unhealthy.
+    LoseGpu(String),
+    /// NVSentinel cordons a node and claims it, or lets it go. It leaves a cordon that was there before.
+    Quarantine(String, bool),
     /// Someone gives a node that is in service its name as the label and the annotation [`MARK`].
     OwnMark(String),
 }
@@ -124,6 +130,17 @@ fn taint(node: &mut Node, key: &str, present: bool) {
 
 impl World {
     pub(crate) fn inject(&mut self, fault: &Fault) {
+        match fault {
+            Fault::Tune(driver) => {
+                self.remember_abort(driver);
+                self.forget_verdicts(driver, true);
+            }
+            Fault::Version(driver, _) | Fault::Retry(driver) | Fault::Delete(driver) => {
+                self.forget_verdicts(driver, false)
+            }
+            Fault::Leave(node) => self.remember_loss(node),
+            _ => {}
+        }
         match fault {
             Fault::Crash => {
                 self.view = self.truth.clone();
@@ -230,8 +247,29 @@ impl World {
                 self.offer_gpus(name, GPUS);
             }
             Fault::Unhealthy(name, is_raised) => {
-                let raised = is_raised.then(|| RaisedCondition::new(FAULTY, Second::of(self.now)));
-                self.edit_node(name, |node| node.raised_conditions = raised.into_iter().collect());
+                let raised = is_raised.then(|| NodeCondition::new(FAULTY, true, Second::of(self.now)));
+                self.edit_node(name, |node| node.conditions = raised.into_iter().collect());
+            }
+            Fault::CrashDriver(node) => {
+                for pod in self.truth.clone().drivers_on(node).filter(|pod| pod.ready) {
+                    self.edit_pod(&pod.name, |pod| pod.driver.iter_mut().for_each(|it| it.all_restarts += 1));
+                }
+            }
+            Fault::LoseGpu(node) => self.edit_node(node, |node| node.unhealthy_gpus = 1),
+            Fault::Quarantine(name, begins) => {
+                if self
+                    .truth
+                    .nodes
+                    .get(name)
+                    .is_some_and(|it| it.annotations.contains(keys::QUARANTINE) != *begins)
+                {
+                    self.edit_node(name, |node| {
+                        node.annotations = node.annotations.with(keys::QUARANTINE, begins.then_some("True"))
+                    });
+                    if *begins || self.memory(name).cordon.is_some() {
+                        self.cordon_by_hand(name, *begins);
+                    }
+                }
             }
             Fault::OwnMark(name) => {
                 if self.truth.nodes.get(name).is_some_and(|node| !node.unschedulable) {

@@ -101,7 +101,13 @@ impl World {
     /// named `a`, `b` and so on, two to a rack. It has a ClusterPolicy if `preparations` name a component.
     pub fn new(nodes: usize, policy: &Value, preparations: &[Fault]) -> Result<Self> {
         let mut world = Self { now: "2026-01-01T00:00:00Z".parse()?, ..Self::default() };
-        world.add_driver(DEFAULT, policy);
+        // Pre-pulling multiplies the states to search, so a policy has it only if it says so. Null leaves it to its default.
+        let mut with_base = serde_json::json!({"prePull": false});
+        for (field, value) in policy.as_object().into_iter().flatten() {
+            with_base[field] = value.clone();
+        }
+        with_base.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        world.add_driver(DEFAULT, &with_base);
         if preparations.iter().any(|fault| matches!(fault, Fault::Component(..))) {
             world.add_cluster_policy();
         }

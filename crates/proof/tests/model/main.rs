@@ -10,6 +10,7 @@ mod controls;
 mod gpus;
 mod invariants;
 mod jobs;
+mod memory;
 mod requests;
 mod search;
 mod trial;

@@ -182,7 +182,8 @@ impl Scenario {
         self.change.iter().for_each(|fault| world.take(&Step::Fault(fault.clone()), &Orders::default()));
         let (end, depth, began) = (world.now() + HORIZON, self.depth + extra, Instant::now());
         let start = State { world, dispatcher: Dispatcher::default(), faults_left: depth };
-        let search = Search { scenario: self, start, end, operator: Mutex::default() };
+        let operator = Mutex::new(Replayer::for_faults(&self.faults));
+        let search = Search { scenario: self, start, end, operator };
         let checker = search.checker().finish_when(HasDiscoveries::AnyFailures).spawn_bfs().join();
 
         let mut found = checker.discoveries();

@@ -13,7 +13,7 @@ use super::profiles;
 use crate::fields::{annotations, labels, priority_class};
 use crate::fingerprint;
 use crate::lists::{non_empty, without_repeats};
-use crate::pod::placement::gpu_toleration;
+use crate::pod::placement::{gpu_toleration, toleration};
 use crate::pod::{PART_OF, Pod};
 
 /// What the operator's own labels and annotations start with.
@@ -23,6 +23,8 @@ impl Context<'_> {
     pub(crate) fn daemon_set(&self, mut pod: Pod) -> Result<DaemonSet, FieldError> {
         let deploy_label = self.identity.deploy_label.map(|label| (label.into(), "true".into()));
         pod.spec.node_selector.get_or_insert_default().extend(deploy_label);
+        let of_startup = self.shared.platform.startup_taints.iter().map(|key| toleration(key, None));
+        pod.spec.tolerations.get_or_insert_default().extend(of_startup);
         let annotations = self.complete(&mut pod)?;
         Ok(pod.into_daemon_set(&self.meta, annotations))
     }

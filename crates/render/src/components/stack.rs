@@ -28,6 +28,8 @@ pub struct Platform {
     pub grants: Grants,
     /// The ConfigMaps in the operator's namespace that this operator has not written.
     pub others_config_maps: BTreeSet<String>,
+    /// The keys of the drivers' startup taints, which stay until components have validated the node.
+    pub startup_taints: BTreeSet<String>,
 }
 
 /// What the cluster shows of how containers are given GPUs.

@@ -18,7 +18,7 @@ use crate::meta::Meta;
 use crate::names::safe;
 use crate::pod::placement::{beside, narrowed, require, requirement, term};
 use crate::pod::{PART_OF, on_delete};
-use crate::{Bundle, Driver, Error, Kind, Live, Record, Site, companions, pool_label, trial};
+use crate::{Bundle, Driver, Error, Kind, Live, Record, Site, companions, fingerprint, pool_label, trial};
 
 /// What a pool's DaemonSet should be.
 #[derive(Clone, Debug)]
@@ -64,8 +64,18 @@ impl Driver {
         if let Some(live) = live {
             takeover::pair_digest(&blueprint, live, &mut record);
         }
-        let digest =
-            record.digests.get(&blueprint.install_fingerprint).unwrap_or(&blueprint.install_fingerprint);
+        let digest = record
+            .digests
+            .get(&blueprint.install_fingerprint)
+            .unwrap_or(&blueprint.install_fingerprint)
+            .clone();
+        // NVIDIA's script keeps the loaded modules while the digest is the same, and so would skip new parameters.
+        let parameters = self.recipe.parameters(site);
+        let new_parameters =
+            parameters.filter(|now| record.first_parameters.get_or_insert_with(|| (*now).into()) != now);
+        let with_parameters =
+            |it: String| new_parameters.map_or(it.clone(), |parameters| fingerprint(&(it, parameters)));
+        let digest = &with_parameters(digest);
 
         let account = self.account_name(pool);
         let mut pod = blueprint.pod(name, &account, digest);
@@ -93,7 +103,12 @@ impl Driver {
         wanted.metadata.annotations.get_or_insert_default().insert("openshift.io/scc".into(), account);
         let template = &mut wanted.spec.get_or_insert_default().template;
         template.spec.iter_mut().for_each(sort_volumes);
-        let settings = blueprint.settings_fingerprint.map(|it| (keys::SETTINGS_FINGERPRINT.into(), it));
+        // So status can say why a pod failed, after a rollback has deleted it.
+        for container in template.spec.iter_mut().flat_map(|spec| &mut spec.containers) {
+            container.termination_message_policy = Some("FallbackToLogsOnError".into());
+        }
+        let settings =
+            blueprint.settings_fingerprint.map(|it| (keys::SETTINGS_FINGERPRINT.into(), with_parameters(it)));
         template.metadata.get_or_insert_default().labels.get_or_insert_default().extend(settings);
         Ok(Bundle { daemon_set: wanted, companions: companions([(self, pool)], site), record: Some(record) })
     }

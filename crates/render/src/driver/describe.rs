@@ -19,6 +19,9 @@ use crate::{Driver, Fallbacks, Kind, Recipe};
 /// From this version on, GPUDirect Storage needs the open modules.
 const GDS_NEEDS_OPEN: [u64; 3] = [2, 17, 5];
 
+/// During a trial a DaemonSet's annotations hold the driver three times, and Kubernetes allows them 256 KiB.
+const MOST_BYTES: usize = 75_000;
+
 impl Kind {
     /// The kind of an NVIDIADriver.
     pub fn of(resource: &NvidiaDriver) -> Self {
@@ -33,6 +36,15 @@ impl Kind {
 impl Driver {
     /// Checks an NVIDIADriver. `host_root` comes from the cluster's configuration.
     pub fn of_nvidia_driver(resource: &NvidiaDriver, host_root: &str) -> Result<Self, FieldError> {
+        Self::of_nvidia_driver_with(resource, host_root, &Fallbacks::default())
+    }
+
+    /// The same, with images for what names no version.
+    pub(super) fn of_nvidia_driver_with(
+        resource: &NvidiaDriver,
+        host_root: &str,
+        images: &Fallbacks,
+    ) -> Result<Self, FieldError> {
         let spec = &resource.spec;
         if !syntax::is_label_value(resource.metadata.name.as_deref().unwrap_or_default()) {
             return Err(FieldError::new(
@@ -41,20 +53,22 @@ impl Driver {
             ));
         }
         let name = match spec.image.as_deref().unwrap_or(DEFAULT_IMAGE) {
-            DEFAULT_IMAGE if text(&spec.version).is_empty() => {
+            DEFAULT_IMAGE if text(&spec.version).is_empty() && images.driver.is_empty() => {
                 return Err(FieldError::new(
                     "spec.version",
                     "is missing; set a driver version such as 580.65.06",
                 ));
             }
             DEFAULT_IMAGE if !text(&spec.repository).is_empty() => "driver",
+            DEFAULT_IMAGE if text(&spec.version).is_empty() => "",
             name => name,
         };
         let licence = spec.licensing_config.clone().unwrap_or_default();
         let rdma = spec.rdma.clone().unwrap_or_default();
         let install = Install {
             kind: Kind::of(resource),
-            image: Parts::new("spec", [&spec.repository, &Some(name.into()), &spec.version]).or("")?,
+            image: Parts::new("spec", [&spec.repository, &Some(name.into()), &spec.version])
+                .or(&images.driver)?,
             os_tag: text(&spec.os_tag),
             precompiled: on(spec.use_precompiled),
             module_type: module_type(spec.kernel_module_type),
@@ -111,7 +125,7 @@ impl Driver {
             );
         }
         driver.add_manager("spec.manager", &spec.manager)?;
-        driver.add_sidecars(&spec.gds, &spec.gdrcopy, &Fallbacks::default())?;
+        driver.add_sidecars(&spec.gds, &spec.gdrcopy, images)?;
         driver.finish()
     }
 
@@ -270,8 +284,15 @@ impl Driver {
 
     /// Checks what both resources share, and clears what has no effect so that editing it restarts nothing.
     fn finish(mut self) -> Result<Self, FieldError> {
+        let size = serde_json::to_string(&self.recipe).map_or(0, |json| json.len());
         let Recipe { install, pod } = &mut self.recipe;
         let path = install.kind.path();
+        if size > MOST_BYTES {
+            let problem = format!(
+                "describes a pod of {size} bytes, and {MOST_BYTES} is the limit; move large values of env to secretEnv"
+            );
+            return Err(FieldError::new(path, problem));
+        }
         if !install.os_tag.is_empty() && !image::is_tag(&install.os_tag) {
             return Err(FieldError::new(
                 format!("{path}.osTag"),

@@ -77,6 +77,21 @@ impl Recipe {
         sources(&self.install).filter(|source| source.is_secret).map(|source| source.name)
     }
 
+    /// The fingerprint of its `kernelModuleConfig`'s contents, if it has one.
+    pub(crate) fn parameters<'a>(&self, site: &'a Site) -> Option<&'a str> {
+        site.config_maps.get(&self.install.module_config).map(|content| content.fingerprint.as_str())
+    }
+
+    /// A fingerprint of it and of its module parameters. New contents of other files make no other driver.
+    pub fn identity(&self, site: &Site) -> String {
+        fingerprint(&(self, self.parameters(site)))
+    }
+
+    /// A fingerprint of what it installs, as far as the spec says.
+    pub fn install_identity(&self) -> String {
+        fingerprint(&self.install)
+    }
+
     /// A fingerprint of it and of the ConfigMaps and Secrets that it reads. Fails if one is missing.
     pub fn revision(&self, site: &Site) -> Result<String, Error> {
         Ok(fingerprint(&(self, contents(&self.install, site)?)))

@@ -4,7 +4,7 @@ mod blueprint;
 mod companions;
 mod containers;
 mod daemon_set;
-mod default_images;
+pub(crate) mod default_images;
 mod describe;
 mod files;
 mod names;
@@ -12,6 +12,7 @@ mod pre_pull;
 mod recipe;
 mod takeover;
 mod test_pod;
+mod tolerations;
 
 pub use companions::companions;
 pub use daemon_set::{Rendered, adopt, disown, render};

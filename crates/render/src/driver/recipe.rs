@@ -60,7 +60,7 @@ impl Kind {
 pub struct Driver {
     /// What its pods run.
     pub recipe: Recipe,
-    /// The key of a taint to remove once a node's driver is ready.
+    /// The key of a taint to remove once a new node has passed validation.
     pub startup_taint: Option<String>,
     /// Settings that were given and have no effect, each as a sentence.
     pub not_acted_on: Vec<String>,

@@ -101,7 +101,14 @@ fn mirrors_and_certificates_go_where_each_family_looks() {
 fn of_policy(driver: Value, site: &Site, running: Option<&DaemonSet>) -> (DaemonSet, Vec<String>) {
     let spec = json!({"driver": driver, "gds": {"enabled": true}});
     let policy = from_value(json!({"metadata": {}, "spec": spec})).unwrap();
-    let driver = Driver::of_policy(&policy, Kind::PolicyDriver, "/", site, running.as_slice()).unwrap();
+    let driver = Driver::of_policy(
+        &policy,
+        Kind::PolicyDriver,
+        "/",
+        site,
+        gpu_driver_render::Running { daemon_sets: running.as_slice(), last_ready: None },
+    )
+    .unwrap();
     (render(&driver, &pool("sl-micro6.1"), site, None).unwrap().write.unwrap(), driver.not_acted_on)
 }
 

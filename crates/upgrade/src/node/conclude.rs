@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::labels::{Taints, queued_patch, up_to_date_patch};
 use super::place::{Alone, alone};
 use super::state::NodeUpgrade;
-use super::{first_install, idle, together};
+use super::{ailments, first_install, idle, in_service, together};
 use crate::context::Context;
 use crate::deadlines::earlier;
 use crate::entry::Turn;
@@ -44,7 +44,9 @@ pub(crate) fn conclude<'a>(
     let mut labels = None;
     let next = match alone(cx, member) {
         Alone::Done => {
-            labels = up_to_date_patch(cx, member).map(|patch| (LabelUpdate::Other, patch));
+            let mut patch = up_to_date_patch(cx, member);
+            together::remember_group(cx, member, &mut patch);
+            labels = patch.map(|patch| (LabelUpdate::Other, patch));
             None
         }
         Alone::Waiting(obstacle) => {
@@ -52,14 +54,16 @@ pub(crate) fn conclude<'a>(
             let taints = Taints { outdated: steers_jobs, waiting_for_idle: *turn == Turn::WaitsForIdle };
             let kind = if taints.waiting_for_idle { LabelUpdate::Other } else { LabelUpdate::Queued };
             if next.action.is_none() {
-                labels = queued_patch(cx, member, taints).map(|patch| (kind, patch));
+                let mut patch = queued_patch(cx, member, taints);
+                together::remember_group(cx, member, &mut patch);
+                labels = patch.map(|patch| (kind, patch));
             }
             Some(next)
         }
         Alone::Starting => Some(Next::wait(Reason::Evicting)),
-        // Until it has a slot, it only keeps the soak from ending.
-        Alone::Unhealthy(next) if *turn != Turn::TakesSlot => Some(next.wait.into()),
-        Alone::Unhealthy(next) | Alone::Unknown(next) => Some(next),
+        // It counts as failed meanwhile.
+        Alone::Broken(next) if *turn != Turn::TakesSlot => Some(next.wait.into()),
+        Alone::Broken(next) | Alone::Unknown(next) => Some(next),
         Alone::Started(next) => Some(under_way(cx, member, turn, next)),
     };
 
@@ -73,7 +77,7 @@ pub(crate) fn conclude<'a>(
         wait: first_install::failure(cx, member).or(wait),
         step: action.map(|action| Step { member: member.node.name.as_str(), action, takes_slot }),
         labels: labels.filter(|(_, patch)| !patch.is_empty() && !member.settling && !member.backing_off),
-        deadline: [first_install::fails_at(cx, member), member.changes_at]
+        deadline: [first_install::fails_at(cx, member), in_service::breaks_at(cx, member), member.changes_at]
             .into_iter()
             .fold(deadline, earlier),
     }
@@ -86,9 +90,20 @@ fn in_queue<'a>(
     obstacle: Option<Next<'a>>,
 ) -> Next<'a> {
     match turn {
-        Turn::Alone | Turn::GoesBack => obstacle.unwrap_or_else(|| Next::wait(Reason::WaitingForSlot)),
+        Turn::Alone | Turn::GoesBack(_) => obstacle.unwrap_or_else(|| Next::wait(Reason::WaitingForSlot)),
         Turn::TakesSlot => NodeUpgrade::new(cx, member).start_from_queue(),
-        Turn::Waits(wait) => wait.clone().into(),
+        Turn::Waits(wait) => {
+            let only_queues = matches!(wait.reason, Reason::WaitingForSlot | Reason::WaitingForCanary);
+            match (only_queues && ailments::sends_last(cx, member))
+                .then(|| cx.policy.ailment(member))
+                .flatten()
+            {
+                Some(words) => {
+                    Next::wait_with(Reason::AlreadyUnhealthy, format!("it goes last, because {words}"))
+                }
+                None => wait.clone().into(),
+            }
+        }
         Turn::WaitsForIdle => idle::let_jobs_end(cx, member),
         Turn::Prepares(reason) => Next::wait(*reason).doing(Action::PrePull),
         Turn::CannotPrepare => Next::wait_with(
@@ -105,11 +120,8 @@ fn in_queue<'a>(
 fn under_way<'a>(cx: Context<'_, 'a>, member: &Member<'a>, turn: &Turn, next: Next<'a>) -> Next<'a> {
     match turn {
         Turn::Waits(wait) => Next { deadline: next.deadline, ..wait.clone().into() },
-        Turn::GoesBack => {
-            let group = together::group_of(cx, member).unwrap_or_default();
-            let detail = format!("the other nodes of group {group} cannot start, so it is given back");
-            Next::wait_with(Reason::WaitingForGroup, detail)
-                .patching(NodeUpgrade::new(cx, member).back_to_queue())
+        Turn::GoesBack(wait) => {
+            Next::from(wait.clone()).patching(NodeUpgrade::new(cx, member).back_to_queue())
         }
         _ => next,
     }

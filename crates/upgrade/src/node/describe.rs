@@ -2,17 +2,18 @@
 
 use std::sync::Arc;
 
-use gpu_driver_api::{Order, Reason};
+use gpu_driver_api::{Order, Reason, UpgradeState};
 use gpu_driver_model::{Phase, Pod};
 
 use super::place::{Alone, alone, why_left_out};
-use super::{first_install, idle, together};
+use super::{ailments, first_install, idle, in_service, together};
 use crate::context::Context;
-use crate::entry::{Canary, Driver, Entry, Load, Place, Slot, Waiting};
+use crate::entry::{Canary, Driver, Entry, Harm, Load, Place, Slot, Waiting};
 use crate::fleet::Member;
 use crate::next::Next;
 use crate::outcome::Action;
 use crate::progress::Progress;
+use crate::trail;
 use crate::work::{Need, Pull, Work};
 
 pub(crate) fn describe<'a>(cx: Context<'_, 'a>, name: &Arc<str>, member: &Member<'a>) -> Entry {
@@ -23,28 +24,51 @@ pub(crate) fn describe<'a>(cx: Context<'_, 'a>, name: &Arc<str>, member: &Member
     let place = match &alone {
         Alone::Unknown(_) => Place::Unknown,
         Alone::Done => Place::Done,
-        Alone::Unhealthy(_) => Place::Unhealthy,
+        Alone::Broken(_) => Place::Broken,
         Alone::Waiting(obstacle) => Place::Waiting(waiting(cx, member, obstacle.as_ref())),
         Alone::Starting => Place::Starting,
         Alone::Started(next) => Place::Started {
             resumes: next.resumes,
             evicts: matches!(next.action, Some(Action::Evict(_)))
                 && (mate.is_some() || !load.jobs.is_empty()),
+            harm: harm(cx, member),
         },
     };
     let goes_next = cx.goes_next(member);
+    let driver = driver(cx, member, place == Place::Broken);
+    let mut slot = slot(cx, member, next);
+    slot.is_unavailable |= driver.is_down || place == Place::Broken;
     Entry {
         name: name.clone(),
+        uid: member.node.uid.as_str().into(),
+        has_group: together::known_group(cx, member).is_some(),
         place,
         pool: member.pool.into(),
         settling: member.settling,
         backing_off: member.backing_off,
         goes_next,
         misnamed: member.standing.next.clone().filter(|_| !goes_next),
-        slot: slot(cx, member, next),
-        driver: driver(cx, member),
+        slot,
+        driver,
         load,
         mate,
+    }
+}
+
+fn harm(cx: Context, member: &Member) -> Harm {
+    use UpgradeState::{CordonRequired, DrainRequired, Failed, PodDeletionRequired, WaitForJobsRequired};
+    let is_emptying = matches!(
+        member.standing.state,
+        Some(CordonRequired | WaitForJobsRequired | PodDeletionRequired | DrainRequired | Failed)
+    );
+    let has_its_driver =
+        member.standing.progress.as_ref().is_some_and(|it| it.has_first_driver() && !it.driver_failed());
+    if !is_emptying || !has_its_driver || !member.has_work() || cx.is_named(member) {
+        Harm::Committed
+    } else if trail::evicted(member).is_empty() {
+        Harm::Nothing
+    } else {
+        Harm::Pods
     }
 }
 
@@ -61,7 +85,7 @@ fn waiting<'a>(cx: Context<'_, 'a>, member: &Member<'a>, obstacle: Option<&Next>
         stand_in: first_install::stand_in(cx, member).filter(|_| why_left_out(cx, member).is_none()),
         preparation: prepares.then_some(preparation),
         can_discard: first_install::pod_to_discard(cx, member).is_some(),
-        keeps_its_driver: member.keeps_its_driver,
+        is_faulty: ailments::sends_last(cx, member),
         patience: idle::patience(cx, member),
     }
 }
@@ -70,7 +94,7 @@ fn slot(cx: Context, member: &Member, next: Option<&Next>) -> Slot {
     let (node, standing) = (member.node, member.standing);
     let stays_cordoned = node.unschedulable && node.annotations.get(&cx.keys().cordon) != Some("false");
     Slot {
-        is_counted: !standing.unknown_state || standing.is_admitted(),
+        is_counted: (!standing.unknown_state || standing.is_admitted()) && !member.is_given_up(),
         is_admitted: standing.is_admitted(),
         admitting: member.admitting,
         is_failed: standing.is_failed(),
@@ -92,19 +116,30 @@ fn is_unserved(member: &Member, next: Option<&Next>) -> bool {
     is_moving && !is_sick && (next.action.is_some() || lacks_pod)
 }
 
-fn driver<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Driver {
+fn driver<'a>(cx: Context<'_, 'a>, member: &Member<'a>, is_broken: bool) -> Driver {
     let canary = canary(cx, member);
     let is_to_blame = member.new_driver_failed();
+    let progress = member.standing.progress.as_deref().filter(|_| member.standing.is_admitted());
+    let was_released = in_service::release_record(cx, member).is_some();
+    let is_up = !in_service::is_down(member);
     let failure = match member.driver_pod {
         _ if !is_to_blame && !canary.is_some_and(|it| it.is_down) => String::new(),
-        Some(pod) if !pod.ready => pod.why_not_ready(),
+        Some(pod) if !pod.ready && !member.has_failed_in_service() => pod.why_not_ready(),
         _ => member.standing.progress.as_deref().map(failed_check).unwrap_or_default(),
     };
     Driver {
         is_current: member.need == Need::None,
         awaits_new: member.awaits_new_driver(),
         awaits_proven: member.awaits_proven_driver(),
-        is_upgraded: member.is_upgraded(),
+        is_upgraded: member.is_upgraded() && !is_broken,
+        keeps_its_driver: member.keeps_its_driver,
+        is_leaving: member.need == Need::Move && member.pool.is_empty() && !member.settling,
+        was_given_new: was_released
+            || (progress.is_some_and(|it| !it.has_first_driver()) && !member.pool.is_empty()),
+        is_well: cx.has_new_driver(member) && is_up && !is_broken && !member.standing.is_admitted(),
+        is_down: was_released && !is_up,
+        is_being_removed: member.standing.being_removed,
+        was_faulty: progress.is_some_and(|it| !it.ailments.is_empty()),
         takes_part: member.takes_part_in_rollout(),
         is_skipped: member.standing.skip,
         can_stand_trial: member.takes_part_in_rollout() && !first_install::is_stuck(cx, member),
@@ -121,7 +156,9 @@ fn failed_check(progress: &Progress) -> String {
     match (progress.failure, of_test, progress.gpus) {
         (Some(Reason::TestFailed), Some(failure), _) => failure,
         (Some(Reason::GpusMissing), _, Some(before)) => format!("not all of its {before} GPUs came back"),
-        (Some(Reason::NodeUnhealthy), ..) => "one of validation.unhealthyConditions turned True".into(),
+        (Some(Reason::FailedInService), ..) => progress.cause.clone(),
+        (Some(Reason::NodeUnhealthy), ..) => "one of validation.unhealthyConditions showed a fault".into(),
+        (Some(Reason::MigFailed), ..) => "its MIG layout was not applied".into(),
         _ => "validation did not pass".into(),
     }
 }
@@ -135,9 +172,9 @@ fn canary<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Canary> {
         // One that already has the new driver stays one even if it goes down: that driver may be the cause.
         can_stay: !member.pool.is_empty()
             && !standing.being_removed
+            && !member.is_given_up()
             && (member.need == Need::None || member.takes_part_in_rollout()),
         spares_jobs: cx.spares_jobs(member),
-        is_well: member.is_upgraded() && !member.node.not_ready && cx.raised_in_service(member).is_none(),
         is_down,
         has_restarted: is_down && pod.and_then(|pod| pod.driver.as_ref()).is_some_and(|it| it.restarts > 0),
     })

@@ -48,6 +48,19 @@ impl<'a> Evictions<'a> {
     }
 }
 
+impl Context<'_, '_> {
+    /// Finds a pod that `rules` do not let go, whatever disruption budgets say.
+    fn screen(&self, pods: &[&Pod], rules: Rules) -> Result<(), Obstacle> {
+        eviction::screen(pods, rules, &[])?;
+        let mut staying = pods.iter().filter(|pod| !rules.force && !pod.terminating && pod.occupies_node());
+        staying.find_map(|pod| self.fleet.jobs?.obstacle(pod)).map_or(Ok(()), Err)
+    }
+
+    fn screen_budgets(&self, pods: &[&Pod]) -> Result<(), Obstacle> {
+        eviction::screen(pods, Rules::new(true, true), self.fleet.budgets)
+    }
+}
+
 /// The GPU pods to evict now. Those most likely to be refused go first, and the rest are spared until then.
 /// A budget that allows one eviction may not allow the next, so any pod under a budget is in doubt.
 fn most_doubtful<'a>(due: Vec<&'a Pod>, budgets: &[DisruptionBudget]) -> Vec<&'a Pod> {
@@ -74,14 +87,14 @@ fn lasting_obstacle<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Obst
     let stays = |pod: &&Pod| !cx.policy.jobs.as_ref().is_some_and(|awaited| awaited.matches(&pod.labels));
     let mut gpu_pods = cx.device_pods(member).filter(stays);
     let obstacle = gpu_pods.find_map(|pod| {
-        eviction::screen(&[pod], cx.policy.eviction, &[]).err().map(|obstacle| with_remedy(obstacle, &[pod]))
+        cx.screen(&[pod], cx.policy.eviction).err().map(|obstacle| with_remedy(obstacle, &[pod]))
     })?;
     let Some(drain) = &cx.policy.drain else { return Some(obstacle) };
     let upgrade = NodeUpgrade::new(cx, member);
     let drained = upgrade.drain_evictions(drain, &upgrade.gpu_evictions());
     drained.pods.into_iter().filter(stays).find_map(|pod| {
         let rules = if upgrade.is_drained(drain, pod) { drain.rules } else { cx.policy.eviction };
-        eviction::screen(&[pod], rules, &[]).err().map(|obstacle| with_remedy(obstacle, &[pod]))
+        cx.screen(&[pod], rules).err().map(|obstacle| with_remedy(obstacle, &[pod]))
     })
 }
 
@@ -185,7 +198,8 @@ impl<'a> NodeUpgrade<'_, 'a> {
     fn gpu_evictions(&self) -> Evictions<'a> {
         let budgets = self.cx.fleet.budgets;
         let pods: Vec<_> = self.cx.device_pods(self.member).collect();
-        let obstacle = eviction::screen(&pods, self.cx.policy.eviction, budgets).err();
+        let obstacle =
+            self.cx.screen(&pods, self.cx.policy.eviction).and_then(|()| self.cx.screen_budgets(&pods)).err();
         let obstacle = obstacle.map(|obstacle| with_remedy(obstacle, &pods));
         Evictions { next: most_doubtful(eviction::due(&pods), budgets), pods, obstacle }
     }
@@ -201,9 +215,11 @@ impl<'a> NodeUpgrade<'_, 'a> {
         let other_gpu_pods: Vec<_> = gpu.pods.iter().copied().filter(|pod| !is_drained(pod)).collect();
         let pods = [&drained[..], &other_gpu_pods].concat();
         // Budgets come last, so that one does not hide a pod that may not be evicted at all.
-        let screened = eviction::screen(&other_gpu_pods, policy.eviction, &[])
-            .and_then(|()| eviction::screen(&drained, drain.rules, &[]))
-            .and_then(|()| eviction::screen(&pods, Rules::new(true, true), self.cx.fleet.budgets));
+        let screened = self
+            .cx
+            .screen(&other_gpu_pods, policy.eviction)
+            .and_then(|()| self.cx.screen(&drained, drain.rules))
+            .and_then(|()| self.cx.screen_budgets(&pods));
         let obstacle = screened.err().map(|obstacle| with_remedy(obstacle, &pods));
         Evictions { next: eviction::due(&pods), pods, obstacle }
     }

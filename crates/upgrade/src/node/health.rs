@@ -1,18 +1,18 @@
-//! `validation.unhealthyConditions`: what health monitors say of a node on its new driver.
+//! What others say of a node: health monitors by `validation.unhealthyConditions`, and the MIG manager by its label.
 
-use gpu_driver_api::Reason;
-use gpu_driver_model::{NodePatch, RaisedCondition, Second};
+use gpu_driver_api::{Reason, keys};
+use gpu_driver_model::{Node, Second};
 
 use super::state::NodeUpgrade;
+use crate::checks::describe;
 use crate::context::Context;
-use crate::cordon;
-use crate::fleet::Member;
 use crate::next::Next;
-use crate::outcome::Action;
-use crate::progress::Progress;
 
-fn describe(condition: &RaisedCondition) -> String {
-    format!("its condition {} has turned True", condition.name)
+/// On a node that has no MIG manager, the label is left over from one.
+pub(super) fn unapplied_mig_layout(cx: Context, node: &Node) -> Option<String> {
+    let has_manager = node.labels.get(keys::deploy::MIG_MANAGER).is_some_and(|value| value != "false");
+    let state = node.labels.get(keys::MIG_CONFIG_STATE).filter(|state| !["", "success"].contains(state))?;
+    (has_manager && cx.profile().is_nvidia()).then(|| format!("its MIG layout is {state}"))
 }
 
 impl<'a> NodeUpgrade<'_, 'a> {
@@ -31,33 +31,4 @@ impl<'a> NodeUpgrade<'_, 'a> {
             }
         })
     }
-}
-
-/// Cordons and fails a canary that is back in service, and has turned unhealthy before the canaries have
-/// passed. Its jobs stay. The step needs a slot.
-pub(super) fn fail_unhealthy_canary<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Next<'a>> {
-    let condition = cx.raised_in_service(member)?;
-    let rollout = cx.fleet.release.current().filter(|rollout| rollout.canaries_passed != Some(true))?;
-    let is_canary = cx.policy.canary.is_some() && rollout.canaries.as_ref()?.contains(&member.node.name);
-    if !is_canary || cx.fleet.release.is_rolled_back() {
-        return None;
-    }
-    let mut upgrade = NodeUpgrade::new(cx, member);
-    let driver_started = member.live_pod()?.started;
-    upgrade.progress = Progress {
-        started: Some(cx.now),
-        replaced: driver_started.or(condition.since).map(Second::timestamp),
-        keeps_jobs: true,
-        ..Progress::default()
-    };
-    upgrade.count_gpus();
-    upgrade.note_group();
-    let mut patch = NodePatch::default();
-    cordon::hold(cx.profile(), member.node, &mut upgrade.progress, &mut patch);
-    cx.policy.marks.put(cx.keys(), member.node, &mut patch);
-    let mut next = upgrade.fail(Reason::NodeUnhealthy, describe(condition));
-    if let Some(Action::Patch { patch: of_failure, .. }) = &mut next.action {
-        of_failure.merge(patch);
-    }
-    Some(next)
 }

@@ -43,7 +43,13 @@ pub(super) fn queued_patch<'a>(
     let shows_as_queued = standing.state == Some(UpgradeState::Required) && recorded.is_some();
     let steers_away =
         taints.outdated && !standing.skip && cx.must_be_emptied(member) && !cx.spares_jobs(member);
-    if shows_as_queued && tainted_at.is_some() == wants_taint && standing.steers_away == steers_away {
+    let loan_has_ended =
+        cordon::is_lent(cx.profile(), node) && !(standing.claim.is_some() && node.unschedulable);
+    if shows_as_queued
+        && !loan_has_ended
+        && tainted_at.is_some() == wants_taint
+        && standing.steers_away == steers_away
+    {
         return None;
     }
 

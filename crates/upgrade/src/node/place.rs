@@ -3,17 +3,18 @@
 use gpu_driver_api::Reason;
 
 use super::state::NodeUpgrade;
-use super::{eviction, first_install, health, idle};
+use super::{eviction, first_install, idle, in_service};
 use crate::context::Context;
 use crate::fleet::Member;
 use crate::next::Next;
+use crate::outcome::Action;
 use crate::{cordon, mode};
 
 pub(super) enum Alone<'a> {
     Unknown(Next<'a>),
     Done,
     /// The step that fails it.
-    Unhealthy(Next<'a>),
+    Broken(Next<'a>),
     /// With why it cannot queue, if it cannot.
     Waiting(Option<Next<'a>>),
     /// The patch that starts its upgrade has been sent, and this copy of the node is from before.
@@ -37,10 +38,12 @@ pub(super) fn alone<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Alone<'a> {
         Alone::Started(next_step(cx, member))
     } else if member.admitting {
         Alone::Starting
+    } else if let Some(next) = in_service::fail_if_broken(cx, member) {
+        Alone::Broken(next)
     } else if member.has_work() {
         Alone::Waiting(why_left_out(cx, member).or_else(|| why_not_emptied(cx, member)))
     } else {
-        health::fail_unhealthy_canary(cx, member).map_or(Alone::Done, Alone::Unhealthy)
+        Alone::Done
     }
 }
 
@@ -51,6 +54,8 @@ pub(super) fn why_left_out<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Opti
         Some(Next::wait(Reason::NodeBeingRemoved))
     } else if let Some(hold) = member.hold.or(cx.fleet.hold) {
         Some(hold.clone().into())
+    } else if let Some(claim) = member.standing.claim {
+        Some(Next::wait_with(Reason::NodeClaimed, claim))
     } else if member.node.not_ready {
         Some(Next::wait(Reason::NodeNotReady))
     } else if member.standing.skip {
@@ -81,14 +86,22 @@ fn next_step<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Next<'a> {
     if upgrade.is_told_to_retry() {
         return upgrade.start_again();
     }
-    if member.has_work() || upgrade.pod_to_delete().is_some() {
+    let next = if member.has_failed_in_service() {
+        Next::wait_with(Reason::FailedInService, upgrade.progress.cause)
+    } else if member.has_work() || upgrade.pod_to_delete().is_some() {
         return upgrade.empty_and_replace();
+    } else {
+        upgrade.await_working_driver()
+    };
+    if matches!(next.action, Some(Action::Patch { .. })) {
+        return next;
     }
-
-    let cordon_record = cordon::refresh_record(cx.profile(), member.node);
-    let next = upgrade.await_working_driver();
-    if next.action.is_none() && !cordon_record.is_empty() {
-        return next.patching(cordon_record);
-    }
-    next
+    // It is kept cordoned until it works, unless a person has set it aside.
+    let mut upgrade = NodeUpgrade::new(cx, member);
+    let patch = if member.node.unschedulable || member.standing.skip {
+        cordon::refresh_record(cx.profile(), member.node)
+    } else {
+        upgrade.hold()
+    };
+    if patch.is_empty() { next } else { next.patching(patch) }
 }

@@ -46,6 +46,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
         let hold = self.member.hold.cloned().map(Next::from);
         if self.progress.has_first_driver() {
             let next = hold
+                .or_else(|| Some(Next::wait_with(Reason::NodeClaimed, self.member.standing.claim?)))
                 .or_else(|| self.reason_to_back_out().map(Next::wait))
                 .or_else(|| why_not_emptiable(self.cx, self.member))?;
             Some(next.patching(self.back_to_queue()))
@@ -84,11 +85,16 @@ impl<'a> NodeUpgrade<'_, 'a> {
     }
 
     /// Cordons the node again if someone has uncordoned it, since new jobs could land on it.
-    fn restore_cordon(&mut self) -> Option<Next<'a>> {
+    pub(super) fn hold(&mut self) -> NodePatch {
         let mut patch = NodePatch::default();
         cordon::hold(self.cx.profile(), self.member.node, &mut self.progress, &mut patch);
         self.cx.policy.marks.put(self.cx.keys(), self.member.node, &mut patch);
         self.record(self.state, &mut patch);
+        patch
+    }
+
+    fn restore_cordon(&mut self) -> Option<Next<'a>> {
+        let patch = self.hold();
         let reason = self.progress.failure.unwrap_or(Reason::Evicting);
         (!patch.is_empty()).then(|| Next::wait_with(reason, "cordoning it").patching(patch))
     }

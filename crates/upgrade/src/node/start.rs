@@ -4,6 +4,7 @@ use gpu_driver_api::{Reason, UpgradeState};
 use gpu_driver_model::NodePatch;
 
 use super::state::NodeUpgrade;
+use super::{ailments, together};
 use crate::cordon;
 use crate::keys::remove_annotation;
 use crate::next::Next;
@@ -13,25 +14,26 @@ use crate::work::Need;
 
 impl<'a> NodeUpgrade<'_, 'a> {
     pub(super) fn start_from_queue(mut self) -> Next<'a> {
-        self.progress = Progress { started: Some(self.cx.now), ..Progress::default() };
+        self.progress = Progress {
+            started: Some(self.cx.now),
+            named: self.cx.goes_next(self.member),
+            ailments: ailments::of(self.cx, self.member).into_iter().map(|(name, _)| name.into()).collect(),
+            ..Progress::default()
+        };
         let mut patch = NodePatch::default();
         self.member.keep_manual_request(self.cx.keys(), &mut patch);
         remove_annotation(self.member.node, &self.cx.keys().next, &mut patch);
-        cordon::adopt_from_nvidia_operator(
-            self.cx.profile(),
-            self.member.node,
-            self.member.standing,
-            &mut patch,
-        );
+        cordon::clear_predecessor(self.cx.profile(), self.member.node, &mut patch);
         self.cordon_and_start(patch)
     }
 
     /// A person retries one node by resetting its state label, or all failed nodes by giving the driver's
-    /// retry annotation a new value.
+    /// retry annotation a new value. That leaves out those with the skip label.
     pub(super) fn is_told_to_retry(&self) -> bool {
         let retry = self.cx.fleet.release.retry;
         let annotation_is_new = retry.is_some() && self.progress.retry.as_deref() != retry;
-        !self.state.in_progress() || (self.member.standing.is_failed() && annotation_is_new)
+        !self.state.in_progress()
+            || (self.member.standing.is_failed() && annotation_is_new && !self.member.standing.skip)
     }
 
     /// Starts afresh. A driver pod that is current but does not work is replaced too.
@@ -45,8 +47,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
     }
 
     pub(super) fn note_group(&mut self) {
-        if let Some(group) = self.cx.policy.together.as_ref().and_then(|key| self.member.node.labels.get(key))
-        {
+        if let Some(group) = together::known_group(self.cx, self.member) {
             self.progress.group = group.into();
         }
     }
@@ -70,6 +71,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
             (UpgradeState::PodRestartRequired, Reason::Restarting)
         };
         self.progress.failure = None;
+        self.progress.cause.clear();
         self.progress.since = self.cx.now;
         self.record(state, &mut patch);
         Next::wait(reason).announcing(patch, Transition::to(state))

@@ -43,7 +43,7 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
         self.progress.tests = None;
         let uid = self.member.live_pod().map(|pod| pod.uid.clone());
         self.progress.replace = Some(uid.unwrap_or_default());
-        let ready = self.validators().filter(|pod| pod.ready);
+        let ready = self.cx.validators(self.member).filter(|pod| pod.ready);
         self.progress.old_validators = ready.map(|pod| pod.uid.clone()).collect();
     }
 

@@ -20,12 +20,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
         }
         cordon::recover_guards(self.cx.profile(), self.member.node, &mut self.progress);
         let mut patch = NodePatch::default();
-        cordon::adopt_from_nvidia_operator(
-            self.cx.profile(),
-            self.member.node,
-            self.member.standing,
-            &mut patch,
-        );
+        cordon::clear_predecessor(self.cx.profile(), self.member.node, &mut patch);
         self.record(self.state, &mut patch);
         Next::wait_with(Reason::Restarting, "continuing an upgrade that was under way").patching(patch)
     }

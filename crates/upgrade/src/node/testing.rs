@@ -47,11 +47,15 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
         let words = pod.and_then(|pod| pod.driver.as_ref()).map_or("", |details| &details.trouble);
         let words = if words.is_empty() { String::new() } else { format!(": {words}") };
         let name = format!("test {} (pod {})", test.name, run.pod);
+        // A pod that admission refuses says nothing of the driver, so the time counts from its creation.
+        let began = pod
+            .map(|pod| pod.created.map_or(self.progress.since, |it| it.timestamp().max(self.progress.since)));
+        let due = began.and_then(|began| deadline(began, test.timeout));
         // A pod that someone deletes fails too, which says nothing of the driver. It is made again.
         let failure = match pod.filter(|pod| pod.phase == Phase::Finished && !pod.terminating) {
             Some(pod) if !pod.failed => return Some(self.end_test(Some(test))),
             Some(_) => format!("{name} has failed{words}"),
-            None if self.is_overdue(test.timeout) => {
+            None if due.is_some_and(|due| due <= self.cx.now) => {
                 let stage = if pod.is_some_and(|pod| pod.phase != Phase::Pending) { "end" } else { "start" };
                 format!(
                     "{name} did not {stage} within {} s{words}",
@@ -60,7 +64,7 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
             }
             None => {
                 let mut next = Next::wait_with(Reason::Testing, format!("running {name}{words}"));
-                next.deadline = deadline(self.progress.since, test.timeout);
+                next.deadline = due;
                 next.action = pod.is_none().then(|| Action::Test(Box::new(TestPod::new(run.pod, test))));
                 return Some(next);
             }

@@ -1,6 +1,7 @@
 //! What a node's `together` group must know of it.
 
 use gpu_driver_api::UpgradeState;
+use gpu_driver_model::NodePatch;
 
 use crate::context::Context;
 use crate::entry::{Mate, Stage};
@@ -11,14 +12,32 @@ use crate::policy::Mode;
 use crate::progress::deadline;
 use crate::work::Need;
 
+/// The value of a node's label or, while that is away, the one that it last had. GPU Feature Discovery's labels go
+/// whenever it restarts. The skip label is how a person gives up on a node whose label is gone.
+pub(super) fn known_group<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<&'a str> {
+    let (key, node) = (cx.policy.together.as_ref()?, member.node);
+    let remembered = || node.annotations.get(&cx.keys().group)?.strip_prefix(key.as_str())?.strip_prefix('=');
+    let recorded = || Some(&*member.standing.progress.as_ref()?.group);
+    let earlier = || remembered().or_else(recorded).filter(|_| !member.standing.skip);
+    node.labels.get(key).or_else(earlier).filter(|name| !name.is_empty())
+}
+
+/// Adds the annotation that remembers the node's label to `patch`, if it is due.
+pub(super) fn remember_group(cx: Context, member: &Member, patch: &mut Option<NodePatch>) {
+    let Some((key, name)) =
+        cx.policy.together.as_ref().and_then(|key| Some((key, member.node.labels.get(key)?)))
+    else {
+        return;
+    };
+    patch.get_or_insert_default().annotate(member.node, &cx.keys().group, Some(&format!("{key}={name}")));
+}
+
 /// The group that a node upgrades with. A new pod that keeps the jobs, and so the version, needs none.
 pub(super) fn group_of<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<&'a str> {
-    let key = cx.policy.together.as_ref().filter(|_| cx.policy.mode == Mode::Automatic)?;
+    let group = known_group(cx, member).filter(|_| cx.policy.mode == Mode::Automatic)?;
     let is_due = !matches!(member.need, Need::None | Need::Refresh) && cx.must_be_emptied(member);
-    let takes_part = (is_due || member.has_slot() || member.settling) && !member.standing.being_removed;
-    // The skip label is how a person gives up on a node whose label is gone.
-    let recorded = || Some(&*member.standing.progress.as_ref()?.group).filter(|_| !member.standing.skip);
-    member.node.labels.get(key).or_else(recorded).filter(|name| takes_part && !name.is_empty())
+    let is_out = member.standing.being_removed || member.is_given_up();
+    ((is_due || member.has_slot() || member.settling) && !is_out).then_some(group)
 }
 
 /// `next` is the next step of a node that has started.

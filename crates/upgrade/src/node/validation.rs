@@ -3,10 +3,13 @@
 use gpu_driver_api::{Reason, UpgradeState};
 use gpu_driver_model::{DriverPod, Pod};
 
+use super::ailments::{MIG, VALIDATOR};
+use super::health::unapplied_mig_layout;
 use super::state::NodeUpgrade;
 use crate::deadlines::earlier;
 use crate::next::{Next, name_pods};
 use crate::outcome::{Action, Transition};
+use crate::progress::deadline;
 use crate::{cordon, mode};
 
 impl<'a> NodeUpgrade<'_, 'a> {
@@ -23,14 +26,30 @@ impl<'a> NodeUpgrade<'_, 'a> {
         if let Some(next) = self.unmet_health().or_else(|| self.follow_test()) {
             return Some(next);
         }
-        let of_pods = self.restart_daemon_set_pods().or_else(|| self.unmet_validation());
+        let of_pods = self
+            .restart_daemon_set_pods()
+            .or_else(|| self.unless_as_before(VALIDATOR, self.unmet_validation()?));
         if let Some(next) = of_pods.or_else(|| self.leftover_test_pod(Reason::Validating)) {
             return Some(self.await_validation(Reason::ValidationFailed, next));
+        }
+        let layout =
+            unapplied_mig_layout(self.cx, self.member.node).map(|it| Next::wait_with(Reason::Validating, it));
+        if let Some(next) = layout.and_then(|next| self.unless_as_before(MIG, next)) {
+            return Some(self.await_validation(Reason::MigFailed, next));
         }
         if let Some(next) = self.unmet_gpu_count() {
             return Some(self.await_validation(Reason::GpusMissing, next));
         }
         self.start_test()
+    }
+
+    /// A check that the node failed before its upgrade too is waited for briefly, and then no longer asked of it.
+    fn unless_as_before(&self, ailment: &str, unmet: Next<'a>) -> Option<Next<'a>> {
+        match self.patience_with(ailment).filter(|_| self.has_reached_validation()) {
+            None => Some(unmet),
+            patience if self.is_overdue(patience) || self.state == UpgradeState::Failed => None,
+            patience => Some(Next { deadline: deadline(self.progress.since, patience), ..unmet }),
+        }
     }
 
     /// The pods of `podDeletion.daemonSets` cannot be paused, so they have started while there was no driver,

@@ -4,32 +4,40 @@ use gpu_driver_api::Reason;
 use gpu_driver_model::{Controller, DaemonSetOutline, Node, Phase, Pod, Requirement, operands};
 
 use super::state::NodeUpgrade;
+use crate::context::Context;
+use crate::fleet::Member;
 use crate::next::Next;
 use crate::outcome::Action;
 
-impl<'a> NodeUpgrade<'_, 'a> {
-    /// The pods on the node that the validation selector matches, in any phase.
-    pub(super) fn validators(&self) -> impl Iterator<Item = &'a Pod> {
-        let selector = self.cx.policy.validator();
-        self.member.pods.iter().filter(move |pod| selector.is_some_and(|it| it.matches(&pod.labels)))
+impl<'c, 'a> Context<'c, 'a> {
+    /// The pods on a node that the validation selector matches, in any phase.
+    pub(super) fn validators(self, member: &Member<'a>) -> impl Iterator<Item = &'a Pod> + use<'c, 'a> {
+        let selector = self.policy.validator();
+        member.pods.iter().filter(move |pod| selector.is_some_and(|it| it.matches(&pod.labels)))
     }
+}
 
+impl<'a> NodeUpgrade<'_, 'a> {
     /// What validation still waits for, or `None` once it has passed.
     pub(super) fn unmet_validation(&self) -> Option<Next<'a>> {
-        let (finished, live): (Vec<_>, Vec<_>) =
-            self.validators().partition(|pod| pod.phase == Phase::Finished);
-        if let Some(outdated) = live.iter().find(|pod| self.vouches_for_old_driver(pod)) {
-            return Some(self.renew(outdated));
+        match self.cx.validators(self.member).find(|pod| self.vouches_for_old_driver(pod)) {
+            Some(outdated) => Some(self.renew(outdated)),
+            None => Some(Next::wait_with(Reason::Validating, self.unready_validator()?)),
         }
+    }
+
+    /// Says which validator has failed, is not ready or has yet to come.
+    pub(super) fn unready_validator(&self) -> Option<String> {
+        let (finished, live): (Vec<_>, Vec<_>) =
+            self.cx.validators(self.member).partition(|pod| pod.phase == Phase::Finished);
         let is_superseded = |failed: &Pod| live.iter().any(|pod| pod.created >= failed.created);
-        let detail = if let Some(failed) = finished.iter().find(|pod| pod.failed && !is_superseded(pod)) {
+        Some(if let Some(failed) = finished.iter().find(|pod| pod.failed && !is_superseded(pod)) {
             format!("validator pod {} has failed", failed.path())
         } else if let Some(unready) = live.iter().find(|pod| !pod.ready || pod.terminating) {
             format!("validator pod {} is not ready", unready.path())
         } else {
             self.missing_validator(&live)?
-        };
-        Some(Next::wait_with(Reason::Validating, detail))
+        })
     }
 
     /// Whether `pod` has been ready since before the present driver pod started. Both times are the node's.

@@ -54,8 +54,11 @@ pub(super) fn update<'a>(
     Some(Canaries {
         phase,
         none_matches: chosen.is_empty() && !settings.selector.is_empty() && !roster.is_settling,
-        with_bad_driver: chosen.iter().copied().find(|entry| entry.driver.is_to_blame || is_down(entry)),
-        failed: chosen.iter().copied().find(|entry| entry.slot.is_failed),
+        with_bad_driver: chosen
+            .iter()
+            .copied()
+            .find(|it| (it.driver.is_to_blame && !roster.is_excused(it)) || is_down(it)),
+        failed: chosen.iter().copied().find(|it| it.slot.is_failed && !roster.is_excused(it)),
     })
 }
 
@@ -140,12 +143,13 @@ fn advance(roster: Roster, settings: &Canary, chosen: &[&Entry], report: &mut Re
     if report.rollout.phase == Some(RolloutPhase::Halted) {
         report.rollout.soaking_since = None;
     }
-    let all_upgraded = chosen.iter().all(|entry| entry.driver.canary.is_some_and(|it| it.is_well));
+    let all_upgraded = chosen.iter().all(|entry| entry.driver.is_well || roster.is_excused(entry));
     if chosen.is_empty() || !all_upgraded {
         report.rollout.soaking_since = None;
         return RolloutPhase::Canary;
     }
-    if soak(roster, settings, report) {
+    if let Some(end) = soak(roster, settings, &mut report.rollout.soaking_since) {
+        report.wake(end);
         return RolloutPhase::Soaking;
     }
     let is_promoted = roster.release.promote == report.rollout.id.as_deref();
@@ -157,15 +161,10 @@ fn advance(roster: Roster, settings: &Canary, chosen: &[&Entry], report: &mut Re
     RolloutPhase::Progressing
 }
 
-/// Starts the soak if it has not begun, and says whether it is still running.
-fn soak(roster: Roster, settings: &Canary, report: &mut Report) -> bool {
+/// Starts a soak if it has not begun. While it runs, gives its end, if that is a time that can be told.
+pub(super) fn soak(roster: Roster, settings: &Canary, since: &mut Option<Time>) -> Option<Option<Timestamp>> {
     // Status keeps whole seconds; rounding up never shortens the soak.
     let next_second = Timestamp::from_second(roster.now.as_second() + 1).unwrap_or(roster.now);
-    let since = report.rollout.soaking_since.get_or_insert(Time(next_second)).0;
-    let end = deadline(since, settings.soak);
-    let is_running = settings.soak.is_some() && end.is_none_or(|end| roster.now < end);
-    if is_running {
-        report.wake(end);
-    }
-    is_running
+    let end = deadline(since.get_or_insert(Time(next_second)).0, settings.soak);
+    (settings.soak.is_some() && end.is_none_or(|end| roster.now < end)).then_some(end)
 }

@@ -2,6 +2,8 @@
 
 use gpu_driver_api::{Rollout, RolloutPhase};
 
+use crate::entry::Driver;
+use crate::release::DEFAULTS;
 use crate::roster::Roster;
 
 /// Whether the canaries are done with, and every node that can take part runs the new driver.
@@ -12,13 +14,20 @@ pub(super) fn is_complete(roster: Roster, rollout: &Rollout, phase: RolloutPhase
         return false;
     }
     let is_past_canaries = phase == RolloutPhase::Progressing || rollout.canaries.is_none();
-    let mut taking_part = drivers().filter(|driver| driver.takes_part && !driver.install_failed).peekable();
-    is_past_canaries && taking_part.peek().is_some() && taking_part.all(|driver| driver.is_upgraded)
+    let all = roster.all().filter(|entry| !roster.is_excused(entry)).map(|entry| &entry.driver);
+    // A node that went down on the new driver is waited for, until it is back or has failed.
+    let takes_part =
+        |it: &&Driver| (it.takes_part && !it.install_failed) || (it.is_down && !it.is_being_removed);
+    let mut taking_part = all.filter(takes_part).peekable();
+    is_past_canaries
+        && taking_part.peek().is_some()
+        && taking_part.all(|driver| driver.is_upgraded && !driver.is_down)
 }
 
 pub(super) fn mark_complete(roster: Roster, rollout: &mut Rollout) {
     rollout.phase = Some(RolloutPhase::Complete);
-    rollout.reverts = None;
+    (rollout.reverts, rollout.on_trial, rollout.lost) = (None, None, None);
+    rollout.defaults = Some(DEFAULTS);
     // A driver that every node runs needs no canaries, even if it had none, as after a first install.
     if !roster.all().any(|entry| entry.driver.awaits_new) {
         rollout.canaries_passed = roster.policy.canary.is_some().then_some(true);

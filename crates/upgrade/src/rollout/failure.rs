@@ -1,28 +1,73 @@
 //! What starts a rollback, and what halts a rollout.
 
+use gpu_driver_api::Rollout;
+
 use super::canary::Canaries;
+use crate::entry::Entry;
 use crate::roster::Roster;
 
-/// Why the fleet must go back to the last driver that worked, if it must.
-///
-/// That takes `onFailure: Rollback`, a driver to go back to, and a fault of the new driver itself: on one
-/// canary, or on more nodes than `maxFailedNodes` (unset, on any). A node that cannot be emptied is no such fault.
-pub(super) fn why_roll_back(roster: Roster, canaries: Option<&Canaries>) -> Option<String> {
-    if !roster.policy.rolls_back || !roster.release.can_roll_back {
-        return None;
-    }
-    let bad_canary = canaries.and_then(|canaries| canaries.with_bad_driver);
-    let mut failures = roster.all().filter(|entry| entry.driver.is_to_blame);
-    let are_too_many = failures.clone().count() > roster.policy.max_failed.unwrap_or(0);
-    let entry = bad_canary.or_else(|| failures.find(|_| are_too_many))?;
-    Some(format!("the new driver failed on {}: {}", entry.name, entry.driver.failure))
+/// Unless the policy asks for it, a driver is not rolled back while it works on this many nodes for each on which it
+/// has failed. Every job would be interrupted again for what is probably one bad machine.
+const WELL_FOR_EACH_FAILURE: usize = 10;
+
+fn blamed<'a>(roster: Roster<'a>) -> impl Iterator<Item = &'a Entry> + Clone {
+    roster.failed().filter(|entry| entry.driver.is_to_blame)
 }
 
-/// Why no more nodes may start: a canary has failed, or more nodes than `maxFailedNodes`, for any reason.
-pub(super) fn why_halt(roster: Roster, canaries: Option<&Canaries>, failed_nodes: usize) -> Option<String> {
+fn lost(rollout: &Rollout) -> &[String] {
+    rollout.lost.as_deref().unwrap_or_default()
+}
+
+/// On how many nodes the new driver itself has failed. A node that cannot be emptied is not one.
+pub(super) fn count_against_driver(roster: Roster, rollout: &Rollout) -> usize {
+    blamed(roster).count() + lost(rollout).len()
+}
+
+/// Why the fleet must go back to the last driver that worked, if it must: the new one has failed on a canary, or on
+/// more nodes than `maxFailedNodes`.
+pub(super) fn why_roll_back(
+    roster: Roster,
+    canaries: Option<&Canaries>,
+    rollout: &Rollout,
+) -> Option<String> {
+    if !roster.policy.rolls_back() || !roster.release.can_roll_back {
+        return None;
+    }
+    let describe =
+        |entry: &Entry| format!("the new driver failed on {}: {}", entry.name, entry.driver.failure);
+    if let Some(canary) = canaries.and_then(|canaries| canaries.with_bad_driver) {
+        return Some(describe(canary));
+    }
+    let failures = count_against_driver(roster, rollout);
+    let has_lost_canary = canaries.is_some() && !lost(rollout).is_empty();
+    if failures <= roster.policy.max_failed.unwrap_or(0) && !has_lost_canary {
+        return None;
+    }
+    let is_outweighed = |pool: Option<&str>| {
+        let well = roster.all().filter(|it| it.driver.is_well && pool.is_none_or(|pool| *it.pool == *pool));
+        roster.policy.on_failure.is_none()
+            && !has_lost_canary
+            && well.count() >= failures * WELL_FOR_EACH_FAILURE
+    };
+    let failed = blamed(roster).find(|entry| !is_outweighed(Some(&entry.pool)));
+    failed.map(describe).or_else(|| describe_loss(rollout).filter(|_| !is_outweighed(None)))
+}
+
+fn describe_loss(rollout: &Rollout) -> Option<String> {
+    lost(rollout).first().map(|node| format!("node {node} was lost while it had the new driver"))
+}
+
+/// Why no more nodes may start: a canary has failed, or more nodes than `maxFailedNodes`, for any reason. Without
+/// that limit a failed node keeps its slot, and a lost one, which has none, halts the rollout.
+pub(super) fn why_halt(roster: Roster, canaries: Option<&Canaries>, rollout: &Rollout) -> Option<String> {
     if let Some(canary) = canaries.and_then(|canaries| canaries.with_bad_driver.or(canaries.failed)) {
         return Some(format!("canary {} has failed", canary.name));
     }
-    let limit = roster.policy.max_failed?;
-    (failed_nodes > limit).then(|| format!("{failed_nodes} nodes have failed, and maxFailedNodes is {limit}"))
+    if let Some(loss) =
+        describe_loss(rollout).filter(|_| canaries.is_some() || roster.policy.max_failed.is_none())
+    {
+        return Some(loss);
+    }
+    let (limit, failed) = (roster.policy.max_failed?, roster.failed().count() + lost(rollout).len());
+    (failed > limit).then(|| format!("{failed} nodes have failed, and maxFailedNodes is {limit}"))
 }

@@ -16,6 +16,10 @@ pub(crate) struct Gate<'a> {
     pub(super) closed_to_named: Option<Reason>,
     /// The same for one that keeps its driver, and so has no part in going back.
     pub(super) closed_to_other_work: Option<Reason>,
+    /// The same for one that has failed before it lost its driver. A halt that only such nodes cause ends when they go on.
+    pub(super) closed_to_failed: Option<Reason>,
+    /// Set while nodes that are to lose the driver wait for canaries or a promotion.
+    pub(super) leaving: Option<OnlyCanaries<'a>>,
     /// Set until the canaries have passed.
     pub(super) canaries: Option<OnlyCanaries<'a>>,
     /// Whether nodes are going back to the last driver that worked, which skips the waits that are optional.
@@ -30,23 +34,30 @@ pub(super) struct OnlyCanaries<'a> {
     pub(super) others_wait_for: Reason,
 }
 
+impl OnlyCanaries<'_> {
+    pub(super) fn none(others_wait_for: Reason) -> Self {
+        Self { names: BTreeSet::new(), others_wait_for }
+    }
+}
+
 impl Gate<'_> {
     /// Why this node may not start, whatever the canaries and the budget say.
     pub(crate) fn closed_to(&self, entry: &Entry) -> Option<Reason> {
         if entry.goes_next {
             self.closed_to_named
         } else {
-            self.closed.or(self
-                .closed_to_other_work
-                .filter(|_| entry.waiting().is_some_and(|it| it.keeps_its_driver)))
+            let closed = if entry.slot.is_failed { self.closed_to_failed } else { self.closed };
+            closed.or(self.closed_to_other_work.filter(|_| entry.driver.keeps_its_driver))
         }
     }
 
     /// Why a node must let the canaries go first, if it must.
     pub(crate) fn behind_canaries(&self, entry: &Entry) -> Option<Reason> {
-        let canaries = self.canaries.as_ref()?;
-        let must_wait = entry.driver.awaits_new && !canaries.names.contains(&*entry.name);
-        must_wait.then_some(canaries.others_wait_for)
+        let canaries = match &entry.driver {
+            driver if driver.is_leaving => self.leaving.as_ref().filter(|_| !entry.goes_next)?,
+            driver => self.canaries.as_ref().filter(|_| driver.awaits_new)?,
+        };
+        (!canaries.names.contains(&*entry.name)).then_some(canaries.others_wait_for)
     }
 
     /// Whether new pods are steered from queued nodes to upgraded ones. They are not while the new driver is on
@@ -57,6 +68,7 @@ impl Gate<'_> {
         roster.policy.order == Order::ByJob
             && matches!(self.closed, None | Some(Reason::OutsideWindow))
             && self.canaries.is_none()
+            && self.leaving.is_none()
             && !was_halted
             && !roster.is_held
     }

@@ -18,6 +18,8 @@ pub(super) struct Admission<'a> {
     /// What the budget will be once the upgrades under way have finished. Worked out when a batch first asks.
     pub(super) eventual: Option<Budget<'a>>,
     idle_node_is_pulling: bool,
+    /// Whether a node that is not faulty has yet to start, and soon will.
+    sound_node_waits: bool,
     /// The nodes that wait for the control plane, with those that start now.
     unserved: usize,
 }
@@ -27,9 +29,10 @@ impl<'a> Admission<'a> {
         Self {
             roster,
             gate,
-            preparations: Preparations::new(roster, gate, budget.most_at_once(), queue),
+            preparations: Preparations::new(roster, gate, budget.most_apart().max(1), queue),
             eventual: None,
             idle_node_is_pulling: false,
+            sound_node_waits: false,
             unserved: roster.all().filter(|entry| entry.slot.is_unserved).count(),
         }
     }
@@ -49,6 +52,12 @@ impl<'a> Admission<'a> {
                 Some(batch) if batch.nodes.is_empty() => {}
                 Some(batch) => turns.extend(self.decide_batch(&batch, budget)),
             }
+            self.sound_node_waits |= turns[decided..].iter().any(|(_, turn)| {
+                use Reason::{PrePulling, WaitingForGroup, WaitingForIdle, WaitingForSlot};
+                matches!(turn.reason(), Some(PrePulling | WaitingForGroup | WaitingForIdle | WaitingForSlot))
+            }) && !turns[decided..]
+                .iter()
+                .any(|(node, _)| self.roster.entries[*node].goes_last());
             self.unserved += turns[decided..].iter().filter(|(_, turn)| *turn == Turn::TakesSlot).count();
         }
         turns
@@ -60,7 +69,7 @@ impl<'a> Admission<'a> {
             self.idle_node_is_pulling |= turn.reason() == Some(Reason::PrePulling) && !entry.load.is_busy;
             return turn;
         }
-        if self.is_behind_idle_node(&[node]) {
+        if self.must_let_others_go(&[node]) {
             return Turn::wait(Reason::WaitingForSlot);
         }
         let slot = if self.is_outpaced() { Err(Reason::WaitingForSlot) } else { budget.take_slot(entry) };
@@ -77,9 +86,13 @@ impl<'a> Admission<'a> {
         self.roster.policy.is_paced() && self.unserved >= Policy::MOST_UNSERVED
     }
 
-    /// Whether jobs would be evicted from these nodes onto an idle one that has yet to get its images.
-    pub(super) fn is_behind_idle_node(&self, nodes: &[usize]) -> bool {
-        self.idle_node_is_pulling && self.roster.of(nodes).any(|entry| entry.load.is_busy)
+    /// Whether jobs would be evicted from these nodes onto an idle one that has yet to get its images, or a faulty one
+    /// would take the slot of a sound one.
+    pub(super) fn must_let_others_go(&self, nodes: &[usize]) -> bool {
+        let mut entries = self.roster.of(nodes);
+        entries.any(|it| {
+            (self.idle_node_is_pulling && it.load.is_busy) || (self.sound_node_waits && it.goes_last())
+        })
     }
 
     /// Applies every rule but the budget, in order. The first that stops the node is the reason that status shows.

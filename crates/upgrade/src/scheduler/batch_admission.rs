@@ -55,15 +55,17 @@ impl<'a> Admission<'a> {
         }
         if batch.has_begun {
             // Its other nodes are out of service already, so whatever can start now does.
+            let mut joins = batch.holds_slot;
             for unit in units(&mut all) {
-                if let Err(reason) = budget.take_slots(undecided(unit)) {
-                    keep_waiting(unit, reason, "");
+                match budget.take_slots(undecided(unit), joins) {
+                    Ok(()) => joins |= undecided(unit).next().is_some(),
+                    Err(reason) => keep_waiting(unit, reason, ""),
                 }
             }
         } else if let Some(late) = all.iter().find(|candidate| candidate.follows_soon()) {
             let detail = format!("it goes with node {}, which cannot start yet", late.entry.name);
             keep_waiting(&mut all, Reason::WaitingForGroup, &detail);
-        } else if self.is_behind_idle_node(&batch.nodes) || self.is_outpaced() {
+        } else if self.must_let_others_go(&batch.nodes) || self.is_outpaced() {
             keep_waiting(&mut all, Reason::WaitingForSlot, "");
         } else {
             self.take_slots_at_once(batch, &mut all, budget);
@@ -101,7 +103,7 @@ impl<'a> Admission<'a> {
 
         let eventual = self.eventual.get_or_insert_with(|| budget.once_upgrades_finish(self.roster));
         for unit in units(all) {
-            if let Err(reason) = eventual.take_slots(undecided(unit)) {
+            if let Err(reason) = eventual.take_slots(undecided(unit), true) {
                 self.preparations.forget_ready_nodes(undecided(unit).count());
                 keep_waiting(
                     unit,
@@ -111,7 +113,7 @@ impl<'a> Admission<'a> {
             }
         }
         undecided(all).for_each(|entry| eventual.return_slot(entry));
-        if let Err(reason) = budget.take_slots(undecided(all)) {
+        if let Err(reason) = budget.take_slots(undecided(all), false) {
             keep_waiting(all, reason, &detail(undecided(all).count()).unwrap_or_default());
         }
     }

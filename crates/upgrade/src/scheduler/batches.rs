@@ -3,7 +3,7 @@
 //! Nothing about them is stored. A batch that was cut short by a crash is found again from the pods that still
 //! run on its cordoned nodes.
 
-use gpu_driver_api::Reason;
+use gpu_driver_api::{Reason, keys};
 
 use super::budget::Budget;
 use super::jobs::Jobs;
@@ -19,6 +19,8 @@ pub(super) struct Batch<'a> {
     pub(super) job: Option<&'a str>,
     /// Whether other nodes of its job or group have their slots already.
     pub(super) has_begun: bool,
+    /// The same, where a node that a person has named and that still waits does not count.
+    pub(super) holds_slot: bool,
 }
 
 pub(super) struct Batches<'a> {
@@ -41,14 +43,16 @@ impl<'a> Batches<'a> {
             nodes.iter().copied().filter(|node| queue.binary_search(node).is_ok()).collect()
         };
         for group in groups {
-            batches.add(Batch { nodes: queued(&group.nodes), job: None, has_begun: group.has_begun(roster) });
+            let has_begun = group.has_begun(roster);
+            batches.add(Batch { nodes: queued(&group.nodes), job: None, has_begun, holds_slot: has_begun });
         }
         for (job, nodes) in &jobs.0 {
             // A node that a person has named waits for no other. The rest of its job follows it.
             let mut queued = queued(nodes);
             queued.retain(|node| !roster.entries[*node].goes_next);
             let has_begun = queued.len() < nodes.len();
-            batches.add_job(Batch { nodes: queued, job: Some(*job), has_begun }, most_at_once);
+            let holds_slot = roster.of(nodes).any(|entry| entry.has_slot());
+            batches.add_job(Batch { nodes: queued, job: Some(*job), has_begun, holds_slot }, most_at_once);
         }
         batches
     }
@@ -74,6 +78,7 @@ impl<'a> Batches<'a> {
             let other = std::mem::take(&mut self.all[other]);
             batch.nodes.extend(other.nodes);
             batch.has_begun |= other.has_begun;
+            batch.holds_slot |= other.holds_slot;
         }
         batch.nodes.sort();
         self.add(batch);
@@ -102,6 +107,18 @@ pub(super) fn leave_out_groups<'a>(
     queue: &mut Vec<usize>,
     turns: &mut [Turn],
 ) {
+    // Most fleets have no NVLink racks. Any other key that no node has is a mistake, and would mix versions.
+    if let Some(key) = roster.policy.together.as_ref().filter(|key| *key != keys::GPU_CLIQUE)
+        && !roster.release.goes_back()
+        && !roster.all().any(|entry| entry.has_group)
+    {
+        for node in queue.iter().filter(|node| roster.entries[**node].driver.awaits_new) {
+            turns[*node] = Turn::wait_with(
+                Reason::NoGroup,
+                format!("no node has the label {key}, which together.key names"),
+            );
+        }
+    }
     for group in groups {
         let Some(turn) = why_group_cannot_start(roster, group, budget, turns) else { continue };
         for node in group.nodes.iter().filter(|node| queue.binary_search(node).is_ok()) {

@@ -1,6 +1,6 @@
 //! How many more nodes may be taken out of service. A *slot* is permission for one node to upgrade.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use gpu_driver_api::Reason;
 
@@ -22,6 +22,8 @@ pub(super) struct Budget<'a> {
     /// Nodes that have started an upgrade and have not failed.
     active: usize,
     failed: usize,
+    /// The failed nodes that keep their slots.
+    holding: BTreeSet<usize>,
     /// Nodes that are out of service for any reason, an upgrade or not.
     unavailable: usize,
     domains: HashMap<Option<&'a str>, Domain>,
@@ -37,15 +39,19 @@ impl<'a> Budget<'a> {
             limit: 0,
             active: 0,
             failed: 0,
+            holding: BTreeSet::new(),
             unavailable: 0,
             domains: HashMap::new(),
             stalled: Vec::new(),
         };
         let mut total = 0;
-        for entry in roster.all().filter(|entry| entry.slot.is_counted) {
+        for (node, entry) in roster.all().enumerate().filter(|(_, entry)| entry.slot.is_counted) {
             total += 1;
             let failed = entry.slot.is_failed && !entry.slot.admitting;
             budget.failed += usize::from(failed);
+            budget
+                .holding
+                .extend((failed && policy.max_failed.is_none() && !roster.is_excused(entry)).then_some(node));
             budget.active += usize::from(!failed && entry.has_slot());
             budget.unavailable += usize::from(entry.slot.is_unavailable);
             if let Some(domain) = budget.domain(entry) {
@@ -62,6 +68,11 @@ impl<'a> Budget<'a> {
         Some(self.domains.entry(entry.slot.domain.as_deref()).or_default())
     }
 
+    /// Has these failed nodes keep their slots, whatever `maxFailedNodes` says.
+    pub(super) fn keep_slots(&mut self, nodes: impl Iterator<Item = usize>) {
+        self.holding.extend(nodes);
+    }
+
     /// Notes nodes that keep their slots until a person has seen to another node of their group.
     pub(super) fn note_stalled(&mut self, nodes: Vec<usize>) {
         self.stalled.extend(nodes);
@@ -74,7 +85,7 @@ impl<'a> Budget<'a> {
 
     /// The budget as it will be when those have all finished. Waiting for more than it allows would be in vain.
     pub(super) fn once_upgrades_finish(&self, roster: Roster<'a>) -> Self {
-        let mut budget = Self::new(roster);
+        let mut budget = Self { holding: self.holding.clone(), ..Self::new(roster) };
         for (node, entry) in roster.all().enumerate() {
             let is_active = entry.slot.admitting || (entry.slot.is_admitted && !entry.slot.is_failed);
             if is_active && !self.stalled.contains(&node) {
@@ -89,7 +100,7 @@ impl<'a> Budget<'a> {
         &self,
         nodes: impl ExactSizeIterator<Item = &'a Entry>,
     ) -> Option<String> {
-        if let Some(most) = self.policy.max_parallel.filter(|most| nodes.len() > *most) {
+        if let Some(most) = self.most_nodes().filter(|most| nodes.len() > *most) {
             return Some(format!("maxParallelUpgrades allows {most}"));
         }
         if nodes.len() > self.limit {
@@ -105,15 +116,24 @@ impl<'a> Budget<'a> {
         })
     }
 
+    /// `maxParallelUpgrades`, if it counts nodes.
+    fn most_nodes(&self) -> Option<usize> {
+        self.policy.max_parallel.filter(|_| !self.policy.counts_batches)
+    }
+
     /// The most nodes that can ever be upgrading at once.
     pub(super) fn most_at_once(&self) -> usize {
+        self.most_nodes().unwrap_or(usize::MAX).min(self.limit)
+    }
+
+    /// The most that can, of nodes that share no job or group.
+    pub(super) fn most_apart(&self) -> usize {
         self.policy.max_parallel.unwrap_or(usize::MAX).min(self.limit)
     }
 
-    /// What is left of `maxParallelUpgrades`. Failed nodes keep their slots unless `maxFailedNodes` is set.
+    /// What is left of `maxParallelUpgrades`.
     fn parallel_slots(&self) -> usize {
-        let held = self.active + if self.policy.max_failed.is_some() { 0 } else { self.failed };
-        self.policy.max_parallel.unwrap_or(usize::MAX).saturating_sub(held)
+        self.policy.max_parallel.unwrap_or(usize::MAX).saturating_sub(self.active + self.holding.len())
     }
 
     /// How many more schedulable nodes could start.
@@ -125,8 +145,13 @@ impl<'a> Budget<'a> {
     /// `maxUnavailable` or `topology`. A node that is already out of service adds nothing to the
     /// unavailable ones, but counts as an upgrade like any other.
     pub(super) fn take_slot(&mut self, entry: &'a Entry) -> Result<(), Reason> {
+        self.take_slot_with(entry, false)
+    }
+
+    /// `joins` says that its job or group has a slot already.
+    fn take_slot_with(&mut self, entry: &'a Entry, joins: bool) -> Result<(), Reason> {
         let cost = usize::from(!entry.slot.is_unavailable);
-        if self.parallel_slots() == 0 {
+        if self.parallel_slots() == 0 && !(joins && self.policy.counts_batches) {
             return Err(Reason::WaitingForSlot);
         }
         if self.active + self.failed >= self.limit || (cost > 0 && self.unavailable >= self.limit) {
@@ -145,13 +170,14 @@ impl<'a> Budget<'a> {
         Ok(())
     }
 
-    /// Takes a slot for each of these nodes, or for none.
+    /// Takes a slot for each of the nodes of a job or group, or for none. `joins` says that others of it have theirs.
     pub(super) fn take_slots(
         &mut self,
         nodes: impl Iterator<Item = &'a Entry> + Clone,
+        joins: bool,
     ) -> Result<(), Reason> {
         for (taken, entry) in nodes.clone().enumerate() {
-            if let Err(reason) = self.take_slot(entry) {
+            if let Err(reason) = self.take_slot_with(entry, joins || taken > 0) {
                 nodes.take(taken).for_each(|entry| self.return_slot(entry));
                 return Err(reason);
             }
@@ -173,12 +199,15 @@ impl<'a> Budget<'a> {
         }
     }
 
-    /// Lets a failed node go on, if it may. It needs a free slot only if `maxFailedNodes` made it give up its own.
-    pub(super) fn resume_failed_node(&mut self) -> bool {
-        let allowed = self.policy.max_failed.is_none() || self.parallel_slots() > 0;
+    /// Lets the `resuming` ones of these nodes go on, if all can have slots. A failed node that has kept its slot needs no other.
+    pub(super) fn resume(&mut self, nodes: &[usize], resuming: &[usize]) -> bool {
+        let needed = nodes.len().min(self.policy.max_parallel.unwrap_or(usize::MAX));
+        let allowed =
+            resuming.iter().all(|node| self.holding.contains(node)) || self.parallel_slots() >= needed;
         if allowed {
-            self.active += 1;
-            self.failed = self.failed.saturating_sub(1);
+            self.active += resuming.len();
+            self.failed = self.failed.saturating_sub(resuming.len());
+            self.holding.retain(|node| !resuming.contains(node));
         }
         allowed
     }

@@ -67,3 +67,18 @@ pub(super) fn gives_up_at(roster: Roster, group: &Group, turns: &[Turn]) -> Opti
     }
     mates.next().map(|_| roster.now)
 }
+
+/// Groups that were split before they were groups can hold all the slots between them, each waiting for the rest of
+/// its nodes. All but the first then release the nodes that have passed, which mixes no versions that were not mixed.
+pub(super) fn break_deadlock(roster: Roster, groups: &[Group], turns: &mut [Turn]) {
+    let lacks_slot =
+        |turn: &Turn| matches!(turn.reason(), Some(Reason::WaitingForSlot | Reason::TooManyUnavailable));
+    let is_stuck = |group: &&Group| {
+        group.has_begun(roster)
+            && group.nodes.iter().any(|it| !roster.entries[*it].has_slot() && lacks_slot(&turns[*it]))
+    };
+    let later: Vec<_> = groups.iter().filter(is_stuck).skip(1).flat_map(|group| &group.nodes).collect();
+    for &node in later.into_iter().filter(|node| stage(roster.entries[**node]) == Stage::Passed) {
+        turns[node] = Turn::Alone;
+    }
+}

@@ -17,7 +17,7 @@ enum Class {
     Busy,
 }
 
-/// Puts the nodes that a person has named first, and then goes by the policy's order. Nodes that tie stay in the
+/// Puts the nodes that a person has named first and faulty ones last, and goes by the policy's order between. Nodes that tie stay in the
 /// order of their names.
 pub(super) fn sort(roster: Roster, queue: &mut [usize], batches: &Batches) {
     if roster.policy.order == Order::ByJob {
@@ -26,7 +26,11 @@ pub(super) fn sort(roster: Roster, queue: &mut [usize], batches: &Batches) {
         let has_begun = |node| batches.of(node).is_some_and(|batch| batch.has_begun);
         queue.sort_by_key(|node| (!has_begun(*node), roster.entries[*node].load.gpu_pods));
     }
-    queue.sort_by_key(|node| !roster.entries[*node].goes_next);
+    let goes_last = |node: usize| match batches.of(node) {
+        Some(batch) => !batch.has_begun && roster.of(&batch.nodes).any(|entry| entry.goes_last()),
+        None => roster.entries[node].goes_last(),
+    };
+    queue.sort_by_cached_key(|node| (!roster.entries[*node].goes_next, goes_last(*node)));
 }
 
 /// By class, then with the first replica of every Deployment before the second of any, then by name. The nodes

@@ -15,9 +15,9 @@ fn unlimited(nodes: usize, mut policy: Value) -> Rig {
 }
 
 #[test]
-fn a_pause_lets_nodes_in_flight_finish() {
+fn a_pause_lets_a_node_that_has_lost_its_driver_finish() {
     let mut rig = Rig::new(2, json!({}));
-    rig.pass();
+    rig.settle();
     rig.set_policy(json!({"paused": true}));
     rig.settle();
     rig.hosts[0].start_driver();
@@ -82,7 +82,7 @@ fn a_canary_that_breaks_in_its_soak_stops_the_rollout() {
 
 #[test]
 fn a_canary_that_is_merely_unready_halts_until_it_recovers_and_then_soaks_anew() {
-    let mut rig = unlimited(2, json!({"canary": {"soakSeconds": 60}}));
+    let mut rig = unlimited(2, json!({"canary": {"soakSeconds": 60}, "onFailure": "Halt"}));
     rig.settle();
     rig.hosts[0].start_driver();
     rig.settle();

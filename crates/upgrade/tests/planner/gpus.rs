@@ -1,7 +1,7 @@
 //! A node returns only when its GPUs work: the count, tests and conditions, and what it is marked with meanwhile.
 
 use gpu_driver_api::{RolloutPhase, keys};
-use gpu_driver_model::{Annotation, Controller, Phase, RaisedCondition, Second};
+use gpu_driver_model::{Annotation, Controller, NodeCondition, Phase, Second};
 use gpu_driver_upgrade::{Need, forget};
 use jiff::SignedDuration;
 use serde_json::{Value, from_value, json};
@@ -32,7 +32,7 @@ fn start_driver(rig: &mut Rig, gpus: u32) {
 
 #[test]
 fn seven_of_eight_fails_at_the_deadline_and_recovers_with_the_eighth() {
-    let mut rig = upgraded(json!({}), 7);
+    let mut rig = upgraded(json!({"onFailure": "Halt"}), 7);
     assert_eq!(rig.settle(), VALIDATING);
     assert_eq!(rig.after(599), VALIDATING);
     assert_eq!(rig.after(1), GPUS_MISSING);
@@ -211,7 +211,7 @@ fn a_node_that_waits_for_its_group_is_not_tested_again() {
 
 fn raise(rig: &mut Rig, name: &str, seconds_ago: i64) {
     let since = Second::of(rig.now - SignedDuration::from_secs(seconds_ago));
-    rig.hosts[0].node.raised_conditions = [RaisedCondition::new(name, since)].into();
+    rig.hosts[0].node.conditions = [NodeCondition::new(name, true, since)].into();
 }
 
 #[test]
@@ -224,7 +224,7 @@ fn only_a_listed_condition_from_after_the_old_driver_fails_the_node() {
         raise(&mut rig, name, seconds_ago);
         assert_eq!(rig.settle(), at_once, "{name} {seconds_ago}");
         assert_eq!(rig.after(600), if at_once == ["done"] { at_once } else { unhealthy });
-        rig.hosts[0].node.raised_conditions = [].into();
+        rig.hosts[0].node.conditions = [].into();
         assert_eq!(rig.settle(), ["done"]);
     }
 }
@@ -242,11 +242,7 @@ fn a_condition_during_the_soak_fails_the_canary() {
         assert_eq!(rig.settle(), ["done", "queued/WaitingForCanary"]);
         rig.hosts[0].add_job();
 
-        // Without a slot it is not cordoned, but nor does it pass.
-        rig.hosts[1].node.unschedulable = true;
         raise(&mut rig, "Xid", 0);
-        assert_eq!(rig.after(700), ["done/NodeUnhealthy", "*queued/WaitingForCanary"]);
-        rig.hosts[1].node.unschedulable = false;
         assert_eq!(rig.settle()[0], "*failed/NodeUnhealthy");
         assert_eq!(rig.phase(), phase);
         assert!(!rig.hosts[0].pods[0].terminating);

@@ -193,7 +193,7 @@ fn queued_nodes_steer_jobs_away_for_as_long_as_the_rollout_goes_on() {
         |rig| rig.hosts[0].start_driver(),
     ];
     for end in ends {
-        let mut rig = Rig::new(2, json!({}));
+        let mut rig = Rig::new(2, json!({"onFailure": "Halt"}));
         rig.settle();
         assert_eq!(tainted(&rig), [1]);
         let mut node = rig.hosts[1].node.clone();
@@ -235,7 +235,7 @@ fn a_group_is_emptied_together_and_returns_together() {
 #[test]
 fn a_group_with_a_failed_node_halts_the_rollout_only_if_it_holds_every_slot() {
     for (slots, phase) in [(2, RolloutPhase::Halted), (3, RolloutPhase::Progressing)] {
-        let mut rig = fleet("1 1 a a", slots, json!({}));
+        let mut rig = fleet("1 1 a a", slots, json!({"onFailure": "Halt"}));
         finish(&mut rig, 0);
         assert_eq!(rig.after(1800)[2] == EVICTING, slots == 3);
         assert_eq!(rig.phase(), phase);

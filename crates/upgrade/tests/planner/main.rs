@@ -4,10 +4,13 @@
 
 mod budget;
 mod controls;
+mod defaults;
 mod evictions;
 mod gpus;
 mod jobs;
+mod memory;
 mod other_vendor;
+mod others;
 mod policy;
 mod requests;
 mod rig;

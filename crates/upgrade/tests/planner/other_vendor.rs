@@ -169,7 +169,7 @@ fn a_drain_spares_pods_with_the_profiles_label() {
 }
 
 #[test]
-fn a_node_that_is_uncordoned_during_validation_is_left_alone() {
+fn a_node_that_is_uncordoned_during_validation_is_cordoned_again() {
     let mut network = Network::new(&["a"], json!({"validation": {"podSelector": "app=link-test"}}));
     let validator = network.cluster.add_job("a", "validator", "cpu");
     validator["metadata"]["labels"] = json!({"app": "link-test"});
@@ -177,7 +177,7 @@ fn a_node_that_is_uncordoned_during_validation_is_left_alone() {
     assert_eq!(network.settle(), [Reason::Validating]);
     network.cluster.nodes[0]["spec"] = json!({});
     assert_eq!(network.settle(), [Reason::Validating]);
-    assert_eq!(network.cluster.nodes[0]["spec"], json!({}));
+    assert_eq!(network.cluster.nodes[0]["spec"], json!({"unschedulable": true}));
 }
 
 #[test]

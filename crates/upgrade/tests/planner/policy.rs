@@ -64,7 +64,13 @@ fn a_bad_value_is_refused_with_its_field() {
         ("waitForIdleSeconds", json!({"waitForIdleSeconds": 60, "order": "Name"})),
         ("whileUpgrading.labels", json!({"whileUpgrading": {"labels": {"kubernetes.io/os": "none"}}})),
         ("jobs.labels", json!({"jobs": {"labels": ["a b"]}})),
-        ("together.key", json!({"together": {}})),
+        ("together.key", json!({"together": {"key": "not a key"}})),
+        ("together.key", json!({"together": {"key": "nvidia.com/gpu-driver.version"}})),
+        (
+            "topology.key",
+            json!({"topology": {"key": "a.io/b"}, "whileUpgrading": {"labels": {"a.io/b": "c"}}}),
+        ),
+        ("validation.unhealthyConditions", json!({"validation": {"unhealthyConditions": ["Xid=maybe"]}})),
         ("topology.key", json!({"topology": {}})),
         ("topology.maxUnavailable", json!({"topology": {"key": "rack", "maxUnavailable": "%"}})),
     ];

@@ -111,6 +111,8 @@ fn an_abort_with_nowhere_to_go_halts_and_one_that_comes_too_late_says_so() {
     (rig.has_no_earlier_driver, rig.asked.abort) = (true, Some("true".into()));
     assert_eq!(rig.settle(), ["queued/Halted"]);
     rig.asked.abort = None;
+    assert_eq!(rig.settle(), ["queued/Halted"], "a restore from Git has no annotation");
+    rig.retry = Some("1");
     rig.settle();
     rig.hosts[0].start_driver();
     rig.settle();

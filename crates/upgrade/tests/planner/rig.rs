@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use gpu_driver_api::{Rollout, RolloutPhase, keys};
 use gpu_driver_model::eviction::is_protected;
-use gpu_driver_model::{Controller, DaemonSetOutline, DisruptionBudget, DriverPod, Node, Phase, Pod};
+use gpu_driver_model::{
+    BatchJobs, Controller, DaemonSetOutline, DisruptionBudget, DriverPod, Node, Phase, Pod,
+};
 use gpu_driver_upgrade::{Action, Fleet, Member, Need, Policy, Pull, Standing, Tally, Wait, plan};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, from_value, json};
@@ -115,6 +117,7 @@ pub(crate) struct Rig {
     pub(crate) policy: Policy,
     pub(crate) now: Timestamp,
     pub(crate) budgets: Vec<DisruptionBudget>,
+    pub(crate) jobs: Option<BatchJobs>,
     /// The pods whose eviction the last plan asked for in vain.
     pub(crate) refused: Vec<String>,
     pub(crate) daemon_sets: Vec<DaemonSetOutline>,
@@ -186,7 +189,7 @@ impl Rig {
         let members: Vec<_> = members.collect();
         let mut fleet = Fleet::new(&members);
         let plugins: Vec<_> = self.plugin.iter().collect();
-        fleet.plugins = &plugins;
+        (fleet.plugins, fleet.jobs) = (&plugins, self.jobs.as_ref());
         (fleet.budgets, fleet.daemon_sets, fleet.hold) =
             (&self.budgets, &self.daemon_sets, self.hold.as_ref());
         (fleet.release.revision, fleet.release.stored) = (self.revision, Some(&self.rollout));
@@ -260,6 +263,30 @@ impl Rig {
     pub(crate) fn after(&mut self, seconds: i64) -> Vec<String> {
         self.now += SignedDuration::from_secs(seconds);
         self.settle()
+    }
+
+    /// Lets the pods that are going go and the new drivers start, until the fleet rests. Returns who started together.
+    #[track_caller]
+    pub(crate) fn waves(&mut self) -> Vec<Vec<usize>> {
+        let mut waves = Vec::new();
+        loop {
+            let admitted = self.admitted();
+            if admitted.is_empty() || waves.last() == Some(&admitted) {
+                return waves;
+            }
+            self.finish(&admitted);
+            waves.push(admitted);
+        }
+    }
+
+    /// Sees these nodes through their upgrades.
+    #[track_caller]
+    pub(crate) fn finish(&mut self, nodes: &[usize]) {
+        self.settle();
+        nodes.iter().for_each(|node| self.hosts[*node].pods.retain(|pod| !pod.terminating));
+        self.settle();
+        nodes.iter().for_each(|node| self.hosts[*node].start_driver());
+        self.settle();
     }
 
     pub(crate) fn wakes_in(&self) -> Option<i64> {

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::rig::Rig;
 
 #[test]
-fn every_state_is_finished_and_an_administrators_cordon_stays() {
+fn every_state_is_finished_and_only_a_cordon_that_was_handed_over_is_lifted() {
     use UpgradeState::*;
     for (&state, administrators) in UpgradeState::ALL.iter().flat_map(|state| [(state, false), (state, true)])
     {
@@ -20,6 +20,8 @@ fn every_state_is_finished_and_an_administrators_cordon_stays() {
         host.add_job();
         if administrators {
             host.annotate(keys::REFERENCE_CORDON, "true");
+        } else if host.node.unschedulable {
+            host.annotate(keys::OPERATOR_CORDON, "false");
         }
 
         rig.settle();
@@ -31,6 +33,16 @@ fn every_state_is_finished_and_an_administrators_cordon_stays() {
         assert_eq!(rig.hosts[0].done, done, "{state}");
         assert_eq!(rig.hosts[0].traces(), 0, "{state}");
     }
+}
+
+#[test]
+fn a_cordon_with_no_record_stays() {
+    let mut rig = Rig::new(1, json!({}));
+    rig.hosts[0].label(keys::UPGRADE_STATE, "pod-restart-required");
+    rig.hosts[0].node.unschedulable = true;
+    rig.settle();
+    rig.hosts[0].start_driver();
+    assert_eq!(rig.settle(), ["*done"]);
 }
 
 #[test]

@@ -3,14 +3,14 @@
 use gpu_driver_api::{Reason, keys};
 use gpu_driver_model::{Node, NodePatch, Phase, Pod};
 use gpu_driver_placement::has_gpu;
-use gpu_driver_upgrade::{Standing, Wait};
+use gpu_driver_upgrade::{Need, Standing, Wait};
 
 use super::result::{Assessment, OwnPodIndex};
 use crate::config::Config;
 use crate::drivers::catalog::Catalog;
 use crate::drivers::driver::Driver;
 use crate::drivers::index::DaemonSetIndex;
-use crate::store::{NodeEntry, Store};
+use crate::store::{NodeEntry, SLICES, Store};
 
 pub(super) struct Assessor<'a> {
     pub(super) node: &'a Node,
@@ -45,15 +45,15 @@ impl<'a> Assessor<'a> {
             }
         };
         let mut standing = Standing::of(node);
-        let is_inherited = |pod: &Pod| pod.driver.as_ref().is_some_and(|driver| driver.workload.is_empty());
-        let is_takeover =
-            catalog.takes_unlabelled_nodes || driver_pods.iter().any(|(_, pod)| is_inherited(pod));
-        if !is_takeover {
-            standing.rule_out_takeover();
+        if store.outlines.rebooting.contains(&node.name) {
+            standing.note_reboot_lock();
         }
+        let may_have_slices = node.labels.contains(keys::deploy::DRA_DRIVER)
+            || (node.allocatable_gpus == 0 && !node.labels.contains(keys::deploy::DEVICE_PLUGIN));
         let found = Assessment {
             standing,
             has_gpu: has_gpu(node),
+            has_unknown_gpus: may_have_slices && store.forbidden.contains(SLICES),
             gpus: entry.gpus_offered(),
             has_passing_pod: driver_pods.len() < entry.own_pods.len(),
             ..Assessment::default()
@@ -63,6 +63,10 @@ impl<'a> Assessor<'a> {
 
     pub(super) fn finish(mut self) -> Assessment {
         self.read_version();
+        let would_start = self.found.need() != Need::None && !self.found.standing.is_admitted();
+        if let Some(unknown) = self.found.unknown_gpus().filter(|_| would_start) {
+            self.hold(unknown.reason, unknown.detail);
+        }
         Assessment { patch: (!self.patch.is_empty()).then(|| Box::new(self.patch)), ..self.found }
     }
 

@@ -4,7 +4,7 @@ use gpu_driver_api::keys;
 use gpu_driver_model::cordon::Holder;
 use gpu_driver_model::operands;
 use gpu_driver_placement::Components;
-use gpu_driver_upgrade::{Standing, forget};
+use gpu_driver_upgrade::{Profile, Standing};
 
 use super::assessor::Assessor;
 use super::result::Situation;
@@ -53,7 +53,6 @@ impl Assessor<'_> {
         self.mark_who_empties_it(has_arrived);
         self.remove_trial_labels();
         self.name_driver_users();
-        self.remove_startup_taint();
         self.look_for_dead_manager();
     }
 
@@ -98,7 +97,7 @@ impl Assessor<'_> {
                 || node.annotations.contains(keys::UPGRADE_ENABLED)
                 || node.annotations.contains(keys::LAST_UPGRADE);
             if has_traces && !self.is_upgraded_by_other_operator() {
-                self.patch.merge(forget(node));
+                self.patch.merge(Profile::default().forget_as(node, &self.found.standing));
             }
             return;
         };
@@ -110,20 +109,6 @@ impl Assessor<'_> {
         } else if driver.fault.is_none() && !self.found.standing.is_admitted() {
             self.patch.annotate(node, keys::UPGRADE_ENABLED, None);
         }
-    }
-
-    fn remove_startup_taint(&mut self) {
-        let taint = self.owner().and_then(|owner| owner.description.as_ref()?.startup_taint.as_ref());
-        if let Some(key) = taint.filter(|_| self.found.is_ready() || self.has_host_driver()) {
-            self.patch.taint(self.node, key, None);
-        }
-    }
-
-    /// What driver-manager found before the last reboot does not count.
-    fn has_host_driver(&self) -> bool {
-        let found_in_boot = self.node.annotations.get(keys::PRE_INSTALLED_BOOT_ID);
-        self.node.labels.get(keys::deploy::DRIVER) == Some(keys::deploy::PRE_INSTALLED)
-            && found_in_boot.is_none_or(|boot| boot == self.node.boot_id)
     }
 
     /// A driver-manager that is killed leaves its cordon and the paused deploy labels behind.

@@ -3,7 +3,7 @@
 use gpu_driver_api::{Reason, keys};
 use gpu_driver_model::{DaemonSetOutline, Phase, Pod, Requirement, Scheduling};
 use gpu_driver_placement::Components;
-use gpu_driver_upgrade::forget;
+use gpu_driver_upgrade::Profile;
 
 use super::assessor::Assessor;
 use super::result::Situation;
@@ -100,7 +100,7 @@ impl<'a> Assessor<'a> {
             self.patch.label(node, keys::POOL, Some(keys::NO_POOL));
         }
         if self.current.is_some() || node.annotations.contains(keys::PROGRESS) {
-            self.patch.merge(forget(node));
+            self.patch.merge(Profile::default().forget_as(node, &self.found.standing));
         }
         self.found.source = self.current;
     }

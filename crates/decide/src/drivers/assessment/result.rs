@@ -1,8 +1,9 @@
 //! What is found out about one node.
 
+use gpu_driver_api::Reason;
 use gpu_driver_model::{Node, NodePatch, Pod, Role};
 use gpu_driver_placement::{Components, Pool};
-use gpu_driver_upgrade::{Need, Standing, Wait, Work};
+use gpu_driver_upgrade::{Joining, Need, Standing, Wait, Work};
 
 use crate::drivers::catalog::Catalog;
 use crate::drivers::index::{DaemonSetIndex, DriverIndex};
@@ -112,6 +113,10 @@ pub(crate) struct Assessment {
     pub(crate) lacks_component_pods: bool,
     /// How many GPUs it offers.
     pub(crate) gpus: u32,
+    /// Whether they may be in ResourceSlices, and those may not be listed.
+    pub(crate) has_unknown_gpus: bool,
+    /// What it has yet to pass, while it has a startup taint.
+    pub(crate) joining: Option<Box<Joining>>,
     /// Whether it has a pre-pull pod or a test pod.
     pub(crate) has_passing_pod: bool,
     /// Whether pods other than the operator's own, or their claims, went into this assessment.
@@ -135,6 +140,11 @@ impl Assessment {
                 Need::None
             }
         }
+    }
+
+    pub(crate) fn unknown_gpus(&self) -> Option<Wait> {
+        let detail = "the operator may not list resourceslices, so the node's GPUs cannot be counted";
+        self.has_unknown_gpus.then(|| Wait::new(Reason::CannotList, detail))
     }
 
     pub(crate) fn is_in_place(&self) -> bool {
@@ -169,7 +179,8 @@ impl Assessment {
 
     /// The driver in whose status it is.
     pub(crate) fn reported_by(&self) -> Option<DriverIndex> {
-        self.upgraded_by.or(self.owner.filter(|_| self.has_other_driver && self.is_due_pod))
+        self.upgraded_by
+            .or(self.owner.filter(|_| (self.has_other_driver && self.is_due_pod) || self.joining.is_some()))
     }
 
     /// The drivers whose DaemonSets or upgrade policy went into this assessment.

@@ -1,0 +1,87 @@
+//! The checks of an upgrade, for a node that has just joined and is kept free of jobs by a startup taint.
+//!
+//! Nothing is stored. A test's pod stays until the taint has gone, and is its own record.
+
+use gpu_driver_api::Reason;
+use gpu_driver_model::{Claims, Phase};
+use jiff::Timestamp;
+
+use super::health::unapplied_mig_layout;
+use super::state::NodeUpgrade;
+use super::validators::will_run_on;
+use crate::checks::{self, Test, short_hash};
+use crate::context::Context;
+use crate::fleet::{Fleet, Member};
+use crate::outcome::TestPod;
+use crate::policy::Policy;
+use crate::wait::Wait;
+
+/// What a node that has joined has yet to pass.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Joining {
+    /// The first check that is not met.
+    pub wait: Wait,
+    /// The pod to create for it.
+    pub test: Option<TestPod>,
+    /// The names of the test pods to keep.
+    pub test_pods: Vec<String>,
+}
+
+impl Policy {
+    /// `None` once the node has passed. `unmet` is what the caller still waits for, such as a driver.
+    pub fn check_joining(&self, fleet: &Fleet, member: &Member, unmet: Option<Wait>) -> Option<Joining> {
+        let cx = Context { fleet, policy: self, claims: &Claims::default(), now: Timestamp::UNIX_EPOCH };
+        let tests = if self.hosts_vms || member.pool.is_empty() { &[][..] } else { &self.checks.tests };
+        let driver = member.live_pod().map_or("", |pod| &pod.uid);
+        let pod_name = |test: &Test| {
+            format!(
+                "gpu-driver-test-{}-{}",
+                test.name,
+                short_hash(&format!("{} {driver} {}", member.node.uid, test.id))
+            )
+        };
+        let (wait, test) = match unmet.or_else(|| unmet_check(cx, member, !tests.is_empty())) {
+            Some(wait) => (wait, None),
+            None => tests.iter().find_map(|test| unmet_test(member, test, pod_name(test)))?,
+        };
+        Some(Joining { wait, test, test_pods: tests.iter().map(pod_name).collect() })
+    }
+}
+
+fn unmet_check<'a>(cx: Context<'_, 'a>, member: &Member<'a>, has_tests: bool) -> Option<Wait> {
+    let node = member.node;
+    if let Some(condition) = cx.policy.checks.raised_since(node, None) {
+        return Some(Wait::new(Reason::NodeUnhealthy, checks::describe(condition)));
+    }
+    let counts = !cx.policy.checks.skips_gpu_count && !cx.policy.hosts_vms;
+    let has_plugin = cx.fleet.plugins.iter().any(|plugin| will_run_on(plugin, node));
+    let gpus = || match node.unhealthy_gpus {
+        _ if member.gpus == 0 && (has_tests || (counts && has_plugin)) => Some("it offers no GPU yet".into()),
+        unhealthy => {
+            (counts && unhealthy > 0).then(|| format!("{unhealthy} of its GPUs are not allocatable"))
+        }
+    };
+    let detail = NodeUpgrade::new(cx, member)
+        .unready_validator()
+        .or_else(|| unapplied_mig_layout(cx, node))
+        .or_else(gpus)?;
+    Some(Wait::new(Reason::Validating, detail))
+}
+
+fn unmet_test(member: &Member, test: &Test, name: String) -> Option<(Wait, Option<TestPod>)> {
+    let running = Wait::new(Reason::Testing, format!("running test {} (pod {name})", test.name));
+    match member.test_pods.iter().find(|pod| pod.name == name) {
+        None => Some((running, Some(TestPod::new(name, test)))),
+        Some(pod) if pod.phase != Phase::Finished || pod.terminating => Some((running, None)),
+        Some(pod) if pod.failed => {
+            let detail = format!(
+                "test {} has failed, and runs again if you delete {}",
+                test.name,
+                pod.why_not_ready()
+            );
+            Some((Wait::new(Reason::TestFailed, detail), None))
+        }
+        Some(_) => None,
+    }
+}
