@@ -51,8 +51,12 @@ pub fn cordon(node: &Node, holder: Holder, patch: &mut NodePatch) {
 }
 
 /// Removes the holder's record, and the cordon if it was the holder's own. If the manager has begun
-/// to rely on the operator's cordon, the cordon passes to it instead.
+/// to rely on the operator's cordon, the cordon passes to it instead. The manager's stays while
+/// [another tool](Node::claim) relies on it, and the operator lifts it afterwards.
 pub fn release(node: &Node, holder: Holder, patch: &mut NodePatch) {
+    if holder == Holder::Manager && node.unschedulable && node.claim().is_some() {
+        return;
+    }
     let passes_to_manager = holder == Holder::Operator
         && holder.may_uncordon(node)
         && node.unschedulable

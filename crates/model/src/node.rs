@@ -127,6 +127,18 @@ impl Node {
             || keys::AUTOSCALER_GUARDS.iter().any(|(guard, _)| *guard == key)
     }
 
+    /// The tool that its annotations show to be at work on it, in words.
+    pub fn claim(&self) -> Option<&'static str> {
+        if self.annotations.get(keys::QUARANTINE).is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+            Some("NVSentinel has it in quarantine, as the annotation quarantineHealthEventIsCordoned says")
+        } else {
+            let is_rebooting = self.annotations.contains(keys::KURED_REBOOT);
+            is_rebooting.then_some(
+                "kured is to reboot it, as the annotation weave.works/kured-reboot-in-progress says",
+            )
+        }
+    }
+
     /// Whether it has a taint with this key.
     pub fn has_taint(&self, key: &str) -> bool {
         self.taints.iter().any(|taint| taint.key == key)

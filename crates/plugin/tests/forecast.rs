@@ -71,7 +71,14 @@ fn a_node_that_lacks_a_gpu_already_is_named_and_goes_last() {
             "capacity": {"nvidia.com/gpu": "8"}, "allocatable": {"nvidia.com/gpu": "7"},
         },
     });
-    let plan = plan_with(2, json!({}), vec![Input::Nodes(Update::Applied(from_value(node).unwrap()))]);
+    let driver = json!({"metadata": {"name": "all", "uid": "all"}, "spec": {"version": "580.65.06"}});
+    let cluster = json!({"metadata": {"name": "gpu-cluster"}, "spec": {"draDriver": {"enabled": false}}});
+    let more = vec![
+        Input::Nodes(Update::Applied(from_value(node).unwrap())),
+        Input::Drivers(Update::Applied(from_value(driver).unwrap())),
+        Input::GpuClusters(Update::Applied(from_value(cluster).unwrap())),
+    ];
+    let plan = plan_with(2, json!({}), more);
     assert_eq!(plan.waves.iter().map(|wave| &*wave.nodes[0]).collect::<Vec<_>>(), ["gpu-001", "gpu-000"]);
     assert_eq!(plan.nodes[0].already_unhealthy.as_deref(), Some("it offers 7 of its 8 GPUs"));
 }

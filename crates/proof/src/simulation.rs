@@ -43,6 +43,7 @@ pub fn simulate(seed: u64, faults: usize) -> Result<Run> {
     let policy = policy(&mut random);
     let mut preparations = vec![Fault::Create("blue"), Fault::Assign("b".into(), "blue")];
     preparations.extend(["a", "b"].map(|node| Fault::MigCapable(node.into())));
+    preparations.extend(('a'..).take(NODES).map(|node| Fault::Plugin(node.into())));
     preparations.extend(SECTIONS.map(|section| Fault::Component(section, OLD)));
     let world = World::new(NODES, &policy, &preparations)?;
     let cluster = started(&world.view)?;
@@ -66,7 +67,17 @@ pub fn simulate(seed: u64, faults: usize) -> Result<Run> {
         Err(error) => {
             let shown = &simulation.history[simulation.history.len().saturating_sub(STEPS_SHOWN)..];
             let steps: Vec<_> = shown.iter().map(|step| format!("  {step:?}")).collect();
-            Err(anyhow!("seed {seed}: {error}\npolicy {policy}\nlast steps:\n{}", steps.join("\n")))
+            let reports = simulation.cluster.explain(simulation.world.now);
+            let waits = reports.iter().flat_map(|node| {
+                let unready = node.chain.iter().filter(|link| !link.is_ready).map(|link| format!("{link:?}"));
+                node.wait
+                    .iter()
+                    .map(|wait| format!("{wait:?}"))
+                    .chain(unready)
+                    .map(|it| format!("  {}: {it}\n", node.name))
+            });
+            let (waits, steps) = (waits.collect::<String>(), steps.join("\n"));
+            Err(anyhow!("seed {seed}: {error}\npolicy {policy}\n{waits}last steps:\n{steps}"))
         }
     }
 }

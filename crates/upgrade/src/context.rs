@@ -75,6 +75,19 @@ impl<'c, 'a> Context<'c, 'a> {
         (member.need == Need::None || is_same) && !member.settling
     }
 
+    /// Whether the new driver has failed on it, and only the contents of a ConfigMap or Secret have changed since.
+    /// Replacing its pod for those would end the halt.
+    pub(crate) fn stays_failed(&self, member: &Member) -> bool {
+        let Some(progress) = member.standing.progress.as_ref().filter(|it| it.driver_failed()) else {
+            return false;
+        };
+        let is_recovering = member.has_ready_pod() && !progress.check_failed();
+        member.standing.is_failed()
+            && member.need == Need::Refresh
+            && self.has_new_driver(member)
+            && !is_recovering
+    }
+
     /// Whether no pod on the node uses the driver.
     pub(crate) fn is_idle(&self, member: &Member<'a>) -> bool {
         self.device_pods(member).next().is_none()

@@ -132,7 +132,9 @@ pub(crate) struct Driver {
     pub(crate) is_well: bool,
     /// Whether it was released on the new driver, and it or its driver pod is not ready now.
     pub(crate) is_down: bool,
-    pub(crate) is_being_removed: bool,
+    /// Whether a person has cordoned it, or an autoscaler is removing it.
+    pub(crate) is_set_aside: bool,
+    pub(crate) is_node_down: bool,
     /// Whether it was faulty when it started.
     pub(crate) was_faulty: bool,
     /// Whether it would be a fair trial of a new driver.

@@ -19,6 +19,8 @@ pub struct Release<'a> {
     /// A fingerprint of what selects the driver's nodes. Nodes that lose their driver by a change of it obey
     /// canaries, and a change that leaves it no node waits for a promotion. Empty if nothing does.
     pub selector: &'a str,
+    /// Whether the driver is being deleted or turned off. Its nodes then obey canaries too, and need no such promotion.
+    pub is_retired: bool,
     /// Those of the stored [`Rollout::on_trial`] that still exist. Any other that has left the fleet is lost.
     pub surviving: &'a [&'a str],
     /// The ID of the rollout that a person has allowed to go on past its canaries.

@@ -41,12 +41,16 @@ pub(crate) fn update<'a>(
         gate.canaries =
             canaries.as_ref().map(|canaries| canary::admissible(roster, canaries, &report.rollout));
         // A driver that may have taken down the only nodes that have it goes no further until one is back.
-        if !roster.driver_works && roster.all().any(|entry| entry.driver.is_down) {
+        if !roster.driver_works
+            && roster.all().any(|entry| entry.driver.is_down && !entry.driver.is_set_aside)
+        {
             gate.canaries.get_or_insert(OnlyCanaries::none(Reason::WaitingForCanary));
         }
         let is_aborted = asked.abort || report.rollout.aborted == Some(true);
         decide_phase(roster, canaries.as_ref(), is_aborted, report);
-        is_drivers_fault = is_aborted || failure::count_against_driver(roster, &report.rollout) > 0;
+        is_drivers_fault = is_aborted
+            || failure::count_against_driver(roster, &report.rollout) > 0
+            || failure::broken(roster).is_some();
         let has_stopped =
             matches!(report.rollout.phase, Some(RolloutPhase::Halted | RolloutPhase::RolledBack));
         halted = has_stopped.then_some(Reason::Halted);

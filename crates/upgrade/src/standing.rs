@@ -1,6 +1,6 @@
 //! What a node's labels and annotations say about its upgrade.
 
-use gpu_driver_api::{UpgradeState, keys};
+use gpu_driver_api::UpgradeState;
 use gpu_driver_model::{Node, Phase, Pod};
 
 use crate::asked;
@@ -35,16 +35,6 @@ pub struct Standing {
     pub(crate) of_other_vendor: bool,
 }
 
-fn claim_on(node: &Node) -> Option<&'static str> {
-    if node.annotations.get(keys::QUARANTINE).is_some_and(|value| value.eq_ignore_ascii_case("true")) {
-        Some("NVSentinel has it in quarantine, as the annotation quarantineHealthEventIsCordoned says")
-    } else {
-        let is_rebooting = node.annotations.contains(keys::KURED_REBOOT);
-        is_rebooting
-            .then_some("kured is to reboot it, as the annotation weave.works/kured-reboot-in-progress says")
-    }
-}
-
 impl Standing {
     /// Where `node` stands in an upgrade of NVIDIA's GPU driver. For another, see [`Profile::read_node`].
     pub fn of(node: &Node) -> Self {
@@ -74,7 +64,7 @@ impl Standing {
             being_removed: node.is_being_removed(),
             has_traces,
             steers_away,
-            claim: claim_on(node),
+            claim: node.claim(),
             of_other_vendor: !profile.is_nvidia(),
         }
     }

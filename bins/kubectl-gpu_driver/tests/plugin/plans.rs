@@ -200,10 +200,10 @@ async fn a_changed_config_map_reaches_the_driver(lab: &Fixture) -> Result<()> {
     // Other contents only need a new pod.
     let repository = |value: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "repository"}, "data": {"mirror.list": value}});
     lab.apply(repository("first")).await?;
-    let forecast = fleet.change(json!({"repoConfig": {"name": "repository"}})).await?;
-    fleet.follows(&forecast).await?;
+    let spec = json!({"repoConfig": {"name": "repository"}});
+    let fleet = Fleet::of(lab, "mirror", vec![NodeSpec::new("mirror-0")], spec).await?;
     let forecast = fleet.forecast(&repository("second").to_string()).await?.for_new_contents();
-    ensure!(forecast.nodes["config-0"]["effect"] == "restart", "{}", forecast.plan);
+    ensure!(forecast.nodes["mirror-0"]["effect"] == "restart", "{}", forecast.plan);
     lab.apply(repository("second")).await?;
     fleet.follows(&forecast).await
 }

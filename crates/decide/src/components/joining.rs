@@ -3,13 +3,12 @@
 use gpu_driver_api::Reason;
 use gpu_driver_api::keys::{self, deploy};
 use gpu_driver_model::Node;
-use gpu_driver_placement::Grip;
 use gpu_driver_render::Kind;
-use gpu_driver_upgrade::{Fleet, Member, Need, Policy, Wait};
+use gpu_driver_upgrade::{Fleet, Member, Need, Wait};
 
 use super::node::{LinkState, NodeComponents};
 use super::stacks::Stacks;
-use crate::drivers::{AssessedNode, Assessment, Catalog};
+use crate::drivers::{AssessedNode, Assessment, Catalog, DriverIndex};
 use crate::store::{NodeEntry, Store};
 
 /// The components without which a job gets no GPU, or gets one that is about to be partitioned.
@@ -35,8 +34,8 @@ pub(crate) fn check_joining(
     if !assessment.has_gpu || !catalog.startup_taints.iter().any(|key| node.has_taint(key)) {
         return;
     }
-    let Some((key, policy)) =
-        taint_and_policy(assessment, catalog, store).filter(|(key, _)| node.has_taint(key))
+    let Some((key, driver)) =
+        taint_and_driver(assessment, catalog, store).filter(|(key, _)| node.has_taint(key))
     else {
         return;
     };
@@ -52,32 +51,30 @@ pub(crate) fn check_joining(
 
     let unmet =
         unready_part(assessed, components, stacks).map(|detail| Wait::new(Reason::Validating, detail));
-    match policy.check_joining(&fleet, &member, assessment.unknown_gpus().or(unmet)) {
+    match catalog.drivers[driver].policy.check_joining(&fleet, &member, assessment.unknown_gpus().or(unmet)) {
         Some(mut joining) => {
             joining.wait.detail = format!("it keeps the taint {key} for now: {}", joining.wait.detail);
-            assessment.joining = Some(Box::new(joining));
+            (assessment.joining, assessment.joins_under) = (Some(Box::new(joining)), Some(driver));
         }
         None => assessment.patch.get_or_insert_default().taint(node, key, None),
     }
 }
 
-/// Those of the node's driver or, if it has none of ours, those of the ClusterPolicy.
-fn taint_and_policy<'a>(
+/// The node's driver or, if it has none of ours, the ClusterPolicy's that is turned off.
+fn taint_and_driver<'a>(
     assessment: &Assessment,
     catalog: &'a Catalog,
     store: &'a Store,
-) -> Option<(&'a str, &'a Policy)> {
-    if let Some(owner) = assessment.owner.map(|owner| &catalog.drivers[owner]) {
-        return Some((owner.description.as_ref()?.startup_taint.as_ref()?, &owner.policy));
+) -> Option<(&'a str, DriverIndex)> {
+    if let Some(owner) = assessment.owner {
+        return Some((catalog.drivers[owner].description.as_ref()?.startup_taint.as_ref()?, owner));
     }
-    catalog
-        .drivers
-        .iter()
-        .filter(|it| it.kind == Kind::PolicyDriver && it.claimant.grip == Grip::Retired)
-        .find_map(|driver| {
-            let spec = store.policies.get(&driver.id.name)?.object.spec.driver.as_ref()?;
-            Some((spec.startup_taint.as_deref().filter(|_| spec.enabled == Some(false))?, &driver.policy))
-        })
+    let mut retired =
+        catalog.drivers.iter_enumerated().filter(|(_, it)| it.kind == Kind::PolicyDriver && it.is_retired());
+    retired.find_map(|(index, driver)| {
+        let spec = store.policies.get(&driver.id.name)?.object.spec.driver.as_ref()?;
+        Some((spec.startup_taint.as_deref().filter(|_| spec.enabled == Some(false))?, index))
+    })
 }
 
 fn unready_part(assessed: AssessedNode, components: &NodeComponents, stacks: &Stacks) -> Option<String> {

@@ -244,6 +244,7 @@ impl Driver {
         let mut release = Release::default();
         release.revision = &self.revision;
         release.selector = &self.selector;
+        release.is_retired = self.is_retired();
         release.stored = self.stored_rollout.as_ref();
         release.can_roll_back = self.can_roll_back;
         release.promote = self.promote_annotation.as_deref();

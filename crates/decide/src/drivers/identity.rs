@@ -32,7 +32,8 @@ impl Identity {
         // Any other edit may be meant to mend a failure, but says nothing against a person's abort.
         let stays_aborted = asked.aborts(stored)
             && stored.install.as_ref() == Some(&self.install)
-            && last_ready.is_none_or(|it| it.install_identity() != self.install);
+            && (last_ready.is_none_or(|it| it.install_identity() != self.install)
+                || stored.driver.as_ref() == Some(&self.driver));
         stored.phase != Some(RolloutPhase::Complete) && (is_same || stays_aborted)
     }
 }

@@ -65,7 +65,8 @@ impl<'a> Summary<'a> {
         let (counts, upgrade) = (&facts.counts.drivers, &drivers.upgrades[index]);
         let has_nodes_or_daemon_sets =
             counts.has(index, OfDriver::Governed) || !facts.catalog.daemon_sets_by_driver[index].is_empty();
-        if driver.is_retired() && !has_nodes_or_daemon_sets {
+        let has_waits = drivers.waits.reasons(index).next().is_some();
+        if driver.is_retired() && !has_nodes_or_daemon_sets && !has_waits {
             return self.status.not_acted_on.extend(driver.asked_in_vain());
         }
         let fault = upgrade.fault.as_ref();
@@ -88,8 +89,13 @@ impl<'a> Summary<'a> {
         if !is_vgpu_manager && !driver.is_retired() {
             self.status.rollout = rollout_to_store(driver, upgrade, fault.is_some());
             self.rolls_out = Some(index);
+        } else if !is_vgpu_manager && upgrade.report().rollout.removal.is_some() {
+            let (mut rollout, planned) =
+                (driver.release().stored.cloned().unwrap_or_default(), &upgrade.report().rollout);
+            (rollout.phase, rollout.removal) = (planned.phase, planned.removal.clone());
+            self.status.rollout = Some(rollout);
         }
-        let unfinished = self.add_pools(facts, drivers, index);
+        let unfinished = self.add_pools(facts, drivers, index).or_else(|| failed_checks(drivers, index));
         if self.unfinished.is_none() {
             self.unfinished = unfinished;
             self.unfinished_state = if is_vgpu_manager { "state-vgpu-manager" } else { "state-driver" };
@@ -213,6 +219,14 @@ fn census(facts: Facts, index: DaemonSetIndex) -> Census {
         census.lacks_pod(kept_off.node, &facts.catalog.daemon_sets[index].scheduling);
     }
     census
+}
+
+/// A node that has joined can have its driver, and yet take no jobs.
+fn failed_checks(drivers: &Drivers, index: DriverIndex) -> Option<String> {
+    use gpu_driver_api::Reason::{GpusMissing, MigFailed, NodeUnhealthy, TestFailed, ValidationFailed};
+    let checks = [GpusMissing, MigFailed, NodeUnhealthy, TestFailed, ValidationFailed];
+    let (reason, nodes) = drivers.waits.reasons(index).find(|(reason, _)| checks.contains(reason))?;
+    Some(format!("nodes that do not pass validation ({reason}): {nodes}"))
 }
 
 /// The rollout to store. Once it is complete, its driver becomes the one that a later rollout can roll

@@ -17,7 +17,7 @@ struct Fleet {
     notices: Vec<Notice>,
     /// Of the NVIDIADriver.
     spec: Value,
-    annotations: Value,
+    metadata: Value,
 }
 
 fn site(default_version: &str) -> Site {
@@ -35,7 +35,7 @@ impl Fleet {
     fn with_components(nodes: usize, spec: Value, mut sections: Value) -> Self {
         let now = "2026-01-01T00:00:00Z".parse().unwrap();
         let mut fleet =
-            Self { sim: Sim::new(site("1")), now, notices: Vec::new(), spec, annotations: json!({}) };
+            Self { sim: Sim::new(site("1")), now, notices: Vec::new(), spec, metadata: json!({}) };
         sections["driver"]["useNvidiaDriverCRD"] = true.into();
         for name in ["toolkit", "devicePlugin", "gfd", "dcgmExporter", "migManager"] {
             sections[name]["enabled"] = sections[name].is_object().into();
@@ -97,12 +97,12 @@ impl Fleet {
 
     fn store(&mut self, fields: Value) {
         self.spec.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-        let driver = json!({"metadata": {"annotations": self.annotations}, "spec": self.spec});
+        let driver = json!({"metadata": self.metadata, "spec": self.spec});
         self.submit("nvidia.com/v1alpha1", "NVIDIADriver", "default", driver);
     }
 
     fn annotate(&mut self, key: &str, value: &str) {
-        self.annotations[key] = value.into();
+        self.metadata["annotations"][key] = value.into();
         self.edit(json!({}));
     }
 

@@ -338,9 +338,12 @@ impl From<Pod> for super::Pod {
         let asks_for_share = sharing::asks_for_share(&metadata.annotations);
         let is_allocated = requests_resource || !spec.resource_claims.is_empty();
         let by_variable = || spec.all_containers().filter(|container| spec.sets_visible_devices(container));
-        // A DaemonSet's pod, such as a monitor's, sees GPUs this way and would come straight back.
-        let asks_runtime =
-            spec.has_nvidia_runtime() && !of_daemon_set && !is_allocated && by_variable().next().is_some();
+        // A DaemonSet's pod, such as a monitor's, sees GPUs this way and would come straight back. Our RuntimeClass can
+        // have any name.
+        let asks_runtime = !spec.runtime_class_name.is_empty()
+            && !of_daemon_set
+            && !is_allocated
+            && by_variable().next().is_some();
         let (has_empty_dir, has_memory_dir) = spec.empty_dirs();
         let arguments = spec.containers.iter().flat_map(|container| &container.args);
         Self {

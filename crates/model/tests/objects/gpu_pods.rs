@@ -44,6 +44,8 @@ fn every_way_to_get_a_gpu_makes_a_gpu_pod() {
         (annotated("gpu-fraction", "0"), false),
         (annotated("nvidia.com/container.main.gpu-memory.request", "2Gi"), true),
         (by_runtime("nvidia", "ReplicaSet", Some("all")), true),
+        (by_runtime("gpu", "ReplicaSet", Some("all")), true),
+        (by_runtime("gvisor", "ReplicaSet", None), false),
         (by_runtime("nvidia-cdi", "ReplicaSet", None), true),
         (by_runtime("nvidia", "ReplicaSet", Some("void")), false),
         (by_runtime("nvidia", "DaemonSet", Some("all")), false),

@@ -42,7 +42,7 @@ impl World {
             set.template.pod.component.is_some() && set.template.scheduling.selects(&node.name, &node.labels)
         });
         let lacking = due.find(|set| {
-            let pod = self.truth.pods.get(&format!("{}-{}", set.name, node.name));
+            let pod = self.truth.pods.get(&format!("{}-{:0>5}", set.name, node.name));
             pod.is_none_or(|pod| !works(pod) || workload(pod) != workload(&set.template.pod))
         });
         lacking.map(|set| &*set.name)

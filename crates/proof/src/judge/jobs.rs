@@ -8,7 +8,7 @@ use super::{Promise, is_failed, is_held, is_held_state};
 use crate::request::Body;
 use crate::shared::Shared;
 use crate::store::{Driver, modules};
-use crate::{JOB, Orders, RACK, Request, World};
+use crate::{Admission, JOB, Orders, RACK, Request, World};
 
 fn is_of_job(pod: &Pod) -> bool {
     pod.labels.contains(JOB) && !pod.terminating
@@ -99,7 +99,13 @@ impl World {
     }
 
     /// Judges a patch that has been made.
-    pub(super) fn judge_steering(&mut self, after: &Node) {
+    pub(super) fn judge_steering(&mut self, before: &Node, after: &Node) {
+        // A webhook that drops the label leaves the taint, until a later patch brings the label.
+        let lacks_label =
+            |node: &Node| node.has_taint(keys::OUTDATED_TAINT) && !node.labels.contains(keys::UPGRADE_STATE);
+        if lacks_label(after) && (lacks_label(before) || self.admission == Some(Admission::DropsQueueLabel)) {
+            return;
+        }
         if let Some(taint) = after.taints.iter().find(|taint| taint.key == keys::OUTDATED_TAINT) {
             let is_queued = after.labels.get(keys::UPGRADE_STATE) == Some("upgrade-required");
             self.check(Promise::Steering, is_queued && taint.effect == "PreferNoSchedule", || {

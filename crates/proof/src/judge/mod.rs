@@ -266,7 +266,7 @@ impl World {
     /// Judges a patch of the operator's or driver-manager's that has been made.
     pub(crate) fn judge_patch(&mut self, before: &Node, after: &Node, permit: Permit) {
         let (name, mut memory) = (&after.name, self.memory(&after.name));
-        self.judge_steering(after);
+        self.judge_steering(before, after);
         self.judge_claim(before, after);
         self.judge_return(before, after);
         self.judge_marks(after);

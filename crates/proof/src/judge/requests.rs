@@ -61,7 +61,7 @@ impl World {
         let is_same_rollout = (*observed == driver.generation
             || (observed.is_null() && !driver.status.is_null()))
             && driver.annotations.get(keys::RETRY).is_none_or(|retry| rollout["retried"] == **retry);
-        let came_too_late = !rollout["abort"]["until"].is_null();
+        let came_too_late = !rollout["abort"]["until"].is_null() || rollout["phase"] == "Complete";
         if driver.names_its_rollout(keys::ABORT) && is_same_rollout && !came_too_late {
             let is_target = rollout["lastReady"]["image"].as_str().is_some_and(|it| it.ends_with(next));
             self.check(Promise::Abort, is_target, starts);

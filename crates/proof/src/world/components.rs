@@ -32,9 +32,9 @@ impl World {
         self.publish(Object::Policy(spec.into()), true);
     }
 
-    /// A pod has its DaemonSet's name and its node's, and a UID that does not depend on other pods.
+    /// A pod has its DaemonSet's name and its node's, as five characters, and a UID that does not depend on other pods.
     pub(super) fn add_component_pod(&mut self, set: &Set, mut pod: Pod) {
-        pod.name = format!("{}-{}", set.name, pod.node);
+        pod.name = format!("{}-{:0>5}", set.name, pod.node);
         let serial = self.edit_machine(&pod.node, |machine| {
             let made = machine.component_pods_made.entry(set.name.clone()).or_default();
             *made += 1;

@@ -228,7 +228,12 @@ impl World {
                 let pod = self.truth.drivers_on(node).next().cloned();
                 pod.iter().for_each(|pod| self.delete_pod(pod));
             }
-            Fault::Join(name) if self.machines.get(name).is_none() => self.join(name),
+            Fault::Join(name) if self.machines.get(name).is_none() => {
+                self.join(name);
+                // It keeps its startup taint until the plugin, if there is one, offers GPUs.
+                let has_plugin = self.truth.policy["devicePlugin"]["version"].is_string();
+                self.edit_machine(name, |machine| machine.has_plugin = has_plugin);
+            }
             Fault::Join(_) => {}
             Fault::Leave(name) => {
                 if let Some(node) = self.truth.nodes.get(name).cloned() {

@@ -2,7 +2,7 @@
 
 use gpu_driver_api::{Reason, keys};
 use gpu_driver_proof::Fault::*;
-use gpu_driver_proof::{CRASHING, DEFAULT, Promise};
+use gpu_driver_proof::{CRASHING, DEFAULT, NEW, Promise};
 use serde_json::json;
 
 use crate::search::Scenario;
@@ -33,9 +33,10 @@ fn a_node_that_is_lost_with_the_new_driver_counts_against_it() {
 #[test]
 fn an_abort_outlasts_new_pods() {
     Scenario {
-        faults: vec![Ask(DEFAULT, keys::ABORT), Tune(DEFAULT)],
-        depth: 2,
-        witnesses: vec![Tested(Promise::Abort), Finished],
+        before: vec![Switch(DEFAULT, "paused", true), Version(DEFAULT, NEW)],
+        change: vec![Ask(DEFAULT, keys::ABORT), Switch(DEFAULT, "paused", false)],
+        faults: vec![Tune(DEFAULT)],
+        witnesses: vec![Waits(Reason::Halted), Finished],
         ..upgrade(1, json!({"onFailure": "Halt"}))
     }
     .check();

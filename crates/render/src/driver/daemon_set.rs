@@ -60,7 +60,7 @@ impl Driver {
         record.pool = pool.clone();
         record.contents.clone_from(&blueprint.contents_fingerprint);
         record.names_manager = !self.recipe.pod.manager_image.is_empty();
-        record.default_images.extend(self.default_images.clone());
+        record.default_images.clone_from(&self.default_images);
         if let Some(live) = live {
             takeover::pair_digest(&blueprint, live, &mut record);
         }

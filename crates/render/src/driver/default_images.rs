@@ -84,7 +84,9 @@ impl Driver {
             let kept = if lacks_version {
                 Some(image(&chosen).clone())
             } else {
-                recorded_image(running.daemon_sets, container)
+                // Taking the version out again is a revert only until it has been rolled out.
+                let is_rolled_out = running.last_ready.is_some_and(|it| it.install == driver.recipe.install);
+                recorded_image(running.daemon_sets, container).filter(|_| !is_rolled_out)
             };
             driver.default_images.extend(kept.map(|image| (container.to_owned(), image)));
         }

@@ -118,7 +118,7 @@ fn is_unserved(member: &Member, next: Option<&Next>) -> bool {
 
 fn driver<'a>(cx: Context<'_, 'a>, member: &Member<'a>, is_broken: bool) -> Driver {
     let canary = canary(cx, member);
-    let is_to_blame = member.new_driver_failed();
+    let is_to_blame = member.new_driver_failed() || cx.stays_failed(member);
     let progress = member.standing.progress.as_deref().filter(|_| member.standing.is_admitted());
     let was_released = in_service::release_record(cx, member).is_some();
     let is_up = !in_service::is_down(member);
@@ -138,7 +138,8 @@ fn driver<'a>(cx: Context<'_, 'a>, member: &Member<'a>, is_broken: bool) -> Driv
             || (progress.is_some_and(|it| !it.has_first_driver()) && !member.pool.is_empty()),
         is_well: cx.has_new_driver(member) && is_up && !is_broken && !member.standing.is_admitted(),
         is_down: was_released && !is_up,
-        is_being_removed: member.standing.being_removed,
+        is_set_aside: member.standing.being_removed || (member.node.unschedulable && !member.has_slot()),
+        is_node_down: member.node.not_ready,
         was_faulty: progress.is_some_and(|it| !it.ailments.is_empty()),
         takes_part: member.takes_part_in_rollout(),
         is_skipped: member.standing.skip,

@@ -14,8 +14,8 @@ use crate::progress::{Progress, deadline};
 use crate::trail::{LastUpgrade, run_of};
 use crate::{checks, cordon};
 
-/// The record of a node that the running rollout has released on its driver. One that a person or another tool is
-/// seeing to says nothing about that driver.
+/// The record of a node that the running rollout has released on its driver. One that is skipped, or that another
+/// tool has claimed, says nothing about that driver.
 pub(super) fn release_record(cx: Context, member: &Member) -> Option<LastUpgrade> {
     let (rollout, standing) = (cx.fleet.release.running()?, member.standing);
     let is_watched = cx.policy.mode == Mode::Automatic
@@ -29,8 +29,11 @@ pub(super) fn is_down(member: &Member) -> bool {
     member.node.not_ready || !member.has_ready_pod()
 }
 
-/// When a node that is down has had the time that a reboot takes.
+/// When a node that is down has had the time that a reboot takes. One that a person has cordoned may take any time.
 fn overdue_at(cx: Context, member: &Member) -> Option<Timestamp> {
+    if member.node.unschedulable {
+        return None;
+    }
     let of_pod = || member.live_pod().filter(|pod| !pod.ready)?.driver.as_ref()?.unready_since;
     deadline(member.node.not_ready_since.or_else(of_pod)?.timestamp(), cx.policy.restart_timeout)
 }
@@ -53,7 +56,7 @@ fn breakage(cx: Context, member: &Member) -> Option<(Reason, String)> {
         Some(pod) if has_crashed || is_overdue => pod.why_not_ready(),
         _ => {
             let condition =
-                cx.policy.checks.raised_since(member.node, pod.filter(|pod| pod.ready)?.started)?;
+                cx.policy.checks.raised_since(member.node, Some(pod.filter(|pod| pod.ready)?.started?))?;
             return Some((Reason::NodeUnhealthy, checks::describe(condition)));
         }
     };

@@ -2,8 +2,8 @@
 //!
 //! Nothing is stored. A test's pod stays until the taint has gone, and is its own record.
 
-use gpu_driver_api::Reason;
-use gpu_driver_model::{Claims, Phase};
+use gpu_driver_api::{Reason, keys};
+use gpu_driver_model::{Claims, DaemonSetOutline, Phase, Pod, Scheduling};
 use jiff::Timestamp;
 
 use super::health::unapplied_mig_layout;
@@ -41,7 +41,10 @@ impl Policy {
                 short_hash(&format!("{} {driver} {}", member.node.uid, test.id))
             )
         };
-        let (wait, test) = match unmet.or_else(|| unmet_check(cx, member, !tests.is_empty())) {
+        let (wait, test) = match fault(cx, member, !tests.is_empty())
+            .or(unmet)
+            .or_else(|| unmet_check(cx, member, !tests.is_empty()))
+        {
             Some(wait) => (wait, None),
             None => tests.iter().find_map(|test| unmet_test(member, test, pod_name(test)))?,
         };
@@ -49,23 +52,57 @@ impl Policy {
     }
 }
 
+/// What will not pass by itself.
+fn fault<'a>(cx: Context<'_, 'a>, member: &Member<'a>, has_tests: bool) -> Option<Wait> {
+    let node = member.node;
+    let is_kept_off = |set: &DaemonSetOutline| {
+        let taint =
+            set.scheduling.untolerated(node).filter(|taint| !taint.key.starts_with("node.kubernetes.io/"))?;
+        let detail = format!(
+            "DaemonSet {}/{} does not tolerate the taint {}",
+            set.namespace,
+            set.name,
+            Scheduling::show(taint)
+        );
+        set.scheduling.selects(&node.name, &node.labels).then(|| Wait::new(Reason::ValidationFailed, detail))
+    };
+    let is_users_validator =
+        |set: &&DaemonSetOutline| cx.policy.validator.as_ref().is_some_and(|it| it.matches(&set.pod_labels));
+    let plugins = cx.fleet.plugins.iter().copied().filter(|_| has_tests && member.gpus == 0);
+    let has_failed = |pod: &Pod| pod.failed || pod.component.as_ref().is_some_and(|it| it.is_failing);
+
+    if let Some(condition) = cx.policy.checks.raised_since(node, None) {
+        Some(Wait::new(Reason::NodeUnhealthy, checks::describe(condition)))
+    } else if counts_gpus(cx) && node.unhealthy_gpus > 0 && member.gpus > 0 {
+        Some(Wait::new(
+            Reason::GpusMissing,
+            format!("{} of its GPUs are not allocatable", node.unhealthy_gpus),
+        ))
+    } else if node.labels.get(keys::MIG_CONFIG_STATE) == Some("failed")
+        && let Some(detail) = unapplied_mig_layout(cx, node)
+    {
+        Some(Wait::new(Reason::MigFailed, detail))
+    } else if cx.validators(member).any(has_failed)
+        && let Some(detail) = NodeUpgrade::new(cx, member).unready_validator()
+    {
+        Some(Wait::new(Reason::ValidationFailed, detail))
+    } else {
+        cx.fleet.daemon_sets.iter().filter(is_users_validator).chain(plugins).find_map(is_kept_off)
+    }
+}
+
+fn counts_gpus(cx: Context) -> bool {
+    !cx.policy.checks.skips_gpu_count && !cx.policy.hosts_vms
+}
+
 fn unmet_check<'a>(cx: Context<'_, 'a>, member: &Member<'a>, has_tests: bool) -> Option<Wait> {
     let node = member.node;
-    if let Some(condition) = cx.policy.checks.raised_since(node, None) {
-        return Some(Wait::new(Reason::NodeUnhealthy, checks::describe(condition)));
-    }
-    let counts = !cx.policy.checks.skips_gpu_count && !cx.policy.hosts_vms;
     let has_plugin = cx.fleet.plugins.iter().any(|plugin| will_run_on(plugin, node));
-    let gpus = || match node.unhealthy_gpus {
-        _ if member.gpus == 0 && (has_tests || (counts && has_plugin)) => Some("it offers no GPU yet".into()),
-        unhealthy => {
-            (counts && unhealthy > 0).then(|| format!("{unhealthy} of its GPUs are not allocatable"))
-        }
-    };
+    let lacks_gpus = member.gpus == 0 && (has_tests || (counts_gpus(cx) && has_plugin));
     let detail = NodeUpgrade::new(cx, member)
         .unready_validator()
         .or_else(|| unapplied_mig_layout(cx, node))
-        .or_else(gpus)?;
+        .or_else(|| lacks_gpus.then(|| "it offers no GPU yet".into()))?;
     Some(Wait::new(Reason::Validating, detail))
 }
 

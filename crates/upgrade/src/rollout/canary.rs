@@ -140,11 +140,9 @@ fn advance(roster: Roster, settings: &Canary, chosen: &[&Entry], report: &mut Re
     let names: Vec<_> = chosen.iter().map(|entry| entry.name.to_string()).collect();
     report.rollout.canaries = (!names.is_empty()).then_some(names);
     // Time spent halted does not count as soaking.
-    if report.rollout.phase == Some(RolloutPhase::Halted) {
-        report.rollout.soaking_since = None;
-    }
+    let stops_soak = report.rollout.phase == Some(RolloutPhase::Halted) && settings.soak.is_some();
     let all_upgraded = chosen.iter().all(|entry| entry.driver.is_well || roster.is_excused(entry));
-    if chosen.is_empty() || !all_upgraded {
+    if chosen.is_empty() || !all_upgraded || stops_soak {
         report.rollout.soaking_since = None;
         return RolloutPhase::Canary;
     }

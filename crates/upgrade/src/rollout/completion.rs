@@ -16,8 +16,7 @@ pub(super) fn is_complete(roster: Roster, rollout: &Rollout, phase: RolloutPhase
     let is_past_canaries = phase == RolloutPhase::Progressing || rollout.canaries.is_none();
     let all = roster.all().filter(|entry| !roster.is_excused(entry)).map(|entry| &entry.driver);
     // A node that went down on the new driver is waited for, until it is back or has failed.
-    let takes_part =
-        |it: &&Driver| (it.takes_part && !it.install_failed) || (it.is_down && !it.is_being_removed);
+    let takes_part = |it: &&Driver| (it.takes_part && !it.install_failed) || (it.is_down && !it.is_set_aside);
     let mut taking_part = all.filter(takes_part).peekable();
     is_past_canaries
         && taking_part.peek().is_some()

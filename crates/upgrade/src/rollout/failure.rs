@@ -3,7 +3,7 @@
 use gpu_driver_api::Rollout;
 
 use super::canary::Canaries;
-use crate::entry::Entry;
+use crate::entry::{Entry, Place};
 use crate::roster::Roster;
 
 /// Unless the policy asks for it, a driver is not rolled back while it works on this many nodes for each on which it
@@ -12,6 +12,16 @@ const WELL_FOR_EACH_FAILURE: usize = 10;
 
 fn blamed<'a>(roster: Roster<'a>) -> impl Iterator<Item = &'a Entry> + Clone {
     roster.failed().filter(|entry| entry.driver.is_to_blame)
+}
+
+/// A node that has broken since its release, and waits for a slot to be failed.
+pub(super) fn broken<'a>(roster: Roster<'a>) -> Option<&'a Entry> {
+    roster.all().find(|entry| entry.place == Place::Broken)
+}
+
+fn is_outweighed(roster: Roster, failures: usize, pool: Option<&str>) -> bool {
+    let well = roster.all().filter(|it| it.driver.is_well && pool.is_none_or(|pool| *it.pool == *pool));
+    roster.policy.on_failure.is_none() && well.count() >= failures * WELL_FOR_EACH_FAILURE
 }
 
 fn lost(rollout: &Rollout) -> &[String] {
@@ -43,12 +53,7 @@ pub(super) fn why_roll_back(
     if failures <= roster.policy.max_failed.unwrap_or(0) && !has_lost_canary {
         return None;
     }
-    let is_outweighed = |pool: Option<&str>| {
-        let well = roster.all().filter(|it| it.driver.is_well && pool.is_none_or(|pool| *it.pool == *pool));
-        roster.policy.on_failure.is_none()
-            && !has_lost_canary
-            && well.count() >= failures * WELL_FOR_EACH_FAILURE
-    };
+    let is_outweighed = |pool| !has_lost_canary && is_outweighed(roster, failures, pool);
     let failed = blamed(roster).find(|entry| !is_outweighed(Some(&entry.pool)));
     failed.map(describe).or_else(|| describe_loss(rollout).filter(|_| !is_outweighed(None)))
 }
@@ -58,15 +63,21 @@ fn describe_loss(rollout: &Rollout) -> Option<String> {
 }
 
 /// Why no more nodes may start: a canary has failed, or more nodes than `maxFailedNodes`, for any reason. Without
-/// that limit a failed node keeps its slot, and a lost one, which has none, halts the rollout.
+/// that limit a failed node keeps its slot, and one that has none halts the rollout. A large fleet loses a node now and
+/// then for other causes, and nothing is left of it for a person to look at.
 pub(super) fn why_halt(roster: Roster, canaries: Option<&Canaries>, rollout: &Rollout) -> Option<String> {
     if let Some(canary) = canaries.and_then(|canaries| canaries.with_bad_driver.or(canaries.failed)) {
         return Some(format!("canary {} has failed", canary.name));
     }
-    if let Some(loss) =
-        describe_loss(rollout).filter(|_| canaries.is_some() || roster.policy.max_failed.is_none())
-    {
+    let has_no_limit = roster.policy.max_failed.is_none();
+    let halts = |_: &String| {
+        canaries.is_some() || (has_no_limit && !is_outweighed(roster, lost(rollout).len(), None))
+    };
+    if let Some(loss) = describe_loss(rollout).filter(halts) {
         return Some(loss);
+    }
+    if let Some(entry) = broken(roster).filter(|_| has_no_limit) {
+        return Some(format!("node {} has broken since its release", entry.name));
     }
     let (limit, failed) = (roster.policy.max_failed?, roster.failed().count() + lost(rollout).len());
     (failed > limit).then(|| format!("{failed} nodes have failed, and maxFailedNodes is {limit}"))

@@ -29,10 +29,11 @@ pub(super) fn update(roster: Roster, rollout: &mut Rollout) {
     let is_listed = |entry: &Entry| before.iter().any(|node| node.name.as_deref() == Some(&*entry.name));
     let counts = |entry: &&Entry| {
         let driver = &entry.driver;
-        // An autoscaler that takes a working node away says nothing about the driver.
-        let is_scaled_down =
-            driver.is_being_removed && !(is_listed(entry) && (driver.is_down || entry.has_slot()));
-        let is_in_doubt = driver.was_given_new && !is_proven && !driver.was_faulty && !driver.is_skipped;
+        let is_down = driver.is_down || driver.is_node_down;
+        // Taking a working node away says nothing about the driver.
+        let is_scaled_down = driver.is_set_aside && !(is_listed(entry) && (is_down || entry.has_slot()));
+        let is_in_doubt =
+            driver.was_given_new && (!is_proven || is_down) && !driver.was_faulty && !driver.is_skipped;
         (driver.is_to_blame && !roster.is_excused(entry)) || (is_in_doubt && !is_scaled_down)
     };
     let on_trial: Vec<_> = roster.all().filter(counts).take(MOST_ON_TRIAL).map(reference).collect();

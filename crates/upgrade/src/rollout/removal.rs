@@ -1,5 +1,5 @@
-//! An edit of the selector that takes the driver off nodes. It is the same driver and the same rollout, so this has
-//! canaries and promotions of its own.
+//! Taking the driver off nodes, by an edit of its selector or by retiring it. It is the same driver and the same
+//! rollout, so this has canaries and promotions of its own.
 
 use gpu_driver_api::{Reason, Removal, RolloutPhase};
 
@@ -18,10 +18,12 @@ pub(super) fn update<'a>(
     queue: &[usize],
     report: &mut Report,
 ) -> Option<OnlyCanaries<'a>> {
-    let (selector, rollout) = (roster.release.selector, &mut report.rollout);
+    let is_retired = roster.release.is_retired && roster.policy.canary.is_some();
+    let (selector, rollout) =
+        (if is_retired { "retired" } else { roster.release.selector }, &mut report.rollout);
     let stored = rollout.removal.take();
-    let is_edited =
-        !selector.is_empty() && rollout.selector.as_ref().is_some_and(|before| before != selector);
+    let is_edited = is_retired
+        || (!selector.is_empty() && rollout.selector.as_ref().is_some_and(|before| before != selector));
     if !is_edited || !roster.all().any(|entry| entry.driver.is_leaving) {
         if !selector.is_empty() && !(is_edited && roster.is_settling) {
             rollout.selector = Some(selector.into());
@@ -32,7 +34,7 @@ pub(super) fn update<'a>(
         stored.filter(|it| it.id.as_ref().is_some_and(|id| id.starts_with(selector))).unwrap_or_default();
     let id = removal.id.get_or_insert_with(|| format!("{selector}-{}", roster.now.as_second())).clone();
     removal.awaits = None;
-    let leaves_no_node = roster.all().all(|entry| entry.pool.is_empty() && !entry.settling);
+    let leaves_no_node = !is_retired && roster.all().all(|entry| entry.pool.is_empty() && !entry.settling);
     let phase =
         if leaves_no_node && removal.confirmed.is_none() && !is_promoted(roster, id.clone(), &mut removal) {
             report.rollout.message.get_or_insert_with(|| NO_NODE_LEFT.into());
@@ -46,7 +48,7 @@ pub(super) fn update<'a>(
     report.rollout.removal = Some(removal);
 
     let phase = phase?;
-    if report.rollout.phase == Some(RolloutPhase::Progressing) {
+    if is_retired || report.rollout.phase == Some(RolloutPhase::Progressing) {
         report.rollout.phase = Some(phase);
     }
     let mut gate = OnlyCanaries::none(match phase {

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use gpu_driver_api::Reason;
 
-use crate::entry::Entry;
+use crate::entry::{Entry, Place};
 use crate::policy::Policy;
 use crate::roster::Roster;
 
@@ -49,9 +49,12 @@ impl<'a> Budget<'a> {
             total += 1;
             let failed = entry.slot.is_failed && !entry.slot.admitting;
             budget.failed += usize::from(failed);
-            budget
-                .holding
-                .extend((failed && policy.max_failed.is_none() && !roster.is_excused(entry)).then_some(node));
+            // One that cannot go back, because it is dead or cannot be emptied, must not keep the others on a bad driver.
+            let cannot_go_back = roster.release.goes_back()
+                && (!entry.driver.is_current || entry.driver.is_node_down)
+                && matches!(entry.place, Place::Started { resumes: false, .. });
+            let holds = failed && policy.max_failed.is_none() && !roster.is_excused(entry) && !cannot_go_back;
+            budget.holding.extend(holds.then_some(node));
             budget.active += usize::from(!failed && entry.has_slot());
             budget.unavailable += usize::from(entry.slot.is_unavailable);
             if let Some(domain) = budget.domain(entry) {

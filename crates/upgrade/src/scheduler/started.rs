@@ -73,7 +73,11 @@ pub(super) fn give_back(roster: Roster, groups: &[Group], gate: &Gate, turns: &m
         let started = || roster.of(nodes).filter(|entry| harm(entry).is_some());
         let failed = started().find(|entry| entry.slot.is_failed);
         let bearable = if failed.is_some() { Harm::Pods } else { Harm::Nothing };
-        let reason = failed.or(started().next()).and_then(|entry| gate.closed_to(entry));
+        let is_to_keep_driver =
+            |entry: &Entry| entry.driver.is_leaving.then(|| gate.behind_canaries(entry)).flatten();
+        let reason = failed
+            .or(started().next())
+            .and_then(|entry| gate.closed_to(entry).or_else(|| is_to_keep_driver(entry)));
         let Some(reason) = reason.filter(|_| started().all(|entry| harm(entry) <= Some(bearable))) else {
             return;
         };

@@ -2,6 +2,7 @@
 
 use gpu_driver_api::{RolloutPhase, keys};
 use gpu_driver_model::{NodeCondition, Pod, Second};
+use gpu_driver_upgrade::Need;
 use serde_json::{Value, from_value, json};
 
 use crate::rig::{Host, Rig};
@@ -127,6 +128,66 @@ fn a_node_that_stays_down_after_its_release_fails() {
     assert!(message(&rig).contains("the node has stopped being ready"), "{}", message(&rig));
 }
 
+#[test]
+fn a_node_that_hangs_after_another_has_proven_the_driver_is_missed_too() {
+    for (nodes, phase) in [(2, RolloutPhase::RolledBack), (11, RolloutPhase::Progressing)] {
+        let mut rig = Rig::new(16, json!({}));
+        (0..nodes).for_each(|node| rig.finish(&[node]));
+        hang(&mut rig, 0);
+        rig.settle();
+        rig.hosts.remove(0);
+        rig.settle();
+        assert_eq!((rig.phase(), rig.rollout.lost.clone()), (phase, Some(vec!["gpu-00".into()])));
+    }
+}
+
+#[test]
+fn an_administrator_may_cordon_a_released_node_and_turn_it_off() {
+    let mut rig = Rig::new(3, json!({"maxUnavailable": 2}));
+    rig.finish(&[0]);
+    rig.hosts[0].node.unschedulable = true;
+    rig.finish(&[1]);
+    hang(&mut rig, 0);
+    rig.finish(&[2]);
+    assert_eq!((&*rig.after(86_400)[0], rig.phase()), ("*done", RolloutPhase::Complete));
+}
+
+#[test]
+fn a_crash_after_a_release_spares_the_job_of_the_node_that_has_the_slot() {
+    let mut rig = Rig::new(8, json!({"order": "Name"}));
+    rig.hosts[1].add_job();
+    rig.protect_jobs();
+    rig.finish(&[0]);
+    crash_and_restart(&mut rig.hosts[0]);
+    assert_eq!(rig.settle()[..2], ["*failed/FailedInService", "queued/WaitingForSlot"]);
+    assert_eq!(rig.phase(), RolloutPhase::RolledBack);
+}
+
+#[test]
+fn new_contents_do_not_end_a_halt() {
+    let mut rig = Rig::new(2, json!({"onFailure": "Halt", "maxFailedNodes": 0, "maxUnavailable": 2}));
+    rig.settle();
+    rig.after(1800);
+    rig.hosts[0].need = Need::Refresh;
+    assert_eq!(rig.settle(), ["*failed/RestartTimedOut", "queued/Halted"]);
+}
+
+#[test]
+fn a_dead_node_does_not_keep_the_others_from_going_back() {
+    let mut rig = Rig::new(8, json!({}));
+    rig.finish(&[0]);
+    rig.finish(&[1]);
+    hang(&mut rig, 0);
+    rig.hosts[2..].iter_mut().for_each(|host| host.label(keys::UPGRADE_SKIP, "true"));
+    rig.finish(&[2]);
+    rig.after(1800);
+    assert_eq!(rig.phase(), RolloutPhase::RolledBack);
+    rig.hosts[..2].iter_mut().for_each(|host| host.need = Need::Reinstall);
+    rig.settle();
+    rig.after(1800);
+    assert_eq!(rig.admitted(), [0, 1]);
+}
+
 /// The ways to keep nodes from starting, at 00:10.
 fn closed_policies() -> [(Value, &'static str); 2] {
     let window = json!({"windows": [{"start": "00:00", "end": "00:01"}]});
@@ -193,7 +254,8 @@ fn a_node_that_is_faulty_already_goes_last_and_is_judged_against_how_it_was() {
         },
         |host| host.pods.push(unready_validator()),
         |host| {
-            host.node.conditions = [NodeCondition::new("Xid", true, Second::of(Default::default()))].into()
+            host.node.conditions =
+                [NodeCondition::new("Xid", true, Second::of("2020-01-01T00:00:00Z".parse().unwrap()))].into()
         },
         |host| {
             host.label(keys::deploy::MIG_MANAGER, "true");

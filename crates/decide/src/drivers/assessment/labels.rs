@@ -114,7 +114,9 @@ impl Assessor<'_> {
     /// A driver-manager that is killed leaves its cordon and the paused deploy labels behind.
     fn look_for_dead_manager(&mut self) {
         let (node, found) = (self.node, &mut self.found);
-        let has_cordon = node.annotations.contains(Holder::Manager.record()) && !found.standing.is_admitted();
+        let has_cordon = node.annotations.contains(Holder::Manager.record())
+            && !found.standing.is_admitted()
+            && node.claim().is_none();
         if !has_cordon && !operands::any_paused(&node.labels) {
             return;
         }

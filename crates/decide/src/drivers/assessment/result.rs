@@ -117,6 +117,8 @@ pub(crate) struct Assessment {
     pub(crate) has_unknown_gpus: bool,
     /// What it has yet to pass, while it has a startup taint.
     pub(crate) joining: Option<Box<Joining>>,
+    /// The driver that names that taint.
+    pub(crate) joins_under: Option<DriverIndex>,
     /// Whether it has a pre-pull pod or a test pod.
     pub(crate) has_passing_pod: bool,
     /// Whether pods other than the operator's own, or their claims, went into this assessment.
@@ -180,12 +182,13 @@ impl Assessment {
     /// The driver in whose status it is.
     pub(crate) fn reported_by(&self) -> Option<DriverIndex> {
         self.upgraded_by
-            .or(self.owner.filter(|_| (self.has_other_driver && self.is_due_pod) || self.joining.is_some()))
+            .or(self.owner.filter(|_| self.has_other_driver && self.is_due_pod))
+            .or(self.joins_under)
     }
 
     /// The drivers whose DaemonSets or upgrade policy went into this assessment.
     pub(crate) fn drivers_read(&self, catalog: &Catalog) -> impl Iterator<Item = DriverIndex> {
-        [self.owner, self.upgraded_by, catalog.driver_of(self.source)].into_iter().flatten()
+        [self.owner, self.upgraded_by, self.joins_under, catalog.driver_of(self.source)].into_iter().flatten()
     }
 }
 

@@ -45,8 +45,14 @@ fn the_taint_goes_under_a_policy_that_runs_no_driver() {
     join(&mut fleet);
     fleet.rest();
     assert!(fleet.node("new").has_taint(TAINT));
+    fleet.sim.edit_node("new", |node| (node.allocatable_gpus, node.unhealthy_gpus) = (7, 1));
+    fleet.rest();
+    let status = fleet.policy_status();
+    assert_eq!((status.state, &*status.blockers[0].reason), (gpu_driver_api::State::NotReady, "GPUsMissing"));
+    assert!(fleet.notices.iter().any(|it| it.node.as_deref() == Some("new") && it.is_warning));
+    fleet.sim.edit_node("new", |node| node.unhealthy_gpus = 0);
     offer_gpus(&mut fleet);
-    assert!(!fleet.node("new").has_taint(TAINT));
+    assert!(!fleet.node("new").has_taint(TAINT) && fleet.policy_status().blockers.is_empty());
 }
 
 #[test]
@@ -81,4 +87,21 @@ fn the_taint_stays_until_the_tests_have_passed() {
     fleet.sim.remove_pod(failed);
     fleet.rest();
     assert!(!fleet.node("new").has_taint(TAINT) && test(&fleet).is_none());
+}
+
+#[test]
+fn a_validator_that_the_taint_keeps_off_is_named() {
+    let mut fleet = with_plugin(json!({"upgradePolicy": {"validation": {"podSelector": "app=check"}}}));
+    let check = json!({
+        "metadata": {"name": "check", "namespace": "ml"},
+        "spec": {"template": {"metadata": {"labels": {"app": "check"}}}},
+    });
+    fleet.sim.apply(Input::Outlines(Update::Applied(from_value(check).unwrap())));
+    join(&mut fleet);
+    offer_gpus(&mut fleet);
+    let blocker = &fleet.status().blockers[0];
+    assert!(
+        blocker.reason == "ValidationFailed" && blocker.message.contains("ml/check does not tolerate"),
+        "{blocker:?}"
+    );
 }

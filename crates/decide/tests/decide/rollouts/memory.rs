@@ -23,7 +23,7 @@ fn an_abort_outlasts_a_rotated_secret_a_change_of_the_pod_and_a_restore() {
         |fleet| fleet.set_contents("Secret", "env", "Yg=="),
         |fleet| fleet.store(json!({"priorityClassName": "high"})),
         |fleet| {
-            fleet.annotations = json!({});
+            fleet.metadata = json!({});
             fleet.edit_status(ResourceKind::NvidiaDriver, "default", |status| *status = None);
         },
     ];
@@ -130,6 +130,52 @@ fn taking_a_driver_away_obeys_canaries() {
     );
     promote_removal(&mut fleet);
     assert_eq!((fleet.versions(), fleet.status().state), (vec!["none", "none", "none", "1"], State::Ready));
+}
+
+#[test]
+fn so_does_deleting_it() {
+    let mut fleet = Fleet::new(3, json!({"version": "1", "upgradePolicy": {"canary": {"manual": true}}}));
+    fleet.metadata = json!({"deletionTimestamp": fleet.now, "finalizers": ["nvidia.com/gpu-driver-drain"]});
+    fleet.edit(json!({}));
+    assert_eq!((fleet.versions(), fleet.phase()), (vec!["none", "1", "1"], RolloutPhase::AwaitingPromotion));
+    promote_removal(&mut fleet);
+    assert_eq!(fleet.versions(), ["none"; 3]);
+}
+
+#[test]
+fn a_typing_mistake_in_the_selector_spares_the_node_in_flight() {
+    let policy = json!({"waitForCompletion": {"podSelector": "!done"}});
+    let mut fleet = Fleet::new(1, json!({"version": "1", "upgradePolicy": policy}));
+    fleet.add_job("gpu-0", true);
+    fleet.edit(json!({"version": "2"}));
+    assert!(fleet.node("gpu-0").unschedulable);
+    fleet.edit(json!({"nodeSelector": {"pool": "typo"}}));
+    assert_eq!((fleet.node("gpu-0").unschedulable, fleet.jobs()), (false, 1));
+}
+
+#[test]
+fn an_abort_of_module_parameters_outlasts_a_rotated_secret() {
+    let mut fleet = Fleet::new(2, json!({"version": "1"}));
+    fleet.set_contents("ConfigMap", "parameters", "NVreg_A=1");
+    fleet.set_contents("Secret", "env", "YQ==");
+    fleet.edit(json!({"kernelModuleConfig": {"name": "parameters"}, "secretEnv": "env"}));
+    fleet.edit(json!({"upgradePolicy": {"canary": {"manual": true}}}));
+    fleet.set_contents("ConfigMap", "parameters", "NVreg_A=2");
+    fleet.rest();
+    fleet.annotate(keys::ABORT, &fleet.rollout_id());
+    fleet.set_contents("Secret", "env", "Yg==");
+    fleet.rest();
+    assert_eq!(fleet.phase(), RolloutPhase::Halted);
+}
+
+#[test]
+fn taking_a_version_out_again_is_a_revert_only_until_it_is_rolled_out() {
+    for (is_paused, kept) in [(true, "1"), (false, "2")] {
+        let mut fleet = Fleet::new(1, json!({"repository": "nvcr.io/nvidia", "image": "driver"}));
+        fleet.edit(json!({"version": "2", "upgradePolicy": {"paused": is_paused}}));
+        fleet.edit(json!({"version": null, "upgradePolicy": {}}));
+        assert_eq!((fleet.versions(), fleet.phase()), (vec![kept], RolloutPhase::Complete));
+    }
 }
 
 #[test]
