@@ -86,7 +86,7 @@ async fn a_protected_pod_is_really_asked_for(lab: &Lab) -> Result<()> {
 async fn a_job_that_would_fail_is_waited_for_and_reported(lab: &Lab) -> Result<()> {
     let group = Group::new(lab, "fragile", 1, json!({})).await?;
     let spec = json!({
-        "nodeName": "fragile-0", "restartPolicy": "Never",
+        "nodeName": "fragile-0", "restartPolicy": "OnFailure",
         "containers": [{"name": "main", "image": "main", "resources": {"limits": {"nvidia.com/gpu": 1}}}],
         "volumes": [{"name": "shm", "emptyDir": {"medium": "Memory"}}],
     });

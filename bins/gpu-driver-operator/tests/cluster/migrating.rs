@@ -186,7 +186,7 @@ async fn the_migration_and_the_way_back_restart_no_driver() -> Result<()> {
     let policy = lab.get("ClusterPolicy", "cluster-policy").await?;
     assert_eq!(policy["spec"]["driver"]["upgradePolicy"]["autoUpgrade"], false);
     fleet.stays_untouched(&uids).await?;
-    assert_eq!(monitor.sync().await?.ever_cordoned, [""; 0]);
+    assert_eq!(monitor.sync().await?.ever_cordoned, ["gpu-0"], "only the test has cordoned one");
     let labels = &fleet.node(0).await?["metadata"]["labels"];
     assert_eq!(
         [keys::OWNER, keys::deploy::DRIVER, keys::POOL].map(|key| text(&labels[key])),
