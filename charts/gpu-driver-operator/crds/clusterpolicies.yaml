@@ -2067,6 +2067,9 @@ spec:
                       image:
                         description: Its image, without the pool's suffix.
                         type: string
+                      parameters:
+                        description: The fingerprint of its module parameters.
+                        type: string
                       pod:
                         description: What its pods are made from, as JSON.
                         type: string

@@ -118,7 +118,7 @@ reasons! {
         "The canaries are upgrading or soaking.",
         "Wait.";
     AwaitingPromotion = "AwaitingPromotion", Decision,
-        "A person must consent: the canaries have passed under `canary.manual`, or an edit would leave the driver with no node.",
+        "The canaries have passed, and `canary.manual` asks for a person's consent.",
         "Run `kubectl gpu-driver promote`.";
     Halted = "Halted", Repair,
         "Too many nodes, or a canary, have failed or been lost, or the rollout was aborted with no driver to go back to.",
@@ -240,6 +240,9 @@ reasons! {
     FailedInService = "FailedInService", Repair,
         "The new driver broke on the node after its release, while the rollout was still running.",
         "Read the message, then fix or revert the spec, or run `kubectl gpu-driver retry`. If the node is at fault, give it the skip label.";
+    SelectsNoNode = "SelectsNoNode", Repair,
+        "An edit of the selector would leave the driver with no node, and no other driver takes them.",
+        "Correct the selector. If you mean to take the driver off every node, run `kubectl gpu-driver promote`.";
     NoGroup = "NoGroup", Repair,
         "No node of the driver has the label that `together.key` names.",
         "Correct the key, label the nodes, or set it to `\"\"`.";

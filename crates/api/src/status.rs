@@ -260,5 +260,7 @@ section! {
         image: String,
         /// What its pods are made from, as JSON.
         pod: String,
+        /// The fingerprint of its module parameters.
+        parameters: String,
     }
 }

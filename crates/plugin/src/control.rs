@@ -112,7 +112,7 @@ pub async fn promote(client: &Client, driver: Option<&str>) -> Result<Done, Erro
         return Ok(Done::new(
             &driver.id,
             true,
-            "promoted; the nodes that it no longer selects are drained, and lose their driver",
+            "promoted; the nodes that are to lose this driver are drained, and lose it",
         ));
     }
     if driver.policy.canary.as_ref().is_none_or(|canary| canary.manual != Some(true)) {

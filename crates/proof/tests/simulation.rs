@@ -5,12 +5,12 @@ use gpu_driver_proof::{Promise, simulate};
 const FAULTS: usize = 60;
 /// The fingerprints of all that the operator writes under the first seeds. They hold a refactoring to the same writes.
 const WRITES: [u64; 6] = [
-    0x89269992c4605891,
-    0x4092826f2c667050,
-    0x8aaab51820d62919,
-    0xcdbdf25c4aec0192,
-    0x7694c89195ccdaf1,
-    0x27dc456259f3f2f5,
+    0x7f9b89223027bc8c,
+    0x4c0211af64349ae3,
+    0xbc49d412e470c93a,
+    0x1175361d63bf05de,
+    0xf8cabf55504bef0e,
+    0x9034296249a12a19,
 ];
 
 #[test]

@@ -12,6 +12,7 @@ use gpu_driver_api::{Reason, Rollout, RolloutPhase};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use self::canary::Canaries;
+pub(crate) use self::failure::have_failed;
 pub(crate) use self::gate::Gate;
 use self::gate::OnlyCanaries;
 use crate::group::Group;

@@ -150,6 +150,7 @@ fn halt_if_failures_hold_every_slot(
     };
     if is_stuck && needs_slots && !roster.is_settling {
         report.rollout.phase = Some(RolloutPhase::Halted);
-        report.rollout.message = Some(format!("{failed_nodes} nodes have failed, and no other can start"));
+        report.rollout.message =
+            Some(format!("{}, and no other can start", rollout::have_failed(failed_nodes)));
     }
 }

@@ -4,7 +4,7 @@ use gpu_driver_api::Reason;
 use gpu_driver_api::keys::{self, deploy};
 use gpu_driver_model::Node;
 use gpu_driver_render::Kind;
-use gpu_driver_upgrade::{Fleet, Member, Need, Wait};
+use gpu_driver_upgrade::{Fleet, Wait};
 
 use super::node::{LinkState, NodeComponents};
 use super::stacks::Stacks;
@@ -41,10 +41,8 @@ pub(crate) fn check_joining(
     };
     assessment.depends_on_other_pods = true;
     let assessed = AssessedNode { node, entry, assessment };
-    let mut member =
-        Member::with_driver_pod(node, &assessment.standing, &entry.pods, assessed.driver_pod(), Need::None);
+    let mut member = assessed.member();
     member.pool = assessment.destination.daemon_set().map_or("", |index| &catalog.daemon_sets[index].name);
-    (member.gpus, member.test_pods) = (assessment.gpus, &entry.own_pods);
     let plugins: Vec<_> = store.outlines.plugins.iter().collect();
     let mut fleet = Fleet::default();
     (fleet.daemon_sets, fleet.plugins) = (&store.outlines.all, &plugins);

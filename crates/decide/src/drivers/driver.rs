@@ -262,6 +262,7 @@ impl Driver {
         target.revision = Some(self.revision.clone());
         target.image = Some(recipe.image().into());
         target.pod = serde_json::to_string(recipe).ok();
+        target.parameters.clone_from(&self.identity.parameters);
         Some(target)
     }
 
@@ -416,6 +417,8 @@ impl Driver {
             if self.release().is_rolled_back() {
                 self.note_sources(&last_ready);
                 description.recipe = last_ready;
+                // Going back waits for no window and no canary, which new parameters must.
+                description.pinned_parameters = self.in_force().and_then(|target| target.parameters);
             }
         }
         self.description = Some(description);

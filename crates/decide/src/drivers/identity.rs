@@ -11,11 +11,17 @@ use super::asked::Asked;
 pub(crate) struct Identity {
     pub(crate) driver: String,
     pub(crate) install: String,
+    /// That of the module parameters.
+    pub(crate) parameters: Option<String>,
 }
 
 impl Identity {
     pub(super) fn of(recipe: &Recipe, site: &Site) -> Self {
-        Self { driver: recipe.identity(site), install: recipe.install_identity() }
+        Self {
+            driver: recipe.identity(site),
+            install: recipe.install_identity(),
+            parameters: recipe.parameters(site).map(Into::into),
+        }
     }
 
     /// Whether `recipe`, which has this identity, is still what `stored` rolls out. Where `last_ready` has the same
@@ -27,7 +33,9 @@ impl Identity {
         last_ready: Option<&Recipe>,
         asked: &Asked,
     ) -> bool {
-        let is_new_driver = last_ready != Some(recipe) || stored.reverts == Some(true);
+        let parameters_before = stored.last_ready.as_ref().and_then(|it| it.parameters.as_ref());
+        let has_new_parameters = parameters_before.is_some_and(|it| Some(it) != self.parameters.as_ref());
+        let is_new_driver = last_ready != Some(recipe) || has_new_parameters || stored.reverts == Some(true);
         let is_same = is_new_driver && stored.driver.as_ref() == Some(&self.driver);
         // Any other edit may be meant to mend a failure, but says nothing against a person's abort.
         let stays_aborted = asked.aborts(stored)

@@ -63,13 +63,7 @@ fn lacks_companion_for_new_pod(facts: Facts, assessed: AssessedNode) -> bool {
 fn describe<'a>(facts: Facts<'a>, assessed: AssessedNode<'a>) -> Member<'a> {
     let AssessedNode { node, entry, assessment } = assessed;
     let destination = assessment.due_daemon_set().map(|index| &facts.catalog.daemon_sets[index]);
-    let mut member = Member::with_driver_pod(
-        node,
-        &assessment.standing,
-        &entry.pods,
-        assessed.driver_pod(),
-        assessment.need(),
-    );
+    let mut member = assessed.member();
     member.pool = destination.map_or("", |daemon_set| &daemon_set.name);
     (member.pull, member.changes_at) =
         destination.map_or((Pull::Done, None), |it| pre_pull::state(assessed, it, facts.now));
@@ -83,8 +77,6 @@ fn describe<'a>(facts: Facts<'a>, assessed: AssessedNode<'a>) -> Member<'a> {
         Need::Restart => runs == destination.map(|it| &it.workload),
         _ => false,
     };
-    member.gpus = assessment.gpus;
-    member.test_pods = &entry.own_pods;
     member.hold = assessment.hold.as_deref();
     member.settling = assessment.is_settling(facts.catalog);
     member.passed_fence = &entry.passed_fence;

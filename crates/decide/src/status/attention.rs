@@ -65,13 +65,13 @@ impl Summary<'_> {
     }
 
     /// What status is about to say for the first time: each reason for the resource, and each obstacle for its node.
-    /// A node that fails has an Event of its own.
+    /// A node that fails has an Event of its own, and so has a halt.
     pub(super) fn notices(&self, facts: Facts, before: Option<&Status>) -> Vec<Notice> {
         let known = before.map_or(&[][..], |status| &status.blockers);
         let mut notices = Vec::new();
         for (position, blocker) in self.status.blockers.iter().enumerate() {
-            let Some(reason) =
-                Reason::parse(&blocker.reason).filter(|it| self.attention(*it) != Attention::None)
+            let Some(reason) = Reason::parse(&blocker.reason)
+                .filter(|it| self.attention(*it) != Attention::None && *it != Reason::Halted)
             else {
                 continue;
             };
@@ -114,7 +114,7 @@ impl Summary<'_> {
 /// Whether a node that waits for this has no part in the cause.
 fn is_of_fleet(reason: Reason) -> bool {
     is_of_budget(reason)
-        || matches!(reason, Reason::Halted | Reason::NoCanary | Reason::NoGroup | Reason::PodRefused)
+        || matches!(reason, Reason::SelectsNoNode | Reason::NoCanary | Reason::NoGroup | Reason::PodRefused)
 }
 
 fn is_of_budget(reason: Reason) -> bool {

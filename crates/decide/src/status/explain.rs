@@ -1,7 +1,7 @@
 //! Each node in words, for the kubectl plugin.
 
 use gpu_driver_placement::Rank;
-use gpu_driver_upgrade::{Member, Need};
+use gpu_driver_upgrade::Need;
 
 use crate::components::{LinkState, OnNode, StackOutcome, describe, driver_is_missing, pods_in_vain};
 use crate::drivers::{AssessedNode, Assessment, Driver, DriverIndex, Drivers, Facts};
@@ -36,17 +36,8 @@ pub(crate) fn explain(facts: Facts, drivers: &Drivers, stacks: &StackOutcome) ->
 }
 
 fn ailment(facts: Facts, assessed: AssessedNode) -> Option<String> {
-    let AssessedNode { node, entry, assessment } = assessed;
-    let driver = assessment.upgraded_by.filter(|_| !assessment.standing.is_admitted())?;
-    let mut member = Member::with_driver_pod(
-        node,
-        &assessment.standing,
-        &entry.pods,
-        assessed.driver_pod(),
-        assessment.need(),
-    );
-    member.gpus = assessment.gpus;
-    facts.catalog.drivers[driver].policy.ailment(&member)
+    let driver = assessed.assessment.upgraded_by.filter(|_| !assessed.assessment.standing.is_admitted())?;
+    facts.catalog.drivers[driver].policy.ailment(&assessed.member())
 }
 
 fn chain(assessed: AssessedNode, stacks: &StackOutcome, components: Vec<OnNode>) -> Vec<Link> {

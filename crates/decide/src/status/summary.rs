@@ -240,7 +240,9 @@ fn rollout_to_store(driver: &Driver, upgrade: &Upgrade, is_faulty: bool) -> Opti
     rollout.driver = Some(driver.identity.driver.clone());
     rollout.install = Some(driver.identity.install.clone());
     rollout.platform = Some(driver.platform.clone()).filter(|platform| !platform.is_empty());
-    let is_stored = rollout.last_ready.as_ref().is_some_and(|last| last.revision == rollout.revision);
+    let is_stored = rollout.last_ready.as_ref().is_some_and(|last| {
+        last.revision == rollout.revision && last.parameters == driver.identity.parameters
+    });
     if rollout.phase == Some(RolloutPhase::Complete) && !is_stored && !is_faulty {
         rollout.last_ready = driver.as_target();
     }

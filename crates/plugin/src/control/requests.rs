@@ -205,11 +205,15 @@ pub async fn upgrade(client: &Client, nodes: &[String]) -> Result<Done, Error> {
         let named = || all.iter().flat_map(Driver::obstacles).find(|it| it.node == name);
         found.or_else(|| named().map(|it| format!("{}: {}", it.reason, it.message)))
     };
-    let mut due = Vec::new();
+    let (mut due, mut is_in_group) = (Vec::new(), false);
     for name in nodes {
         let (node, _) = edit_node(client, name, |_, _| ()).await?;
         let refuse = |why: &str| Error::NotApplicable(format!("node {name} cannot go next: {why}"));
         let Some(rollout) = rollout_awaiting(&node, &all).map_err(refuse)? else { continue };
+        if reports.iter().any(|it| it.name == *name && it.wait.is_none()) {
+            continue;
+        }
+        is_in_group |= node.annotations.contains(&gpu_driver_upgrade::Profile::default().keys().group);
         if let Some(why) = obstacle(name) {
             return Err(refuse(&why));
         }
@@ -227,6 +231,9 @@ pub async fn upgrade(client: &Client, nodes: &[String]) -> Result<Done, Error> {
     let mut message = String::from("next to be upgraded, within the budget");
     if let Some(opening) = due.iter().find_map(|(_, rollout)| rollout.next_window.as_ref()) {
         message += &format!(", from {}; `kubectl gpu-driver expedite` waits for no window", opening.0);
+    }
+    if is_in_group {
+        message += ". A node goes with its `together` group; in a pause, name every node of that";
     }
     let names: Vec<_> = due.iter().map(|(name, _)| *name).collect();
     Ok(Done::new(names.join(", "), true, &message))

@@ -242,7 +242,10 @@ impl DriverStatus {
             message,
             images,
             nodes,
-            canaries: rollout.canaries.unwrap_or_default(),
+            canaries: rollout
+                .removal
+                .map_or(rollout.canaries, |removal| removal.canaries)
+                .unwrap_or_default(),
             next_window: rollout.next_window.map(|time| time.0),
             blockers: blockers.collect(),
             has_more_blockers,

@@ -26,7 +26,7 @@ impl World {
         let pair = [TOOLKIT, DEVICE_PLUGIN];
         let partner = pair.iter().find(|it| pair.contains(&&*set.name) && **it != set.name)?;
         // One that a taint or a label keeps off is not coming back.
-        let partner = view.pods.get(&format!("{partner}-{}", node.name))?;
+        let partner = view.pods.get(&format!("{partner}-{:0>5}", node.name))?;
         let is_overdue =
             partner.created.is_some_and(|at| self.now.duration_since(at.timestamp()).as_mins() >= 5);
         self.check(Promise::OneComponent, works(partner) || (is_overdue && !partner.terminating), how);

@@ -70,7 +70,7 @@ impl Driver {
             .unwrap_or(&blueprint.install_fingerprint)
             .clone();
         // NVIDIA's script keeps the loaded modules while the digest is the same, and so would skip new parameters.
-        let parameters = self.recipe.parameters(site);
+        let parameters = self.pinned_parameters.as_deref().or(self.recipe.parameters(site));
         let new_parameters =
             parameters.filter(|now| record.first_parameters.get_or_insert_with(|| (*now).into()) != now);
         let with_parameters =

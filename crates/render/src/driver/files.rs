@@ -78,7 +78,7 @@ impl Recipe {
     }
 
     /// The fingerprint of its `kernelModuleConfig`'s contents, if it has one.
-    pub(crate) fn parameters<'a>(&self, site: &'a Site) -> Option<&'a str> {
+    pub fn parameters<'a>(&self, site: &'a Site) -> Option<&'a str> {
         site.config_maps.get(&self.install.module_config).map(|content| content.fingerprint.as_str())
     }
 

@@ -68,6 +68,8 @@ pub struct Driver {
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) annotations: BTreeMap<String, String>,
     pub(crate) tolerations: Vec<Toleration>,
+    /// The [module parameters](Recipe::parameters) that its pods count as having, whatever the ConfigMap holds now.
+    pub pinned_parameters: Option<String>,
     /// What its DaemonSets are to remember in [`Record::default_images`](crate::Record).
     pub(crate) default_images: BTreeMap<String, String>,
 }

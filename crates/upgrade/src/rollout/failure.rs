@@ -58,6 +58,10 @@ pub(super) fn why_roll_back(
     failed.map(describe).or_else(|| describe_loss(rollout).filter(|_| !is_outweighed(None)))
 }
 
+pub(crate) fn have_failed(nodes: usize) -> String {
+    if nodes == 1 { "1 node has failed".into() } else { format!("{nodes} nodes have failed") }
+}
+
 fn describe_loss(rollout: &Rollout) -> Option<String> {
     lost(rollout).first().map(|node| format!("node {node} was lost while it had the new driver"))
 }
@@ -80,5 +84,5 @@ pub(super) fn why_halt(roster: Roster, canaries: Option<&Canaries>, rollout: &Ro
         return Some(format!("node {} has broken since its release", entry.name));
     }
     let (limit, failed) = (roster.policy.max_failed?, roster.failed().count() + lost(rollout).len());
-    (failed > limit).then(|| format!("{failed} nodes have failed, and maxFailedNodes is {limit}"))
+    (failed > limit).then(|| format!("{}, and maxFailedNodes is {limit}", have_failed(failed)))
 }

@@ -1,6 +1,8 @@
 //! Remembering the nodes that vanish with the new driver on them. A cloud deletes a node that hangs, and with it
 //! every sign of what hung it.
 
+use std::collections::BTreeSet;
+
 use gpu_driver_api::{NodeRef, Rollout};
 
 use crate::entry::Entry;
@@ -22,9 +24,10 @@ pub(super) fn update(roster: Roster, rollout: &mut Rollout) {
     if roster.release.running().is_none() {
         return;
     }
-    let is_proven = match roster.policy.canary {
+    let working_pools: BTreeSet<_> = roster.all().filter(|it| it.driver.is_well).map(|it| &it.pool).collect();
+    let is_proven = |entry: &Entry| match roster.policy.canary {
         Some(_) => rollout.canaries_passed == Some(true),
-        None => roster.driver_works,
+        None => working_pools.contains(&entry.pool),
     };
     let is_listed = |entry: &Entry| before.iter().any(|node| node.name.as_deref() == Some(&*entry.name));
     let counts = |entry: &&Entry| {
@@ -32,8 +35,10 @@ pub(super) fn update(roster: Roster, rollout: &mut Rollout) {
         let is_down = driver.is_down || driver.is_node_down;
         // Taking a working node away says nothing about the driver.
         let is_scaled_down = driver.is_set_aside && !(is_listed(entry) && (is_down || entry.has_slot()));
-        let is_in_doubt =
-            driver.was_given_new && (!is_proven || is_down) && !driver.was_faulty && !driver.is_skipped;
+        let is_in_doubt = driver.was_given_new
+            && (!is_proven(entry) || is_down)
+            && !driver.was_faulty
+            && !driver.is_skipped;
         (driver.is_to_blame && !roster.is_excused(entry)) || (is_in_doubt && !is_scaled_down)
     };
     let on_trial: Vec<_> = roster.all().filter(counts).take(MOST_ON_TRIAL).map(reference).collect();

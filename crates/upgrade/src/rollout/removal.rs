@@ -25,7 +25,8 @@ pub(super) fn update<'a>(
     let is_edited = is_retired
         || (!selector.is_empty() && rollout.selector.as_ref().is_some_and(|before| before != selector));
     if !is_edited || !roster.all().any(|entry| entry.driver.is_leaving) {
-        if !selector.is_empty() && !(is_edited && roster.is_settling) {
+        let may_yet_lose_nodes = is_edited && roster.is_settling;
+        if !selector.is_empty() && !may_yet_lose_nodes {
             rollout.selector = Some(selector.into());
         }
         return None;
@@ -44,14 +45,20 @@ pub(super) fn update<'a>(
             let settings = roster.policy.canary.as_ref().filter(|_| roster.policy.mode == Mode::Automatic);
             settings.and_then(|settings| advance(roster, settings, queue, &id, &mut removal, report))
         };
+    let is_unconfirmed = leaves_no_node && removal.confirmed.is_none();
     let has_no_canary = removal.canaries.is_none();
     report.rollout.removal = Some(removal);
 
     let phase = phase?;
-    if is_retired || report.rollout.phase == Some(RolloutPhase::Progressing) {
+    let has_stopped = matches!(report.rollout.phase, Some(RolloutPhase::Halted | RolloutPhase::RolledBack));
+    if report.rollout.phase == Some(RolloutPhase::Progressing)
+        || is_retired
+        || (is_unconfirmed && !has_stopped)
+    {
         report.rollout.phase = Some(phase);
     }
     let mut gate = OnlyCanaries::none(match phase {
+        _ if is_unconfirmed => Reason::SelectsNoNode,
         RolloutPhase::AwaitingPromotion => Reason::AwaitingPromotion,
         _ if has_no_canary => Reason::NoCanary,
         _ => Reason::WaitingForCanary,

@@ -3,7 +3,7 @@
 use gpu_driver_api::Reason;
 use gpu_driver_model::{Node, NodePatch, Pod, Role};
 use gpu_driver_placement::{Components, Pool};
-use gpu_driver_upgrade::{Joining, Need, Standing, Wait, Work};
+use gpu_driver_upgrade::{Joining, Member, Need, Standing, Wait, Work};
 
 use crate::drivers::catalog::Catalog;
 use crate::drivers::index::{DaemonSetIndex, DriverIndex};
@@ -204,6 +204,20 @@ impl<'a> AssessedNode<'a> {
     /// If it has several, the one that must go.
     pub(crate) fn driver_pod(&self) -> Option<&'a Pod> {
         self.entry.own_pods.get(self.assessment.driver_pod?.0)
+    }
+
+    /// It as the planner sees it, with its pods and its GPUs.
+    pub(crate) fn member(&self) -> Member<'a> {
+        let Self { node, entry, assessment } = *self;
+        let mut member = Member::with_driver_pod(
+            node,
+            &assessment.standing,
+            &entry.pods,
+            self.driver_pod(),
+            assessment.need(),
+        );
+        (member.gpus, member.test_pods) = (assessment.gpus, &entry.own_pods);
+        member
     }
 
     pub(crate) fn pre_pull_pods(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {

@@ -101,6 +101,7 @@ fn a_selector_that_matches_no_node_waits_for_a_promotion() {
         fleet.edit(json!({"nodeSelector": {"pool": "typo"}}));
         assert_eq!((fleet.versions(), fleet.jobs()), (vec!["1"; 2], 1));
         assert_eq!((fleet.status().state, fleet.phase()), (State::NotReady, RolloutPhase::AwaitingPromotion));
+        assert!(fleet.condition("Stalled").unwrap().starts_with("SelectsNoNode"));
         if !is_meant {
             fleet.edit(json!({"nodeSelector": {"pool": "a"}}));
             assert_eq!(fleet.status().state, State::Ready);
@@ -166,6 +167,21 @@ fn an_abort_of_module_parameters_outlasts_a_rotated_secret() {
     fleet.set_contents("Secret", "env", "Yg==");
     fleet.rest();
     assert_eq!(fleet.phase(), RolloutPhase::Halted);
+}
+
+#[test]
+fn new_module_parameters_do_not_ride_on_a_rollback() {
+    let mut fleet = Fleet::new(3, json!({"version": "1"}));
+    fleet.set_contents("ConfigMap", "parameters", "NVreg_A=1");
+    fleet.edit(json!({"kernelModuleConfig": {"name": "parameters"}}));
+    fleet.edit(json!({"version": "2", "upgradePolicy": {"canary": {"manual": true}}}));
+    fleet.annotate(keys::ABORT, &fleet.rollout_id());
+    ["gpu-0", "gpu-1", "gpu-2"].into_iter().for_each(|node| fleet.add_job(node, true));
+    fleet.set_contents("ConfigMap", "parameters", "NVreg_A=2");
+    fleet.rest();
+    assert_eq!((fleet.versions(), fleet.jobs(), fleet.phase()), (vec!["1"; 3], 3, RolloutPhase::RolledBack));
+    fleet.edit(json!({"version": "1"}));
+    assert_eq!((fleet.jobs(), fleet.phase()), (2, RolloutPhase::AwaitingPromotion));
 }
 
 #[test]
