@@ -110,7 +110,9 @@ async fn nodes_are_refused_rewritten_or_fought_over() -> Result<()> {
 }
 
 async fn refused_cordons_are_tried_one_at_a_time(lab: &Lab) -> Result<()> {
-    let group = Group::new(lab, "many", 30, all_at_once()).await?;
+    // The requests that are counted are to be those for cordons.
+    let spec = merged(all_at_once(), json!({"upgradePolicy": {"prePull": false}}));
+    let group = Group::new(lab, "many", 30, spec).await?;
     let cordons = Requests::new(&["UPDATE"], &["nodes"]).when("has(object.spec.unschedulable)");
     let policy = lab.refuse(cordons, "no cordons").await?;
     let before = requests_so_far(lab)?;

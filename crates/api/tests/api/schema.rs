@@ -53,6 +53,8 @@ fn nothing_stored_under_the_reference_crds_is_pruned_or_refused() {
         let ours = serde_json::to_value(&crd).unwrap();
         let mut found = Vec::new();
         compare(schema(&theirs), schema(&ours), "", &mut found);
+        // Unset, it counts jobs and groups, so the API server must leave it so.
+        found.retain(|it| !it.ends_with(".upgradePolicy.maxParallelUpgrades: default is null, not 1"));
         assert_eq!(found, [""; 0], "{}", crd.spec.names.kind);
 
         let columns =
