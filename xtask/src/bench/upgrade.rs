@@ -147,7 +147,8 @@ async fn by_operator(fleet: &mut Fleet, pace: Pace, prober: Option<&mut Prober>)
 
     let pid = operator.process.pid();
     let (since, cpu_before) = (Timestamp::now(), usage::cpu_seconds(pid)?);
-    let policy = json!({"maxParallelUpgrades": pace.at_once, "maxUnavailable": "100%"});
+    // The floor pulls nothing ahead, and a simulated kubelet needs no time for a pull.
+    let policy = json!({"maxParallelUpgrades": pace.at_once, "maxUnavailable": "100%", "prePull": false});
     let change = json!({"spec": {"version": version, "upgradePolicy": policy}});
     let observed =
         observe(fleet, pace, async { fleet.lab.patch("NVIDIADriver", DRIVER, change).await.map(drop) });
