@@ -66,7 +66,10 @@ async fn a_busy_node_is_only_tainted_until_it_empties_or_the_time_is_up(lab: &Fi
 async fn each_rack_has_a_budget_of_its_own(lab: &Fixture) -> Result<()> {
     let nodes =
         ["a", "b"].iter().flat_map(|rack| NodeSpec::new(format!("rack-{rack}")).label("rack", rack).times(2));
-    let policy = json!({"maxParallelUpgrades": 0, "maxUnavailable": "100%", "topology": {"key": "rack", "maxUnavailable": 1}});
+    // With pre-pulling, the node of a rack that has its images first would go first.
+    let topology = json!({"key": "rack", "maxUnavailable": 1});
+    let policy =
+        json!({"maxParallelUpgrades": 0, "maxUnavailable": "100%", "topology": topology, "prePull": false});
     let fleet = Fleet::of(lab, "rack", nodes.collect(), json!({"upgradePolicy": policy})).await?;
     let stall = fleet.stall();
     let forecast = fleet.upgrade().await?;

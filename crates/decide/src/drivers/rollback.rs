@@ -10,6 +10,11 @@ use super::index::DriverIndex;
 /// healthy then, as soon as one is.
 pub(super) fn new_target<'a>(facts: Facts<'a>, index: DriverIndex) -> Option<&'a LastReady> {
     let driver = &facts.catalog.drivers[index];
+    // Nodes start once status has the target, which under NVIDIA's CRDs it never would.
+    let missing = facts.store.fields_missing_from_crd(driver.id.kind);
+    if missing.iter().any(|path| ["status.rollout", "status.rollout.lastReady"].contains(&&**path)) {
+        return None;
+    }
     let release = driver.release();
     let stored = release.stored.and_then(|rollout| rollout.last_ready.as_ref());
     let has_begun = release.stored.is_some_and(|it| it.revision.as_deref() == Some(release.revision));
