@@ -258,9 +258,10 @@ async fn take_over(cases: &[String]) -> Result<()> {
     }
     futures::future::try_join_all(fleets.iter().map(|(uids, group, _)| group.stays_untouched(uids))).await?;
     assert_eq!(monitor.sync().await?.ever_cordoned, [""; 0]);
-    let listed = std::fs::read_to_string(workspace_root().join("docs/compatibility.md"))?;
+    let list = "bins/gpu-driver-operator/tests/cluster/takeover_differences.txt";
+    let listed = std::fs::read_to_string(workspace_root().join(list))?;
     let unlisted: Vec<_> = found.iter().filter(|path| !listed.contains(&format!("`{path}`"))).collect();
-    assert!(unlisted.is_empty(), "docs/compatibility.md does not list {unlisted:#?}");
+    assert!(unlisted.is_empty(), "{list} does not list {unlisted:#?}");
 
     for (_, group, _) in &fleets {
         let change = json!({"version": "595", "upgradePolicy": {"autoUpgrade": true}});

@@ -22,6 +22,9 @@ const DEFAULTS: &str = r#"{
     "strategy": [{"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": "25%", "maxSurge": "25%"}}]
 }"#;
 
+/// The differences that are meant, each with its reason.
+const LIST: &str = "crates/render/tests/render/components/differences.txt";
+
 fn folder() -> PathBuf {
     std::env::var_os("GPU_DRIVER_REFERENCE").expect("GPU_DRIVER_REFERENCE is not set").into()
 }
@@ -50,7 +53,7 @@ fn cases() -> Vec<(Case, BTreeMap<String, Value>)> {
     cases
 }
 
-/// The object in the shape that the page's paths describe.
+/// The object in the shape that the list's paths describe.
 fn outline(object: &Value) -> Value {
     let mut fields = object.as_object().unwrap().clone();
     let lift = |fields: &mut Map<String, Value>, key: &str| {
@@ -121,20 +124,17 @@ fn differences(path: &[&str], theirs: &Value, ours: &Value, defaults: &Value, fo
     }
 }
 
-/// One row of the page's table: objects, and the paths at which they differ.
+/// One row of the list: objects, and the paths at which they differ.
 struct Row {
     objects: Vec<String>,
     paths: Vec<String>,
 }
 
 fn listed() -> Vec<Row> {
-    let page = std::fs::read_to_string(workspace_root().join("docs/compatibility.md")).unwrap();
-    let section = page.split("\n## ").find(|section| section.starts_with("Components' objects")).unwrap();
+    let list = std::fs::read_to_string(workspace_root().join(LIST)).unwrap();
     let quoted = |cell: &str| cell.split('`').skip(1).step_by(2).map(String::from).collect::<Vec<_>>();
-    let rows = section
-        .lines()
-        .filter(|line| line.starts_with("| `"))
-        .map(|line| line.split('|').collect::<Vec<_>>());
+    let rows = list.lines().filter(|line| line.starts_with("| `"));
+    let rows = rows.map(|line| line.split('|').collect::<Vec<_>>());
     rows.map(|cells| Row { objects: quoted(cells[1]), paths: quoted(cells[2]) }).collect()
 }
 
@@ -150,7 +150,7 @@ fn matches(pattern: &str, text: &str) -> bool {
 
 #[test]
 #[ignore = "needs GPU_DRIVER_REFERENCE"]
-fn the_page_lists_every_difference_and_no_other() {
+fn the_list_has_every_difference_and_no_other() {
     let defaults = serde_json::from_str(DEFAULTS).unwrap();
     let mut found = BTreeSet::new();
     for (case, theirs) in cases() {
@@ -174,7 +174,7 @@ fn the_page_lists_every_difference_and_no_other() {
     };
     let unlisted = found.iter().filter(|it| !rows.iter().any(|row| is_in(&row.objects, &row.paths, it)));
     let unlisted: Vec<_> = unlisted.map(|(object, path)| format!("{object}: {path}")).collect();
-    assert!(unlisted.is_empty(), "docs/compatibility.md does not list {unlisted:#?}");
+    assert!(unlisted.is_empty(), "{LIST} does not list {unlisted:#?}");
 
     let occurs = |objects: &[String], paths: &[String]| found.iter().any(|it| is_in(objects, paths, it));
     let mut stale: Vec<&[String]> = Vec::new();
@@ -182,7 +182,7 @@ fn the_page_lists_every_difference_and_no_other() {
         stale.extend(row.objects.chunks(1).filter(|object| !occurs(object, &row.paths)));
         stale.extend(row.paths.chunks(1).filter(|path| !occurs(&row.objects, path)));
     }
-    assert!(stale.is_empty(), "docs/compatibility.md lists differences that are gone: {stale:#?}");
+    assert!(stale.is_empty(), "{LIST} lists differences that are gone: {stale:#?}");
 }
 
 /// The workloads whose pods could not stay if the case were as given.
