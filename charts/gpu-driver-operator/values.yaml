@@ -79,7 +79,7 @@ clusterPolicy:
   deployCR: true
 gpuCluster:
   deployCR: false
-# Unset, a new ClusterPolicy or GPUCluster gets its components, and one that the first release managed gets none.
+# Unset, a new ClusterPolicy or GPUCluster gets its components, and one that has had only drivers goes on without.
 # true deploys them in either case. false creates, changes and removes none.
 # deployComponents: true
 # Leave the ClusterPolicy, GPUCluster and NVIDIADriver, and so the drivers and components, in place on uninstall.
@@ -102,6 +102,8 @@ driver:
     driverType: gpu
     # Empty takes every GPU node that no other NVIDIADriver selects.
     nodeSelector: {}
+    # Takes the place of the section daemonsets for this resource, key by key.
+    # daemonsets: {priorityClassName: ""}
   repository: nvcr.io/nvidia
   image: driver
   # A version, a branch such as 580, or a sha256: digest. Empty keeps the version that runs, and gives a
@@ -144,7 +146,7 @@ driver:
     configMapName: ""
     nlsEnabled: true
   manager:
-    # Empty is the operator's image. Changing it restarts no driver.
+    # Empty is the operator's image; NVIDIA's is used if you name its version. Changing it restarts no driver.
     repository: ""
     image: ""
     version: ""

@@ -14,7 +14,7 @@ spec:
     # Where you pushed the chart.
     repoURL: registry.example.com/gpu/charts
     chart: gpu-driver-operator
-    targetRevision: 0.1.0
+    targetRevision: 0.1.1
     helm:
       valuesObject:
         operator:

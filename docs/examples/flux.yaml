@@ -17,7 +17,7 @@ spec:
   interval: 1h
   # Where you pushed the chart.
   url: oci://registry.example.com/gpu/charts/gpu-driver-operator
-  ref: {tag: 0.1.0}
+  ref: {tag: 0.1.1}
 ---
 apiVersion: helm.toolkit.fluxcd.io/v2
 kind: HelmRelease

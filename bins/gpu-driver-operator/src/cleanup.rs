@@ -1,8 +1,9 @@
-//! The flags of the subcommand `cleanup`.
+//! The subcommand `cleanup`.
 
 use anyhow::{Context, Result};
 use clap::{ArgGroup, ValueEnum};
-use gpu_driver_controller::{Cleanup, GpuPods, ResourceId, ResourceKind};
+use gpu_driver_controller::{Cleanup, Error, GpuPods, ResourceId, ResourceKind, call_off_uninstall, cleanup};
+use kube::Client;
 
 /// The exit status of a clean-up that has refused to start. The chart's Job does not try again after it.
 pub(crate) const REFUSED: u8 = 3;
@@ -25,6 +26,9 @@ pub(crate) struct CleanupArgs {
     /// A resource that is deleted afterwards, such as nvidiadriver/default; may be repeated
     #[arg(long, value_name = "KIND/NAME", value_parser = resource, group = "removed", requires = "gpu_pods")]
     resource: Vec<ResourceId>,
+    /// The Helm release that is being uninstalled; after a refusal it is marked as deployed again
+    #[arg(long, value_name = "NAME", env = "HELM_RELEASE")]
+    helm_release: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -45,7 +49,18 @@ fn resource(text: &str) -> Result<ResourceId> {
 }
 
 impl CleanupArgs {
-    pub(crate) fn options(&self, namespace: &str) -> Cleanup {
+    pub(crate) async fn run(&self, client: &Client, namespace: &str) -> Result<()> {
+        let outcome = cleanup(client, &self.options(namespace)).await;
+        if let Some(release) = &self.helm_release
+            && outcome.as_ref().is_err_and(Error::is_refusal)
+            && let Err(error) = call_off_uninstall(client, namespace, release).await
+        {
+            tracing::warn!("{:#}; run `helm rollback` to its present revision", anyhow::Error::from(error));
+        }
+        Ok(outcome?)
+    }
+
+    fn options(&self, namespace: &str) -> Cleanup {
         let mut options = Cleanup::default();
         options.namespace = namespace.into();
         options.stop_deployment.clone_from(&self.stop_deployment);

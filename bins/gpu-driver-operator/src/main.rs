@@ -56,8 +56,8 @@ async fn execute(args: Args) -> Result<()> {
         }
         Some(Command::ApplyCrds) => apply_crds(&connect(kubeconfig)?).await?,
         Some(Command::Cleanup(flags)) => {
-            let options = flags.options(args.namespace()?);
-            gpu_driver_controller::cleanup(&connect(kubeconfig)?, &options).await?;
+            let namespace = args.namespace()?;
+            flags.run(&connect(kubeconfig)?, namespace).await?;
         }
     }
     Ok(())

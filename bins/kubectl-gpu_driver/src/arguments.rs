@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueEnum};
+use gpu_driver_plugin::MigrationTask;
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 
 /// Watch, explain, plan and steer GPU driver rollouts.
@@ -50,18 +51,40 @@ pub(crate) struct Timed {
 
 #[derive(clap::Args)]
 pub(crate) struct Migrate {
+    /// Go back from this operator to NVIDIA's.
+    #[arg(long)]
+    pub(crate) back: bool,
     /// Confirm that the migration is complete. Exit with 3 if it is not.
-    #[arg(long, conflicts_with_all = ["script", "repository", "chart"])]
+    #[arg(long, conflicts_with_all = ["script", "repository", "chart", "chart_version", "values", "release"])]
     pub(crate) check: bool,
     /// Print only the commands, as a shell script.
     #[arg(long, conflicts_with = "output")]
     pub(crate) script: bool,
     /// Where you have pushed the operator's image. By default, the commands read $IMAGE_REPOSITORY.
-    #[arg(long)]
+    #[arg(long, conflicts_with = "back")]
     pub(crate) repository: Option<String>,
-    /// The operator's chart, as a path or an oci:// reference [default: charts/gpu-driver-operator].
+    /// The chart to install [default: charts/gpu-driver-operator, or nvidia/gpu-operator with --back].
     #[arg(long)]
     pub(crate) chart: Option<String>,
+    /// Its version. With --back, by default the one that you ran.
+    #[arg(long, value_name = "VERSION")]
+    pub(crate) chart_version: Option<String>,
+    /// The values that you gave NVIDIA's chart. By default, those that Helm has on record.
+    #[arg(long, value_name = "FILE")]
+    pub(crate) values: Option<PathBuf>,
+    /// With --back, the name that NVIDIA's release had. By default, the one on record.
+    #[arg(long, value_name = "NAME")]
+    pub(crate) release: Option<String>,
+    /// For the script: carry out one of its steps.
+    #[arg(long, value_parser = task, conflicts_with_all = ["back", "check", "script"])]
+    pub(crate) task: Option<MigrationTask>,
+}
+
+fn task(name: &str) -> Result<MigrationTask, &'static str> {
+    MigrationTask::ALL
+        .into_iter()
+        .find(|task| task.name() == name)
+        .ok_or("make the script again with this plugin")
 }
 
 fn duration(text: &str) -> Result<SignedDuration, &'static str> {
@@ -107,7 +130,7 @@ pub(crate) enum Command {
         #[arg(long, default_value_t = 10, value_name = "MINUTES")]
         wave_minutes: u16,
     },
-    /// Show what taking over from NVIDIA's operator would do, and the commands for it. Writes nothing.
+    /// Show what taking over from NVIDIA's operator would do, or going back to it, and the commands for that.
     Migrate(Migrate),
     /// For the operator's --observe: print what taking over would do whenever it changes, until input ends.
     #[command(hide = true)]

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod completion;
+mod migrate;
 mod observe;
 mod screen;
 
@@ -14,7 +15,7 @@ use clap::Parser;
 use gpu_driver_plugin::{self as plugin, Manifest, Outcome, PlanOptions, StatusWatch};
 use kube::Client;
 
-use crate::arguments::{Arguments, Command, Migrate, Timed};
+use crate::arguments::{Arguments, Command, Timed};
 use crate::screen::Screen;
 
 const HALTED: u8 = 3;
@@ -85,7 +86,7 @@ async fn run(arguments: Arguments) -> Result<bool> {
             let plan = plugin::plan(&client()?, namespace, &manifest, options).await?;
             return screen.show(&plan).map(|()| plan.completes());
         }
-        Command::Migrate(flags) => return migrate(&client()?, &arguments, flags, screen).await,
+        Command::Migrate(flags) => return migrate::migrate(&client()?, &arguments, flags, screen).await,
         Command::Observe => {
             let namespace = namespace.context("give the operator's namespace with -n")?;
             return observe::observe(&client()?, namespace, screen).await.map(|()| true);
@@ -149,7 +150,9 @@ async fn status(
         let has_changed = before.operator.state != overview.operator.state
             || before.drivers != overview.drivers
             || before.stacks != overview.stacks;
-        if screen.redraws || has_changed {
+        if screen.is_log() {
+            screen::write(&overview.changes_since(&before)?)?;
+        } else if screen.redraws || has_changed {
             screen.update(&overview)?;
         }
     }
@@ -157,26 +160,6 @@ async fn status(
         bail!(Inconclusive { exit_status: NOT_LIVE, why: format!("cannot follow the rollout: {why}") });
     }
     Ok(overview.outcome == Outcome::Done)
-}
-
-async fn migrate(
-    client: &Client,
-    arguments: &Arguments,
-    flags: &Migrate,
-    mut screen: Screen,
-) -> Result<bool> {
-    let namespace = arguments.namespace.as_deref();
-    if flags.check {
-        let check = plugin::check_migration(client, namespace).await?;
-        return screen.show(&check).map(|()| check.done);
-    }
-    let mut options = plugin::MigrateOptions::default();
-    options.repository.clone_from(&flags.repository);
-    options.chart = flags.chart.clone().unwrap_or(options.chart);
-    options.kubeconfig = arguments.kubeconfig.as_ref().map(|path| path.display().to_string());
-    options.context.clone_from(&arguments.context);
-    let migration = plugin::migrate(client, namespace, &options).await?;
-    if flags.script { screen::write(&migration.script()) } else { screen.show(&migration) }.map(|()| true)
 }
 
 fn read(files: &[PathBuf]) -> Result<Manifest> {

@@ -46,6 +46,11 @@ impl Screen {
         Self { format, redraws: terminal && output.is_none(), has_shown: false }
     }
 
+    /// Whether it takes text that stays, as a file or a pipe does.
+    pub(crate) fn is_log(&self) -> bool {
+        self.format == Format::Text && !self.redraws
+    }
+
     pub(crate) fn show(&mut self, report: &impl Report) -> Result<()> {
         write(&report.print(self.format)?)
     }

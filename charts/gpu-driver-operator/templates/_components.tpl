@@ -1,12 +1,20 @@
+{{- define "components.sections" -}}
+hostPaths cdi mig toolkit devicePlugin gfd dcgm dcgmExporter migManager nodeStatusExporter validator draDriver
+{{- end -}}
+
 {{/*
-The components' values, fitted to the CRDs and laid over component-defaults.yaml. As JSON:
+The components' values, fitted to the CRDs and laid over their defaults. As JSON:
 .kept, the sections as the resources take them; .configMaps, the data of each ConfigMap to make, by name;
-.dropped, the paths of the values that do not fit. The first release took anything under these keys, so nothing fails.
+.dropped, the paths of the values that do not fit. Stored values may hold anything under these keys, so nothing fails.
 */}}
 {{- define "components.split" -}}
-{{- $defaults := .Files.Get "component-defaults.yaml" | fromYaml -}}
+{{- $all := .Files.Get "defaults.yaml" | fromYaml -}}
+{{- $defaults := dict "operator" (pick $all.operator "runtimeClass") -}}
 {{- $given := dict "operator" (pick .Values.operator "runtimeClass") -}}
-{{- range $name, $_ := omit $defaults "operator" }}{{ $_ = set $given $name (index $.Values $name) }}{{ end -}}
+{{- range include "components.sections" . | splitList " " -}}
+{{- $_ := set $defaults . (get $all .) -}}
+{{- $_ = set $given . (index $.Values .) -}}
+{{- end -}}
 {{- $result := dict "dropped" list "configMaps" dict -}}
 {{- $schema := dict "type" "object" "properties" (include "components.schemas" . | fromJson) -}}
 {{- $kept := (include "components.fit" (dict "value" $given "default" $defaults "schema" $schema "path" "" "result" $result) | fromJson).value -}}
@@ -130,8 +138,8 @@ Only types are checked. The operator reports any other mistake in the resource's
 {{- end -}}
 
 {{/*
-The condition ComponentsManaged of the chart's resource in the cluster: True, False, or Absent where the first
-release wrote its status. Empty if it has no status, if deployComponents asks for the components, and in `helm template`.
+The condition ComponentsManaged of the chart's resource in the cluster: True, False, or Absent where an operator
+that manages only drivers wrote its status. Empty if it has no status, if deployComponents asks for the components, and in `helm template`.
 */}}
 {{- define "components.managed" -}}
 {{- if and .Release.IsUpgrade (not .Values.deployComponents) -}}

@@ -20,24 +20,35 @@ app.kubernetes.io/component: gpu-driver-operator
 [nvidiadrivers.nvidia.com, clusterpolicies.nvidia.com, gpuclusters.nvidia.com]
 {{- end -}}
 
-{{/* Non-empty when the values name NVIDIA's operator image, which does not hold our commands. */}}
-{{- define "operator.namesForeignImage" -}}
-{{- if and (eq (toString .Values.operator.repository) "nvcr.io/nvidia") (eq .Values.operator.image "gpu-operator") }}true{{ end -}}
+{{/*
+The operator's repository, image and version, as JSON. Whatever names NVIDIA's operator is left out: a values file for
+NVIDIA's chart has that, and no such image holds this project's programs.
+*/}}
+{{- define "operator.imageParts" -}}
+{{- $parts := include "value.compact" (pick .Values.operator "repository" "image" "version") | fromJson -}}
+{{- $isTheirs := eq (toString $parts.image) "gpu-operator" -}}
+{{- $version := include "value.text" $parts.version -}}
+{{- /* Their versions start with the year, or with v1 before 2022. */ -}}
+{{- $theirVersions := $isTheirs | ternary "^(v(1|2[0-9])[.]|sha256:)" "^v2[0-9][.]" -}}
+{{- if regexMatch $theirVersions $version }}{{ $_ := unset $parts "version" }}{{ end -}}
+{{- if $isTheirs }}{{ $_ := unset $parts "image" }}{{ end -}}
+{{- if regexMatch "^nvcr\\.io/nvidia(/|$)" (toString $parts.repository) }}{{ $_ := unset $parts "repository" }}{{ end -}}
+{{- toJson $parts -}}
 {{- end -}}
 
 {{- define "operator.image" -}}
-{{- $image := .Values.operator -}}
-{{- if include "operator.namesForeignImage" . }}{{ $image = dict "image" "gpu-driver-operator" }}{{ end -}}
-{{- include "value.imagePath" (merge (pick $image "repository" "image" "version") (dict "version" .Chart.AppVersion)) -}}
+{{- $defaults := dict "image" "gpu-driver-operator" "version" .Chart.AppVersion -}}
+{{- include "value.imagePath" (merge (include "operator.imageParts" . | fromJson) $defaults) -}}
 {{- end -}}
 
+{{/* Another image is used only if the values name its version: a guessed one may not be in the user's mirror. */}}
 {{- define "operator.managerImage" -}}
-{{- $manager := pick (.Values.driver.manager | default dict) "repository" "image" "version" -}}
-{{- if $manager.image -}}
+{{- $manager := include "value.compact" (pick (.Values.driver.manager | default dict) "repository" "image" "version") | fromJson -}}
+{{- $isNvidias := eq ($manager.image | default "k8s-driver-manager") "k8s-driver-manager" -}}
+{{- if not $isNvidias -}}
 {{- include "value.imagePath" $manager -}}
-{{- else if or $manager.repository $manager.version -}}
-{{- /* A values file written for NVIDIA's chart relies on that chart's defaults for the rest. */ -}}
-{{- include "value.imagePath" (merge $manager (dict "repository" "nvcr.io/nvidia/cloud-native" "image" "k8s-driver-manager" "version" "v0.12.0")) -}}
+{{- else if $manager.version -}}
+{{- include "value.imagePath" (merge $manager (dict "repository" "nvcr.io/nvidia/cloud-native" "image" "k8s-driver-manager")) -}}
 {{- else -}}
 {{- include "operator.image" . -}}
 {{- end -}}

@@ -34,5 +34,7 @@ spec:
           command: [/usr/bin/gpu-driver-operator]
           args: {{ toJson .args }}
           {{- include "operator.containerSettings" .root | nindent 10 }}
-          env: {{- include "operator.env" .root | nindent 12 }}
+          env:
+            - {name: HELM_RELEASE, value: {{ quote .root.Release.Name }}}
+            {{- include "operator.env" .root | nindent 12 }}
 {{- end -}}

@@ -32,9 +32,19 @@ there to drain the nodes. It cannot refuse while GPU pods run, and asks a person
 {{- toJson $annotations -}}
 {{- end -}}
 
+{{/* Non-empty if the release makes a resource that describes a driver. */}}
+{{- define "resource.makesDriver" -}}
+{{- $options := .Values.driver.nvidiaDriverCRD -}}
+{{- if and .Values.driver.enabled ($options.enabled | default false | ternary $options.deployDefaultCR .Values.clusterPolicy.deployCR) }}true{{ end -}}
+{{- end -}}
+
 {{/* The fields that the driver, its sidecars and the vGPU manager have in common. */}}
 {{- define "resource.container" -}}
 {{- $spec := pick . "repository" "image" "imagePullPolicy" "imagePullSecrets" "args" -}}
+{{- /* 550.144 is as it was written, but 550.12 may have been 550.120. */ -}}
+{{- if and (kindIs "float64" .version) (regexMatch "[.]([0-9]|[12][0-9])$" (toJson .version)) -}}
+{{- fail (printf "put the version of the image %v in quotes: as a number it reads %v, which may have lost a zero" .image .version) -}}
+{{- end -}}
 {{- $_ := set $spec "version" (include "value.text" .version) -}}
 {{- $_ = set $spec "env" (include "value.env" .env | fromJsonArray) -}}
 {{- include "value.compact" $spec -}}

@@ -4,7 +4,7 @@
 "": >-
   operator clusterPolicy gpuCluster keepResources driver daemonsets gds gdrcopy sandboxWorkloads vgpuManager
   hostPaths psa platform resourceQuota extraObjects nameOverride global deployComponents uninstall
-  {{ .Files.Get "component-defaults.yaml" | fromYaml | keys | join " " }}
+  {{ include "components.sections" . }}
 operator: >-
   repository image version imagePullPolicy imagePullSecrets replicas env labels annotations priorityClassName
   nodeSelector tolerations affinity resources logging use_ocp_driver_toolkit upgradeCRD cleanupCRD
@@ -18,7 +18,7 @@ driver: >-
   {{ $container }} nvidiaDriverCRD osTag kernelModuleType usePrecompiled startupTaint startupProbe livenessProbe
   readinessProbe rdma resources hostNetwork secretEnv repoConfig certConfig kernelModuleConfig virtualTopology
   licensingConfig manager upgradePolicy
-driver.nvidiaDriverCRD: enabled deployDefaultCR driverType nodeSelector
+driver.nvidiaDriverCRD: enabled deployDefaultCR driverType nodeSelector daemonsets
 driver.manager: repository image version imagePullPolicy imagePullSecrets env
 daemonsets: labels annotations priorityClassName tolerations podSecurityContext updateStrategy rollingUpdate
 gds: {{ $container }}
@@ -49,10 +49,7 @@ As JSON: .kept, the values without the keys that the resources have no field for
 Blocks such as driver.upgradePolicy are copied whole, and the API server would refuse a key left over in one.
 */}}
 {{- define "unused.split" -}}
-{{- $crd := .Files.Get "crds/clusterpolicies.yaml" | fromYaml -}}
-{{- $sections := (first $crd.spec.versions).schema.openAPIV3Schema.properties.spec.properties -}}
-{{- $policy := $sections.driver.properties.upgradePolicy.properties -}}
-{{- $_ := set $policy "gpuPodDeletion" $policy.podDeletion -}}
+{{- $sections := include "values.driverSchemas" . | fromJson -}}
 {{- $result := dict "kept" (deepCopy .Values) "dropped" list -}}
 {{- range $name, $section := pick $result.kept "driver" "daemonsets" "gds" "gdrcopy" "vgpuManager" -}}
 {{- range $key, $schema := (get $sections $name).properties -}}

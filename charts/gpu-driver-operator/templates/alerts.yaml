@@ -1,3 +1,4 @@
+{{- include "values.normalise" . -}}
 {{- $rule := (.Values.operator.metrics).prometheusRule }}
 {{- if ($rule).enabled }}
 {{- $driver := "{{ $labels.driver }}" }}

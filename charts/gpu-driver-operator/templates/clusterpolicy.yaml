@@ -1,3 +1,4 @@
+{{- include "values.normalise" . -}}
 {{- $values := (include "unused.split" . | fromJson).kept }}
 {{- if $values.clusterPolicy.deployCR }}
 {{- $driver := $values.driver }}

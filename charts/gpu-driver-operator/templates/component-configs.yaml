@@ -1,5 +1,10 @@
+{{- include "values.normalise" . -}}
 {{- range $name, $data := (include "components.split" . | fromJson).configMaps }}
-{{- if not (include "components.isForeignConfigMap" (dict "root" $ "name" $name)) }}
+{{- if include "components.isForeignConfigMap" (dict "root" $ "name" $name) }}
+{{- if ne (toJson $data) (toJson (lookup "v1" "ConfigMap" $.Release.Namespace $name).data) }}
+{{- fail (printf "config.data would have no effect: the ConfigMap %s exists outside this release, with other contents. Edit it and set config.create=false, or give config.name another name" $name) }}
+{{- end }}
+{{- else }}
 ---
 apiVersion: v1
 kind: ConfigMap

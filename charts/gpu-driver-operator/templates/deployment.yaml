@@ -1,8 +1,10 @@
+{{- include "values.normalise" . -}}
 {{- $operator := .Values.operator }}
 {{- $hasDriver := and .Values.driver.enabled .Values.driver.nvidiaDriverCRD.enabled .Values.driver.nvidiaDriverCRD.deployDefaultCR }}
 {{- if and $operator.observe (or $hasDriver .Values.clusterPolicy.deployCR .Values.gpuCluster.deployCR) }}
 {{- fail "operator.observe only watches the resources of another operator: set clusterPolicy.deployCR, gpuCluster.deployCR and driver.nvidiaDriverCRD.deployDefaultCR to false" }}
 {{- end }}
+{{- include "ineffective.refuse" . }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -46,26 +48,28 @@ spec:
           command: [/usr/bin/gpu-driver-operator]
           args:
             - {{ $operator.observe | default false | ternary "--observe" "--leader-elect" }}
-            {{- if $operator.logging.develMode }}
+            {{- if ($operator.logging).develMode }}
             - --zap-devel
             {{- else }}
-            - --zap-log-level={{ $operator.logging.level | default "info" }}
-            - --zap-time-encoding={{ $operator.logging.timeEncoding | default "epoch" }}
+            - --zap-log-level={{ ($operator.logging).level | default "info" }}
+            - --zap-time-encoding={{ ($operator.logging).timeEncoding | default "epoch" }}
             {{- end }}
           {{- include "operator.containerSettings" . | nindent 10 }}
           env:
             {{- /* Server-side apply refuses a name that appears twice. */}}
             {{- $own := dict
               "DRIVER_MANAGER_IMAGE" (include "operator.managerImage" .)
-              "DRIVER_MANAGER_PULL_SECRETS" (join "," $operator.imagePullSecrets)
+              "DRIVER_MANAGER_PULL_SECRETS" (join "," ($operator.imagePullSecrets | default list))
               "VALIDATOR_IMAGE" (include "operator.image" .)
-              "VALIDATOR_PULL_SECRETS" (join "," $operator.imagePullSecrets) }}
+              "VALIDATOR_PULL_SECRETS" (join "," ($operator.imagePullSecrets | default list)) }}
             {{- /* For a resource that names no images. */}}
             {{- $components := (include "components.split" . | fromJson).kept }}
             {{- $modules := dict }}
             {{- range $name, $version := .Files.Get "default-versions.yaml" | fromYaml }}
             {{- $given := get $.Values $name | default dict }}
-            {{- $_ := set $modules $name (set (pick $given "repository" "image") "version" ($given.version | default $version)) }}
+            {{- /* A version that goes into the chart's resource is left out here, where it would restart the operator. */}}
+            {{- $version = include "resource.makesDriver" $ | empty | ternary ($given.version | default $version) $version }}
+            {{- $_ := set $modules $name (set (pick $given "repository" "image") "version" $version) }}
             {{- end }}
             {{- range $name, $part := dict
               "DRIVER" $modules.driver "GDS" $modules.gds "GDRCOPY" $modules.gdrcopy "VGPU_MANAGER" .Values.vgpuManager

@@ -1,3 +1,4 @@
+{{- include "values.normalise" . -}}
 {{- range .Values.extraObjects }}
 ---
 {{ tpl (kindIs "string" . | ternary . (toYaml .)) $ }}

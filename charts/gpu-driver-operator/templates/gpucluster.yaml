@@ -1,3 +1,4 @@
+{{- include "values.normalise" . -}}
 {{- if .Values.gpuCluster.deployCR }}
 {{- if and .Values.driver.enabled (not .Values.driver.nvidiaDriverCRD.enabled) (not .Values.clusterPolicy.deployCR) }}
 {{- fail "a GPUCluster has no driver of its own: set driver.nvidiaDriverCRD.enabled=true, or driver.enabled=false" }}

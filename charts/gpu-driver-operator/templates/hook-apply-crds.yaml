@@ -1,3 +1,4 @@
+{{- include "values.normalise" . -}}
 {{- define "applyCrds.clusterRules" -}}
 # Server-side apply names the object that it creates, so even create can be limited by name.
 - apiGroups: [apiextensions.k8s.io]

@@ -1,3 +1,4 @@
+{{- include "values.normalise" . -}}
 {{- define "cleanup.clusterRules" -}}
 - apiGroups: [""]
   resources: [nodes]
@@ -42,6 +43,10 @@
 - apiGroups: [apps]
   resources: [daemonsets]
   verbs: [get, list, watch, update]
+# After a refusal, to mark Helm's record as deployed again. Its name has a revision that is not known beforehand.
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [list, update]
 {{- end -}}
 
 {{- define "cleanup.jobSpec" -}}

@@ -1,3 +1,4 @@
+{{- include "values.normalise" . -}}
 apiVersion: v1
 kind: Service
 metadata:

@@ -1,3 +1,4 @@
+{{- include "values.normalise" . -}}
 {{- $values := (include "unused.split" . | fromJson).kept }}
 {{- $driver := $values.driver }}
 {{- $options := $driver.nvidiaDriverCRD }}
@@ -15,7 +16,9 @@ spec:
   {{- end }}
   driverType: {{ $options.driverType | default "gpu" }}
   {{- include "resource.driver" $driver | fromJson | toYaml | nindent 2 }}
-  {{- with include "resource.pods" $values.daemonsets | fromJson }}
+  {{- $pods := $values.daemonsets }}
+  {{- range $key, $value := $options.daemonsets }}{{ $_ := set $pods $key $value }}{{ end }}
+  {{- with include "resource.pods" $pods | fromJson }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
   {{- with ($driver.repoConfig).configMapName }}

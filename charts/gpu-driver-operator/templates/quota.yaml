@@ -1,3 +1,4 @@
+{{- include "values.normalise" . -}}
 {{- /* With --reuse-values, a release from before this value lacks it. */}}
 {{- if dig "enabled" true (.Values.resourceQuota | default dict) }}
 {{- /*

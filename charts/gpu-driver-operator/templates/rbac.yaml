@@ -1,3 +1,4 @@
+{{- include "values.normalise" . -}}
 {{- define "operator.clusterRules" -}}
 - apiGroups: [nvidia.com]
   resources: [nvidiadrivers, clusterpolicies, gpuclusters]

@@ -48,8 +48,10 @@ pub async fn cleanup(client: &Client, options: &Cleanup) -> Result<(), Error> {
     .await?;
     let unpinned = pin_daemon_sets(client, &options.namespace, &nodes).await?;
     // A DaemonSet of NVIDIA's operator that was never taken over selects on the same label keys. Its nodes
-    // keep their labels, or they would lose their driver pods.
-    let nodes = nodes.iter().filter(|node| !unpinned.iter().any(|set| set.selects(&node.name, &node.labels)));
+    // keep their labels, or they would lose their driver pods. One that it has taken back needs only the shared ones.
+    let is_taken_back = |node: &Node| options.keep_shared_labels && node.labels.contains(keys::POOL);
+    let is_nvidias = |node: &Node| unpinned.iter().any(|set| set.selects(&node.name, &node.labels));
+    let nodes = nodes.iter().filter(|node| is_taken_back(node) || !is_nvidias(node));
 
     let all_daemon_sets =
         watch::<DaemonSetOutline>(client, &api_resource("apps", "v1", "daemonsets"), None, "", "");

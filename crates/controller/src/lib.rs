@@ -21,6 +21,7 @@ mod engine;
 mod events;
 mod gpu_pods;
 mod health;
+mod helm;
 mod lease;
 mod metrics;
 mod reads;
@@ -35,6 +36,7 @@ pub use cleanup::cleanup;
 pub use crds::apply_crds;
 pub use gpu_driver_decide::{ResourceId, ResourceKind, Site};
 pub use gpu_driver_watch::{Observation, watch_cluster};
+pub use helm::{call_off_uninstall, helm_record};
 pub use lease::Election;
 pub use removal::{Cleanup, GpuPods};
 pub use run::{Settings, run};
@@ -72,8 +74,7 @@ pub enum Error {
     #[error(
         "nothing was changed, because GPU pods would lose their driver: {}. End them and try again, or set the \
          chart's value uninstall.gpuPods (the flag --gpu-pods) to Drain or Ignore, or keep the drivers with \
-         keepResources=true. Helm upgrades a release that shows as uninstalling only after `helm rollback` to \
-         its present revision",
+         keepResources=true",
         removal::name_some(.0)
     )]
     GpuPodsRun(Vec<String>),

@@ -1,6 +1,6 @@
 //! kubectl, helm and the chart.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -29,6 +29,11 @@ impl Lab {
     /// Runs any program with `KUBECONFIG` set.
     pub async fn run_program(&self, program: impl AsRef<Path>, args: &[&str]) -> Result<String> {
         self.run(Command::new(program.as_ref()), args).await
+    }
+
+    /// Where a test puts the program of a hook that is not this workspace's.
+    pub fn hook_programs(&self) -> PathBuf {
+        self.folder().join(hooks::PROGRAMS)
     }
 
     /// What the hook Jobs have printed.

@@ -18,6 +18,8 @@ use crate::{NAMESPACE, RETRY_PAUSE, now, workspace_binary};
 
 /// Hooks append their output to this file in the lab's folder.
 pub(crate) const LOG_NAME: &str = "hooks";
+/// The folder, in the lab's, with the programs of other projects' hooks.
+pub(crate) const PROGRAMS: &str = "programs";
 
 pub(crate) async fn run(cluster: Arc<Cluster>) {
     let api = Api::<Job>::namespaced(cluster.client.clone(), NAMESPACE);
@@ -40,7 +42,9 @@ pub(crate) async fn run(cluster: Arc<Cluster>) {
 async fn execute(cluster: &Cluster, job: &Job) -> Result<()> {
     let pod_spec = &serde_json::to_value(job)?["spec"]["template"]["spec"];
     let program = pod_spec["containers"][0]["command"][0].as_str().context("the Job has no command")?;
-    let binary = workspace_binary(program.rsplit('/').next().unwrap_or(program))?;
+    let name = program.rsplit('/').next().unwrap_or(program);
+    let given = cluster.plane.sandbox.folder().join(PROGRAMS).join(name);
+    let binary = if given.exists() { given } else { workspace_binary(name)? };
     let mut command = command_for(cluster, &binary, &job.name_any(), pod_spec, &[]).await?;
     let status = cluster.plane.sandbox.spawn(LOG_NAME, &mut command)?.exited().await;
     ensure!(status.success(), "{program} ended with {status}");

@@ -31,6 +31,7 @@ mod cluster;
 mod commands;
 mod container;
 mod control_plane;
+mod deployments;
 mod etcd;
 mod gangs;
 mod hooks;

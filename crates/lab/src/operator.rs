@@ -16,8 +16,8 @@ use crate::port::Port;
 use crate::process::Process;
 use crate::{Lab, OPERATOR, Proxy, locked};
 
-const METRICS_FLAG: &str = "--metrics-bind-address";
-const PROBE_FLAG: &str = "--health-probe-bind-address";
+pub(crate) const METRICS_FLAG: &str = "--metrics-bind-address";
+pub(crate) const PROBE_FLAG: &str = "--health-probe-bind-address";
 
 /// Changes to the Deployment's command line and environment.
 #[derive(Clone, Debug, Default)]

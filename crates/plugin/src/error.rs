@@ -26,6 +26,9 @@ pub enum Error {
     /// The command makes no sense in the cluster's present state.
     #[error("{0}")]
     NotApplicable(String),
+    /// What the operator has put on the cluster cannot be taken off.
+    #[error(transparent)]
+    Cleanup(gpu_driver_controller::Error),
     /// A report cannot be written in the format asked for.
     #[error("cannot write the report: {0}")]
     Format(String),

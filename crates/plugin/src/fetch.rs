@@ -1,5 +1,7 @@
 //! Reading single objects and lists, for commands that make do with what they may see.
 
+mod edits;
+
 use std::time::Duration;
 
 use gpu_driver_node::{RequestError, send};

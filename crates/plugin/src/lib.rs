@@ -34,6 +34,7 @@ mod error;
 mod explain;
 mod fetch;
 mod history;
+mod json;
 mod load;
 mod manifest;
 mod migrate;
@@ -52,9 +53,10 @@ pub use doctor::{Diagnosis, Finding, Verdict, doctor};
 pub use error::Error;
 pub use explain::{ChainLink, Explanation, Wait, explain};
 pub use history::{DriverHistory, History, history};
-pub use manifest::Manifest;
+pub use manifest::{Manifest, read_values};
 pub use migrate::{
-    MigrateOptions, Migration, MigrationCheck, MigrationStep, Requirement, check_migration, migrate,
+    MigrateOptions, Migration, MigrationCheck, MigrationStep, MigrationTask, Requirement, WayBack,
+    check_migration, check_way_back, migrate, run_migration_task, way_back,
 };
 pub use operator::{OperatorState, OperatorStatus};
 pub use output::{Format, Report, harmless};

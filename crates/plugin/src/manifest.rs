@@ -1,5 +1,7 @@
 //! Reading the YAML or JSON that a person is about to apply.
 
+mod pasted;
+
 use std::io::Read;
 
 use serde_json::Value;
@@ -28,7 +30,7 @@ pub struct Manifest {
 
 impl Manifest {
     /// Reads any number of documents and `List`s, in UTF-8 or, after a byte order mark, UTF-16.
-    /// `name` is for errors.
+    /// It also takes what `helm upgrade --dry-run` prints. `name` is for errors.
     pub fn read(name: &str, source: impl Read) -> Result<Self, Error> {
         let mut manifest = Self::default();
         let read = documents(source).and_then(|documents| {
@@ -81,6 +83,19 @@ impl Manifest {
     }
 }
 
+/// Reads a file of Helm values, in any form that [`Manifest::read`] takes. `name` is for errors.
+pub fn read_values(name: &str, source: impl Read) -> Result<Value, Error> {
+    let invalid = |problem| Error::Manifest { name: name.into(), problem };
+    let mut values = serde_json::json!({});
+    for document in documents(source).map_err(invalid)?.into_iter().filter(|it| !it.is_null()) {
+        let Value::Object(members) = document else {
+            return Err(invalid("it is not a map of Helm values".into()));
+        };
+        members.into_iter().for_each(|(key, value)| values[key] = value);
+    }
+    Ok(values)
+}
+
 fn documents(source: impl Read) -> Result<Vec<Value>, String> {
     let mut bytes = Vec::new();
     source.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
@@ -91,6 +106,15 @@ fn documents(source: impl Read) -> Result<Vec<Value>, String> {
     if malformed || text.contains('\0') {
         return Err("it is not UTF-8 text; save it as UTF-8".into());
     }
+    let text = pasted::without_helms_report(&text).map_or(text, Into::into);
+    // Valid YAML is taken as it is, since a ConfigMap's files may hold anything.
+    parse(&text).or_else(|problem| match pasted::tidied(&text) {
+        tidied if tidied.lines().eq(text.lines()) => Err(problem),
+        tidied => parse(&tidied),
+    })
+}
+
+fn parse(text: &str) -> Result<Vec<Value>, String> {
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_nodes: MOST_VALUES,
@@ -105,7 +129,7 @@ fn documents(source: impl Read) -> Result<Vec<Value>, String> {
         emit_comments: false,
         with_snippet: false,
     };
-    serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| in_words(&error))
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| in_words(&error))
 }
 
 fn in_words(error: &serde_saphyr::Error) -> String {

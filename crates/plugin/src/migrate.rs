@@ -1,22 +1,32 @@
-//! `migrate`: what taking over from NVIDIA's operator would do, and the commands for it. It only reads.
+//! `migrate`: what a move between NVIDIA's operator and this one would do, and the commands for it.
+//!
+//! Planning only reads. The commands are Helm's, kubectl's, and this plugin's own [`MigrationTask`]s.
 
 mod check;
 mod cordons;
 mod installation;
+mod installer;
+mod obstacles;
 mod release;
-mod steps;
+mod scraping;
+mod shell;
+mod tasks;
 mod values;
+mod way_back;
+mod way_in;
 
 use gpu_driver_decide::Site;
 use jiff::Timestamp;
 use kube::Client;
 use serde::Serialize;
 
-pub use self::check::{MigrationCheck, Requirement, check_migration};
+pub use self::check::{MigrationCheck, Requirement, check_migration, check_way_back};
 use self::installation::Installation;
-pub use self::steps::{MigrateOptions, MigrationStep};
+pub use self::shell::{MigrateOptions, MigrationStep};
+pub use self::tasks::{MigrationTask, run_migration_task};
+pub use self::way_back::{WayBack, way_back};
 use crate::output::{self, Tone};
-use crate::{Error, Format, Report, Snapshot, Takeover, harmless};
+use crate::{Error, Format, Report, Snapshot, Takeover};
 
 /// The answer of `migrate`.
 #[derive(Clone, Debug, Serialize)]
@@ -30,7 +40,7 @@ pub struct Migration {
     pub values: serde_json::Value,
     /// What is left to do, in order.
     pub steps: Vec<MigrationStep>,
-    /// What could not be read, and what follows from that.
+    /// What else the user should know.
     pub notes: Vec<String>,
 }
 
@@ -41,13 +51,8 @@ pub async fn migrate(
     options: &MigrateOptions,
 ) -> Result<Migration, Error> {
     let found = Installation::find(client, namespace).await?;
-    if found.resources.is_empty() {
-        return Err(Error::NotFound(
-            "there is no ClusterPolicy, GPUCluster or NVIDIADriver to take over; check --context, or just install the chart"
-                .into(),
-        ));
-    }
-    let values = values::for_our_chart(&found, options.repository.as_deref());
+    found.expect_resources()?;
+    let values = values::for_our_chart(&found, options)?;
     let snapshot = match &found.ours {
         Some(_) => Snapshot::load(client, Some(&found.namespace)).await?,
         None => {
@@ -56,15 +61,11 @@ pub async fn migrate(
         }
     };
     let mut notes = snapshot.notes.clone();
-    if let Err(cause) = &found.releases {
-        notes.push(format!(
-            "Helm's releases cannot be read, so the Deployment's annotation names NVIDIA's: {cause}"
-        ));
-    }
+    notes.extend(way_in::notes(&found, &values, options));
     let cordoned = cordons::in_doubt(&snapshot);
     Ok(Migration {
         takeover: snapshot.takeover(Timestamp::now())?,
-        steps: steps::left_to_do(&found, &values, &cordoned, options)?,
+        steps: way_in::left_to_do(&found, &values, &cordoned, options)?,
         namespace: found.namespace,
         values,
         notes,
@@ -72,15 +73,9 @@ pub async fn migrate(
 }
 
 impl Migration {
-    /// The steps as a shell script that stops at the first failure.
+    /// The steps as a shell script that stops at the first failure, and can be run again.
     pub fn script(&self) -> String {
-        let mut lines = vec!["#!/bin/sh".to_owned(), "set -eu".to_owned()];
-        lines.extend(self.notes.iter().map(|note| format!("# Note: {note}.")));
-        for step in &self.steps {
-            lines.extend([String::new(), format!("# {}", step.purpose)]);
-            lines.extend(step.commands.iter().flat_map(|command| command.lines()).map(String::from));
-        }
-        lines.iter().map(|line| harmless(line) + "\n").collect()
+        shell::script(&self.steps, &self.notes)
     }
 }
 
@@ -88,16 +83,7 @@ impl Report for Migration {
     fn print(&self, format: Format) -> Result<String, Error> {
         output::print(self, format, |page| {
             self.takeover.write(page);
-            for (number, step) in (1..).zip(&self.steps) {
-                page.gap();
-                page.line(Tone::Heading, format!("# {number}. {}", step.purpose));
-                step.commands
-                    .iter()
-                    .flat_map(|command| command.lines())
-                    .for_each(|line| page.line(Tone::Plain, line));
-            }
-            page.gap();
-            self.notes.iter().for_each(|note| page.line(Tone::Plain, format!("Note: {note}.")));
+            shell::write_steps(page, &self.steps, &self.notes);
             page.line(Tone::Good, "Nothing has been changed. With --script, only the commands are printed.");
         })
     }

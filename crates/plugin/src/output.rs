@@ -1,6 +1,8 @@
 //! Printing reports. They quote pod names and containers' messages, which any cluster user can choose, so all
 //! text is escaped.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
@@ -130,6 +132,32 @@ impl Page {
     }
 }
 
+/// The lines of the page `after` that `before` lacks in the same section, with that section's heading.
+pub(crate) fn new_lines(before: &str, after: &str) -> String {
+    // Columns move with the widest cell, and a heading starts with a name that stays.
+    let placed = |page: &str| {
+        let sections = page.split("\n\n").flat_map(|section| {
+            let name = section.split(':').next().unwrap_or_default();
+            section.lines().map(move |line| place(name, line))
+        });
+        sections.collect::<HashSet<_>>()
+    };
+    let (known, mut text) = (placed(before), String::new());
+    for section in after.split("\n\n") {
+        let name = section.split(':').next().unwrap_or_default();
+        let is_new = |line: &str| !known.contains(&place(name, line));
+        if section.lines().any(is_new) {
+            let shown = section.lines().enumerate().filter(|(index, line)| *index == 0 || is_new(line));
+            text.extend(shown.flat_map(|(_, line)| [line, "\n"]));
+        }
+    }
+    text
+}
+
+fn place(section: &str, line: &str) -> String {
+    [section].into_iter().chain(line.split_whitespace()).collect::<Vec<_>>().join(" ")
+}
+
 /// `1 node` or `2 nodes`.
 pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
@@ -177,6 +205,14 @@ pub(crate) fn duration(seconds: i64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_new_lines_are_repeated_under_their_headings() {
+        let before = "a: ready\n  1/2 updated\n  n1  Evicting\n\nb: ready\n  2/2 updated\n";
+        let after = "a: ready\n  2/2 updated\n  n1    Evicting\n\nb: ready\n  2/2 updated\n";
+        assert_eq!(new_lines(before, after), "a: ready\n  2/2 updated\n");
+        assert_eq!(new_lines(after, after), "");
+    }
 
     const HOSTILE: &str = "a\x1b]0;title\x07\u{9b}2J\u{202e}\r\nü";
 

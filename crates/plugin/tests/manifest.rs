@@ -26,7 +26,15 @@ fn every_way_of_saving_gives_the_same_object() {
         "{}status: {{state: ready}}\n",
         DRIVER.replace("  name: a", "  name: a\n  uid: u\n  resourceVersion: '7'")
     );
-    let forms: [Vec<u8>; 8] = [
+    let report =
+        "Release \"a\" has been upgraded. Happy Helming!\nNAME: a\nREVISION: 2\nHOOKS:\n---\nkind: Job\n";
+    let forms: [Vec<u8>; 14] = [
+        format!("{report}MANIFEST:\n---\n{DRIVER}\nNOTES:\nFollow it with: kubectl: get\n").into(),
+        format!("```yaml\n{DRIVER}```\n").into(),
+        format!("// exported\n{:#}", driver()).into(),
+        DRIVER.replacen(": ", ":\u{a0} ", 1).into(),
+        DRIVER.replace("  ", "\u{a0}\u{a0}").into(),
+        DRIVER.replacen("  ", "\t", 1).into(),
         DRIVER.into(),
         format!("\u{feff}{}", DRIVER.replace('\n', "\r\n")).into(),
         format!("\u{feff}{DRIVER}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
@@ -39,6 +47,12 @@ fn every_way_of_saving_gives_the_same_object() {
     for form in forms {
         assert_eq!(read(&form[..]), Ok(vec![driver()]), "{}", String::from_utf8_lossy(&form));
     }
+}
+
+#[test]
+fn the_files_in_a_valid_config_map_are_not_tidied() {
+    let objects = read("apiVersion: v1\nkind: ConfigMap\ndata:\n  a: |\n    b:\u{a0}c\n    \td\n".as_bytes());
+    assert_eq!(objects.unwrap()[0]["data"]["a"], "b:\u{a0}c\n\td\n");
 }
 
 #[test]

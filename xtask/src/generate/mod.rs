@@ -1,6 +1,7 @@
-//! The files that are generated from the API types and committed.
+//! The files that are generated from the API types and the chart's values, and are committed.
 
 mod api_reference;
+mod chart_defaults;
 mod troubleshooting;
 
 use std::fs;
@@ -50,5 +51,7 @@ fn files() -> Result<Vec<(String, String)>> {
         "docs/troubleshooting.md".into(),
         format!("<!-- {} -->\n{}", troubleshooting::NOTICE, troubleshooting::page()),
     ));
+    let defaults = chart_defaults::file()?;
+    files.extend(chart_defaults::PLACES.map(|place| (place.into(), defaults.clone())));
     Ok(files)
 }

@@ -19,6 +19,7 @@ pub(crate) fn commands(page: &str, heading: &str) -> Result<String> {
 pub(crate) async fn run(lab: &Lab, commands: &str) -> Result<String> {
     let script = format!(
         r#"set -e; export PATH="$1:$2:$PATH" NVIDIA_CHART="$3/theirs" RELEASE=gpu-operator IMAGE_REPOSITORY=registry.example
+        export HELM_QPS=1000 HELM_BURST_LIMIT=1000
         cd "$3"; ln -sf "$4/charts" "$4/docs" .
 {commands}"#
     );

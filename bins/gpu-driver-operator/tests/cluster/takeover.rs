@@ -10,22 +10,29 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn digest(pod: &Value) -> &Value {
+pub(crate) fn digest(pod: &Value) -> &Value {
     items(&pod["spec"]["containers"][0]["env"])
         .iter()
         .find(|var| var["name"] == keys::DIGEST_ENV)
         .map_or(&Value::Null, |var| &var["value"])
 }
 
-/// Creates what another operator would have, under `resource`, and gives the DaemonSet as stored.
-async fn create_daemon_set(lab: &Lab, resource: &Value, set: &Value) -> Result<Value> {
+/// Creates the account of a driver's DaemonSet.
+pub(crate) async fn grant_node_access(lab: &Lab, set: &Value) -> Result<()> {
     let account = &set["spec"]["template"]["spec"]["serviceAccountName"];
     lab.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account}})).await?;
     let subjects = json!([{"kind": "ServiceAccount", "name": account, "namespace": "gpu-operator"}]);
     let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": account});
     let rbac = |kind: &str| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": {"name": account}});
     lab.apply(merged(rbac("ClusterRole"), json!({"rules": [{"apiGroups": [""], "resources": ["nodes", "pods"], "verbs": ["get", "list", "watch", "patch"]}]}))).await?;
-    lab.apply(merged(rbac("ClusterRoleBinding"), json!({"roleRef": role, "subjects": subjects}))).await?;
+    lab.apply(merged(rbac("ClusterRoleBinding"), json!({"roleRef": role, "subjects": subjects})))
+        .await
+        .map(drop)
+}
+
+/// Creates what another operator would have, under `resource`, and gives the DaemonSet as stored.
+async fn create_daemon_set(lab: &Lab, resource: &Value, set: &Value) -> Result<Value> {
+    grant_node_access(lab, set).await?;
     let owner = json!({"apiVersion": resource["apiVersion"], "kind": resource["kind"], "name": resource["metadata"]["name"], "uid": resource["metadata"]["uid"], "controller": true});
     lab.create(merged(set.clone(), json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"uid": null, "ownerReferences": [owner]}}))).await
 }

@@ -14,9 +14,7 @@ fn marks(node: &Value) -> Value {
 /// Does what the refusal advises.
 async fn set_gpu_pods(lab: &Lab, action: &str) -> Result<()> {
     let status: Value = serde_json::from_str(&lab.helm(&["status", OPERATOR, "--output=json"]).await?)?;
-    if status["info"]["status"] == "uninstalling" {
-        lab.helm(&["rollback", OPERATOR, &status["version"].to_string()]).await?;
-    }
+    ensure!(status["info"]["status"] == "deployed", "the release is {}", status["info"]);
     let (chart, value) = (chart_folder(), format!("--set=uninstall.gpuPods={action}"));
     let flags = ["--reuse-values", "--disable-openapi-validation", "--no-hooks", &value];
     lab.helm(&[&["upgrade", OPERATOR, &chart.to_string_lossy()], &flags[..]].concat()).await.map(drop)

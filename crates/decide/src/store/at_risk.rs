@@ -35,8 +35,10 @@ pub(super) fn fields_at_risk(resource: &Value) -> Vec<String> {
     let of_drivers = DRIVER_SECTIONS
         .iter()
         .flat_map(|section| DRIVER_FIELDS.iter().map(move |it| format!("{section}.{it}")));
+    // A ClusterPolicy has `hostPaths.rootFS` under NVIDIA's CRD too.
+    let of_kind = GPU_CLUSTER_FIELDS.into_iter().filter(|_| resource["kind"] == "GPUCluster");
     let mut found = Vec::new();
-    for path in of_drivers.chain(GPU_CLUSTER_FIELDS.map(String::from)) {
+    for path in of_drivers.chain(of_kind.map(String::from)) {
         match path.split('.').try_fold(resource, |value, name| value.get(name)) {
             Some(Value::Object(members)) if !members.is_empty() => {
                 found.extend(members.keys().map(|name| format!("{path}.{name}")));

@@ -205,9 +205,16 @@ mod tests {
             let schema: crate::store::Schema = serde_saphyr::from_str(&text).unwrap();
             assert!(schema.lacks.iter().any(|path| path == SIGNS_OF_OUR_CRD[0]));
             for path in schema.lacks.iter().filter(|path| path.starts_with("spec.")) {
-                let resource = path.rsplit('.').fold(json!(true), |inner, name| json!({name: inner}));
+                let mut resource = path.rsplit('.').fold(json!(true), |inner, name| json!({name: inner}));
+                resource["kind"] = kind.api().kind.into();
                 assert_eq!(fields_at_risk(&resource), [path.as_str()]);
             }
         }
+    }
+
+    #[test]
+    fn only_a_gpu_cluster_would_lose_the_hosts_root() {
+        let of = |kind| fields_at_risk(&json!({"kind": kind, "spec": {"hostPaths": {"rootFS": "/"}}}));
+        assert_eq!((of("ClusterPolicy"), of("GPUCluster")), (vec![], vec!["spec.hostPaths.rootFS".into()]));
     }
 }

@@ -65,14 +65,16 @@ async fn the_cluster_policy_is_admitted_with_every_driver_option_and_with_unfit_
     assert_eq!(stored["spec"]["driver"]["upgradePolicy"]["canary"], policy_additions()["canary"]);
     assert_eq!(stored["spec"]["driver"]["certConfig"]["name"], "certs");
 
-    // Neither unfit values nor a ConfigMap that someone else made may stop an upgrade.
+    // Unfit values may not stop an upgrade. A ConfigMap that someone else made does, if the values would change it.
     lab.kubectl(&["create", "configmap", "theirs", "--from-literal=a=kept"]).await?;
     let mut values = for_both_kinds(junk());
     values["operator"]["upgradeCRD"] = false.into();
     values["migManager"] = json!({"config": {"create": true, "name": "theirs", "data": {"a": "lost"}}});
     values["dcgmExporter"]["config"] = json!({"create": true, "name": "ours", "data": "first"});
-    let notes = lab.upgrade_chart(values.clone()).await?;
-    assert!(notes.contains("The ConfigMap theirs exists"), "{notes}");
+    let refusal = format!("{:#}", lab.upgrade_chart(values.clone()).await.unwrap_err());
+    assert!(refusal.contains("the ConfigMap theirs exists"), "{refusal}");
+    values["migManager"]["config"]["data"]["a"] = "kept".into();
+    lab.upgrade_chart(values.clone()).await?;
     assert_eq!(lab.get("ConfigMap", "theirs").await?["data"]["a"], "kept");
     values["dcgmExporter"]["config"]["data"] = "second".into();
     lab.upgrade_chart(values).await?;

@@ -8,6 +8,8 @@ use serde_json::Value;
 
 use super::installation::Installation;
 use super::release::Release;
+use super::scraping;
+use super::tasks::HELD;
 use crate::fetch::{Collection, items, name_of, text};
 use crate::output::{self, Tone};
 use crate::{Error, Format, OperatorState, OperatorStatus, Report};
@@ -39,15 +41,6 @@ pub struct Requirement {
 pub async fn check_migration(client: &Client, namespace: Option<&str>) -> Result<MigrationCheck, Error> {
     let found = Installation::find(client, namespace).await?;
     let operator = OperatorStatus::look_up(client, &found.namespace).await;
-    let is_worker = |set: &Value| {
-        name_of(set).contains("nfd-worker")
-            || set["metadata"]["labels"]["app.kubernetes.io/name"] == "node-feature-discovery"
-            || name_of(set).contains("node-feature-discovery")
-    };
-    let all_daemon_sets = Collection::v1("apps", "daemonsets", None);
-    let workers =
-        all_daemon_sets.list_trimmed(client, ListParams::default(), |it| Some(it).filter(is_worker)).await;
-    let workers = workers.map_err(Error::during("list daemonsets"))?;
     let discovery_crd = Collection::crds().get(client, DISCOVERY_CRD).await;
     let had_discovery = discovery_crd.map_err(Error::during(format!("read CRD {DISCOVERY_CRD}")))?.is_some();
 
@@ -59,14 +52,49 @@ pub async fn check_migration(client: &Client, namespace: Option<&str>) -> Result
         ),
         ("It has taken over every resource, under its own CRDs", not_taken_over(&found)),
         (
+            "Its release has the resources that NVIDIA's chart made",
+            found.has_resources_to_adopt().then(|| format!("Helm cannot change them; {DO_THE_REST}")),
+        ),
+        (
+            "What scraped NVIDIA's operator reaches this one",
+            scraping::problem(client, &found.namespace).await?,
+        ),
+        (
             "NVIDIA's operator is gone",
             found.theirs.as_ref().map(|it| format!("Deployment {} exists; {DO_THE_REST}", name_of(it))),
         ),
         ("NVIDIA's Helm release is gone", release_is_left(&found)),
-        ("Node Feature Discovery runs, if it did", discovery_is_down(&workers, had_discovery)),
+        ("Node Feature Discovery runs, if it did", discovery_is_down(&found.discovery, had_discovery)),
     ];
-    let requirements = Vec::from(requirements.map(|(name, problem)| Requirement { name, problem }));
-    Ok(MigrationCheck { done: requirements.iter().all(|it| it.problem.is_none()), requirements })
+    Ok(MigrationCheck::of(requirements))
+}
+
+/// Checks that NVIDIA's operator alone manages the cluster again.
+pub async fn check_way_back(client: &Client, namespace: Option<&str>) -> Result<MigrationCheck, Error> {
+    const REST: &str = "run `kubectl gpu-driver migrate --back` for the steps";
+    let found = Installation::find(client, namespace).await?;
+    let operator = OperatorStatus::look_up(client, &found.namespace).await;
+    let held =
+        Collection::v1("", "nodes", None).list::<Value>(client, ListParams::default().labels(HELD)).await;
+    let held = held.map_err(Error::during("list nodes"))?;
+    let is_installed = found.their_release().is_some_and(|it| it.is_deployed);
+    let is_left = found.ours.is_some() || found.our_release().is_some();
+    Ok(MigrationCheck::of([
+        (
+            "NVIDIA's operator holds the lease",
+            (operator.state != OperatorState::Nvidia).then(|| format!("{}; {REST}", operator.message)),
+        ),
+        ("Its Helm release is deployed", (!is_installed).then(|| REST.into())),
+        ("No node is kept from upgrades", held.first().map(|it| format!("{} is; {REST}", name_of(it)))),
+        ("This operator and its release are gone", is_left.then(|| REST.into())),
+    ]))
+}
+
+impl MigrationCheck {
+    fn of<const N: usize>(requirements: [(&'static str, Option<String>); N]) -> Self {
+        let requirements = Vec::from(requirements.map(|(name, problem)| Requirement { name, problem }));
+        Self { done: requirements.iter().all(|it| it.problem.is_none()), requirements }
+    }
 }
 
 fn not_taken_over(found: &Installation) -> Option<String> {
@@ -90,19 +118,20 @@ fn not_taken_over(found: &Installation) -> Option<String> {
 }
 
 fn release_is_left(found: &Installation) -> Option<String> {
-    match &found.releases {
-        Err(cause) => Some(format!("this needs the right to list Secrets: {cause}")),
-        Ok(releases) => releases.first().map(|Release { namespace, name, wrapper }| {
-            let fix = match wrapper {
-                None => DO_THE_REST.into(),
-                Some(chart) => format!(
-                    "once the steps of `kubectl gpu-driver migrate` have marked the resources to be kept, take NVIDIA's chart out of \
-                     the chart {chart}, upgrade the release, and install Node Feature Discovery from its own chart"
-                ),
-            };
-            format!("upgrading {namespace}/{name} as it is would put NVIDIA's CRDs back, and uninstalling it may delete every driver; {fix}")
-        }),
+    if let Some(cause) = &found.hidden_releases {
+        return Some(format!("this needs the right to list Secrets: {cause}"));
     }
+    found.their_release().map(|release @ Release { namespace, name, chart, .. }| {
+        let fix = if release.is_wrapper() {
+            format!(
+                "once our release has the resources, take NVIDIA's chart out of the chart {chart}, upgrade the release, and \
+                 install Node Feature Discovery from its own chart"
+            )
+        } else {
+            DO_THE_REST.into()
+        };
+        format!("upgrading {namespace}/{name} as it is would put NVIDIA's CRDs back, and uninstalling it may delete every driver; {fix}")
+    })
 }
 
 /// Helm leaves a chart's CRDs behind, so those tell that there was one.
@@ -127,7 +156,7 @@ impl Report for MigrationCheck {
                 }
             }
             page.gap();
-            let done = "The migration is done. `kubectl gpu-driver status` shows the drivers and components.";
+            let done = "The migration is done.";
             page.line(Tone::Heading, if self.done { done } else { "The migration is not done." });
         })
     }

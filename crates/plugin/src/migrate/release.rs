@@ -1,58 +1,71 @@
-//! Reading Helm's record of a release that holds NVIDIA's operator.
+//! The Helm releases that a migration is about.
 
-use std::io::Read;
-
-use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::Deserialize;
+use gpu_driver_controller::helm_record;
 use serde_json::Value;
 
 use crate::fetch::text;
 
-/// Of NVIDIA's operator: its chart, its container and its `app` label.
+/// Of NVIDIA's operator: its chart, its Deployment and its `app` label.
 pub(super) const NVIDIA: &str = "gpu-operator";
-/// Helm stores at most 1 MiB, which unpacks to a few.
-const LARGEST_RELEASE: u64 = 64 << 20;
+/// Of this one: the same, and the usual name of its release.
+pub(super) const OURS: &str = "gpu-driver-operator";
+pub(super) const DISCOVERY: &str = "node-feature-discovery";
+/// The Secret that keeps the last record of NVIDIA's release, for the way back.
+pub(super) const SAVED_RELEASE: &str = "gpu-driver-operator-before-migration";
+pub(super) const RELEASE_NAME: &str = "meta.helm.sh/release-name";
+pub(super) const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Release {
     /// Where the record is.
     pub(super) namespace: String,
     pub(super) name: String,
-    /// Its chart, if that is another one which includes NVIDIA's. The release may then hold anything besides.
-    pub(super) wrapper: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Record {
-    chart: Chart,
-    #[serde(default)]
-    manifest: String,
-}
-
-#[derive(Deserialize)]
-struct Chart {
-    metadata: Value,
+    pub(super) chart: String,
+    pub(super) chart_version: String,
+    pub(super) revision: u64,
+    pub(super) is_deployed: bool,
+    /// What its user gave it.
+    pub(super) values: Value,
+    /// Whether it has the Deployment of NVIDIA's operator.
+    pub(super) is_theirs: bool,
+    /// Whether it has a ClusterPolicy or a GPUCluster.
+    pub(super) has_resources: bool,
+    /// The record as it is stored.
+    pub(super) data: Value,
 }
 
 impl Release {
-    /// `None` for a release of anything else.
     pub(super) fn in_secret(secret: &Value) -> Option<Self> {
-        let record = unpack(text(&secret["data"]["release"]))?;
-        let chart = text(&record.chart.metadata["name"]);
-        (chart == NVIDIA || has_their_operator(&record.manifest)).then(|| Self {
+        let record = helm_record(secret)?;
+        let chart = &record["chart"]["metadata"];
+        let documents = text(&record["manifest"]).split("\n---\n");
+        let objects: Vec<Value> = documents.filter_map(|it| serde_saphyr::from_str(it).ok()).collect();
+        let is_resource =
+            |it: &Value| text(&it["apiVersion"]).starts_with("nvidia.com/") && it["kind"] != "NVIDIADriver";
+        Some(Self {
             namespace: text(&secret["metadata"]["namespace"]).into(),
-            name: text(&secret["metadata"]["labels"]["name"]).into(),
-            wrapper: (chart != NVIDIA).then(|| chart.into()),
+            name: text(&record["name"]).into(),
+            chart: text(&chart["name"]).into(),
+            chart_version: text(&chart["version"]).into(),
+            revision: record["version"].as_u64().unwrap_or(0),
+            is_deployed: record["info"]["status"] == "deployed",
+            values: record["config"].clone(),
+            is_theirs: chart["name"] == NVIDIA
+                || objects.iter().any(|it| it["kind"] == "Deployment" && is_theirs(it)),
+            has_resources: objects.iter().any(is_resource),
+            data: secret["data"].clone(),
         })
     }
-}
 
-/// It is JSON, gzipped, and in base64 once for Helm and once for the Secret.
-fn unpack(stored: &str) -> Option<Record> {
-    let packed = BASE64_STANDARD.decode(BASE64_STANDARD.decode(stored).ok()?).ok()?;
-    let mut json = Vec::new();
-    flate2::read::GzDecoder::new(&*packed).take(LARGEST_RELEASE).read_to_end(&mut json).ok()?;
-    serde_json::from_slice(&json).ok()
+    /// Whether NVIDIA's chart is only a part of it. It may then hold anything besides.
+    pub(super) fn is_wrapper(&self) -> bool {
+        self.is_theirs && self.chart != NVIDIA
+    }
+
+    /// What its user gave NVIDIA's chart.
+    pub(super) fn values_for_nvidia(&self) -> &Value {
+        if self.is_wrapper() { &self.values[NVIDIA] } else { &self.values }
+    }
 }
 
 /// Whether a Deployment is that of NVIDIA's operator.
@@ -60,7 +73,14 @@ pub(super) fn is_theirs(deployment: &Value) -> bool {
     deployment["spec"]["selector"]["matchLabels"]["app"] == NVIDIA
 }
 
-fn has_their_operator(manifest: &str) -> bool {
-    let mut objects = manifest.split("\n---\n").filter_map(|it| serde_saphyr::from_str::<Value>(it).ok());
-    objects.any(|object| object["kind"] == "Deployment" && is_theirs(&object))
+/// The release that Helm takes an object to be of.
+pub(super) fn release_of(object: &Value) -> Option<&str> {
+    object["metadata"]["annotations"][RELEASE_NAME].as_str()
+}
+
+/// Whether this chart has labelled the object, whichever tool applied it.
+pub(super) fn is_from_chart(object: &Value, chart: &str) -> bool {
+    let version = text(&object["metadata"]["labels"]["helm.sh/chart"]).strip_prefix(chart);
+    version
+        .is_some_and(|it| it.trim_start_matches("-v").trim_start_matches('-').starts_with(char::is_numeric))
 }

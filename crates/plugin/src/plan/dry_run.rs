@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::report::Applied;
 use crate::error::Error;
+use crate::json::merge;
 use crate::manifest::Manifest;
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -173,17 +174,4 @@ fn remove_dropped(changes: &mut Value, last: &Value) {
     for (key, last) in last {
         remove_dropped(changes.entry(key).or_insert(Value::Null), last);
     }
-}
-
-/// A JSON merge patch.
-fn merge(target: &mut Value, changes: Value) {
-    let Value::Object(changes) = changes else { return *target = changes };
-    let mut members = if let Value::Object(members) = target.take() { members } else { Default::default() };
-    for (key, change) in changes {
-        match change {
-            Value::Null => _ = members.remove(&key),
-            change => merge(members.entry(key).or_insert(Value::Null), change),
-        }
-    }
-    *target = members.into();
 }

@@ -157,6 +157,20 @@ impl Overview {
     }
 }
 
+impl Overview {
+    /// For a log: the lines of its text that `earlier` lacked, each under the heading of its driver or resource.
+    /// The passing of time is no change.
+    pub fn changes_since(&self, earlier: &Self) -> Result<String, Error> {
+        let mut earlier = Self { now: self.now, ..earlier.clone() };
+        for (old, new) in
+            earlier.drivers.iter_mut().zip(&self.drivers).filter(|(old, new)| old.nodes == new.nodes)
+        {
+            old.estimated_seconds_left = new.estimated_seconds_left;
+        }
+        Ok(output::new_lines(&earlier.print(Format::Text)?, &self.print(Format::Text)?))
+    }
+}
+
 impl Report for Overview {
     fn print(&self, format: Format) -> Result<String, Error> {
         output::print(self, format, |page| {
