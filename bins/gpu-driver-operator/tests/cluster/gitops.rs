@@ -7,11 +7,13 @@ use gpu_driver_lab::{
 };
 use serde_json::{Value, json};
 
-use crate::argo_health::{health_of, shows};
+use crate::argo_health::Judge;
 use crate::support::*;
 
 const BAD: &str = "600.00.01";
 const DRIVER: &str = "NVIDIADriver";
+/// kstatus takes a resource of a kind that it does not know as done until its status says otherwise.
+const WITHOUT_STATUS: &str = "Current";
 
 fn values(version: &str, upgrade_policy: Value) -> Value {
     let policy = merged(json!({"maxUnavailable": "100%"}), upgrade_policy);
@@ -43,29 +45,33 @@ async fn sync_driver(lab: &Lab, values: Value) -> Result<()> {
 #[tokio::test]
 async fn rendered_manifests_do_no_harm_show_no_drift_report_their_health_and_go_in_waves() -> Result<()> {
     let lab = Lab::start().await?;
+    let manifest = render(&lab, "all.yaml", &values(OLD, json!({})), &[]).await?;
+    from_install_to_removal(&lab, &manifest, &Judge::Lua).await
+}
+
+async fn from_install_to_removal(lab: &Lab, manifest: &str, judge: &Judge) -> Result<()> {
     let nodes = lab.add_nodes(NodeSpec::new("gpu").needs_plugin().times(2)).await?;
-    let driver = Group::of(&lab, DRIVER, "default", &nodes);
+    let driver = Group::of(lab, DRIVER, "default", &nodes);
 
     // Hooks are applied like any other object here, and the lab runs their Jobs.
-    let manifest = render(&lab, "all.yaml", &values(OLD, json!({})), &[]).await?;
-    apply(&lab, &manifest).await?;
-    shows(&lab, DRIVER, "default", "Progressing The operator has not seen").await?;
+    apply(lab, manifest).await?;
+    judge.sees(lab, DRIVER, "default", "Progressing The operator has not seen", WITHOUT_STATUS).await?;
     let operator = lab.start_operator(BINARY, OperatorOptions::default()).await?;
     driver.runs(OLD).await?;
-    shows(&lab, DRIVER, "default", "Healthy").await?;
-    shows(&lab, "ClusterPolicy", "cluster-policy", "Healthy").await?;
+    judge.sees(lab, DRIVER, "default", "Healthy", "Current").await?;
+    judge.sees(lab, "ClusterPolicy", "cluster-policy", "Healthy", "Current").await?;
     let only_the_crd_hook_has_run = || async {
         let jobs = lab.list("Job", "").await?;
         let is_it = |job: &Value| job["metadata"]["name"] == "gpu-driver-operator-apply-crds";
         verify!(matches!(&jobs[..], [job] if is_it(job) && job["status"]["succeeded"] == 1), "{jobs:?}")
     };
     lab.eventually("only the CRD hook has run", only_the_crd_hook_has_run).await?;
-    nothing_has_drifted(&lab, &manifest).await?;
+    nothing_has_drifted(lab, manifest).await?;
 
-    a_failing_component_shows(&lab, &operator).await?;
-    a_rollout_shows_each_health(&driver, &operator).await?;
-    it_goes_in_waves(&driver, &manifest).await?;
-    a_gpu_cluster_shows_its_health(&lab).await
+    a_failing_component_shows(lab, &operator, judge).await?;
+    a_rollout_shows_each_health(&driver, &operator, judge).await?;
+    it_goes_in_waves(&driver, manifest).await?;
+    a_gpu_cluster_shows_its_health(lab, judge).await
 }
 
 async fn nothing_has_drifted(lab: &Lab, manifest: &str) -> Result<()> {
@@ -105,45 +111,56 @@ fn failing(component: &str) -> String {
     )
 }
 
-async fn a_failing_component_shows(lab: &Lab, operator: &Operator) -> Result<()> {
+async fn a_failing_component_shows(lab: &Lab, operator: &Operator, judge: &Judge) -> Result<()> {
     let gpus = r#"gpu_driver_node_gpus{node="gpu-1",driver="default"}"#;
     has_metric(lab, operator, gpus, 8).await?;
     let broken = lab.hold_unready(Pods::device_plugins().on("gpu-1"));
     has_metric(lab, operator, &failing("devicePlugin"), 1).await?;
     has_metric(lab, operator, &failing("toolkit"), 0).await?;
     has_metric(lab, operator, gpus, 0).await?;
-    shows(lab, "ClusterPolicy", "cluster-policy", "Progressing OperandNotReady").await?;
+    judge.sees(lab, "ClusterPolicy", "cluster-policy", "Progressing OperandNotReady", "InProgress").await?;
     lab.release(broken);
     has_metric(lab, operator, gpus, 8).await
 }
 
-async fn a_rollout_shows_each_health(driver: &Group<'_>, operator: &Operator) -> Result<()> {
+async fn a_rollout_shows_each_health(driver: &Group<'_>, operator: &Operator, judge: &Judge) -> Result<()> {
     let lab = driver.lab;
     let mut before = driver.ready().await?;
     before["metadata"]["generation"] = 99.into();
-    ensure!(health_of(lab, &before)?.starts_with("Progressing"), "the status of an earlier spec counted");
+    judge
+        .finds(lab, &before, "Progressing", "InProgress")
+        .context("the status of an earlier spec counted")?;
 
     sync_driver(lab, values(NEW, json!({"paused": true}))).await?;
-    shows(lab, DRIVER, "default", "Suspended Paused").await?;
-    shows(lab, "ClusterPolicy", "cluster-policy", "Healthy Its components are ready").await?;
+    judge.sees(lab, DRIVER, "default", "Suspended Paused", "InProgress").await?;
+    judge
+        .sees(lab, "ClusterPolicy", "cluster-policy", "Healthy Its components are ready", "InProgress")
+        .await?;
 
     let loading = lab.hold_unready(Pods::drivers().image(NEW));
     sync_driver(lab, values(NEW, json!({"canary": {"manual": true}}))).await?;
     driver.in_state(0, "pod-restart-required").await?;
-    shows(lab, DRIVER, "default", "Progressing Upgrading").await?;
+    judge.sees(lab, DRIVER, "default", "Progressing Upgrading", "InProgress").await?;
     has_metric(lab, operator, r#"gpu_driver_gpus{driver="default",state="out-of-service"}"#, 8).await?;
     has_metric(lab, operator, &failing("devicePlugin"), 0).await?;
     ensure!(!operator.metrics().await?.contains(r#"node="gpu-0""#), "a node in an upgrade has lost no GPU");
     lab.release(loading);
-    shows(lab, DRIVER, "default", "Suspended AwaitingPromotion").await?;
+    judge.sees(lab, DRIVER, "default", "Suspended AwaitingPromotion", "InProgress").await?;
     let lost = operator.metric(r#"gpu_driver_gpu_out_of_service_seconds_total{driver="default"}"#).await?;
     ensure!(lost > 0.0, "no GPU time was lost");
 
     let _crashing = lab.crash_loop(BAD, 11);
     sync_driver(lab, values(BAD, json!({}))).await?;
-    shows(lab, DRIVER, "default", "Degraded RolledBack").await?;
+    judge.sees(lab, DRIVER, "default", "Degraded RolledBack", "Failed").await?;
     // Helm would wait out its timeout for a ClusterPolicy that was still reconciling.
-    shows(lab, "ClusterPolicy", "cluster-policy", "Degraded RolledBack: NVIDIADriver default has stalled")
+    judge
+        .sees(
+            lab,
+            "ClusterPolicy",
+            "cluster-policy",
+            "Degraded RolledBack: NVIDIADriver default has stalled",
+            "Failed",
+        )
         .await
 }
 
@@ -170,9 +187,9 @@ async fn it_goes_in_waves(driver: &Group<'_>, manifest: &str) -> Result<()> {
     assert_safe(&monitor).await
 }
 
-async fn a_gpu_cluster_shows_its_health(lab: &Lab) -> Result<()> {
+async fn a_gpu_cluster_shows_its_health(lab: &Lab, judge: &Judge) -> Result<()> {
     lab.create(gpu_cluster(json!({}))).await?;
-    shows(lab, "GPUCluster", "gpu-cluster", "Healthy").await?;
+    judge.sees(lab, "GPUCluster", "gpu-cluster", "Healthy", "Current").await?;
     if !lab.has_dra() {
         return Ok(());
     }
@@ -181,5 +198,90 @@ async fn a_gpu_cluster_shows_its_health(lab: &Lab) -> Result<()> {
         "spec": {"draDriver": {"version": "no such tag"}},
     });
     lab.patch("GPUCluster", "gpu-cluster", unusable).await?;
-    shows(lab, "GPUCluster", "gpu-cluster", "Degraded ReconcileFailed").await
+    judge.sees(lab, "GPUCluster", "gpu-cluster", "Degraded ReconcileFailed", "Failed").await
+}
+
+mod real_programs {
+    use std::path::PathBuf;
+    use std::time::{SystemTime, UNIX_EPOCH};
+
+    use gpu_driver_lab::{NAMESPACE, Tools};
+
+    use super::*;
+
+    fn program(variable: &str) -> Result<PathBuf> {
+        std::env::var_os(variable).map(PathBuf::from).with_context(|| format!("{variable} is not set"))
+    }
+
+    fn judge() -> Result<Judge> {
+        Ok(Judge::Real {
+            argo_cd: program("GPU_DRIVER_ARGOCD_HEALTH")?,
+            kstatus: program("GPU_DRIVER_KSTATUS")?,
+        })
+    }
+
+    /// Builds the chart with these fields in its `helmCharts` entry, and returns the manifest's path.
+    async fn kustomize(lab: &Lab, fields: Value) -> Result<String> {
+        let folder = lab.folder().join("kustomization");
+        std::fs::create_dir_all(folder.join("charts"))?;
+        let chart = json!({"name": "gpu-driver-operator", "releaseName": OPERATOR, "namespace": NAMESPACE});
+        let kustomization = json!({"helmCharts": [merged(chart, fields)]});
+        std::fs::write(folder.join("kustomization.yaml"), kustomization.to_string())?;
+
+        let [chart, charts, helm, manifest, folder] = [
+            chart_folder(),
+            folder.join("charts"),
+            Tools::find()?.path("helm"),
+            folder.join("all.yaml"),
+            folder,
+        ]
+        .map(|path| path.to_string_lossy().into_owned());
+        lab.run_program("cp", &["-R", &chart, &charts]).await?;
+        // It has the cluster's kubeconfig, as on an administrator's machine.
+        let build = ["build", "--enable-helm", "--helm-command", &helm, &folder];
+        let objects = lab.run_program(program("GPU_DRIVER_KUSTOMIZE")?, &build).await?;
+        ensure!(!objects.contains("pre-delete"), "kustomize has rendered the uninstall hook");
+        std::fs::write(&manifest, objects)?;
+        Ok(manifest)
+    }
+
+    #[tokio::test]
+    #[ignore = "needs GPU_DRIVER_ARGOCD_HEALTH, GPU_DRIVER_KSTATUS and GPU_DRIVER_KUSTOMIZE"]
+    async fn kustomized_manifests_do_no_harm_and_argo_cd_and_flux_follow_their_rollout() -> Result<()> {
+        let (judge, lab) = (judge()?, Lab::start().await?);
+        let manifest = kustomize(&lab, json!({"valuesInline": values(OLD, json!({}))})).await?;
+        from_install_to_removal(&lab, &manifest, &judge).await
+    }
+
+    /// The states of the table in docs/gitops.md that one rollout does not pass through.
+    #[tokio::test]
+    #[ignore = "needs GPU_DRIVER_ARGOCD_HEALTH, GPU_DRIVER_KSTATUS and GPU_DRIVER_KUSTOMIZE"]
+    async fn argo_cd_and_flux_tell_a_wait_from_a_failure() -> Result<()> {
+        let (judge, lab) = (judge()?, Lab::start().await?);
+        let fields = json!({"includeCRDs": true, "skipHooks": true, "valuesInline": no_default_driver()});
+        apply(&lab, &kustomize(&lab, fields).await?).await?;
+        ensure!(lab.list("Job", "").await?.is_empty(), "a hook was applied");
+        let _operator = lab.start_operator(BINARY, OperatorOptions::default()).await?;
+        let _crashing = lab.crash_loop(BAD, 11);
+
+        let hour = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs() / 3600;
+        let [start, end] = [3, 5].map(|later| format!("{:02}:00", (hour + later) % 24));
+        let closed = json!({"windows": [{"start": start, "end": end}]});
+        let too_large = json!({"maxUnavailable": 1, "together": {"key": "group"}});
+        for (name, policy, version, argo, flux) in [
+            ("window", closed, NEW, "Suspended OutsideWindow", "InProgress"),
+            ("manual", json!({"autoUpgrade": false}), NEW, "Suspended AutoUpgradeOff", "InProgress"),
+            ("halt", json!({"onFailure": "Halt"}), BAD, "Degraded Halted", "Failed"),
+            ("stuck", too_large, NEW, "Degraded GroupTooLarge", "Failed"),
+        ] {
+            let group = Group::new(&lab, name, 2, json!({"upgradePolicy": policy})).await?;
+            group.set(json!({"version": version})).await?;
+            judge.sees(&lab, DRIVER, name, argo, flux).await?;
+        }
+
+        Group::create(&lab, "first", 1, json!({"version": BAD})).await?;
+        judge.sees(&lab, DRIVER, "first", "Degraded", "Failed").await?;
+        Group::create(&lab, "unusable", 1, json!({"version": "no such tag"})).await?;
+        judge.sees(&lab, DRIVER, "unusable", "Degraded ReconcileFailed", "Failed").await
+    }
 }
