@@ -10,6 +10,7 @@ use gpu_driver_sim::Objects;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::{Client, ResourceExt};
 
+use super::tasks::HELD;
 use crate::output::some_of;
 use crate::{Error, OperatorState, OperatorStatus, Snapshot};
 
@@ -22,7 +23,10 @@ pub(super) async fn find(client: &Client, namespace: &str) -> Result<Vec<String>
         return Ok(Vec::new());
     }
     let snapshot = Snapshot::load(client, Some(namespace)).await?;
-    let mut found: Vec<_> = snapshot.drivers().filter_map(|it| unfinished_rollout(&it)).collect();
+    // NVIDIA's chart names its driver manager, and so begins a rollout that the held nodes never take part in.
+    let is_held = snapshot.objects().nodes.values().any(|node| node.labels.contains(HELD));
+    let mut found: Vec<_> =
+        snapshot.drivers().filter(|_| !is_held).filter_map(|it| unfinished_rollout(&it)).collect();
     found.extend(of_nodes(snapshot.objects()));
     found.extend(of_daemon_sets(snapshot.objects(), namespace));
     Ok(found)

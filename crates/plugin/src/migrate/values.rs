@@ -114,13 +114,13 @@ fn remove_defaults(values: &mut Value, defaults: &Value, given: &Value) {
     let Some(members) = values.as_object_mut() else { return };
     members.retain(|key, value| {
         let is_given = given.get(key).is_some();
-        let had_members = value.as_object().is_some_and(|it| !it.is_empty());
         // An empty value there takes the place of one in `daemonsets`.
         if key != "daemonsets" || defaults.get(key).is_some() {
             remove_defaults(value, &defaults[key], &given[key]);
         }
         let is_empty = ["\"\"", "[]", "{}"].contains(&value.to_string().as_str());
-        let is_default = *value == defaults[key] || (is_empty && (had_members || defaults[key].is_null()));
+        let is_default =
+            *value == defaults[key] || (is_empty && (value.is_object() || defaults[key].is_null()));
         is_given || !is_default
     });
 }

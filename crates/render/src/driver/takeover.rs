@@ -51,6 +51,8 @@ pub enum Change {
 #[derive(Clone, Debug, Default)]
 pub struct Currency {
     digest: String,
+    /// Our own digest for the same install, if the template has NVIDIA's. A pod has it from before a way back.
+    own_digest: Option<String>,
     workload: String,
     manager_image: String,
     restarted_at: Option<String>,
@@ -89,6 +91,12 @@ impl Currency {
             settings: settings(template).map(Into::into),
             with_same_settings: with_same_settings.map(|revision| revision.hash.clone()).collect(),
             digest: digest(spec).unwrap_or_default().into(),
+            own_digest: live
+                .record
+                .digests
+                .iter()
+                .find(|(_, theirs)| digest(spec) == Some(theirs))
+                .map(|(ours, _)| ours.clone()),
             workload: workload_fingerprint(template).unwrap_or_default().into(),
             manager_image: spec
                 .init_containers
@@ -103,12 +111,13 @@ impl Currency {
     /// What it takes to bring one of its pods up to date.
     pub fn change(&self, pod: &Pod) -> Change {
         let Some(driver) = &pod.driver else { return Change::Install };
+        let same_digest = driver.digest == self.digest || self.own_digest.as_ref() == Some(&driver.digest);
         let (same_install, same_pod) = if driver.workload.is_empty() {
             let revision = pod.labels.get(REVISION_LABEL).and_then(|hash| self.inherited.get(hash));
             let (same_fields, same_pod) = revision.copied().unwrap_or((true, true));
-            (if driver.digest.is_empty() { same_fields } else { driver.digest == self.digest }, same_pod)
+            (if driver.digest.is_empty() { same_fields } else { same_digest }, same_pod)
         } else {
-            (driver.digest == self.digest, driver.workload == self.workload)
+            (same_digest, driver.workload == self.workload)
         };
         match (same_install, same_pod && !self.must_restart(pod)) {
             (false, _) => Change::Install,

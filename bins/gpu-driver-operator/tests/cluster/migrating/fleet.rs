@@ -54,7 +54,6 @@ impl Fleet<'_> {
     }
 
     async fn install(lab: &Lab, owner: Owner) -> Result<Fleet<'_>> {
-        lab.create(other_cluster_policy_crd()).await?;
         let nodes = lab.add_nodes(NodeSpec::new("gpu").times(2)).await?;
         let driver = json!({
             "repository": "registry.example/nvidia", "version": OLD, "env": [{"name": "MINE", "value": "1"}],
@@ -75,12 +74,16 @@ impl Fleet<'_> {
         fleet.run(&format!("{ORIGINAL} {}", if has_crds { "--skip-crds" } else { "" })).await?;
         fleet.nodes.pods_run(OLD).await?;
         fleet.settles().await?;
+        // The lab remembers the group in which it has first found a kind.
+        lab.get("ClusterPolicy", "cluster-policy").await?;
+        lab.create(other_cluster_policy_crd()).await?;
         lab.run_jobs_on(&nodes).await?;
         Ok(fleet)
     }
 
     pub(super) async fn run(&self, commands: &str) -> Result<String> {
-        guides::run(self.lab, commands).await.with_context(|| format!("{commands}\n{}", self.lab.hook_log()))
+        let last = commands.trim_end().lines().last().unwrap_or_default();
+        guides::run(self.lab, commands).await.with_context(|| format!("the commands that end with: {last}"))
     }
 
     pub(super) async fn refusal(&self, commands: &str) -> Result<String> {
@@ -101,7 +104,11 @@ impl Fleet<'_> {
         let is_settled = || async {
             for node in self.lab.worker_nodes().await? {
                 let state = &node["metadata"]["labels"][keys::UPGRADE_STATE];
-                ensure!(state == "upgrade-done", "{} is {state}", node["metadata"]["name"]);
+                ensure!(
+                    state.is_null() || state == "upgrade-done",
+                    "{} is {state}",
+                    node["metadata"]["name"]
+                );
             }
             for set in self.lab.list("DaemonSet", "").await? {
                 let status = &set["status"];

@@ -19,22 +19,23 @@ pub(super) async fn with_interruptions(fleet: &Fleet<'_>) -> Result<()> {
     the_second_way_in_trusts_no_old_status(fleet).await
 }
 
-fn commands_of(forecast: &Value) -> Vec<&str> {
-    items(&forecast["steps"]).iter().flat_map(|step| items(&step["commands"])).map(text).collect()
+/// The report spells line breaks out.
+fn commands_of(forecast: &Value) -> Vec<String> {
+    let all = items(&forecast["steps"]).iter().flat_map(|step| items(&step["commands"]));
+    all.map(|command| text(command).replace("\\n", "\n")).collect()
 }
 
 /// Stops after each command that changes the cluster, and makes the script anew. Ends with the first script, whole.
 async fn interrupt_everywhere(fleet: &Fleet<'_>, flags: &str) -> Result<()> {
-    let first = fleet.forecast(flags).await?;
-    let changes_cluster = |command: &&&str| command.contains("--task") || command.contains("helm upgrade");
+    let first = commands_of(&fleet.forecast(flags).await?);
+    let changes_cluster = |command: &&String| command.contains("--task") || command.contains("helm upgrade");
     let mut passed = Vec::new();
-    for last in commands_of(&first).iter().filter(changes_cluster) {
-        let again = fleet.forecast(flags).await?;
-        let again = commands_of(&again);
+    for last in first.iter().filter(changes_cluster) {
+        let again = commands_of(&fleet.forecast(flags).await?);
         let mut places =
             again.iter().enumerate().filter(|(_, command)| *command == last).map(|(place, _)| place);
-        let place = places.nth(passed.iter().filter(|it| *it == last).count());
-        passed.push(*last);
+        let place = places.nth(passed.iter().filter(|it| **it == last).count());
+        passed.push(last);
         if let Some(place) = place {
             fleet.run(&again[..=place].join("\n")).await?;
         }
@@ -42,7 +43,7 @@ async fn interrupt_everywhere(fleet: &Fleet<'_>, flags: &str) -> Result<()> {
         operators.extend(fleet.lab.live_pods("gpu-operator").await?);
         ensure!(!operators.is_empty(), "there is no operator after {last}");
     }
-    let said = fleet.run(&commands_of(&first).join("\n")).await?;
+    let said = fleet.run(&first.join("\n")).await?;
     verify!(said.contains("The migration is done"), "{said}")
 }
 
@@ -123,7 +124,7 @@ async fn the_way_back_replaces_no_driver(fleet: &Fleet<'_>) -> Result<()> {
 
     fleet.run(&format!("{ORIGINAL} --set driver.version={NEW}")).await?;
     fleet.settles().await?;
-    fleet.keeps(&pods).await
+    fleet.keeps(&pods).await.context("after the user's own command")
 }
 
 async fn the_second_way_in_trusts_no_old_status(fleet: &Fleet<'_>) -> Result<()> {

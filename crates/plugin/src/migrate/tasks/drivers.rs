@@ -147,7 +147,11 @@ async fn mark_pods(
         }
     }
     for (hash, names) in to_mark {
-        patch_all(client, &pods, &names, &json!({"metadata": {"labels": {REVISION_LABEL: hash}}})).await?;
+        // Without our fingerprints, a later takeover judges the pod by that revision too.
+        let labels = json!({REVISION_LABEL: hash, keys::SETTINGS_FINGERPRINT: null});
+        let patch =
+            json!({"metadata": {"labels": labels, "annotations": {keys::WORKLOAD_FINGERPRINT: null}}});
+        patch_all(client, &pods, &names, &patch).await?;
     }
     Ok(Some(others))
 }
