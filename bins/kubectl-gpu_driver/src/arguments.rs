@@ -135,7 +135,7 @@ pub(crate) enum Command {
     /// For the operator's --observe: print what taking over would do whenever it changes, until input ends.
     #[command(hide = true)]
     Observe,
-    /// Let no new node start. Those in flight finish.
+    /// Let no new node start. Those that have lost a pod finish.
     Pause(Timed),
     /// Let a paused rollout go on.
     Resume(Which),

@@ -860,7 +860,9 @@ spec:
                         - ByJob
                         type: string
                       paused:
-                        description: No new node starts; those in flight finish.
+                        description: >-
+                          No new node starts. Nodes that have lost a pod finish, and the others are given
+                          back.
                         type: boolean
                       podDeletion:
                         description: How GPU pods are evicted.

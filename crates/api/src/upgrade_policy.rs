@@ -27,7 +27,7 @@ section! {
         validation: Validation,
         /// Labels and annotations that a node has from its cordon to its release.
         while_upgrading: WhileUpgrading,
-        /// No new node starts; those in flight finish.
+        /// No new node starts. Nodes that have lost a pod finish, and the others are given back.
         paused: bool,
         /// When set, nodes start only inside one of these.
         windows: Vec<Window>,

@@ -1,4 +1,6 @@
-//! The API reference: one table of fields for each kind's spec and status.
+//! The API reference: the fields of each kind's spec and status, each described once.
+
+use std::collections::BTreeMap;
 
 use serde_json::Value;
 
@@ -15,11 +17,12 @@ const KUBERNETES_TYPES: [(&str, &str); 4] = [
 const INTRODUCTION: &str = "# API reference
 
 All kinds are cluster-scoped. ConfigMaps and Secrets named in a spec are in the operator's namespace.
-The default shown is the one that the API server fills in. Capitalised types are Kubernetes' own.
+A default is the one that the API server fills in. Capitalised types are Kubernetes' own. A field that several
+sections share is described once, and the later sections name it. ClusterPolicy and GPUCluster keep fields that are not listed.
 ";
 
 pub(super) fn page(definitions: &[Value]) -> String {
-    let mut page = Page { text: INTRODUCTION.into(), described: Vec::new() };
+    let mut page = Page { text: INTRODUCTION.into(), described: Vec::new(), fields: Vec::new() };
     definitions.iter().for_each(|definition| page.add_kind(definition));
     page.text
 }
@@ -28,6 +31,8 @@ struct Page<'a> {
     text: String,
     /// The objects already written out, by kind and path, so that a repeat can point to the first.
     described: Vec<(&'a str, String, &'a Value)>,
+    /// The fields already written out: the kind and path of the parent, the name, and the schema.
+    fields: Vec<(&'a str, String, &'a str, &'a Value)>,
 }
 
 impl<'a> Page<'a> {
@@ -41,7 +46,7 @@ impl<'a> Page<'a> {
             self.text += &format!(" Short names: {}.", short_names.join(", "));
         }
         self.text += &rules(schema);
-        self.text += "\n\n| Field | Type | Default | Description |\n|---|---|---|---|\n";
+        self.text += "\n\n";
         for part in ["spec", "status"] {
             self.add_field(kind, part.into(), &schema["properties"][part], false);
         }
@@ -53,36 +58,47 @@ impl<'a> Page<'a> {
         let object = if is_list { &schema["items"] } else { schema };
         let fields = &object["properties"];
         let earlier = self.described.iter().find(|(_, _, described)| *described == fields);
-        let type_name = match (own_type, earlier) {
+        let place = |other_kind: &str, path: &str| match other_kind == kind {
+            true => format!("`{path}`"),
+            false => format!("{other_kind} `{path}`"),
+        };
+        let mut facts = vec![match (own_type, earlier) {
             (Some((_, name)), _) => (*name).into(),
-            (None, Some((first_kind, first, _))) if *first_kind == kind => format!("as `{first}`"),
-            (None, Some((first_kind, first, _))) => format!("as {first_kind}'s `{first}`"),
+            (None, Some((first_kind, first, _))) => format!("as {}", place(first_kind, first)),
             (None, None) => type_name(schema),
-        };
-        let default = match schema.get("default") {
-            Some(value) if value == "" => String::new(),
-            Some(value) => code(value),
-            None if required => "required".into(),
-            None => String::new(),
-        };
-        let mut description = text(&schema["description"]).split_whitespace().collect::<Vec<_>>().join(" ");
-        description += &rules(schema);
-        if schema["x-kubernetes-preserve-unknown-fields"] == true {
-            description += " Other fields are kept.";
-        }
-        let description = description.trim().replace('|', "\\|");
-        self.text += &format!("| `{path}` | {type_name} | {default} | {description} |\n");
+        }];
+        facts.retain(|name| name != "object");
+        facts.extend(match schema.get("default") {
+            Some(value) => (value != "").then(|| format!("default {}", code(value))),
+            None => required.then(|| "required".into()),
+        });
+        let facts = if facts.is_empty() { String::new() } else { format!(" ({})", facts.join("; ")) };
+        let description = text(&schema["description"]).split_whitespace().collect::<Vec<_>>().join(" ");
+        self.text += &format!("- `{path}`{facts}: {description}{}", rules(schema));
 
-        let Some(children) = fields.as_object().filter(|_| own_type.is_none() && earlier.is_none()) else {
-            return;
-        };
-        let prefix = if is_list { format!("{path}[]") } else { path.clone() };
-        if children.len() > 1 {
-            self.described.push((kind, path, fields));
+        let children = fields.as_object().filter(|_| own_type.is_none() && earlier.is_none());
+        let (mut shared, mut own) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+        for (name, child) in children.into_iter().flatten() {
+            match self.fields.iter().find(|(.., known, schema)| known == name && *schema == child) {
+                Some((first_kind, parent, ..)) if children.is_some_and(|all| all.len() > 1) => {
+                    shared.entry(place(first_kind, parent)).or_default().push(format!("`{name}`"));
+                }
+                _ => own.push((name, child)),
+            }
         }
-        for (name, child) in children {
+        for (place, names) in shared {
+            self.text += &format!(" Has {} as {place} does.", names.join(", "));
+        }
+        self.text += "\n";
+
+        if children.is_some_and(|all| all.len() > 1) {
+            self.described.push((kind, path.clone(), fields));
+        }
+        let prefix = if is_list { format!("{path}[]") } else { path };
+        for (name, child) in own {
             let required = items(&object["required"]).any(|field| field == name);
             self.add_field(kind, format!("{prefix}.{name}"), child, required);
+            self.fields.push((kind, prefix.clone(), name, child));
         }
     }
 }

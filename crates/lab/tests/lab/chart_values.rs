@@ -1,5 +1,6 @@
 //! What the chart renders from its values. These tests need helm alone.
 
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -9,10 +10,14 @@ use serde_json::{Value, json};
 const DIGEST: &str = "sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
 
 fn helm(args: &[&str], values: &Value) -> Result<String> {
+    helm_with(&chart_folder(), args, values)
+}
+
+fn helm_with(chart: &Path, args: &[&str], values: &Value) -> Result<String> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, values.to_string())?;
     let mut helm = Command::new(Tools::find()?.path("helm"));
-    helm.env("KUBECONFIG", "/dev/null").args(args).arg("release").arg(chart_folder());
+    helm.env("KUBECONFIG", "/dev/null").args(args).arg("release").arg(chart);
     let output = helm.args(["--namespace=gpu-operator", "--values"]).arg(file.path()).output()?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)
@@ -236,6 +241,119 @@ fn empty_and_quoted_values_are_taken_as_by_nvidias_chart() -> Result<()> {
     assert_eq!(driver["upgradePolicy"]["maxUnavailable"], 2);
     assert!(driver["kernelModuleType"].is_null());
     Ok(())
+}
+
+#[test]
+fn switches_and_numbers_in_quotes_mean_the_same() -> Result<()> {
+    let plain = json!({
+        "operator": {"upgradeCRD": false, "replicas": 2}, "keepResources": false, "platform": {"openshift": false},
+        "gpuCluster": {"deployCR": false}, "psa": {"enabled": false}, "gds": {"enabled": false}, "toolkit": {"enabled": true},
+        "driver": {"usePrecompiled": false, "startupProbe": {"periodSeconds": 5}, "upgradePolicy": {"drain": {"enable": false}}},
+    });
+    for (key, value) in [
+        ("enabled", json!(false)),
+        ("nvidiaDriverCRD", json!({"enabled": false})),
+        ("hostNetwork", json!(true)),
+    ] {
+        let mut values = plain.clone();
+        values["driver"][key] = value;
+        let quoted = in_quotes(&values);
+        assert_eq!(helm(&["template"], &quoted)?, helm(&["template"], &values)?, "{quoted}");
+    }
+    Ok(())
+}
+
+fn in_quotes(value: &Value) -> Value {
+    match value {
+        Value::Object(members) => members.iter().map(|(key, value)| (key, in_quotes(value))).collect(),
+        Value::Bool(_) | Value::Number(_) => value.to_string().into(),
+        _ => value.clone(),
+    }
+}
+
+#[test]
+fn no_value_for_nvidias_chart_makes_our_pods_ask_for_an_image_that_was_not_pushed() -> Result<()> {
+    let version = env!("CARGO_PKG_VERSION");
+    for (mut operator, tag) in [
+        (json!({"image": "gpu-operator"}), version),
+        (json!({"version": "v24.9.2"}), version),
+        (json!({"image": "gpu-operator", "version": DIGEST}), version),
+        (json!({"image": "gpu-operator", "version": "nightly"}), "nightly"),
+    ] {
+        operator["repository"] = "mirror.example".into();
+        let values = json!({"operator": operator, "driver": {"manager": {"repository": "mirror.example"}}});
+        let manifests = Manifests::render(values)?;
+        let pushed = json!(format!("mirror.example/gpu-driver-operator:{tag}"));
+        assert_eq!(manifests.operator()["image"], pushed);
+        assert_eq!(
+            ["VALIDATOR_IMAGE", "DRIVER_MANAGER_IMAGE"].map(|name| manifests.variable(name)),
+            [[&pushed]; 2]
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_new_driver_version_leaves_the_operators_pod_alone() -> Result<()> {
+    let deployment = |values| anyhow::Ok(Manifests::render(values)?.first("Deployment").clone());
+    assert_eq!(
+        deployment(json!({"driver": {"version": 570.144}, "gds": {"version": "2"}}))?,
+        deployment(json!({}))?
+    );
+    Ok(())
+}
+
+#[test]
+fn openshifts_prometheus_may_find_its_targets() -> Result<()> {
+    let name = json!("gpu-driver-operator-prometheus");
+    let manifests =
+        Manifests(parse_yaml(&helm(&["template", "--api-versions=security.openshift.io/v1"], &json!({}))?)?);
+    assert_eq!(manifests.named("RoleBinding", &name)["subjects"][0]["name"], "prometheus-k8s");
+    assert_eq!(
+        manifests.named("Role", &name)["rules"][0]["resources"],
+        json!(["services", "endpoints", "pods"])
+    );
+    assert!(Manifests::render(json!({}))?.named("Role", &name).is_null());
+    Ok(())
+}
+
+mod real_programs {
+    use super::*;
+
+    /// Each file that has one of `values` null, empty or in quotes.
+    fn with_one_changed(values: &Value) -> Vec<Value> {
+        let Some(members) = values.as_object().filter(|members| !members.is_empty()) else {
+            let empty = match values {
+                Value::Array(_) => json!({}),
+                Value::Object(_) => json!([]),
+                _ => json!(""),
+            };
+            return [Value::Null, empty, in_quotes(values)].into_iter().filter(|it| it != values).collect();
+        };
+        let below = members
+            .iter()
+            .flat_map(|(key, value)| with_one_changed(value).into_iter().map(move |it| json!({key: it})));
+        below.collect()
+    }
+
+    #[test]
+    #[ignore = "needs NVIDIA's chart"]
+    fn whatever_nvidias_chart_takes_ours_takes() -> Result<()> {
+        let source = std::env::var_os("NVIDIA_OPERATOR_SOURCE").context("set NVIDIA_OPERATOR_SOURCE")?;
+        let theirs = Path::new(&source).join("deployments/gpu-operator");
+        let mut defaults = read_yaml(theirs.join("values.yaml"))?.remove(0);
+        defaults.as_object_mut().context("no values")?.remove("node-feature-discovery");
+        let mut refused = Vec::new();
+        for values in with_one_changed(&defaults) {
+            if let Err(error) = helm(&["template"], &values)
+                && helm_with(&theirs, &["template"], &values).is_ok()
+            {
+                refused.push(format!("{values}: {error}"));
+            }
+        }
+        ensure!(refused.is_empty(), "{}", refused.join("\n"));
+        Ok(())
+    }
 }
 
 #[test]
