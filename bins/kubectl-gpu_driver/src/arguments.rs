@@ -78,6 +78,9 @@ pub(crate) struct Migrate {
     /// For the script: carry out one of its steps.
     #[arg(long, value_parser = task, conflicts_with_all = ["back", "check", "script"])]
     pub(crate) task: Option<MigrationTask>,
+    /// For the script: its variable LIFT_CORDONS.
+    #[arg(long, value_name = "ANSWER", value_parser = ["yes", "no"], requires = "task")]
+    pub(crate) lift_cordons: Option<String>,
 }
 
 fn task(name: &str) -> Result<MigrationTask, &'static str> {

@@ -17,14 +17,14 @@ pub(crate) async fn migrate(
     mut screen: Screen,
 ) -> Result<bool> {
     let namespace = arguments.namespace.as_deref();
+    let options = options(arguments, flags)?;
     if let Some(task) = flags.task {
         let manifest = match task {
             MigrationTask::Adopt => Manifest::read("standard input", std::io::stdin().lock())?,
             _ => Manifest::default(),
         };
-        let release = flags.release.as_deref().map(|name| (name, &manifest));
         return screen
-            .show(&plugin::run_migration_task(client, namespace, task, release).await?)
+            .show(&plugin::run_migration_task(client, namespace, task, &options, &manifest).await?)
             .map(|()| true);
     }
     if flags.check {
@@ -34,7 +34,6 @@ pub(crate) async fn migrate(
         };
         return screen.show(&check).map(|()| check.done);
     }
-    let options = options(arguments, flags)?;
     if flags.back {
         let way_back = plugin::way_back(client, namespace, &options).await?;
         return match flags.script {
@@ -53,6 +52,7 @@ fn options(arguments: &Arguments, flags: &Migrate) -> Result<MigrateOptions> {
     options.chart_version.clone_from(&flags.chart_version);
     options.release.clone_from(&flags.release);
     options.kubeconfig = arguments.kubeconfig.as_ref().map(|path| path.display().to_string());
+    options.lifts_cordons = flags.lift_cordons.as_deref() == Some("yes");
     options.context.clone_from(&arguments.context);
     if let Some(path) = &flags.values {
         let name = path.display().to_string();

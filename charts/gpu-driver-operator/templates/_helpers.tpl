@@ -1,7 +1,7 @@
 {{/* Labels of everything that the chart creates, except the NVIDIADriver. */}}
 {{- define "operator.labels" -}}
 {{- $own := dict
-  "app.kubernetes.io/name" (.Values.nameOverride | default .Chart.Name)
+  "app.kubernetes.io/name" (include "operator.name" .)
   "app.kubernetes.io/instance" .Release.Name
   "app.kubernetes.io/version" .Chart.AppVersion
   "app.kubernetes.io/managed-by" .Release.Service
@@ -9,6 +9,10 @@
 {{- $user := include "value.textMap" .Values.operator.labels | fromJson -}}
 {{- /* Hook pods must not match the Deployment's selector. */ -}}
 {{- merge $own (omit $user "app" "app.kubernetes.io/component") | toYaml -}}
+{{- end -}}
+
+{{- define "operator.name" -}}
+{{- .Values.nameOverride | default .Chart.Name -}}
 {{- end -}}
 
 {{- define "operator.selector" -}}
@@ -26,10 +30,10 @@ NVIDIA's chart has that, and no such image holds this project's programs.
 */}}
 {{- define "operator.imageParts" -}}
 {{- $parts := include "value.compact" (pick .Values.operator "repository" "image" "version") | fromJson -}}
-{{- $isTheirs := eq (toString $parts.image) "gpu-operator" -}}
+{{- $isTheirs := eq (base (toString $parts.image)) "gpu-operator" -}}
 {{- $version := include "value.text" $parts.version -}}
 {{- /* Their versions start with the year, or with v1 before 2022. */ -}}
-{{- $theirVersions := $isTheirs | ternary "^(v(1|2[0-9])[.]|sha256:)" "^v2[0-9][.]" -}}
+{{- $theirVersions := $isTheirs | ternary "^(v(1|2[0-9])[.]|main-latest|sha256:)" "^(v2[0-9][.]|main-latest)" -}}
 {{- if regexMatch $theirVersions $version }}{{ $_ := unset $parts "version" }}{{ end -}}
 {{- if $isTheirs }}{{ $_ := unset $parts "image" }}{{ end -}}
 {{- if regexMatch "^nvcr\\.io/nvidia(/|$)" (toString $parts.repository) }}{{ $_ := unset $parts "repository" }}{{ end -}}

@@ -23,8 +23,8 @@ success and change nothing. The resources can be seen only while Helm itself tal
 {{- end -}}
 
 {{- $ofDrivers := pick $given "driver" "gds" "gdrcopy" -}}
-{{- /* A ClusterPolicy gives its upgrade policy to the NVIDIADrivers that have none. */ -}}
-{{- if .Values.clusterPolicy.deployCR }}{{ $_ := unset $ofDrivers.driver "upgradePolicy" }}{{ end -}}
+{{- /* A ClusterPolicy gives its upgrade policy to the NVIDIADrivers that have none, and its components read the other two. */ -}}
+{{- if .Values.clusterPolicy.deployCR }}{{ $ofDrivers = dict "driver" (omit $given.driver "upgradePolicy") }}{{ end -}}
 {{- if and $drivers $driver.enabled (not (include "resource.makesDriver" .)) -}}
 {{- include "ineffective.compare" (dict "value" $ofDrivers "default" $defaults "live" $drivers "path" "" "result" $result) -}}
 {{- end -}}
@@ -89,10 +89,16 @@ success and change nothing. The resources can be seen only while Helm itself tal
 {{/* The resources in the cluster that are not this release's, as a JSON list. */}}
 {{- define "resources.outside" -}}
 {{- $found := list -}}
+{{- $hasDriver := and (include "resource.makesDriver" .) .Values.driver.nvidiaDriverCRD.enabled -}}
+{{- $isMade := dict "ClusterPolicy/cluster-policy" .Values.clusterPolicy.deployCR "GPUCluster/gpu-cluster" .Values.gpuCluster.deployCR "NVIDIADriver/default" $hasDriver -}}
 {{- range $kind, $version := dict "ClusterPolicy" "nvidia.com/v1" "GPUCluster" "nvidia.com/v1alpha1" "NVIDIADriver" "nvidia.com/v1alpha1" -}}
 {{- if $.Capabilities.APIVersions.Has (printf "%s/%s" $version $kind) -}}
 {{- range (lookup $version $kind "" "").items -}}
-{{- if ne (dig "metadata" "annotations" "meta.helm.sh/release-name" "" .) $.Release.Name }}{{ $found = append $found . }}{{ end -}}
+{{- $annotations := .metadata.annotations | default dict -}}
+{{- $title := printf "%s/%s" $kind .metadata.name -}}
+{{- /* One that was kept when it left the release still has its name. */ -}}
+{{- $hasLeft := and (hasKey $isMade $title) (not (get $isMade $title)) (hasKey $annotations "helm.sh/resource-policy") -}}
+{{- if or $hasLeft (ne (get $annotations "meta.helm.sh/release-name") $.Release.Name) }}{{ $found = append $found . }}{{ end -}}
 {{- end -}}
 {{- end -}}
 {{- end -}}

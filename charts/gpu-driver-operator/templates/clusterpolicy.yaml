@@ -18,7 +18,7 @@ spec:
   hostPaths: {{- merge ($components.hostPaths | default dict) (dict "rootFS" "/") | toYaml | nindent 4 }}
   psa:
     enabled: {{ $values.psa.enabled | default false }}
-  sandboxWorkloads: {{- pick $values.sandboxWorkloads "enabled" "defaultWorkload" "mode" | toYaml | nindent 4 }}
+  sandboxWorkloads: {{- include "value.compact" (pick $values.sandboxWorkloads "enabled" "defaultWorkload" "mode") | fromJson | toYaml | nindent 4 }}
   daemonsets: {{- include "resource.daemonsets" $values.daemonsets | fromJson | toYaml | nindent 4 }}
   driver:
     enabled: {{ $driver.enabled | default false }}

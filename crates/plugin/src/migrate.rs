@@ -7,7 +7,7 @@ mod cordons;
 mod installation;
 mod installer;
 mod obstacles;
-mod release;
+pub(crate) mod release;
 mod scraping;
 mod shell;
 mod tasks;
@@ -63,6 +63,18 @@ pub async fn migrate(
     let mut notes = snapshot.notes.clone();
     notes.extend(way_in::notes(&found, &values, options));
     let cordoned = cordons::in_doubt(&snapshot);
+    let is_done = found.theirs.is_none()
+        && check_migration(client, Some(&found.namespace)).await.is_ok_and(|it| it.done);
+    if is_done {
+        let notes = vec!["this operator manages the cluster already, so there is nothing to do".into()];
+        return Ok(Migration {
+            namespace: found.namespace,
+            takeover: Takeover::default(),
+            values,
+            steps: Vec::new(),
+            notes,
+        });
+    }
     Ok(Migration {
         takeover: snapshot.takeover(Timestamp::now())?,
         steps: way_in::left_to_do(&found, &values, &cordoned, options)?,
@@ -82,7 +94,9 @@ impl Migration {
 impl Report for Migration {
     fn print(&self, format: Format) -> Result<String, Error> {
         output::print(self, format, |page| {
-            self.takeover.write(page);
+            if !self.steps.is_empty() {
+                self.takeover.write(page);
+            }
             shell::write_steps(page, &self.steps, &self.notes);
             page.line(Tone::Good, "Nothing has been changed. With --script, only the commands are printed.");
         })

@@ -1,6 +1,7 @@
 //! `plan`: what applying a manifest would do, found by playing the operator's decisions forward.
 
 mod components;
+mod dropped;
 mod dry_run;
 mod forecast;
 mod jobs;
@@ -16,6 +17,7 @@ pub use self::jobs::JobPlan;
 pub use self::options::PlanOptions;
 pub use self::report::{Applied, Effect, Ending, NodePlan, Plan, Wave};
 use crate::error::Error;
+use crate::fetch::{name_of, text};
 use crate::manifest::Manifest;
 use crate::output::some_of;
 use crate::snapshot::Snapshot;
@@ -37,6 +39,11 @@ pub async fn plan(
         unchecked.extend((!outcome.checked).then(|| outcome.applied.object.clone()));
         applied.push(outcome.applied);
         objects.push(outcome.object);
+    }
+    for resource in dropped::find(client, manifest).await? {
+        let object = format!("{}/{}", text(&resource["kind"]), name_of(&resource));
+        applied.push(Applied { object, change: "deleted" });
+        objects.push(resource);
     }
 
     let mut plan = snapshot.forecast(&objects, Timestamp::now(), options)?;

@@ -277,6 +277,7 @@ fn no_value_for_nvidias_chart_makes_our_pods_ask_for_an_image_that_was_not_pushe
     for (mut operator, tag) in [
         (json!({"image": "gpu-operator"}), version),
         (json!({"version": "v24.9.2"}), version),
+        (json!({"image": "nvidia/gpu-operator", "version": "main-latest"}), version),
         (json!({"image": "gpu-operator", "version": DIGEST}), version),
         (json!({"image": "gpu-operator", "version": "nightly"}), "nightly"),
     ] {
@@ -465,7 +466,7 @@ fn optional_objects_render() -> Result<()> {
         "operator": {"metrics": {"serviceMonitor": on, "prometheusRule": on, "dashboard": on}},
         "extraObjects": [
             {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "{{ .Release.Name }}-a"}},
-            "apiVersion: v1\nkind: LimitRange\nmetadata:\n  name: {{ .Release.Name }}-b",
+            "apiVersion: v1\nkind: LimitRange\nmetadata:\n  name: {{ .Release.Name }}-b\n  labels: {{ include \"gpu-operator.labels\" . | nindent 4 }}",
         ],
     }))?;
     assert_eq!(manifests.first("GPUCluster")["spec"]["hostPaths"]["rootFS"], "/host");

@@ -166,8 +166,11 @@ pub async fn expedite(
         Some(RolloutPhase::Complete) => return Err(refuse("no rollout is under way; change the spec first")),
         Some(RolloutPhase::RolledBack) => return Err(refuse("it is rolled back, which waits for nothing")),
         _ if !driver.upgrades_automatically() => return Err(refuse("its automatic upgrades are off")),
+        _ if !driver.runs_driver => return Err(refuse("its driver is turned off; remove `windows` instead")),
         _ => {}
     }
+    // The removal of a deleted resource's driver has no ID in status, and no rollout can follow it.
+    let id = if driver.meta.deletion_timestamp.is_some() { "true" } else { id };
     let value = until.map_or(id.into(), |until| format!("{id} {until}"));
     annotate(client, &driver, json!({keys::EXPEDITE: value})).await?;
     let end = until.map(|until| format!(" until {until}")).unwrap_or_default();

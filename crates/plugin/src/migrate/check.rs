@@ -15,6 +15,7 @@ use crate::output::{self, Tone};
 use crate::{Error, Format, OperatorState, OperatorStatus, Report};
 
 const DO_THE_REST: &str = "run `kubectl gpu-driver migrate` for the steps that are left";
+const NONE_HELD: &str = "The way back keeps no node from upgrades";
 const DISCOVERY_CRD: &str = "nodefeatures.nfd.k8s-sigs.io";
 
 /// The answer of `migrate --check`.
@@ -64,6 +65,7 @@ pub async fn check_migration(client: &Client, namespace: Option<&str>) -> Result
             found.theirs.as_ref().map(|it| format!("Deployment {} exists; {DO_THE_REST}", name_of(it))),
         ),
         ("NVIDIA's Helm release is gone", release_is_left(&found)),
+        (NONE_HELD, held_node(client, DO_THE_REST).await?),
         ("Node Feature Discovery runs, if it did", discovery_is_down(&found.discovery, had_discovery)),
     ];
     Ok(MigrationCheck::of(requirements))
@@ -74,9 +76,6 @@ pub async fn check_way_back(client: &Client, namespace: Option<&str>) -> Result<
     const REST: &str = "run `kubectl gpu-driver migrate --back` for the steps";
     let found = Installation::find(client, namespace).await?;
     let operator = OperatorStatus::look_up(client, &found.namespace).await;
-    let held =
-        Collection::v1("", "nodes", None).list::<Value>(client, ListParams::default().labels(HELD)).await;
-    let held = held.map_err(Error::during("list nodes"))?;
     let is_installed = found.their_release().is_some_and(|it| it.is_deployed);
     let is_left = found.ours.is_some() || found.our_release().is_some();
     Ok(MigrationCheck::of([
@@ -85,9 +84,18 @@ pub async fn check_way_back(client: &Client, namespace: Option<&str>) -> Result<
             (operator.state != OperatorState::Nvidia).then(|| format!("{}; {REST}", operator.message)),
         ),
         ("Its Helm release is deployed", (!is_installed).then(|| REST.into())),
-        ("No node is kept from upgrades", held.first().map(|it| format!("{} is; {REST}", name_of(it)))),
+        (NONE_HELD, held_node(client, REST).await?),
         ("This operator and its release are gone", is_left.then(|| REST.into())),
     ]))
+}
+
+async fn held_node(client: &Client, remedy: &str) -> Result<Option<String>, Error> {
+    let held =
+        Collection::v1("", "nodes", None).list::<Value>(client, ListParams::default().labels(HELD)).await;
+    Ok(held
+        .map_err(Error::during("list nodes"))?
+        .first()
+        .map(|node| format!("it holds {}; {remedy}", name_of(node))))
 }
 
 impl MigrationCheck {

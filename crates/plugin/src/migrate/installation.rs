@@ -148,7 +148,9 @@ impl Installation {
     /// Whether a chart has made resources that our release does not have yet.
     pub(super) fn has_resources_to_adopt(&self) -> bool {
         self.stack_of_chart().is_some_and(|stack| match self.our_release() {
-            Some(release) => !(release.is_deployed && release.has_resources),
+            Some(release) => {
+                !(release.is_deployed && release.has_resources && release_of(stack) == Some(&release.name))
+            }
             None => !(self.ours.is_some() && is_from_chart(stack, OURS)),
         })
     }

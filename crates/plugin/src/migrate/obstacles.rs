@@ -24,7 +24,11 @@ pub(super) async fn find(client: &Client, namespace: &str) -> Result<Vec<String>
     }
     let snapshot = Snapshot::load(client, Some(namespace)).await?;
     // NVIDIA's chart names its driver manager, and so begins a rollout that the held nodes never take part in.
-    let is_held = snapshot.objects().nodes.values().any(|node| node.labels.contains(HELD));
+    let is_held = snapshot
+        .objects()
+        .nodes
+        .values()
+        .any(|node| node.labels.contains(HELD) && node.labels.contains(keys::UPGRADE_SKIP));
     let mut found: Vec<_> =
         snapshot.drivers().filter(|_| !is_held).filter_map(|it| unfinished_rollout(&it)).collect();
     found.extend(of_nodes(snapshot.objects()));
@@ -84,6 +88,8 @@ fn of_daemon_sets(cluster: &Objects, namespace: &str) -> Vec<String> {
         let fate = match name.as_str() {
             _ if in_service.is_empty() => continue,
             MPS_DAEMON => "restart",
+            // It gives this one a rolling update, which no label holds back.
+            _ if name.starts_with(keys::POLICY_VGPU_MANAGER_APP) => "restart",
             _ if is_unknown_to_nvidia(cluster, &set.0) => "replace",
             _ => continue,
         };
@@ -114,7 +120,10 @@ fn is_drained(cluster: &Objects, node: &Node) -> bool {
     let named =
         node.annotations.get(keys::DRIVER_USERS).and_then(|text| DriverUsers::from_annotation(text).ok());
     let (users, claims) = (named.unwrap_or_default(), Claims::default());
-    let is_job = |pod: &Pod| pod.component.is_none() && users.is_gpu_pod(pod, &claims);
+    let is_job = |pod: &Pod| {
+        let is_machine = pod.requests_nvidia_device && pod.occupies_node();
+        pod.component.is_none() && (is_machine || users.is_gpu_pod(pod, &claims))
+    };
     node.unschedulable && !cluster.pods_on(&node.name).any(is_job)
 }
 

@@ -8,10 +8,12 @@ use crate::fetch::text;
 /// Of NVIDIA's operator: its chart, its Deployment and its `app` label.
 pub(super) const NVIDIA: &str = "gpu-operator";
 /// Of this one: the same, and the usual name of its release.
-pub(super) const OURS: &str = "gpu-driver-operator";
+pub(crate) const OURS: &str = "gpu-driver-operator";
 pub(super) const DISCOVERY: &str = "node-feature-discovery";
 /// The Secret that keeps the last record of NVIDIA's release, for the way back.
 pub(super) const SAVED_RELEASE: &str = "gpu-driver-operator-before-migration";
+/// The annotation with which Helm leaves an object in place when it goes from a release.
+pub(crate) const KEEP: (&str, &str) = ("helm.sh/resource-policy", "keep");
 pub(super) const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 pub(super) const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
@@ -26,6 +28,8 @@ pub(super) struct Release {
     pub(super) is_deployed: bool,
     /// What its user gave it.
     pub(super) values: Value,
+    /// Its chart's.
+    pub(super) defaults: Value,
     /// Whether it has the Deployment of NVIDIA's operator.
     pub(super) is_theirs: bool,
     /// Whether it has a ClusterPolicy or a GPUCluster.
@@ -50,6 +54,7 @@ impl Release {
             revision: record["version"].as_u64().unwrap_or(0),
             is_deployed: record["info"]["status"] == "deployed",
             values: record["config"].clone(),
+            defaults: record["chart"]["values"].clone(),
             is_theirs: chart["name"] == NVIDIA
                 || objects.iter().any(|it| it["kind"] == "Deployment" && is_theirs(it)),
             has_resources: objects.iter().any(is_resource),
@@ -74,12 +79,12 @@ pub(super) fn is_theirs(deployment: &Value) -> bool {
 }
 
 /// The release that Helm takes an object to be of.
-pub(super) fn release_of(object: &Value) -> Option<&str> {
+pub(crate) fn release_of(object: &Value) -> Option<&str> {
     object["metadata"]["annotations"][RELEASE_NAME].as_str()
 }
 
 /// Whether this chart has labelled the object, whichever tool applied it.
-pub(super) fn is_from_chart(object: &Value, chart: &str) -> bool {
+pub(crate) fn is_from_chart(object: &Value, chart: &str) -> bool {
     let version = text(&object["metadata"]["labels"]["helm.sh/chart"]).strip_prefix(chart);
     version
         .is_some_and(|it| it.trim_start_matches("-v").trim_start_matches('-').starts_with(char::is_numeric))

@@ -21,6 +21,8 @@ pub struct MigrateOptions {
     pub values: Option<Value>,
     /// For the way back: the name that NVIDIA's release had.
     pub release: Option<String>,
+    /// For a task: whether the cordons of NVIDIA's operator are to be lifted once their nodes are upgraded.
+    pub lifts_cordons: bool,
     /// The kubeconfig file that the cluster was reached with, if one was named.
     pub kubeconfig: Option<String>,
     /// Its context, if one was named.
@@ -129,7 +131,7 @@ impl Shell<'_> {
 }
 
 pub(super) fn script(steps: &[MigrationStep], notes: &[String]) -> String {
-    let mut lines = vec!["#!/bin/sh".to_owned(), "set -eu".to_owned()];
+    let mut lines = vec!["#!/bin/sh".to_owned(), "set -eu".to_owned(), "umask 077".to_owned()];
     lines.extend(notes.iter().map(|note| format!("# Note: {note}.")));
     for step in steps {
         lines.extend([String::new(), format!("# {}", step.purpose)]);
@@ -138,14 +140,19 @@ pub(super) fn script(steps: &[MigrationStep], notes: &[String]) -> String {
     lines.iter().map(|line| harmless(line) + "\n").collect()
 }
 
+/// Values are left out, since they may hold secrets and a forecast gets shown around.
 pub(super) fn write_steps(page: &mut Page, steps: &[MigrationStep], notes: &[String]) {
     for (number, step) in (1..).zip(steps) {
         page.gap();
         page.line(Tone::Heading, format!("# {number}. {}", step.purpose));
-        step.commands
-            .iter()
-            .flat_map(|command| command.lines())
-            .for_each(|line| page.line(Tone::Plain, line));
+        for command in &step.commands {
+            match command.split_once(" <<'END'\n") {
+                Some((start, _)) => {
+                    page.line(Tone::Plain, format!("{start}   # with values that --script shows"))
+                }
+                None => page.line(Tone::Plain, command),
+            }
+        }
     }
     page.gap();
     notes.iter().for_each(|note| page.line(Tone::Plain, format!("Note: {note}.")));

@@ -10,7 +10,9 @@ use std::time::Duration;
 use kube::Client;
 use tokio::time::Instant;
 
+use super::cordons;
 use super::installation::Installation;
+use super::shell::MigrateOptions;
 use crate::{Done, Error, Manifest};
 
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -20,6 +22,8 @@ const PAUSE: Duration = Duration::from_millis(500);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MigrationTask {
+    /// Records the cordons of NVIDIA's operator as ours, if [`MigrateOptions::lifts_cordons`].
+    Cordons,
     /// Stops NVIDIA's operator, and waits for proof that ours is at work.
     TakeOver,
     /// Gives the objects of a manifest to a Helm release.
@@ -38,7 +42,8 @@ pub enum MigrationTask {
 
 impl MigrationTask {
     /// All of them.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
+        Self::Cordons,
         Self::TakeOver,
         Self::Adopt,
         Self::RemoveNvidias,
@@ -51,6 +56,7 @@ impl MigrationTask {
     /// Its name on the command line.
     pub fn name(self) -> &'static str {
         match self {
+            Self::Cordons => "cordons",
             Self::TakeOver => "take-over",
             Self::Adopt => "adopt",
             Self::RemoveNvidias => "remove-nvidias",
@@ -62,20 +68,26 @@ impl MigrationTask {
     }
 }
 
-/// Carries out a task. [`MigrationTask::Adopt`] needs a release's name and its objects.
+/// Carries out a task. [`MigrationTask::Adopt`] needs [`MigrateOptions::release`], and that release's objects as
+/// `manifest`.
 pub async fn run_migration_task(
     client: &Client,
     namespace: Option<&str>,
     task: MigrationTask,
-    release: Option<(&str, &Manifest)>,
+    options: &MigrateOptions,
+    manifest: &Manifest,
 ) -> Result<Done, Error> {
     let found = Installation::find(client, namespace).await?;
     found.expect_resources()?;
     let message = match task {
-        MigrationTask::TakeOver => lease::take_over(client, &found).await,
+        MigrationTask::Cordons if options.lifts_cordons => cordons::hand_over(client).await,
+        MigrationTask::Cordons => Ok("the cordons are left to you".into()),
+        MigrationTask::TakeOver => lease::take_over(client, &found, options.lifts_cordons).await,
         MigrationTask::Adopt => {
-            let (name, manifest) =
-                release.ok_or_else(|| Error::NotFound("name the release with --release".into()))?;
+            let name = options
+                .release
+                .as_ref()
+                .ok_or_else(|| Error::NotFound("name the release with --release".into()))?;
             adoption::adopt(client, &found, name, manifest).await
         }
         MigrationTask::RemoveNvidias => removal::remove_nvidias(client, &found).await,

@@ -5,6 +5,8 @@
 
 pub(super) mod resources;
 
+use std::collections::BTreeSet;
+
 use gpu_driver_decide::ResourceKind;
 use serde_json::{Value, json};
 
@@ -17,9 +19,6 @@ use crate::json::{at, leaves, merge, put, remove};
 
 const DEFAULTS: &str = include_str!("chart_defaults.yaml");
 const IMAGE_PARTS: [&str; 3] = ["repository", "image", "version"];
-/// Our chart sets these itself, or has no use for them.
-const NOT_CARRIED_OVER: [&str; 4] =
-    ["DRIVER_MANAGER_IMAGE", "OPERATOR_NAMESPACE", "VALIDATOR_IMAGE", "WATCH_NAMESPACE"];
 /// The sections whose image is that of NVIDIA's operator or driver manager. Under our chart it is ours.
 pub(super) const OWN_PROGRAMS: [&str; 4] =
     ["validator", "nodeStatusExporter", "driver.manager", "vgpuManager.driverManager"];
@@ -56,6 +55,8 @@ pub(super) fn given_to_ours(found: &Installation, options: &MigrateOptions) -> V
     }
     // The ServiceMonitor that these have shaped stays, and a second one would double every alert.
     remove(&mut values, "operator.metrics.serviceMonitor");
+    // That was about NVIDIA's CRDs. A takeover needs ours.
+    remove(&mut values, "operator.upgradeCRD");
     merge(&mut values, found.our_release().map_or(json!({}), |it| as_map(&it.values)));
     values
 }
@@ -64,8 +65,15 @@ pub(super) fn for_our_chart(found: &Installation, options: &MigrateOptions) -> R
     let given = given_to_ours(found, options);
     let mut values = given.clone();
     remove(&mut values, "operator.observe");
+    let pod_of = |deployment: &Value| deployment["spec"]["template"]["spec"].clone();
+    if let Some(ours) = found.ours.as_ref().filter(|_| found.our_release().is_none()).map(pod_of) {
+        let image = text(&ours["containers"][0]["image"]);
+        let repository = image.rsplit_once('/').map(|(repository, _)| repository);
+        put(&mut values, "operator.repository", json!(repository));
+        put_pod_settings(&mut values, &ours);
+    }
     if let Some(theirs) = &found.theirs {
-        put_pod_settings(&mut values, &theirs["spec"]["template"]["spec"]);
+        put_pod_settings(&mut values, &pod_of(theirs));
     }
     resources::put_into(&mut values, found);
     for section in OWN_PROGRAMS {
@@ -98,7 +106,7 @@ pub(super) fn for_our_chart(found: &Installation, options: &MigrateOptions) -> R
 fn put_pod_settings(values: &mut Value, pod: &Value) {
     let secrets: Vec<_> = items(&pod["imagePullSecrets"]).iter().map(|secret| &secret["name"]).collect();
     let variables = items(&pod["containers"][0]["env"]).iter();
-    let env: Vec<_> = variables.filter(|it| !NOT_CARRIED_OVER.contains(&text(&it["name"]))).collect();
+    let env: Vec<_> = variables.filter(|it| is_users(text(&it["name"]))).collect();
     let copied =
         ["nodeSelector", "tolerations", "affinity", "priorityClassName"].map(|key| (key, pod[key].clone()));
     for (key, value) in copied.into_iter().chain([("imagePullSecrets", json!(secrets)), ("env", json!(env))])
@@ -107,6 +115,13 @@ fn put_pod_settings(values: &mut Value, pod: &Value) {
             put(values, &format!("operator.{key}"), value);
         }
     }
+}
+
+/// Whether a variable of the operator is not one that the charts set themselves.
+fn is_users(variable: &str) -> bool {
+    let of_charts =
+        ["DRIVER_MANAGER_", "VALIDATOR_", "DEFAULT_"].iter().any(|start| variable.starts_with(start));
+    !of_charts && !["OPERATOR_NAMESPACE", "WATCH_NAMESPACE", "POD_NAME"].contains(&variable)
 }
 
 /// Removes what the user has not written and the chart would give anyway, so that its later defaults apply.
@@ -163,8 +178,10 @@ pub(super) fn for_nvidias_chart(found: &Installation, release: &str, options: &M
             put(&mut values, &path, at(&former, &path).clone());
         }
     }
-    // NVIDIA's chart would make it the default, which has no selector.
-    if found.of_chart(ResourceKind::NvidiaDriver).is_some_and(|it| it["spec"]["default"] != true) {
+    // NVIDIA's chart would take away its selector or its own tolerations, and so drivers from nodes.
+    let own_settings = remove(&mut values, "driver.nvidiaDriverCRD.daemonsets");
+    let has_own = own_settings.as_object().is_some_and(|it| it.keys().any(|key| key != "priorityClassName"));
+    if has_own || found.of_chart(ResourceKind::NvidiaDriver).is_some_and(|it| it["spec"]["default"] != true) {
         put(&mut values, "driver.nvidiaDriverCRD.deployDefaultCR", false.into());
     }
 
@@ -185,25 +202,28 @@ pub(super) fn overruled(given: &Value, values: &Value) -> Option<String> {
     in_words(differences(given, values).filter(|path| !ours.contains(&path.as_str())), values)
 }
 
-/// The same for the way back, where an unset value gets a default that is not known here.
-pub(super) fn changed_since(former: &Value, values: &Value) -> Option<String> {
-    let mut paths: Vec<_> = differences(former, values).collect();
-    let is_unset = |path: &&str| at(former, path).is_null() && !at(values, path).is_null();
-    let has_moved = values["driver"]["nvidiaDriverCRD"]["enabled"] == true;
-    let matter = [
-        ("driver.version", true),
-        ("driver.nvidiaDriverCRD.enabled", has_moved),
-        ("nfd.enabled", values["nfd"]["enabled"] == false),
-    ];
-    paths.extend(
-        matter
-            .into_iter()
-            .filter(|(_, matters)| *matters)
-            .map(|(path, _)| path)
-            .filter(is_unset)
-            .map(String::from),
-    );
-    in_words(paths.into_iter(), values)
+/// The values that NVIDIA's chart would have otherwise if it were given only the `former` ones, in words.
+pub(super) fn changed_since(found: &Installation, former: &Value, values: &Value) -> Option<String> {
+    let recorded = found.their_release().or(found.saved.as_ref()).filter(|it| !it.is_wrapper());
+    let mut then = recorded.map_or_else(likely_defaults, |it| it.defaults.clone());
+    merge(&mut then, as_map(former));
+    // What neither the chart nor the user has ever named is a default of the CRD. The chart has no use for our policy.
+    let ours = found.our_release().map_or(&Value::Null, |it| &it.values);
+    let is_chosen = |path: &String| {
+        let is_ours = !at(ours, path).is_null() && !path.starts_with("driver.upgradePolicy.");
+        is_ours || !at(&then, path).is_null()
+    };
+    let changed: BTreeSet<_> =
+        differences(values, &then).filter(is_chosen).chain(differences(former, values)).collect();
+    in_words(changed.into_iter(), values)
+}
+
+/// Those of NVIDIA's chart, where it is not on record. Its driver's version is never guessed.
+fn likely_defaults() -> Value {
+    let mut defaults = serde_saphyr::from_str(DEFAULTS).unwrap_or_default();
+    let driver = json!({"version": "unknown", "nvidiaDriverCRD": {"enabled": false}, "upgradePolicy": {"maxParallelUpgrades": 1}});
+    merge(&mut defaults, json!({"driver": driver, "nfd": {"enabled": true}}));
+    defaults
 }
 
 /// Quotes do not count, and an empty value is as good as none.
@@ -235,4 +255,71 @@ pub(super) fn variable(values: &Value, name: &str) -> String {
         return format!("{repository}/gpu-driver-operator:{}", env!("CARGO_PKG_VERSION"));
     }
     items(&operator["env"]).iter().find(|it| it["name"] == name).map_or("", |it| text(&it["value"])).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::release::{OURS, Release};
+    use super::*;
+
+    fn with_policy(name: &str, spec: Value) -> Installation {
+        let metadata = json!({"name": name, "labels": {"helm.sh/chart": "gpu-operator-v26.7.0", "app.kubernetes.io/managed-by": "Helm"}});
+        let resources = vec![(ResourceKind::ClusterPolicy, json!({"metadata": metadata, "spec": spec}))];
+        Installation { resources, ..Installation::default() }
+    }
+
+    fn given(values: Value) -> MigrateOptions {
+        MigrateOptions { values: Some(values), ..MigrateOptions::default() }
+    }
+
+    #[test]
+    fn what_runs_wins_over_the_users_values_and_defaults_are_left_out() {
+        let toolkit = json!({"enabled": true, "image": "container-toolkit", "version": "v1.17.0"});
+        let found = with_policy("cluster-policy", json!({"driver": {"version": "2"}, "toolkit": toolkit}));
+        let own = json!({"driver": {"version": "1"}, "operator": {"upgradeCRD": false, "version": "v26.7.0"}, "extraObjects": ["a"]});
+        let values = for_our_chart(&found, &given(own.clone())).unwrap();
+        assert_eq!(values["toolkit"], json!({"version": "v1.17.0"}));
+        assert_eq!(values["operator"], json!({"keepSharedLabels": true}));
+        assert_eq!(values["extraObjects"], own["extraObjects"]);
+        assert_eq!(values["driver"]["upgradePolicy"]["autoUpgrade"], false);
+        assert_eq!(overruled(&given_to_ours(&found, &given(own)), &values).unwrap(), "driver.version=2");
+    }
+
+    #[test]
+    fn a_policy_that_no_chart_made_stays_outside_with_its_driver_on() {
+        let values = for_our_chart(&with_policy("gpu-cluster-policy", json!({})), &given(json!({}))).unwrap();
+        assert_eq!(values["clusterPolicy"]["deployCR"], false);
+        assert_eq!(values["driver"], json!({"nvidiaDriverCRD": {"deployDefaultCR": false}}));
+    }
+
+    #[test]
+    fn an_nvidia_driver_keeps_its_own_tolerations_in_both_directions() {
+        let mut found = with_policy("cluster-policy", json!({"driver": {"useNvidiaDriverCRD": true}}));
+        let metadata = json!({"name": "default", "labels": {"app.kubernetes.io/managed-by": "Helm"}});
+        let spec = json!({"default": true, "tolerations": [{"operator": "Exists"}]});
+        found.resources.push((ResourceKind::NvidiaDriver, json!({"metadata": metadata, "spec": spec})));
+        let options = |values: &Value| values["driver"]["nvidiaDriverCRD"].clone();
+        let ours = options(&for_our_chart(&found, &given(json!({}))).unwrap());
+        assert_eq!(ours, json!({"daemonsets": {"tolerations": spec["tolerations"]}}));
+        assert_eq!(options(&for_nvidias_chart(&found, NVIDIA, &given(json!({}))))["deployDefaultCR"], false);
+    }
+
+    #[test]
+    fn the_way_back_names_what_has_first_been_set_since() {
+        let spec = json!({"driver": {"version": "1", "kernelModuleType": "open"}, "mig": {"strategy": "mixed"}, "cdi": {"default": false}});
+        let mut found = with_policy("cluster-policy", spec);
+        found.releases.push(Release {
+            chart: OURS.into(),
+            values: json!({"mig": {"strategy": "mixed"}}),
+            ..Release::default()
+        });
+        let former = json!({"driver": {"version": "1"}});
+        let values = for_nvidias_chart(&found, NVIDIA, &given(former.clone()));
+        let said = changed_since(&found, &former, &values).unwrap();
+        assert!(
+            said.contains("driver.kernelModuleType=open") && said.contains("mig.strategy=mixed"),
+            "{said}"
+        );
+        assert!(!said.contains("driver.version") && !said.contains("cdi"), "{said}");
+    }
 }

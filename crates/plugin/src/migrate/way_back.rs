@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::installation::Installation;
 use super::installer::Installer;
 use super::obstacles;
-use super::release::{NVIDIA, release_of};
+use super::release::{DISCOVERY, NVIDIA, Release, release_of};
 use super::shell::{self, MigrateOptions, MigrationStep, Shell, Target, quoted, step, with_input};
 use super::tasks::MigrationTask;
 use super::values;
@@ -81,8 +81,14 @@ fn left_to_do(
     let version = options.chart_version.as_deref().or(former.map(|it| &*it.chart_version));
     if version.is_none() && options.chart.is_none() {
         let problem =
-            "the version of NVIDIA's chart that you ran is not on record; give it with --chart-version";
+            "no version of NVIDIA's chart is on record; name the one to install with --chart-version";
         return Err(Error::NotFound(problem.into()));
+    }
+    let is_others = |it: &&Release| it.name == release && ![NVIDIA, DISCOVERY].contains(&&*it.chart);
+    if let Some(Release { chart, .. }) = found.releases.iter().find(is_others) {
+        return Err(Error::NotApplicable(format!(
+            "the release {release} is of the chart {chart}, and would lose its objects; give another name with --release"
+        )));
     }
     let file = values_file(release);
     let target =
@@ -132,7 +138,7 @@ fn notes(found: &Installation, release: &str, values: &Value, options: &MigrateO
     let mut notes = Vec::new();
     let file = values_file(release);
     match values::given_to_nvidias(found, options) {
-        Some(former) => notes.extend(values::changed_since(former, values).map(|changed| {
+        Some(former) => notes.extend(values::changed_since(found, former, values).map(|changed| {
             format!(
                 "your former values would undo what has changed since; use {file}, or copy from it {changed}"
             )

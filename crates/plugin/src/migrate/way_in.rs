@@ -4,7 +4,6 @@
 //! operator waits for the lease beside theirs, and the resources change only once theirs has stopped: it would
 //! restart every driver for a changed label.
 
-use gpu_driver_api::keys;
 use serde_json::Value;
 
 use super::installation::Installation;
@@ -39,18 +38,29 @@ pub(super) fn left_to_do(
     let is_installed = acts && found.our_release().is_none_or(|it| it.is_deployed || it.has_resources);
     let adopts = found.has_resources_to_adopt();
     let installer = found.theirs.as_ref().and_then(|it| Installer::of(it, found.their_release().is_some()));
+    let of_ours = found
+        .ours
+        .as_ref()
+        .filter(|_| adopts)
+        .and_then(|it| Installer::of(it, found.our_release().is_some()));
 
     let steps = [
         (!cordoned.is_empty()).then(|| ask_about_cordons(cordoned)),
         (!is_installed || adopts).then(|| write_values(&shell, &target, found, values)).transpose()?,
         installer.map(|installer| installer.stop(&shell, found, "NVIDIA's operator")),
-        (!cordoned.is_empty()).then(|| hand_cordons_over(&shell, cordoned)),
+        of_ours.map(|installer| installer.stop(&shell, found, "this operator's former values")),
+        (!cordoned.is_empty()).then(|| {
+            step(
+                "Hand those cordons to this operator, if you have agreed.",
+                [with_answer(&shell, MigrationTask::Cordons)],
+            )
+        }),
         (!is_installed).then(|| install_on_standby(&shell, &target, values)).transpose()?,
         Some(step(
             "Stop NVIDIA's operator, and wait until ours has the lease and has written each resource's status.",
             [
                 shell.await_deployment(found.ours.as_ref().map_or(OURS, name_of)),
-                shell.task(MigrationTask::TakeOver, &[]),
+                with_answer(&shell, MigrationTask::TakeOver),
             ],
         )),
         adopts.then(|| adopt(&shell, &target)),
@@ -92,17 +102,9 @@ fn ask_about_cordons(nodes: &[String]) -> MigrationStep {
     step(question, [ask])
 }
 
-/// A node that has finished since is left out, since its cordon would be someone's new one. So is one that our
-/// operator has taken over, which keeps its own record.
-fn hand_cordons_over(shell: &Shell, nodes: &[String]) -> MigrationStep {
-    let record = format!("{}=false", keys::OPERATOR_CORDON);
-    let selector = format!("{},!{}", super::cordons::in_upgrade(), keys::POOL);
-    let annotate = |node| {
-        let name = format!("metadata.name={node}");
-        let words = ["annotate", "nodes", "--selector", &selector, "--field-selector", &name, &record];
-        format!(r#"[ "$LIFT_CORDONS" = no ] || {}"#, shell.command("kubectl", &words, None))
-    };
-    step("Hand those cordons to this operator, if you have agreed.", nodes.iter().map(annotate))
+/// A task that is told the answer to that question.
+fn with_answer(shell: &Shell, task: MigrationTask) -> String {
+    shell.task(task, &[]) + r#" --lift-cordons "${LIFT_CORDONS:-no}""#
 }
 
 fn write_values(

@@ -38,7 +38,7 @@ pub struct Plan {
 pub struct Applied {
     /// Its kind and name, such as `NVIDIADriver/training`.
     pub object: String,
-    /// `created`, `changed` or `unchanged`.
+    /// `created`, `changed`, `unchanged` or `deleted`.
     pub change: &'static str,
 }
 

@@ -159,7 +159,7 @@ impl Overview {
 
 impl Overview {
     /// For a log: the lines of its text that `earlier` lacked, each under the heading of its driver or resource.
-    /// The passing of time is no change.
+    /// The passing of time is no change, and neither are the components that stop and start with a driver's rollout.
     pub fn changes_since(&self, earlier: &Self) -> Result<String, Error> {
         let mut earlier = Self { now: self.now, ..earlier.clone() };
         for (old, new) in
@@ -167,7 +167,16 @@ impl Overview {
         {
             old.estimated_seconds_left = new.estimated_seconds_left;
         }
-        Ok(output::new_lines(&earlier.print(Format::Text)?, &self.print(Format::Text)?))
+        Ok(output::new_lines(&earlier.for_log()?, &self.clone().for_log()?))
+    }
+
+    fn for_log(mut self) -> Result<String, Error> {
+        if self.drivers.iter().any(|it| {
+            it.outcome == Outcome::UnderWay && it.phase.is_some_and(|phase| phase != RolloutPhase::Complete)
+        }) {
+            self.stacks.retain(|stack| stack.outcome == Outcome::Halted);
+        }
+        self.print(Format::Text)
     }
 }
 

@@ -44,6 +44,8 @@ pub(super) async fn is_adopted_and_goes_back(fleet: &Fleet<'_>) -> Result<()> {
         .await?;
     fleet.nodes.runs(NEW).await?;
     fleet.lab.run_jobs_on(&fleet.nodes.nodes).await?;
+    fleet.install_discovery().await?;
+    fleet.settles().await?;
     let pods = fleet.pods(true).await?;
     let said = fleet.run("kubectl gpu-driver migrate --script | sh").await?;
     ensure!(
@@ -93,7 +95,7 @@ async fn a_cordon_in_doubt_is_asked_about(fleet: &Fleet<'_>) -> Result<()> {
     lab.patch("Node", "gpu-0", json!({"metadata": metadata, "spec": {"unschedulable": true}})).await?;
     let question = fleet.refusal(&commands("migrating.md", "2.")?).await?;
     ensure!(question.contains("nothing shows by whom: gpu-0"), "{question}");
-    fleet.run("export LIFT_CORDONS=yes; grep 'annotate nodes' migrate.sh | sh -eu").await?;
+    fleet.run("export LIFT_CORDONS=yes; grep -e '--task cordons' migrate.sh | sh -eu").await?;
     verify!(lab.get("Node", "gpu-0").await?["metadata"]["annotations"][keys::OPERATOR_CORDON] == "false")
 }
 

@@ -149,6 +149,14 @@ impl Fleet<'_> {
         self.lab.consistently(QUIET, "no pod is replaced", are_there).await
     }
 
+    /// Under the name of NVIDIA's former release, as the guide advises.
+    pub(super) async fn install_discovery(&self) -> Result<()> {
+        let commands = guides::commands("migrating.md", "3.")?;
+        self.run(&commands.replace("$NFD_CHART", "$NVIDIA_CHART/charts/node-feature-discovery"))
+            .await
+            .map(drop)
+    }
+
     /// The README's commands.
     pub(super) async fn upgrades_with_helm(&self, version: &str) -> Result<()> {
         let operator = self.lab.live_pods(OPERATOR).await?.remove(0);

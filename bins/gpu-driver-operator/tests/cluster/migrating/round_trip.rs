@@ -5,7 +5,7 @@ use gpu_driver_api::keys;
 use gpu_driver_lab::{NodeSpec, OPERATOR, read_yaml};
 use serde_json::{Value, json};
 
-use super::fleet::{Fleet, ORIGINAL, Owner, SHARING};
+use super::fleet::{Fleet, ORIGINAL, Owner, SHARING, UPGRADE_OURS};
 use crate::guides::commands;
 use crate::support::*;
 
@@ -14,6 +14,7 @@ const BACK: &str = r#"--back --chart "$NVIDIA_CHART""#;
 pub(super) async fn with_interruptions(fleet: &Fleet<'_>) -> Result<()> {
     the_way_in_restarts_nothing(fleet).await?;
     fleet.upgrades_with_helm(NEW).await?;
+    a_dry_run_of_helm_is_planned(fleet).await?;
     life_goes_on(fleet).await?;
     the_way_back_replaces_no_driver(fleet).await?;
     the_second_way_in_trusts_no_old_status(fleet).await
@@ -66,14 +67,25 @@ async fn the_way_in_restarts_nothing(fleet: &Fleet<'_>) -> Result<()> {
     verify!(spec["manager"]["image"].is_null() && spec["driver"]["manager"]["image"].is_null(), "{spec}")
 }
 
+/// Helm deletes an NVIDIADriver that the values turn off, unless it is kept.
+async fn a_dry_run_of_helm_is_planned(fleet: &Fleet<'_>) -> Result<()> {
+    let keep = |policy: Value| json!({"metadata": {"annotations": {"helm.sh/resource-policy": policy}}});
+    fleet.lab.patch(fleet.nodes.kind, &fleet.nodes.name, keep(Value::Null)).await?;
+    let dry_run = format!("{UPGRADE_OURS} --reuse-values --set driver.enabled=false --dry-run=server");
+    let plan = fleet.run(&format!("{dry_run} | kubectl gpu-driver plan -f - --output json")).await?;
+    let plan: Value = serde_json::from_str(&plan)?;
+    let effects: Vec<_> = items(&plan["nodes"]).iter().map(|node| text(&node["effect"])).collect();
+    let is_deleted = items(&plan["applied"]).iter().any(|it| it["change"] == "deleted");
+    ensure!(effects == ["remove"; 2] && is_deleted == (fleet.owner == Owner::NvidiaDriver), "{plan}");
+    fleet.lab.patch(fleet.nodes.kind, &fleet.nodes.name, keep("keep".into())).await.map(drop)
+}
+
 /// A ConfigMap is edited, Node Feature Discovery gets a release of its own, and a node with another OS joins.
 async fn life_goes_on(fleet: &Fleet<'_>) -> Result<()> {
     let lab = fleet.lab;
     let edit = json!({"data": {"shared": SHARING.replace('2', "4")}}).to_string();
     lab.kubectl(&["patch", "configmap", "sharing", "--namespace=gpu-operator", "--patch", &edit]).await?;
-    let discovery =
-        commands("migrating.md", "3.")?.replace("$NFD_CHART", "$NVIDIA_CHART/charts/node-feature-discovery");
-    fleet.run(&discovery).await?;
+    fleet.install_discovery().await?;
 
     let other = lab.add_nodes([NodeSpec::new("other").os("ubuntu", "22.04")]).await?;
     Group { nodes: other.clone(), ..fleet.nodes.clone() }.runs("ubuntu22.04").await?;
@@ -101,6 +113,11 @@ async fn the_way_back_replaces_no_driver(fleet: &Fleet<'_>) -> Result<()> {
         notes.contains(&format!("driver.version={NEW}")) && notes.contains("devicePlugin.config.data.shared"),
         "{notes}"
     );
+
+    // A way back that is given up leaves no node held.
+    fleet.run("kubectl gpu-driver migrate --task hold-drivers").await?;
+    ensure!(fleet.refusal("kubectl gpu-driver migrate --check").await?.contains("it holds gpu-0"));
+    fleet.run("kubectl gpu-driver migrate --script | sh").await?;
 
     interrupt_everywhere(fleet, BACK).await?;
     fleet.settles().await?;

@@ -13,7 +13,9 @@ use super::lease;
 use crate::fetch::{Collection, items, name_of, text};
 use crate::json::{merge, remove};
 use crate::migrate::installation::Installation;
-use crate::migrate::release::{OURS, RELEASE_NAME, RELEASE_NAMESPACE, is_from_chart, release_of};
+use crate::migrate::release::{
+    DISCOVERY, KEEP, OURS, RELEASE_NAME, RELEASE_NAMESPACE, is_from_chart, release_of,
+};
 use crate::migrate::values::resources::CHART_LABELS;
 use crate::output::{count, some_of};
 use crate::{ComponentEffect, Effect, Error, Manifest, PlanOptions, Snapshot};
@@ -52,7 +54,7 @@ pub(super) async fn adopt(
         None => Vec::new(),
     };
     for object in &existing {
-        object.give_to(client, release, &found.namespace, &removed).await?;
+        object.give_to(client, found, release, &removed).await?;
     }
     let mut message = format!("release {release} has {}", count(existing.len(), "existing object"));
     if operator.is_some() && !removed.contains(&Leftover::ManagerImage) {
@@ -84,7 +86,7 @@ async fn find_existing<'a>(
 
         // A release that has no record here any more has been forgotten by an earlier migration.
         let is_of_stranger = |owner: &&str| match found.releases.iter().find(|it| it.name == *owner) {
-            Some(it) => it.name != release && !it.is_theirs && it.chart != OURS,
+            Some(it) => it.name != release && !it.is_theirs && ![OURS, DISCOVERY].contains(&&*it.chart),
             None => live["metadata"]["annotations"][RELEASE_NAMESPACE] != *found.namespace,
         };
         if let Some(owner) = release_of(&live).filter(is_of_stranger) {
@@ -191,10 +193,11 @@ impl Existing<'_> {
     async fn give_to(
         &self,
         client: &Client,
+        found: &Installation,
         release: &str,
-        namespace: &str,
         removed: &[Leftover],
     ) -> Result<(), Error> {
+        let namespace = &found.namespace;
         let name = name_of(&self.live);
         let mut patch = json!({"metadata": {
             "labels": {"app.kubernetes.io/managed-by": "Helm"},
@@ -203,10 +206,12 @@ impl Existing<'_> {
         if self.is_resource() {
             overlay(&mut patch, &self.contents(&self.live, removed));
         }
-        if self.has_contents() {
-            let policy = "helm.sh/resource-policy";
-            patch["metadata"]["annotations"][policy] =
-                self.rendered["metadata"]["annotations"][policy].clone();
+        // A chart of the user's own goes on listing the object, and would delete it with its next upgrade.
+        if found.releases.iter().any(|it| it.is_wrapper()) {
+            patch["metadata"]["annotations"][KEEP.0] = KEEP.1.into();
+        } else if self.has_contents() {
+            patch["metadata"]["annotations"][KEEP.0] =
+                self.rendered["metadata"]["annotations"][KEEP.0].clone();
         }
         self.collection.patch(client, name, &patch).await?;
 

@@ -51,6 +51,12 @@ pub(super) async fn hold(client: &Client, found: &Installation) -> Result<String
     Ok(format!("{} labelled {}", count(unheld.len(), "node"), keys::UPGRADE_SKIP))
 }
 
+pub(super) async fn end_hold(client: &Client) -> Result<(), Error> {
+    let nodes = Collection::v1("", "nodes", None);
+    let patch = json!({"metadata": {"labels": {keys::UPGRADE_SKIP: null, HELD: null}}});
+    patch_all(client, &nodes, &names(client, &nodes, HELD).await?, &patch).await
+}
+
 pub(super) async fn release(client: &Client, found: &Installation) -> Result<String, Error> {
     let namespace = &found.namespace;
     lease::expect_leader(client, namespace, found.theirs.as_ref()).await?;
@@ -83,13 +89,7 @@ pub(super) async fn release(client: &Client, found: &Installation) -> Result<Str
     })
     .await?;
 
-    patch_all(
-        client,
-        &nodes,
-        &held,
-        &json!({"metadata": {"labels": {keys::UPGRADE_SKIP: null, HELD: null}}}),
-    )
-    .await?;
+    end_hold(client).await?;
     Ok(match outdated.get().filter(|nodes| !nodes.is_empty()) {
         None => "the running drivers count as current".into(),
         Some(nodes) => format!(

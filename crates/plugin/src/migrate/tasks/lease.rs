@@ -10,18 +10,34 @@ use serde_json::{Value, json};
 use super::{drivers, wait};
 use crate::fetch::{Collection, items, name_of, text};
 use crate::migrate::installation::Installation;
-use crate::migrate::{obstacles, scraping};
+use crate::migrate::{cordons, obstacles, scraping};
 use crate::operator::has_flag;
 use crate::{Error, OperatorState, OperatorStatus, Snapshot};
 
 /// Only our operator writes it.
 const PROOF: &str = "FieldsKept";
 
-pub(super) async fn take_over(client: &Client, found: &Installation) -> Result<String, Error> {
+pub(super) async fn take_over(
+    client: &Client,
+    found: &Installation,
+    lifts_cordons: bool,
+) -> Result<String, Error> {
     let ours = found.ours.as_ref().filter(|it| !has_flag(it, "observe"));
     let ours =
         ours.ok_or_else(|| Error::NotApplicable("this operator is not installed, or only observes".into()))?;
-    pass_lease(client, &found.namespace, found.theirs.as_ref(), ours).await?;
+    // NVIDIA's operator ends at once, and its lease lasts 15 seconds more.
+    let meanwhile = async {
+        if let Some(theirs) = found.theirs.as_ref().filter(|_| lifts_cordons) {
+            let has_pod = async || Ok(!pods_of(client, &found.namespace, theirs).await?.is_empty());
+            wait(async || {
+                has_pod().await.map(|has: bool| has.then(|| "NVIDIA's operator has not stopped".into()))
+            })
+            .await?;
+            cordons::hand_over(client).await?;
+        }
+        Ok(())
+    };
+    pass_lease(client, &found.namespace, found.theirs.as_ref(), ours, meanwhile).await?;
     scraping::point_to_ours(client, &found.namespace).await?;
 
     for (kind, resource) in &found.resources {
@@ -55,7 +71,7 @@ pub(super) async fn hand_back(client: &Client, found: &Installation) -> Result<S
         .ok_or_else(|| Error::NotApplicable("NVIDIA's operator is not installed".into()))?;
     // For the nodes that have joined, and whatever else has happened, while Helm was at work.
     drivers::hold(client, found).await?;
-    pass_lease(client, &found.namespace, found.ours.as_ref(), theirs).await?;
+    pass_lease(client, &found.namespace, found.ours.as_ref(), theirs, async { Ok(()) }).await?;
     scraping::point_back(client, &found.namespace).await?;
 
     // They would refuse what the pods of NVIDIA's operator write.
@@ -94,6 +110,7 @@ async fn pass_lease(
     namespace: &str,
     former: Option<&Value>,
     next: &Value,
+    meanwhile: impl Future<Output = Result<(), Error>>,
 ) -> Result<(), Error> {
     let deployments = Collection::v1("apps", "deployments", Some(namespace));
     let scale = async |deployment: Option<&Value>, replicas: u64| match deployment {
@@ -112,6 +129,7 @@ async fn pass_lease(
     })
     .await?;
     scale(former, 0).await?;
+    meanwhile.await?;
     let outcome = wait(async || why_not_leading(client, namespace, next).await).await;
     if matches!(outcome, Err(Error::NotApplicable(_))) {
         scale(former, former.and_then(|it| it["spec"]["replicas"].as_u64()).unwrap_or(1).max(1)).await?;
@@ -126,13 +144,7 @@ pub(super) async fn why_not_leading(
     deployment: &Value,
 ) -> Result<Option<String>, Error> {
     let status = OperatorStatus::look_up(client, namespace).await;
-    let labels = deployment["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
-    let selector: Vec<_> = labels.map(|(key, value)| format!("{key}={}", text(value))).collect();
-    let pods = Collection::v1("", "pods", Some(namespace));
-    let pods: Vec<Value> = pods
-        .list(client, ListParams::default().labels(&selector.join(",")))
-        .await
-        .map_err(Error::during("list pods"))?;
+    let pods = pods_of(client, namespace, deployment).await?;
     let holder = status.holder.as_deref().filter(|_| status.state != OperatorState::Absent);
     let holds = |pod: &Value| {
         pod["metadata"]["deletionTimestamp"].is_null()
@@ -140,6 +152,16 @@ pub(super) async fn why_not_leading(
     };
     Ok((!pods.iter().any(holds))
         .then(|| format!("no pod of Deployment {} is at work: {}", name_of(deployment), status.message)))
+}
+
+async fn pods_of(client: &Client, namespace: &str, deployment: &Value) -> Result<Vec<Value>, Error> {
+    let labels = deployment["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
+    let selector: Vec<_> = labels.map(|(key, value)| format!("{key}={}", text(value))).collect();
+    let selection = ListParams::default().labels(&selector.join(",")).fields("status.phase=Running");
+    Collection::v1("", "pods", Some(namespace))
+        .list(client, selection)
+        .await
+        .map_err(Error::during("list pods"))
 }
 
 /// Fails unless this operator is at work.

@@ -4,11 +4,11 @@ use kube::Client;
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
-use super::lease;
+use super::{drivers, lease};
 use crate::Error;
 use crate::fetch::{Collection, name_of};
 use crate::migrate::installation::Installation;
-use crate::migrate::release::{NVIDIA, OURS, Release, SAVED_RELEASE};
+use crate::migrate::release::{KEEP, NVIDIA, OURS, Release, SAVED_RELEASE, release_of};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
 /// The kinds that both charts make for their operator, under its name, and whether each has a namespace.
@@ -47,7 +47,14 @@ pub(super) async fn remove_nvidias(client: &Client, found: &Installation) -> Res
         Collection::v1("", "secrets", Some(&found.namespace)).apply(client, &secret).await?;
     }
     delete_named(client, found, &OF_EITHER, &[found.theirs.as_ref().map_or(NVIDIA, name_of)]).await?;
-    // The record of a user's own chart must stay for its other contents.
+    // What a way back that was given up has left.
+    drivers::end_hold(client).await?;
+    // The record of a user's own chart must stay for its other contents. An upgrade that drops a resource must leave it.
+    let is_wrapper = |name: &str| found.releases.iter().any(|it| it.name == name && it.is_wrapper());
+    for (kind, resource) in found.resources.iter().filter(|(_, it)| release_of(it).is_some_and(is_wrapper)) {
+        let keep = json!({"metadata": {"annotations": {KEEP.0: KEEP.1}}});
+        Collection::of(&kind.api(), None).patch(client, name_of(resource), &keep).await?;
+    }
     for release in found.releases.iter().filter(|it| it.is_theirs && !it.is_wrapper()) {
         forget(client, release).await?;
     }

@@ -77,7 +77,7 @@ pub(super) fn put_into(values: &mut Value, found: &Installation) {
     }
     let has_drivers = found.resources.iter().any(|(kind, _)| *kind == ResourceKind::NvidiaDriver);
     if policy.is_none() {
-        put(values, "driver.enabled", has_drivers.into());
+        put(values, "driver.enabled", (has_drivers || cluster.is_none()).into());
         put(values, "driver.nvidiaDriverCRD.enabled", true.into());
     }
     let delegates = values["driver"]["nvidiaDriverCRD"]["enabled"] == true;
