@@ -4,6 +4,7 @@ mod earlier;
 mod fleet;
 mod nvidia;
 mod round_trip;
+mod wrapper;
 
 use anyhow::Result;
 
@@ -33,6 +34,12 @@ mod real_programs {
     #[ignore = "needs NVIDIA's chart and operator"]
     async fn an_nvidia_driver_goes_in_back_and_in_again() -> Result<()> {
         Fleet::under(Nvidia::real()?, Owner::NvidiaDriver, round_trip::with_interruptions).await
+    }
+
+    #[tokio::test]
+    #[ignore = "needs NVIDIA's chart and operator"]
+    async fn a_gpu_cluster_goes_in_back_and_in_again() -> Result<()> {
+        Fleet::under(Nvidia::real()?, Owner::BesideGpuCluster, round_trip::without_changes).await
     }
 
     #[tokio::test]

@@ -62,7 +62,8 @@ pub(super) async fn is_adopted_and_goes_back(fleet: &Fleet<'_>) -> Result<()> {
     fleet.run(&commands("migrating.md", "The way back")?.replace("--back", flags)).await?;
     fleet.run(&format!("{ORIGINAL} --set driver.version={NEXT}")).await?;
     fleet.settles().await?;
-    fleet.keeps(&pods).await
+    fleet.keeps(&pods).await?;
+    super::wrapper::keeps_its_release_and_gives_up_the_resources(fleet).await
 }
 
 async fn looking_changes_nothing(fleet: &Fleet<'_>) -> Result<()> {

@@ -25,6 +25,8 @@ pub(super) const SHARING: &str =
 pub(super) enum Owner {
     ClusterPolicy,
     NvidiaDriver,
+    /// An NVIDIADriver, with a GPUCluster in place of the ClusterPolicy.
+    BesideGpuCluster,
 }
 
 pub(super) struct Fleet<'a> {
@@ -57,17 +59,19 @@ impl Fleet<'_> {
         let nodes = lab.add_nodes(NodeSpec::new("gpu").times(2)).await?;
         let driver = json!({
             "repository": "registry.example/nvidia", "version": OLD, "env": [{"name": "MINE", "value": "1"}],
-            "nvidiaDriverCRD": {"enabled": owner == Owner::NvidiaDriver},
+            "nvidiaDriverCRD": {"enabled": owner != Owner::ClusterPolicy},
         });
         let values = json!({
             "operator": {"repository": "mirror.example/nvidia", "labels": {"team": "platform"}}, "driver": driver,
+            "clusterPolicy": {"deployCR": owner != Owner::BesideGpuCluster},
+            "gpuCluster": {"deployCR": owner == Owner::BesideGpuCluster},
             "daemonsets": {"priorityClassName": "system-cluster-critical"},
             "devicePlugin": {"config": {"create": true, "name": "sharing", "data": {"shared": SHARING}}},
         });
         std::fs::write(lab.folder().join("values.yaml"), values.to_string())?;
         let (kind, name) = match owner {
             Owner::ClusterPolicy => ("ClusterPolicy", "cluster-policy"),
-            Owner::NvidiaDriver => ("NVIDIADriver", "default"),
+            Owner::NvidiaDriver | Owner::BesideGpuCluster => ("NVIDIADriver", "default"),
         };
         let fleet = Fleet { lab, owner, nodes: Group::of(lab, kind, name, &nodes) };
         let has_crds = lab.find("CustomResourceDefinition", "nvidiadrivers.nvidia.com").await?.is_some();
@@ -75,7 +79,7 @@ impl Fleet<'_> {
         fleet.nodes.pods_run(OLD).await?;
         fleet.settles().await?;
         // The lab remembers the group in which it has first found a kind.
-        lab.get("ClusterPolicy", "cluster-policy").await?;
+        lab.find("ClusterPolicy", "cluster-policy").await?;
         lab.create(other_cluster_policy_crd()).await?;
         lab.run_jobs_on(&nodes).await?;
         Ok(fleet)

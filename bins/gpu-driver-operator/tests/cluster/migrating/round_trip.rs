@@ -20,6 +20,17 @@ pub(super) async fn with_interruptions(fleet: &Fleet<'_>) -> Result<()> {
     the_second_way_in_trusts_no_old_status(fleet).await
 }
 
+pub(super) async fn without_changes(fleet: &Fleet<'_>) -> Result<()> {
+    let (all, drivers) = (fleet.pods(true).await?, fleet.pods(false).await?);
+    fleet.run(&commands("migrating.md", "2.")?).await?;
+    fleet.keeps(&all).await?;
+    fleet.run(&commands("migrating.md", "The way back")?.replace("--back", BACK)).await?;
+    fleet.run(ORIGINAL).await?;
+    fleet.settles().await?;
+    fleet.keeps(&drivers).await?;
+    the_second_way_in_trusts_no_old_status(fleet).await
+}
+
 /// The report spells line breaks out.
 fn commands_of(forecast: &Value) -> Vec<String> {
     let all = items(&forecast["steps"]).iter().flat_map(|step| items(&step["commands"]));
@@ -157,6 +168,11 @@ async fn the_second_way_in_trusts_no_old_status(fleet: &Fleet<'_>) -> Result<()>
     for task in ["take-over", "remove-nvidias"] {
         fleet.refusal(&format!("kubectl gpu-driver migrate --task {task}")).await?;
     }
+    let script = commands_of(&fleet.forecast("").await?);
+    let install = script.iter().position(|it| it.contains("helm upgrade")).context("nothing is installed")?;
+    fleet.run(&script[..=install].join("\n")).await?;
+    let refusal = fleet.refusal("kubectl gpu-driver migrate --task remove-nvidias").await?;
+    ensure!(refusal.contains("no pod of Deployment gpu-driver-operator is at work"), "{refusal}");
     ensure!(lab.get("Deployment", "gpu-operator").await?["spec"]["replicas"] == 1);
 
     let said = fleet.run(&commands("migrating.md", "2.")?).await?;
