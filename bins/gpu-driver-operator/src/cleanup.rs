@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use clap::{ArgGroup, ValueEnum};
-use gpu_driver_controller::{Cleanup, Error, GpuPods, ResourceId, ResourceKind, call_off_uninstall, cleanup};
+use gpu_driver_setup::{Cleanup, Error, GpuPods, ResourceId, ResourceKind, call_off_uninstall, cleanup};
 use kube::Client;
 
 /// The exit status of a clean-up that has refused to start. The chart's Job does not try again after it.

@@ -9,7 +9,8 @@ mod observe;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use gpu_driver_controller::{Error, apply_crds, run};
+use gpu_driver_controller::run;
+use gpu_driver_setup::{Error, apply_crds};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::{Args, Command};

@@ -147,6 +147,8 @@ pub const PRECOMPILED: &str = "nvidia.com/precompiled";
 pub const PRECOMPILED_KERNEL: &str = "nvidia.com/precompiled.kernel-version";
 /// Label, with its value, on the objects that make up a driver.
 pub const STATE_DRIVER: (&str, &str) = ("nvidia.com/gpu-operator.state", "state-driver");
+/// The name under which the operator applies objects.
+pub const FIELD_MANAGER: &str = "gpu-driver-operator";
 /// Label, with its value, on the objects that this operator has written.
 pub const MANAGED: (&str, &str) = ("nvidia.com/gpu-driver.managed", "true");
 /// Label on pods and DaemonSets: `true` when OpenShift's Driver Toolkit builds the modules.

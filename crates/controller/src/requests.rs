@@ -1,6 +1,7 @@
 //! The request for each kind of write.
 
 use gpu_driver_api::Status;
+use gpu_driver_api::keys::FIELD_MANAGER;
 use gpu_driver_decide::{Input, ResourceKind, Write};
 use gpu_driver_model::Claim;
 use gpu_driver_node::{RequestError, evict, patch_node, send};
@@ -13,11 +14,9 @@ use kube::{Client, Resource};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-pub(crate) const FIELD_MANAGER: &str = "gpu-driver-operator";
-
 type Built = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
-pub(crate) fn daemon_sets(namespace: &str) -> Request {
+fn daemon_sets(namespace: &str) -> Request {
     Request::new(DaemonSet::url_path(&(), Some(namespace)))
 }
 
@@ -33,11 +32,11 @@ fn companions(kind: CompanionKind, version: &str, namespace: &str) -> Request {
     ))
 }
 
-pub(crate) fn merge(collection: &Request, name: &str, patch: Value) -> Built {
+fn merge(collection: &Request, name: &str, patch: Value) -> Built {
     collection.patch(name, &PatchParams::default(), &Patch::Merge(patch))
 }
 
-pub(crate) fn apply(collection: &Request, name: &str, object: &impl serde::Serialize) -> Built {
+fn apply(collection: &Request, name: &str, object: &impl serde::Serialize) -> Built {
     collection.patch(name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(object))
 }
 
@@ -45,12 +44,7 @@ pub(crate) fn body(object: &impl serde::Serialize) -> Result<Vec<u8>, kube::core
     serde_json::to_vec(object).map_err(kube::core::request::Error::SerializeBody)
 }
 
-pub(crate) fn set_finalizers(
-    kind: ResourceKind,
-    name: &str,
-    resource_version: &str,
-    finalizers: &[String],
-) -> Built {
+fn set_finalizers(kind: ResourceKind, name: &str, resource_version: &str, finalizers: &[String]) -> Built {
     merge(
         &kind.requests(),
         name,
@@ -58,7 +52,7 @@ pub(crate) fn set_finalizers(
     )
 }
 
-pub(crate) fn put_daemon_set(namespace: &str, set: &DaemonSet) -> Built {
+fn put_daemon_set(namespace: &str, set: &DaemonSet) -> Built {
     let set = &gpu_driver_render::trial::as_stored(set);
     match (&set.metadata.name, &set.metadata.resource_version) {
         (Some(name), Some(_)) => daemon_sets(namespace).replace(name, &PostParams::default(), body(set)?),

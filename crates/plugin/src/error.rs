@@ -28,7 +28,7 @@ pub enum Error {
     NotApplicable(String),
     /// What the operator has put on the cluster cannot be taken off.
     #[error(transparent)]
-    Cleanup(gpu_driver_controller::Error),
+    Cleanup(gpu_driver_setup::Error),
     /// A report cannot be written in the format asked for.
     #[error("cannot write the report: {0}")]
     Format(String),

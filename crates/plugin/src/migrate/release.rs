@@ -1,6 +1,6 @@
 //! The Helm releases that a migration is about.
 
-use gpu_driver_controller::helm_record;
+use gpu_driver_setup::helm_record;
 use serde_json::Value;
 
 use crate::fetch::text;

@@ -62,10 +62,10 @@ pub(super) async fn release(client: &Client, found: &Installation) -> Result<Str
     lease::expect_leader(client, namespace, found.theirs.as_ref()).await?;
     let nodes = Collection::v1("", "nodes", None);
     let held = names(client, &nodes, HELD).await?;
-    let mut cleanup = gpu_driver_controller::Cleanup::default();
+    let mut cleanup = gpu_driver_setup::Cleanup::default();
     (cleanup.namespace, cleanup.keep_shared_labels) = (namespace.clone(), true);
     let ours = names(client, &nodes, keys::POOL).await?;
-    gpu_driver_controller::cleanup(client, &cleanup).await.map_err(Error::Cleanup)?;
+    gpu_driver_setup::cleanup(client, &cleanup).await.map_err(Error::Cleanup)?;
 
     // Until its pod is marked, that operator queues a node again. It never takes one off the queue.
     let queued = format!("{}={}", keys::UPGRADE_STATE, UpgradeState::Required.as_str());

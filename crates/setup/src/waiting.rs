@@ -1,4 +1,4 @@
-//! Waiting for the cluster, in the subcommands that run once.
+//! Waiting for the cluster.
 
 use std::pin::pin;
 use std::time::Duration;

@@ -1,17 +1,17 @@
 //! Installing and upgrading the CRDs, which Helm does only once.
 
-use gpu_driver_api::may_replace_compute_domain_crd;
+use gpu_driver_api::{keys, may_replace_compute_domain_crd};
 use gpu_driver_decide::Object;
 use gpu_driver_node::send;
 use gpu_driver_watch::api_resource;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::api::{ApiResource, DynamicObject, GetParams};
+use kube::api::{ApiResource, DynamicObject, GetParams, Patch, PatchParams};
 use kube::core::Request;
 use kube::{Client, Resource, ResourceExt};
 use serde::de::IgnoredAny;
 
+use crate::Error;
 use crate::waiting::wait_until;
-use crate::{Error, requests};
 
 fn crd_kind() -> ApiResource {
     api_resource("apiextensions.k8s.io", "v1", "customresourcedefinitions")
@@ -47,7 +47,8 @@ pub async fn apply_crds(client: &Client) -> Result<(), Error> {
 
 async fn apply(client: &Client, crd: &CustomResourceDefinition) -> Result<(), Error> {
     let name = &crd.name_any();
-    let request = requests::apply(&collection(), name, crd);
+    let request =
+        collection().patch(name, &PatchParams::apply(keys::FIELD_MANAGER).force(), &Patch::Apply(crd));
     send::<IgnoredAny>(client, request).await.map_err(Error::while_trying_to(format!("apply CRD {name}")))?;
 
     let watch =

@@ -3,8 +3,8 @@
 
 use anyhow::Result;
 use gpu_driver_api::keys;
-use gpu_driver_controller::apply_crds;
 use gpu_driver_lab::{Lab, parse_yaml, status_code};
+use gpu_driver_setup::apply_crds;
 use serde_json::json;
 
 #[tokio::test]

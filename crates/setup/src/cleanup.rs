@@ -9,13 +9,13 @@ use gpu_driver_placement::is_observed;
 use gpu_driver_render::{Record, disown};
 use gpu_driver_watch::api_resource;
 use kube::Client;
-use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams};
+use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams};
 use kube::core::Request;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::waiting::{PATIENCE, absent_is_fine, wait_until};
-use crate::{Cleanup, Error, claim_holders, crds, gpu_pods, requests};
+use crate::{Cleanup, Error, claim_holders, crds, gpu_pods};
 
 const NODES_AT_ONCE: usize = 16;
 
@@ -153,9 +153,11 @@ async fn remove_finalizers(client: &Client, kind: ResourceKind) -> Result<(), Re
         let is_ours = |name: &str| [keys::FINALIZER, keys::REFERENCE_FINALIZER].contains(&name);
         let others: Vec<_> = finalizers.iter().filter(|name| !is_ours(name)).cloned().collect();
         if others != finalizers {
+            let patch =
+                json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": others}});
             send::<IgnoredAny>(
                 client,
-                requests::set_finalizers(kind, object.key().1, object.resource_version(), &others),
+                kind.requests().patch(object.key().1, &PatchParams::default(), &Patch::Merge(patch)),
             )
             .await
             .or_else(absent_is_fine)?;
@@ -186,6 +188,7 @@ async fn remove_anchors(client: &Client) -> Result<(), RequestError> {
 /// Ties each DaemonSet to the nodes that it has now, so that taking the labels away removes no pod.
 /// Returns the placement of the driver DaemonSets that were never taken over, and so are left alone.
 async fn pin_daemon_sets(client: &Client, namespace: &str, nodes: &[Node]) -> Result<Vec<Scheduling>, Error> {
+    let daemon_sets = &Request::new(format!("/apis/apps/v1/namespaces/{namespace}/daemonsets"));
     let sets = || {
         watch::<WatchedDaemonSet>(client, &api_resource("apps", "v1", "daemonsets"), Some(namespace), "", "")
     };
@@ -193,14 +196,15 @@ async fn pin_daemon_sets(client: &Client, namespace: &str, nodes: &[Node]) -> Re
     for set in wait_until("the DaemonSets are listed", sets(), |_| true).await?.iter().filter(is_ours) {
         let name = set.key().1;
         let pin = || async {
-            let set: WatchedDaemonSet =
-                send(client, requests::daemon_sets(namespace).get(name, &GetParams::default())).await?;
+            let set: WatchedDaemonSet = send(client, daemon_sets.get(name, &GetParams::default())).await?;
             let scheduling = set.scheduling();
             let served = nodes.iter().filter(|node| scheduling.selects(&node.name, &node.labels));
             let hosts: Vec<_> = served.filter_map(|node| node.labels.get(keys::HOSTNAME)).collect();
             // In mid-trial it is left with the proven template.
             let pinned = disown(&gpu_driver_render::trial::as_stored(&set.0), &hosts);
-            send::<IgnoredAny>(client, requests::put_daemon_set(namespace, &pinned)).await.map(drop)
+            let body = serde_json::to_vec(&pinned).map_err(kube::core::request::Error::SerializeBody);
+            let request = body.and_then(|body| daemon_sets.replace(name, &PostParams::default(), body));
+            send::<IgnoredAny>(client, request).await.map(drop)
         };
         retry(pin).await.map_err(Error::while_trying_to(format!("pin DaemonSet {name} to its nodes")))?;
     }
