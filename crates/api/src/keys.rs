@@ -24,6 +24,8 @@ pub const WORKLOAD: &str = "nvidia.com/gpu.workload.config";
 pub const UPGRADE_STATE: &str = "nvidia.com/gpu-driver-upgrade-state";
 /// Node label: `true` keeps the node from starting an upgrade.
 pub const UPGRADE_SKIP: &str = "nvidia.com/gpu-driver-upgrade.skip";
+/// Node label: the [`UPGRADE_SKIP`] beside it was set by the way back to NVIDIA's operator, and not by a user.
+pub const HELD_FOR_WAY_BACK: &str = "nvidia.com/gpu-driver-upgrade.held-for-way-back";
 /// Node label: the GPU model, from GPU Feature Discovery.
 pub const GPU_PRODUCT: &str = "nvidia.com/gpu.product";
 /// Node label: how many GPUs it has, from GPU Feature Discovery.

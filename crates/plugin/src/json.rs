@@ -1,6 +1,6 @@
 //! Editing JSON that a user wrote, and that may have any shape. A path is keys with dots between them.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// A JSON merge patch.
 pub(crate) fn merge(target: &mut Value, changes: Value) {
@@ -13,6 +13,11 @@ pub(crate) fn merge(target: &mut Value, changes: Value) {
         }
     }
     *target = members.into();
+}
+
+/// A copy, or an empty map in place of anything else.
+pub(crate) fn as_map(values: &Value) -> Value {
+    Some(values).filter(|it| it.is_object()).cloned().unwrap_or(json!({}))
 }
 
 /// Null if there is nothing.

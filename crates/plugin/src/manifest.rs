@@ -107,7 +107,10 @@ fn documents(source: impl Read) -> Result<Vec<Value>, String> {
         return Err("it is not UTF-8 text; save it as UTF-8".into());
     }
     let text = pasted::without_helms_report(&text).map_or(text, Into::into);
-    // Valid YAML is taken as it is, since a ConfigMap's files may hold anything.
+    if pasted::has_false_indents(&text) {
+        return parse(&pasted::tidied(&text));
+    }
+    // Other valid YAML is taken as it is, since a ConfigMap's files may hold anything.
     parse(&text).or_else(|problem| match pasted::tidied(&text) {
         tidied if tidied.lines().eq(text.lines()) => Err(problem),
         tidied => parse(&tidied),

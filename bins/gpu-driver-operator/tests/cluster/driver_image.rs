@@ -124,9 +124,11 @@ async fn a_cluster_policy_supplies_what_people_leave_out() -> Result<()> {
     let policy = Group::of(&cluster, "ClusterPolicy", "cluster-policy", &nodes);
     policy.runs(&format!("nvcr.io/nvidia/driver:{OLD}-")).await?;
 
-    // A chart with another default leaves the driver as it is, and status says so.
+    // The value cannot change it from now on. A chart with another default leaves it as it is, and status says so.
     let uids = policy.pod_uids().await?;
-    cluster.upgrade_chart(values(NEW)).await?;
+    let refusal = format!("{:#}", cluster.upgrade_chart(values(NEW)).await.unwrap_err());
+    assert!(refusal.contains("would have no effect: driver.version"), "{refusal}");
+    cluster.upgrade_chart(no_resources()).await?;
     let has_stopped = || async { verify!(cluster.operator.exit_status().is_some()) };
     cluster.eventually("the old operator has stopped", has_stopped).await?;
     cluster.start_operator(BINARY, Default::default()).await?;

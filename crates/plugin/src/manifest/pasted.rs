@@ -17,6 +17,11 @@ pub(super) fn without_helms_report(text: &str) -> Option<String> {
     (has_line("REVISION: ") && has_line("MANIFEST:")).then(|| kept.flat_map(|line| [line, "\n"]).collect())
 }
 
+/// Whether lines are indented with no-break spaces, which YAML would take for the start of a key.
+pub(super) fn has_false_indents(text: &str) -> bool {
+    text.lines().any(|line| line.starts_with(NO_BREAK_SPACE))
+}
+
 /// Undoes what a chat, a web page or an editor does to YAML: code fences, `//` comments, no-break spaces and tabs.
 pub(super) fn tidied(text: &str) -> String {
     // A tab is one level, as deep as those that the file indents with spaces.

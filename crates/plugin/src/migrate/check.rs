@@ -1,6 +1,6 @@
 //! `migrate --check`: whether a migration is complete.
 
-use gpu_driver_api::Reason;
+use gpu_driver_api::{Reason, keys};
 use kube::Client;
 use kube::api::ListParams;
 use serde::Serialize;
@@ -9,7 +9,6 @@ use serde_json::Value;
 use super::installation::Installation;
 use super::release::Release;
 use super::scraping;
-use super::tasks::HELD;
 use crate::fetch::{Collection, items, name_of, text};
 use crate::output::{self, Tone};
 use crate::{Error, Format, OperatorState, OperatorStatus, Report};
@@ -90,8 +89,9 @@ pub async fn check_way_back(client: &Client, namespace: Option<&str>) -> Result<
 }
 
 async fn held_node(client: &Client, remedy: &str) -> Result<Option<String>, Error> {
-    let held =
-        Collection::v1("", "nodes", None).list::<Value>(client, ListParams::default().labels(HELD)).await;
+    let held = Collection::v1("", "nodes", None)
+        .list::<Value>(client, ListParams::default().labels(keys::HELD_FOR_WAY_BACK))
+        .await;
     Ok(held
         .map_err(Error::during("list nodes"))?
         .first()

@@ -1,8 +1,8 @@
 //! The tools that would put an operator back, besides Helm, and how each is stopped.
 
+use gpu_driver_decide::ResourceId;
 use serde_json::Value;
 
-use super::installation::Installation;
 use super::shell::{MigrationStep, Shell, quoted, step};
 use crate::fetch::{items, text};
 
@@ -51,13 +51,18 @@ impl<'a> Installer<'a> {
     }
 
     /// The step that keeps it from putting `operator`, such as "NVIDIA's operator", back.
-    pub(super) fn stop(&self, shell: &Shell, found: &Installation, operator: &str) -> MigrationStep {
+    pub(super) fn stop(
+        &self,
+        shell: &Shell,
+        resources: impl Iterator<Item = ResourceId>,
+        operator: &str,
+    ) -> MigrationStep {
+        let resources: Vec<_> = resources.map(|id| id.for_kubectl()).collect();
         // What would make such a tool's own settings again is out of sight, so a person must stop it.
         let by_hand = |what: String| {
             let advice = quoted(&format!("{what}. Then run this script again with INSTALLER_IS_STOPPED=yes"));
             let confirm =
                 format!(r#"[ "${{INSTALLER_IS_STOPPED:-}}" = yes ] || {{ echo {advice} >&2; exit 1; }}"#);
-            let resources: Vec<_> = found.resource_ids().map(|id| id.for_kubectl()).collect();
             let names = resources.iter().map(String::as_str);
             let words: Vec<_> =
                 ["annotate", "--overwrite"].into_iter().chain(names).chain(NOT_PRUNED).collect();

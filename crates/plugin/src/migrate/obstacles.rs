@@ -10,7 +10,6 @@ use gpu_driver_sim::Objects;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use kube::{Client, ResourceExt};
 
-use super::tasks::HELD;
 use crate::output::some_of;
 use crate::{Error, OperatorState, OperatorStatus, Snapshot};
 
@@ -24,11 +23,9 @@ pub(super) async fn find(client: &Client, namespace: &str) -> Result<Vec<String>
     }
     let snapshot = Snapshot::load(client, Some(namespace)).await?;
     // NVIDIA's chart names its driver manager, and so begins a rollout that the held nodes never take part in.
-    let is_held = snapshot
-        .objects()
-        .nodes
-        .values()
-        .any(|node| node.labels.contains(HELD) && node.labels.contains(keys::UPGRADE_SKIP));
+    let is_held = snapshot.objects().nodes.values().any(|node| {
+        node.labels.contains(keys::HELD_FOR_WAY_BACK) && node.labels.contains(keys::UPGRADE_SKIP)
+    });
     let mut found: Vec<_> =
         snapshot.drivers().filter(|_| !is_held).filter_map(|it| unfinished_rollout(&it)).collect();
     found.extend(of_nodes(snapshot.objects()));

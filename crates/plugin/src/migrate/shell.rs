@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::tasks::MigrationTask;
+use super::task::MigrationTask;
 use crate::output::{Page, Tone};
 use crate::{Error, harmless};
 

@@ -15,7 +15,7 @@ use super::release::{DISCOVERY, NVIDIA, release_of};
 use super::shell::MigrateOptions;
 use crate::Error;
 use crate::fetch::{items, text};
-use crate::json::{at, leaves, merge, put, remove};
+use crate::json::{as_map, at, leaves, merge, put, remove};
 
 const DEFAULTS: &str = include_str!("chart_defaults.yaml");
 const IMAGE_PARTS: [&str; 3] = ["repository", "image", "version"];
@@ -31,10 +31,6 @@ const OURS_ONLY: [&str; 7] = [
     "operator.keepSharedLabels",
     "operator.replicas",
 ];
-
-pub(super) fn as_map(values: &Value) -> Value {
-    Some(values).filter(|it| it.is_object()).cloned().unwrap_or(json!({}))
-}
 
 /// What the user gave NVIDIA's chart.
 pub(super) fn given_to_nvidias<'a>(

@@ -12,7 +12,7 @@ use super::installer::Installer;
 use super::obstacles;
 use super::release::{DISCOVERY, NVIDIA, Release, release_of};
 use super::shell::{self, MigrateOptions, MigrationStep, Shell, Target, quoted, step, with_input};
-use super::tasks::MigrationTask;
+use super::task::MigrationTask;
 use super::values;
 use crate::fetch::{items, text};
 use crate::output::{self, Tone};
@@ -105,7 +105,7 @@ fn left_to_do(
                 format!("{} > /dev/null", shell.render(&target)),
             ],
         )),
-        installer.map(|installer| installer.stop(&shell, found, "this operator")),
+        installer.map(|installer| installer.stop(&shell, found.resource_ids(), "this operator")),
         Some(step(
             "Stop at any obstacle. Label the nodes so that neither operator replaces a driver.",
             [shell.task(MigrationTask::HoldDrivers, &[])],

@@ -10,10 +10,11 @@ use super::installation::Installation;
 use super::installer::Installer;
 use super::release::OURS;
 use super::shell::{MigrateOptions, MigrationStep, Shell, Target, quoted, step, with_input};
-use super::tasks::MigrationTask;
+use super::task::MigrationTask;
 use super::values;
 use crate::Error;
 use crate::fetch::name_of;
+use crate::json::as_map;
 use crate::operator::has_flag;
 
 const VALUES_FILE: &str = "gpu-driver-operator-values.yaml";
@@ -47,8 +48,9 @@ pub(super) fn left_to_do(
     let steps = [
         (!cordoned.is_empty()).then(|| ask_about_cordons(cordoned)),
         (!is_installed || adopts).then(|| write_values(&shell, &target, found, values)).transpose()?,
-        installer.map(|installer| installer.stop(&shell, found, "NVIDIA's operator")),
-        of_ours.map(|installer| installer.stop(&shell, found, "this operator's former values")),
+        installer.map(|installer| installer.stop(&shell, found.resource_ids(), "NVIDIA's operator")),
+        of_ours
+            .map(|installer| installer.stop(&shell, found.resource_ids(), "this operator's former values")),
         (!cordoned.is_empty()).then(|| {
             step(
                 "Hand those cordons to this operator, if you have agreed.",
@@ -124,7 +126,7 @@ fn write_values(
     }
     if let Some(theirs) = found.their_release().filter(|it| !it.is_wrapper()) {
         let file = quoted(&format!("{}-values-before-migration.yaml", theirs.name.replace('/', "-")));
-        commands.push(with_input(&format!("cat > {file}"), &values::as_map(&theirs.values))?);
+        commands.push(with_input(&format!("cat > {file}"), &as_map(&theirs.values))?);
     }
     commands.push(format!("{} > /dev/null", shell.render(target)));
     Ok(step(

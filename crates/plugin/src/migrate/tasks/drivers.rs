@@ -10,15 +10,14 @@ use kube::Client;
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
-use super::{lease, wait};
+use super::lease;
+use super::waiting::wait;
 use crate::Error;
 use crate::fetch::{Collection, items, name_of, text};
 use crate::migrate::installation::Installation;
 use crate::migrate::obstacles;
 use crate::output::{count, some_of};
 
-/// A node label that says that the skip label beside it is the way back's, and not the user's.
-pub(in crate::migrate) const HELD: &str = "nvidia.com/gpu-driver-upgrade.held-for-way-back";
 const AT_ONCE: usize = 16;
 /// How long NVIDIA's operator is given to act on what it had read before the pods were marked.
 const SETTLING: Duration = Duration::from_secs(3);
@@ -46,22 +45,23 @@ pub(super) async fn hold(client: &Client, found: &Installation) -> Result<String
     }
     let nodes = Collection::v1("", "nodes", None);
     let unheld = names(client, &nodes, &format!("{},{}!=true", keys::POOL, keys::UPGRADE_SKIP)).await?;
-    let patch = json!({"metadata": {"labels": {keys::UPGRADE_SKIP: "true", HELD: "true"}}});
+    let patch =
+        json!({"metadata": {"labels": {keys::UPGRADE_SKIP: "true", keys::HELD_FOR_WAY_BACK: "true"}}});
     patch_all(client, &nodes, &unheld, &patch).await?;
     Ok(format!("{} labelled {}", count(unheld.len(), "node"), keys::UPGRADE_SKIP))
 }
 
 pub(super) async fn end_hold(client: &Client) -> Result<(), Error> {
     let nodes = Collection::v1("", "nodes", None);
-    let patch = json!({"metadata": {"labels": {keys::UPGRADE_SKIP: null, HELD: null}}});
-    patch_all(client, &nodes, &names(client, &nodes, HELD).await?, &patch).await
+    let patch = json!({"metadata": {"labels": {keys::UPGRADE_SKIP: null, keys::HELD_FOR_WAY_BACK: null}}});
+    patch_all(client, &nodes, &names(client, &nodes, keys::HELD_FOR_WAY_BACK).await?, &patch).await
 }
 
 pub(super) async fn release(client: &Client, found: &Installation) -> Result<String, Error> {
     let namespace = &found.namespace;
     lease::expect_leader(client, namespace, found.theirs.as_ref()).await?;
     let nodes = Collection::v1("", "nodes", None);
-    let held = names(client, &nodes, HELD).await?;
+    let held = names(client, &nodes, keys::HELD_FOR_WAY_BACK).await?;
     let mut cleanup = gpu_driver_setup::Cleanup::default();
     (cleanup.namespace, cleanup.keep_shared_labels) = (namespace.clone(), true);
     let ours = names(client, &nodes, keys::POOL).await?;

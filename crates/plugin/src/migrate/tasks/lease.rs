@@ -7,7 +7,7 @@ use kube::Client;
 use kube::api::ListParams;
 use serde_json::{Value, json};
 
-use super::{drivers, wait};
+use super::waiting::wait;
 use crate::fetch::{Collection, items, name_of, text};
 use crate::migrate::installation::Installation;
 use crate::migrate::{cordons, obstacles, scraping};
@@ -69,8 +69,6 @@ pub(super) async fn hand_back(client: &Client, found: &Installation) -> Result<S
         .theirs
         .as_ref()
         .ok_or_else(|| Error::NotApplicable("NVIDIA's operator is not installed".into()))?;
-    // For the nodes that have joined, and whatever else has happened, while Helm was at work.
-    drivers::hold(client, found).await?;
     pass_lease(client, &found.namespace, found.ours.as_ref(), theirs, async { Ok(()) }).await?;
     scraping::point_back(client, &found.namespace).await?;
 

@@ -4,7 +4,7 @@ use gpu_driver_decide::ResourceKind;
 use serde_json::{Value, json};
 
 use crate::fetch::{name_of, text};
-use crate::json::{at, put, remove};
+use crate::json::{as_map, at, put, remove};
 use crate::migrate::installation::Installation;
 
 /// The sections of a ClusterPolicy or GPUCluster that the values have under the same name.
@@ -29,7 +29,7 @@ const SECTIONS: [&str; 18] = [
     "vgpuManager",
 ];
 /// NVIDIA's chart adds these to `daemonsets.labels`.
-pub(in crate::migrate) const CHART_LABELS: [&str; 2] = ["helm.sh/chart", "app.kubernetes.io/managed-by"];
+pub(crate) const CHART_LABELS: [&str; 2] = ["helm.sh/chart", "app.kubernetes.io/managed-by"];
 /// What an NVIDIADriver has of the section `daemonsets`, each with its empty value.
 const POD_SETTINGS: [(&str, &str); 5] = [
     ("labels", "{}"),
@@ -94,7 +94,7 @@ pub(super) fn put_into(values: &mut Value, found: &Installation) {
 
 fn put_policys_driver(values: &mut Value, policy: &Value, is_openshift: bool) {
     let spec = &policy["spec"];
-    let mut driver = super::as_map(&spec["driver"]);
+    let mut driver = as_map(&spec["driver"]);
     let delegates = remove(&mut driver, "useNvidiaDriverCRD") == true;
     if delegates {
         driver = json!({"enabled": driver["enabled"] != false});
@@ -112,7 +112,7 @@ fn put_policys_driver(values: &mut Value, policy: &Value, is_openshift: bool) {
 }
 
 fn put_nvidia_driver(values: &mut Value, resource: &Value) {
-    let mut driver = super::as_map(&resource["spec"]);
+    let mut driver = as_map(&resource["spec"]);
     put_running_version(&mut driver, resource);
     for section in ["gds", "gdrcopy"] {
         put(values, section, remove(&mut driver, section));
