@@ -27,7 +27,7 @@ const DRIVER_FIELDS: &[&str] = &[
     "upgradePolicy.whileUpgrading",
     "upgradePolicy.windows",
 ];
-const GPU_CLUSTER_FIELDS: [&str; 2] = ["spec.draDriver.enabled", "spec.hostPaths.rootFS"];
+pub(super) const GPU_CLUSTER_FIELDS: [&str; 2] = ["spec.draDriver.enabled", "spec.hostPaths.rootFS"];
 
 /// The fields that `resource` sets and NVIDIA's CRDs lack. Of a section, its members are named: the CRD of
 /// an earlier release may have only some.

@@ -8,6 +8,7 @@ use gpu_driver_api::{Reason, Status};
 use gpu_driver_upgrade::Wait;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
+use super::at_risk::GPU_CLUSTER_FIELDS;
 use super::resource::{Resource, ResourceKind};
 
 /// The condition. Its message is read back: it ends with [`LIST_START`] and the fields.
@@ -61,9 +62,11 @@ impl<T: kube::Resource> Resource<T> {
         let lacks = crd_lacks.unwrap_or_default();
         let is_foreign = lacks.iter().any(|path| SIGNS_OF_OUR_CRD.iter().any(|sign| path.ends_with(sign)));
         let kept = || Fields::Kept(self.fields_at_risk.clone());
-        let Some((vanished, may_be_meant)) = self.vanished_fields() else {
+        let Some((mut vanished, may_be_meant)) = self.vanished_fields() else {
             return if is_foreign || crd_lacks.is_none() { Fields::NeverOurs } else { kept() };
         };
+        // A stored condition may list these for a ClusterPolicy too, which cannot lose them.
+        vanished.retain(|field| kind == ResourceKind::GpuCluster || !GPU_CLUSTER_FIELDS.contains(field));
         let is_dropped = |field: &&str| {
             let is_within =
                 |path| field.strip_prefix(path).is_some_and(|it| it.is_empty() || it.starts_with('.'));
@@ -210,6 +213,12 @@ mod tests {
                 assert_eq!(fields_at_risk(&resource), [path.as_str()]);
             }
         }
+    }
+
+    #[test]
+    fn a_field_that_was_listed_in_error_is_not_lost() {
+        let stored = Fields::Kept(vec!["spec.hostPaths.rootFS".into()]);
+        assert_eq!(judged(Some((&stored, 1)), 1, json!({}), &[]), Fields::Kept(Vec::new()));
     }
 
     #[test]
