@@ -58,7 +58,9 @@ pub(super) async fn run(case: Case, released: &Version, current: &Version) -> Re
         rest_of_rollout.sort();
         // These were paused when the operator was replaced.
         let resumed = case.setup.components().iter().map(|it| format!("{}: {it} starts", NODES[waiting]));
-        let resumed: Vec<_> = resumed.collect();
+        // A validator from the old template waits there for its claim, and may be bound just before it is replaced.
+        let resumed: Vec<_> =
+            resumed.chain([format!("{}: nvidia-dra-validator stops", NODES[waiting])]).collect();
         changes.retain(|change| !resumed.contains(change));
         expect("the rest of the rollout", changes, &rest_of_rollout)?;
         cluster.stays_as_it_was(&objects).await?;
