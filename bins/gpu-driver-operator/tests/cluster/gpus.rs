@@ -100,6 +100,8 @@ async fn tests_run_in_turn_with_all_gpus(lab: &Lab) -> Result<()> {
     ensure!(test_pods(lab, "nccl").await?.is_empty());
     lab.release(running);
     group.blocked(0, "TestFailed", "all_reduce bus bandwidth too low").await?;
+    // Status may tell of it first, and a retry counts only for a failure that the node has on record.
+    group.in_state(0, "upgrade-failed").await?;
 
     lab.release(failing);
     lab.patch(group.kind, &group.name, json!({"metadata": {"annotations": {keys::RETRY: "again"}}})).await?;

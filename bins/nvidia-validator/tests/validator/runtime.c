@@ -29,7 +29,8 @@ int main(int count, char **arguments) {
             bind(socket(AF_UNIX, SOCK_STREAM, 0), (struct sockaddr *)&address, sizeof address);
             listen(0, 16);
         }
-        while (ppoll(&(struct pollfd){0, POLLIN}, 1, NULL, &none) > 0) {
+        /* With a connection waiting, the first call leaves a signal pending. The second takes it. */
+        while (ppoll(&(struct pollfd){0, POLLIN}, 1, NULL, &none) > 0 && ppoll(NULL, 0, &(struct timespec){0}, &none) == 0) {
             char request[64];
             int connection = accept(0, NULL, NULL);
             write(connection, "hello", 5);
