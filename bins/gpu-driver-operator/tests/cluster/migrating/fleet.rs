@@ -156,7 +156,10 @@ impl Fleet<'_> {
     /// Under the name of NVIDIA's former release, as the guide advises.
     pub(super) async fn install_discovery(&self) -> Result<()> {
         let commands = guides::commands("migrating.md", "3.")?;
-        self.run(&commands.replace("$NFD_CHART", "$NVIDIA_CHART/charts/node-feature-discovery"))
+        self.run(&commands.replace("$NFD_CHART", "$NVIDIA_CHART/charts/node-feature-discovery")).await?;
+        let workers = "daemonset/gpu-operator-node-feature-discovery-worker";
+        self.lab
+            .kubectl(&["rollout", "status", workers, "--namespace=gpu-operator", "--timeout=90s"])
             .await
             .map(drop)
     }
