@@ -62,10 +62,7 @@ pub(super) async fn release(client: &Client, found: &Installation) -> Result<Str
     lease::expect_leader(client, namespace, found.theirs.as_ref()).await?;
     let nodes = Collection::v1("", "nodes", None);
     let held = names(client, &nodes, keys::HELD_FOR_WAY_BACK).await?;
-    let mut cleanup = gpu_driver_setup::Cleanup::default();
-    (cleanup.namespace, cleanup.keep_shared_labels) = (namespace.clone(), true);
     let ours = names(client, &nodes, keys::POOL).await?;
-    gpu_driver_setup::cleanup(client, &cleanup).await.map_err(Error::Cleanup)?;
 
     // Until its pod is marked, that operator queues a node again. It never takes one off the queue.
     let queued = format!("{}={}", keys::UPGRADE_STATE, UpgradeState::Required.as_str());
@@ -89,6 +86,10 @@ pub(super) async fn release(client: &Client, found: &Installation) -> Result<Str
     })
     .await?;
 
+    // Only now, since after an interruption the pool label alone shows a node that its user has skipped.
+    let mut cleanup = gpu_driver_setup::Cleanup::default();
+    (cleanup.namespace, cleanup.keep_shared_labels) = (namespace.clone(), true);
+    gpu_driver_setup::cleanup(client, &cleanup).await.map_err(Error::Cleanup)?;
     end_hold(client).await?;
     Ok(match outdated.get().filter(|nodes| !nodes.is_empty()) {
         None => "the running drivers count as current".into(),
