@@ -105,6 +105,11 @@ impl Installation {
         self.releases.iter().find(|it| it.is_theirs)
     }
 
+    /// The release of NVIDIA's own chart, as it is or as it was before the migration.
+    pub(super) fn former_release(&self) -> Option<&Release> {
+        self.their_release().or(self.saved.as_ref()).filter(|it| !it.is_wrapper())
+    }
+
     pub(super) fn our_release(&self) -> Option<&Release> {
         self.releases.iter().find(|it| it.chart == OURS)
     }

@@ -200,7 +200,7 @@ pub(super) fn overruled(given: &Value, values: &Value) -> Option<String> {
 
 /// The values that NVIDIA's chart would have otherwise if it were given only the `former` ones, in words.
 pub(super) fn changed_since(found: &Installation, former: &Value, values: &Value) -> Option<String> {
-    let recorded = found.their_release().or(found.saved.as_ref()).filter(|it| !it.is_wrapper());
+    let recorded = found.former_release();
     let mut then = recorded.map_or_else(likely_defaults, |it| it.defaults.clone());
     merge(&mut then, as_map(former));
     // What neither the chart nor the user has ever named is a default of the CRD. The chart has no use for our policy.

@@ -60,7 +60,7 @@ pub async fn way_back(
 
 /// Under any other name than the old one, the user's own commands would make a second release.
 fn release_name<'a>(found: &'a Installation, options: &'a MigrateOptions) -> &'a str {
-    let former = found.their_release().or(found.saved.as_ref()).filter(|it| !it.is_wrapper());
+    let former = found.former_release();
     let in_namespace = found.discovery.iter().filter(|it| it["metadata"]["namespace"] == *found.namespace);
     let of_discovery = in_namespace.filter_map(release_of).find(|name| name.contains(NVIDIA));
     options.release.as_deref().or(former.map(|it| &*it.name)).or(of_discovery).unwrap_or(NVIDIA)
@@ -77,7 +77,7 @@ fn left_to_do(
     options: &MigrateOptions,
 ) -> Result<Vec<MigrationStep>, Error> {
     let shell = Shell { options, namespace: &found.namespace };
-    let former = found.their_release().or(found.saved.as_ref()).filter(|it| !it.is_wrapper());
+    let former = found.former_release();
     let version = options.chart_version.as_deref().or(former.map(|it| &*it.chart_version));
     if version.is_none() && options.chart.is_none() {
         let problem =

@@ -110,7 +110,7 @@ async fn harmless_removals(
     let caused_without = async |removed: &[Leftover]| {
         let mut objects = Vec::new();
         for object in existing.iter().filter(|it| it.has_contents()) {
-            let patch = object.contents(&object.live, removed);
+            let patch = object.contents(removed);
             objects.push(object.collection.try_patch(client, name_of(&object.live), &patch).await?);
         }
         Ok::<Vec<_>, Error>(disruptions(&snapshot, &objects)?.difference(&due_anyway).cloned().collect())
@@ -164,7 +164,7 @@ impl Existing<'_> {
     }
 
     /// A merge patch for what Helm is about to apply. Helm 3 would adopt a resource without applying anything.
-    fn contents(&self, live: &Value, removed: &[Leftover]) -> Value {
+    fn contents(&self, removed: &[Leftover]) -> Value {
         if !self.is_resource() {
             return json!({"data": self.rendered["data"]});
         }
@@ -180,7 +180,7 @@ impl Existing<'_> {
                     json!({"manager": image, "driver": {"manager": image}, "vgpuManager": {"driverManager": image}})
                 }
             };
-            keep_present(&mut fields, &live["spec"]);
+            keep_present(&mut fields, &self.live["spec"]);
             overlay(&mut patch, &fields);
         }
         // A null that a chart prints for an empty value must not remove what a person has set there.
@@ -204,7 +204,7 @@ impl Existing<'_> {
             "annotations": {RELEASE_NAME: release, RELEASE_NAMESPACE: namespace},
         }});
         if self.is_resource() {
-            overlay(&mut patch, &self.contents(&self.live, removed));
+            overlay(&mut patch, &self.contents(removed));
         }
         // A chart of the user's own goes on listing the object, and would delete it with its next upgrade.
         if found.releases.iter().any(|it| it.is_wrapper()) {
