@@ -133,8 +133,8 @@ async fn a_rollout_survives_kills_at_any_moment_and_keeps_its_deadlines() -> Res
 
     // The deadline counts from what is stored on the node, not from the start of the process.
     lab.hold_unready(Pods::drivers().image(OLD));
-    // A rollback would take both nodes on before the test has seen them.
-    group.set(json!({"version": OLD, "upgradePolicy": {"onFailure": "Halt"}})).await?;
+    // A rollback would take both nodes on before the test has seen them, and a quick pull would let a third overtake.
+    group.set(json!({"version": OLD, "upgradePolicy": {"onFailure": "Halt", "prePull": false}})).await?;
     group.blocked(0, "Restarting", "not ready").await?;
     group.blocked(1, "Restarting", "not ready").await?;
     operator.kill().await;
