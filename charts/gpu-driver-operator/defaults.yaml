@@ -1,4 +1,12 @@
 # Generated from the chart's values.yaml, less its empty values, by `cargo xtask generate`.
+ccManager:
+  defaultMode: "on"
+  enabled: true
+  hostNetwork: false
+  image: k8s-cc-manager
+  imagePullPolicy: IfNotPresent
+  repository: nvcr.io/nvidia/cloud-native
+  version: v0.4.3
 cdi:
   enabled: true
   nriPluginEnabled: false
@@ -118,6 +126,13 @@ gpuCluster:
 hostPaths:
   driverInstallDir: /run/nvidia/driver
   rootFS: /
+kataSandboxDevicePlugin:
+  enabled: true
+  hostNetwork: false
+  image: nvidia-sandbox-device-plugin
+  imagePullPolicy: IfNotPresent
+  repository: nvcr.io/nvidia/cloud-native
+  version: v0.0.5
 keepResources: false
 mig:
   strategy: single
@@ -148,6 +163,8 @@ operator:
   image: gpu-driver-operator
   imagePullPolicy: IfNotPresent
   keepSharedLabels: false
+  kuredDaemonSets:
+  - kured
   logging:
     develMode: false
     level: info
@@ -187,6 +204,13 @@ psa:
   enabled: false
 resourceQuota:
   enabled: true
+sandboxDevicePlugin:
+  enabled: true
+  hostNetwork: false
+  image: kubevirt-gpu-device-plugin
+  imagePullPolicy: IfNotPresent
+  repository: nvcr.io/nvidia
+  version: v1.6.0
 sandboxWorkloads:
   defaultWorkload: container
   enabled: false
@@ -204,6 +228,22 @@ uninstall:
 validator:
   hostNetwork: false
   imagePullPolicy: IfNotPresent
+vfioManager:
+  enabled: true
+  hostNetwork: false
+  image: k8s-driver-manager
+  imagePullPolicy: IfNotPresent
+  repository: nvcr.io/nvidia/cloud-native
+  version: v0.12.0
+vgpuDeviceManager:
+  config:
+    default: default
+  enabled: true
+  hostNetwork: false
+  image: vgpu-device-manager
+  imagePullPolicy: IfNotPresent
+  repository: nvcr.io/nvidia/cloud-native
+  version: v0.5.0
 vgpuManager:
   driverManager:
     imagePullPolicy: IfNotPresent

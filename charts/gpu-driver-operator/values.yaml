@@ -56,6 +56,8 @@ operator:
   keepSharedLabels: false
   # Only log what taking over from NVIDIA's operator would do: no lease, no right to write, no hook. See docs/migrating.md.
   observe: false
+  # The names that kured's DaemonSet may have. The operator may patch DaemonSets of these names, to hold kured's lock.
+  kuredDaemonSets: [kured]
   metrics:
     # This and prometheusRule need the Prometheus Operator's CRDs.
     serviceMonitor:
@@ -166,6 +168,7 @@ driver:
     #   podSelector: app=notebook                 # GPU pods that request no GPU
     #   resources: [example.com/vgpu]             # more resources that stand for a GPU
     #   daemonSets: [kube-system/device-plugin]   # they hold the driver, and are restarted for an unload
+    #   virtualMachines: true                     # evict them, and do not wait for them
     gpuPodDeletion:
       force: false
       timeoutSeconds: 300
@@ -197,6 +200,8 @@ driver:
     # waitForIdleSeconds: 3600
     # topology: {key: topology.kubernetes.io/zone, maxUnavailable: 1}
     # drainOnRestart: false
+    # repair: {enabled: true, maxAttempts: 3, maxUnhealthyNodes: 20%}
+    # shareBudget: {kured: true, nodeMaintenance: false, nodeMaintenanceNamespace: default}
 
 # Metadata and scheduling of the driver and component pods.
 daemonsets:
@@ -433,6 +438,74 @@ vgpuManager:
   driverManager:
     imagePullPolicy: IfNotPresent
     env: []
+
+# These five run only with sandboxWorkloads.enabled.
+vfioManager:
+  enabled: true
+  repository: nvcr.io/nvidia/cloud-native
+  image: k8s-driver-manager
+  version: v0.12.0
+  imagePullPolicy: IfNotPresent
+  imagePullSecrets: []
+  env: []
+  resources: {}
+  hostNetwork: false
+  # Its image is the operator's.
+  driverManager:
+    env: []
+
+vgpuDeviceManager:
+  enabled: true
+  repository: nvcr.io/nvidia/cloud-native
+  image: vgpu-device-manager
+  version: v0.5.0
+  imagePullPolicy: IfNotPresent
+  imagePullSecrets: []
+  env: []
+  resources: {}
+  hostNetwork: false
+  # A ConfigMap whose key config.yaml lists the vGPU layouts. Without one, each vGPU type has a layout.
+  config:
+    name: ""
+    default: default
+
+# In the mode kubevirt.
+sandboxDevicePlugin:
+  enabled: true
+  repository: nvcr.io/nvidia
+  image: kubevirt-gpu-device-plugin
+  version: v1.6.0
+  imagePullPolicy: IfNotPresent
+  imagePullSecrets: []
+  env: []
+  resources: {}
+  hostNetwork: false
+  args: []
+
+# This and ccManager, in the mode kata.
+kataSandboxDevicePlugin:
+  enabled: true
+  repository: nvcr.io/nvidia/cloud-native
+  image: nvidia-sandbox-device-plugin
+  version: v0.0.5
+  imagePullPolicy: IfNotPresent
+  imagePullSecrets: []
+  env: []
+  resources: {}
+  hostNetwork: false
+  args: []
+
+ccManager:
+  enabled: true
+  repository: nvcr.io/nvidia/cloud-native
+  image: k8s-cc-manager
+  version: v0.4.3
+  imagePullPolicy: IfNotPresent
+  imagePullSecrets: []
+  env: []
+  resources: {}
+  hostNetwork: false
+  defaultMode: "on"
 
 hostPaths:
   rootFS: /

@@ -180,4 +180,6 @@ install -D -t images/driver/usr/bin "$source"/driver/* try-lock
 install -D -t images/installer/usr/local/bin "$source"/installer/nvidia-* "$source/driver/add-device"
 build_component container-toolkit nvidia-toolkit
 build_component k8s-device-plugin nvidia-device-plugin
+add_base images/k8s-driver-manager
+install -D -t images/k8s-driver-manager/usr/bin "$source/vfio-manage"
 build_root

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueEnum};
-use gpu_driver_plugin::MigrationTask;
+use gpu_driver_plugin::{MigrationTask, Remedy};
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 
 /// Watch, explain, plan and steer GPU driver rollouts.
@@ -47,6 +47,39 @@ pub(crate) struct Timed {
     /// End by itself after this time, such as 90m or 2d.
     #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
     pub(crate) duration: Option<SignedDuration>,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Asking {
+    /// The nodes' names.
+    #[arg(required_unless_present = "selector", value_name = "NODE")]
+    pub(crate) nodes: Vec<String>,
+    /// A label selector, in place of names. Nodes without GPUs are left out.
+    #[arg(short = 'l', long, conflicts_with = "nodes")]
+    pub(crate) selector: Option<String>,
+    /// Show the plan, and write nothing.
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+    /// Take the request back.
+    #[arg(long, conflicts_with = "dry_run")]
+    pub(crate) cancel: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum RepairStep {
+    RestartPlugin,
+    Reset,
+    Reboot,
+}
+
+impl From<RepairStep> for Remedy {
+    fn from(step: RepairStep) -> Self {
+        match step {
+            RepairStep::RestartPlugin => Self::RestartPlugin,
+            RepairStep::Reset => Self::Reset,
+            RepairStep::Reboot => Self::Reboot,
+        }
+    }
 }
 
 #[derive(clap::Args)]
@@ -108,7 +141,7 @@ pub(crate) enum Command {
         #[arg(long, requires = "watch", value_name = "DURATION", value_parser = duration)]
         timeout: Option<SignedDuration>,
     },
-    /// Show each driver's last rollouts, and what they have cost.
+    /// Show each driver's last rollouts and its nodes' maintenance, and what they have cost.
     History {
         /// An NVIDIADriver's name, or clusterpolicy/NAME. By default, all drivers.
         driver: Option<String>,
@@ -153,6 +186,16 @@ pub(crate) enum Command {
         /// The nodes' names.
         #[arg(required = true, value_name = "NODE")]
         nodes: Vec<String>,
+    },
+    /// Drain and reboot nodes, within the budget.
+    Reboot(Asking),
+    /// Repair nodes with a sick GPU, within the budget, by the least step that the fault calls for.
+    Repair {
+        #[command(flatten)]
+        asking: Asking,
+        /// Take at least this step.
+        #[arg(long, default_value = "restart-plugin")]
+        step: RepairStep,
     },
     /// Start a failed node again or, without a node, a halted or rolled-back rollout.
     Retry {

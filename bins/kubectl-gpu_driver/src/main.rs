@@ -12,10 +12,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use clap::Parser;
-use gpu_driver_plugin::{self as plugin, Manifest, Outcome, PlanOptions, StatusWatch};
+use gpu_driver_plugin::{self as plugin, Chore, Manifest, Nodes, Outcome, PlanOptions, StatusWatch};
 use kube::Client;
 
-use crate::arguments::{Arguments, Command, Timed};
+use crate::arguments::{Arguments, Asking, Command, Timed};
 use crate::screen::Screen;
 
 const HALTED: u8 = 3;
@@ -103,6 +103,10 @@ async fn run(arguments: Arguments) -> Result<bool> {
                 .show(&plugin::bundle(&client()?, namespace, file.as_deref()).await?)
                 .map(|()| true);
         }
+        Command::Reboot(asking) => return ask(&client()?, namespace, Chore::Reboot, asking, screen).await,
+        Command::Repair { asking, step } => {
+            return ask(&client()?, namespace, Chore::Repair((*step).into()), asking, screen).await;
+        }
         Command::Abort(which) => plugin::abort(&client()?, which.driver.as_deref()).await?,
         Command::Expedite(Timed { which, duration }) => {
             plugin::expedite(&client()?, which.driver.as_deref(), *duration).await?
@@ -119,6 +123,25 @@ async fn run(arguments: Arguments) -> Result<bool> {
         Command::Retry { node: Some(node), .. } => plugin::retry_node(&client()?, node).await?,
         Command::Retry { node: None, driver } => plugin::retry(&client()?, driver.as_deref()).await?,
         Command::Hold { node } => plugin::hold(&client()?, node).await?,
+    };
+    screen.show(&done).map(|()| true)
+}
+
+async fn ask(
+    client: &Client,
+    namespace: Option<&str>,
+    chore: Chore,
+    asking: &Asking,
+    mut screen: Screen,
+) -> Result<bool> {
+    let nodes = asking.selector.as_deref().map_or(Nodes::Named(&asking.nodes), Nodes::Selected);
+    if asking.dry_run {
+        let plan = plugin::plan_chore(client, namespace, chore, nodes).await?;
+        return screen.show(&plan).map(|()| plan.completes());
+    }
+    let done = match asking.cancel {
+        true => plugin::withdraw(client, namespace, chore, nodes).await?,
+        false => plugin::ask_for(client, namespace, chore, nodes).await?,
     };
     screen.show(&done).map(|()| true)
 }

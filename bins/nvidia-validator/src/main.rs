@@ -6,7 +6,9 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use clap::Parser;
-use gpu_driver_validator::{Component, Operand, Probe, Settings, launch, probe, write_termination_message};
+use gpu_driver_validator::{
+    Component, Error, Operand, Probe, Settings, launch, probe, write_termination_message,
+};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
@@ -59,11 +61,11 @@ fn main() -> ExitCode {
 
 fn run_check(Check { settings, kubeconfig }: Check) -> ExitCode {
     let connect = connector(kubeconfig);
-    let runs_for_ever = matches!(settings.component, Component::Watch | Component::Metrics);
+    let runs_for_ever = matches!(settings.component, Component::Watch | Component::Idle | Component::Metrics);
     report(with_signals(async |stop| {
         tokio::select! {
             result = gpu_driver_validator::run(&settings, &connect) => Ok(result?),
-            () = stop => if runs_for_ever { Ok(()) } else { bail!(Stopped) },
+            () = stop => if runs_for_ever { Ok(()) } else { bail!(Error::Stopped) },
         }
     }))
 }
@@ -76,12 +78,8 @@ fn connector(kubeconfig: Option<OsString>) -> impl Fn() -> Result<kube::Client, 
 
 fn run_guest(guest: Guest) -> ExitCode {
     match guest {
-        Guest::Launch { operand, arguments } => report(with_signals(async |mut stop| {
-            let toolkit = tokio::select! {
-                result = launch(operand, &arguments) => result?,
-                () = &mut stop => bail!(Stopped),
-            };
-            Ok(toolkit.supervise(&connector(std::env::var_os("KUBECONFIG")), stop).await?)
+        Guest::Launch { operand, arguments } => report(with_signals(async |stop| {
+            Ok(launch(operand, &arguments, &connector(std::env::var_os("KUBECONFIG")), stop).await?)
         })),
         // The kubelet puts the output into an event. The termination message is the container's, not ours.
         Guest::Probe { question } => probe(question).map_or_else(
@@ -107,20 +105,10 @@ async fn with_signals(work: impl AsyncFnOnce(Pin<Box<dyn Future<Output = ()>>>) 
     .await
 }
 
-/// The termination message already says what was being waited for.
-#[derive(Debug)]
-struct Stopped;
-
-impl std::fmt::Display for Stopped {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str("stopped by a signal")
-    }
-}
-
 fn report(result: Result<()>) -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
     tracing::error!("{error}");
-    if !error.is::<Stopped>() {
+    if !matches!(error.downcast_ref(), Some(Error::Stopped)) {
         write_termination_message(&error.to_string());
     }
     ExitCode::FAILURE

@@ -46,6 +46,69 @@ spec:
               The driver, and the components that offer its GPUs to pods through the device
               plugin.
             properties:
+              ccManager:
+                description: The CC manager, for Kata Containers.
+                properties:
+                  args:
+                    description: Arguments of its program.
+                    items:
+                      type: string
+                    type: array
+                  defaultMode:
+                    description: "`on`, `off`, `devtools` or `ppcie`, for nodes without the label `nvidia.com/cc.mode`."
+                    type: string
+                  enabled:
+                    description: Whether it runs. Off when unset.
+                    type: boolean
+                  env:
+                    description: Environment of its program. A variable replaces a built-in one of the same name.
+                    items:
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        value:
+                          description: Its value.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  hostNetwork:
+                    description: Runs its pods in the host's network.
+                    type: boolean
+                  image:
+                    description: Name of its image, or a whole reference.
+                    type: string
+                  imagePullPolicy:
+                    description: "`Always`, `Never` or `IfNotPresent` (the default)."
+                    type: string
+                  imagePullSecrets:
+                    description: Names of pull secrets.
+                    items:
+                      type: string
+                    type: array
+                  repository:
+                    description: Registry and path of its image.
+                    type: string
+                  resources:
+                    description: Compute resources of its containers.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: The most that it may use.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: What is reserved for it.
+                        type: object
+                    type: object
+                  version:
+                    description: Tag or `sha256:` digest of its image.
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               cdi:
                 description: How containers get their GPUs.
                 properties:
@@ -898,17 +961,56 @@ spec:
                             format: int64
                             minimum: 0.0
                             type: integer
+                          virtualMachines:
+                            description: >-
+                              Also evicts virtual machines that have a GPU. Otherwise their node waits until
+                              they have ended.
+                            type: boolean
                         type: object
                       prePull:
                         description: Pulls the new images on a node before cordoning it. On when unset.
                         type: boolean
+                      repair:
+                        description: When set, nodes with a sick GPU are repaired. Otherwise they are only reported.
+                        properties:
+                          enabled:
+                            description: Whether it starts without being asked. On when unset.
+                            type: boolean
+                          maxAttempts:
+                            description: >-
+                              How many steps a node gets in a day, before it is left cordoned for a person. 3
+                              when unset.
+                            format: int64
+                            minimum: 1.0
+                            type: integer
+                          maxUnhealthyNodes:
+                            description: "No repair starts while more nodes than this are sick: a number or a percentage, rounded up. 20% when unset."
+                            x-kubernetes-int-or-string: true
+                        type: object
                       restartTimeoutSeconds:
                         description: >-
-                          Seconds for the new driver pod to become ready before the node fails. 1800 when
-                          unset; 0 is unlimited.
+                          Seconds for the new driver pod to become ready, or for a reboot, reset or MIG
+                          layout, before the node fails. 1800 when unset; 0 is unlimited.
                         format: int64
                         minimum: 0.0
                         type: integer
+                      shareBudget:
+                        description: Other tools that take nodes out of service, and take turns with this one.
+                        properties:
+                          kured:
+                            description: >-
+                              Whether to hold kured's lock while nodes are out, and to wait while kured holds
+                              it. On when unset.
+                            type: boolean
+                          nodeMaintenance:
+                            description: >-
+                              Whether each node waits for a `NodeMaintenance` of NVIDIA's
+                              maintenance-operator.
+                            type: boolean
+                          nodeMaintenanceNamespace:
+                            description: Where those are made. `default` when unset, as for the Network Operator.
+                            type: string
+                        type: object
                       together:
                         description: Nodes that must run one driver version, such as those of an NVLink rack.
                         properties:
@@ -1253,6 +1355,66 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              kataSandboxDevicePlugin:
+                description: The plugin that offers GPUs to Kata Containers.
+                properties:
+                  args:
+                    description: Arguments of its program.
+                    items:
+                      type: string
+                    type: array
+                  enabled:
+                    description: Whether it runs in its `sandboxWorkloads.mode`. Off when unset.
+                    type: boolean
+                  env:
+                    description: Environment of its program. A variable replaces a built-in one of the same name.
+                    items:
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        value:
+                          description: Its value.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  hostNetwork:
+                    description: Runs its pods in the host's network.
+                    type: boolean
+                  image:
+                    description: Name of its image, or a whole reference.
+                    type: string
+                  imagePullPolicy:
+                    description: "`Always`, `Never` or `IfNotPresent` (the default)."
+                    type: string
+                  imagePullSecrets:
+                    description: Names of pull secrets.
+                    items:
+                      type: string
+                    type: array
+                  repository:
+                    description: Registry and path of its image.
+                    type: string
+                  resources:
+                    description: Compute resources of its containers.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: The most that it may use.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: What is reserved for it.
+                        type: object
+                    type: object
+                  version:
+                    description: Tag or `sha256:` digest of its image.
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               mig:
                 description: How MIG devices are offered.
                 properties:
@@ -1433,6 +1595,66 @@ spec:
                   enabled:
                     description: Labels the operator's namespace so that it admits privileged pods.
                     type: boolean
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              sandboxDevicePlugin:
+                description: The plugin that offers GPUs to KubeVirt.
+                properties:
+                  args:
+                    description: Arguments of its program.
+                    items:
+                      type: string
+                    type: array
+                  enabled:
+                    description: Whether it runs in its `sandboxWorkloads.mode`. Off when unset.
+                    type: boolean
+                  env:
+                    description: Environment of its program. A variable replaces a built-in one of the same name.
+                    items:
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        value:
+                          description: Its value.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  hostNetwork:
+                    description: Runs its pods in the host's network.
+                    type: boolean
+                  image:
+                    description: Name of its image, or a whole reference.
+                    type: string
+                  imagePullPolicy:
+                    description: "`Always`, `Never` or `IfNotPresent` (the default)."
+                    type: string
+                  imagePullSecrets:
+                    description: Names of pull secrets.
+                    items:
+                      type: string
+                    type: array
+                  repository:
+                    description: Registry and path of its image.
+                    type: string
+                  resources:
+                    description: Compute resources of its containers.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: The most that it may use.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: What is reserved for it.
+                        type: object
+                    type: object
+                  version:
+                    description: Tag or `sha256:` digest of its image.
+                    type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               sandboxWorkloads:
@@ -1652,6 +1874,213 @@ spec:
                         type: array
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+                  version:
+                    description: Tag or `sha256:` digest of its image.
+                    type: string
+                  vfioPCI:
+                    description: The check that the GPUs are bound for passthrough.
+                    properties:
+                      env:
+                        description: Its environment.
+                        items:
+                          properties:
+                            name:
+                              description: Its name.
+                              type: string
+                            value:
+                              description: Its value.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  vgpuDevices:
+                    description: The check that there are vGPUs.
+                    properties:
+                      env:
+                        description: Its environment.
+                        items:
+                          properties:
+                            name:
+                              description: Its name.
+                              type: string
+                            value:
+                              description: Its value.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  vgpuManager:
+                    description: The check of the vGPU manager.
+                    properties:
+                      env:
+                        description: Its environment.
+                        items:
+                          properties:
+                            name:
+                              description: Its name.
+                              type: string
+                            value:
+                              description: Its value.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              vfioManager:
+                description: The VFIO manager, for nodes with the `vm-passthrough` workload.
+                properties:
+                  args:
+                    description: Arguments of its program.
+                    items:
+                      type: string
+                    type: array
+                  driverManager:
+                    description: >-
+                      Its init container, which unloads NVIDIA's driver. The image is always the
+                      operator's `DRIVER_MANAGER_IMAGE`.
+                    properties:
+                      env:
+                        description: Its environment.
+                        items:
+                          properties:
+                            name:
+                              description: Its name.
+                              type: string
+                            value:
+                              description: Its value.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  enabled:
+                    description: Whether it runs. Off when unset.
+                    type: boolean
+                  env:
+                    description: Environment of its program. A variable replaces a built-in one of the same name.
+                    items:
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        value:
+                          description: Its value.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  hostNetwork:
+                    description: Runs its pods in the host's network.
+                    type: boolean
+                  image:
+                    description: Name of its image, or a whole reference.
+                    type: string
+                  imagePullPolicy:
+                    description: "`Always`, `Never` or `IfNotPresent` (the default)."
+                    type: string
+                  imagePullSecrets:
+                    description: Names of pull secrets.
+                    items:
+                      type: string
+                    type: array
+                  repository:
+                    description: Registry and path of its image.
+                    type: string
+                  resources:
+                    description: Compute resources of its containers.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: The most that it may use.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: What is reserved for it.
+                        type: object
+                    type: object
+                  version:
+                    description: Tag or `sha256:` digest of its image.
+                    type: string
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              vgpuDeviceManager:
+                description: The vGPU device manager, for nodes with the `vm-vgpu` workload.
+                properties:
+                  args:
+                    description: Arguments of its program.
+                    items:
+                      type: string
+                    type: array
+                  config:
+                    description: The layouts that nodes can ask for with the label `nvidia.com/vgpu.config`.
+                    properties:
+                      default:
+                        description: The layout of nodes that name none. `default` when unset.
+                        type: string
+                      name:
+                        description: >-
+                          A ConfigMap whose `config.yaml` lists them. Without one, there is a layout for
+                          each vGPU type.
+                        type: string
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  enabled:
+                    description: Whether it runs. Off when unset.
+                    type: boolean
+                  env:
+                    description: Environment of its program. A variable replaces a built-in one of the same name.
+                    items:
+                      properties:
+                        name:
+                          description: Its name.
+                          type: string
+                        value:
+                          description: Its value.
+                          type: string
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  hostNetwork:
+                    description: Runs its pods in the host's network.
+                    type: boolean
+                  image:
+                    description: Name of its image, or a whole reference.
+                    type: string
+                  imagePullPolicy:
+                    description: "`Always`, `Never` or `IfNotPresent` (the default)."
+                    type: string
+                  imagePullSecrets:
+                    description: Names of pull secrets.
+                    items:
+                      type: string
+                    type: array
+                  repository:
+                    description: Registry and path of its image.
+                    type: string
+                  resources:
+                    description: Compute resources of its containers.
+                    properties:
+                      limits:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: The most that it may use.
+                        type: object
+                      requests:
+                        additionalProperties:
+                          x-kubernetes-int-or-string: true
+                        description: What is reserved for it.
+                        type: object
+                    type: object
                   version:
                     description: Tag or `sha256:` digest of its image.
                     type: string
@@ -2190,6 +2619,33 @@ spec:
                 - notReady
                 - disabled
                 type: string
+              unhealthyNodes:
+                description: >-
+                  Up to 20 of the nodes that have a sick GPU, each with the GPU, the cause and
+                  the remedy.
+                items:
+                  properties:
+                    component:
+                      description: The component that is held up on it. Absent for the driver.
+                      type: string
+                    message:
+                      default: ""
+                      description: The details.
+                      type: string
+                    node:
+                      default: ""
+                      description: Its name.
+                      type: string
+                    reason:
+                      default: ""
+                      description: What it waits for, in one word.
+                      type: string
+                    since:
+                      description: Since when.
+                      format: date-time
+                      type: string
+                  type: object
+                type: array
             required:
             - state
             type: object

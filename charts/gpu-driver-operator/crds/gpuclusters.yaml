@@ -999,6 +999,33 @@ spec:
                 - notReady
                 - disabled
                 type: string
+              unhealthyNodes:
+                description: >-
+                  Up to 20 of the nodes that have a sick GPU, each with the GPU, the cause and
+                  the remedy.
+                items:
+                  properties:
+                    component:
+                      description: The component that is held up on it. Absent for the driver.
+                      type: string
+                    message:
+                      default: ""
+                      description: The details.
+                      type: string
+                    node:
+                      default: ""
+                      description: Its name.
+                      type: string
+                    reason:
+                      default: ""
+                      description: What it waits for, in one word.
+                      type: string
+                    since:
+                      description: Since when.
+                      format: date-time
+                      type: string
+                  type: object
+                type: array
             required:
             - state
             type: object

@@ -741,17 +741,56 @@ spec:
                         format: int64
                         minimum: 0.0
                         type: integer
+                      virtualMachines:
+                        description: >-
+                          Also evicts virtual machines that have a GPU. Otherwise their node waits until
+                          they have ended.
+                        type: boolean
                     type: object
                   prePull:
                     description: Pulls the new images on a node before cordoning it. On when unset.
                     type: boolean
+                  repair:
+                    description: When set, nodes with a sick GPU are repaired. Otherwise they are only reported.
+                    properties:
+                      enabled:
+                        description: Whether it starts without being asked. On when unset.
+                        type: boolean
+                      maxAttempts:
+                        description: >-
+                          How many steps a node gets in a day, before it is left cordoned for a person. 3
+                          when unset.
+                        format: int64
+                        minimum: 1.0
+                        type: integer
+                      maxUnhealthyNodes:
+                        description: "No repair starts while more nodes than this are sick: a number or a percentage, rounded up. 20% when unset."
+                        x-kubernetes-int-or-string: true
+                    type: object
                   restartTimeoutSeconds:
                     description: >-
-                      Seconds for the new driver pod to become ready before the node fails. 1800 when
-                      unset; 0 is unlimited.
+                      Seconds for the new driver pod to become ready, or for a reboot, reset or MIG
+                      layout, before the node fails. 1800 when unset; 0 is unlimited.
                     format: int64
                     minimum: 0.0
                     type: integer
+                  shareBudget:
+                    description: Other tools that take nodes out of service, and take turns with this one.
+                    properties:
+                      kured:
+                        description: >-
+                          Whether to hold kured's lock while nodes are out, and to wait while kured holds
+                          it. On when unset.
+                        type: boolean
+                      nodeMaintenance:
+                        description: >-
+                          Whether each node waits for a `NodeMaintenance` of NVIDIA's
+                          maintenance-operator.
+                        type: boolean
+                      nodeMaintenanceNamespace:
+                        description: Where those are made. `default` when unset, as for the Network Operator.
+                        type: string
+                    type: object
                   together:
                     description: Nodes that must run one driver version, such as those of an NVLink rack.
                     properties:
@@ -1362,6 +1401,33 @@ spec:
                 - notReady
                 - disabled
                 type: string
+              unhealthyNodes:
+                description: >-
+                  Up to 20 of the nodes that have a sick GPU, each with the GPU, the cause and
+                  the remedy.
+                items:
+                  properties:
+                    component:
+                      description: The component that is held up on it. Absent for the driver.
+                      type: string
+                    message:
+                      default: ""
+                      description: The details.
+                      type: string
+                    node:
+                      default: ""
+                      description: Its name.
+                      type: string
+                    reason:
+                      default: ""
+                      description: What it waits for, in one word.
+                      type: string
+                    since:
+                      description: Since when.
+                      format: date-time
+                      type: string
+                  type: object
+                type: array
             required:
             - state
             type: object

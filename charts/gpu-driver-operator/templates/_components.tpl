@@ -1,5 +1,9 @@
 {{- define "components.sections" -}}
-hostPaths cdi mig toolkit devicePlugin gfd dcgm dcgmExporter migManager nodeStatusExporter validator draDriver
+hostPaths cdi mig toolkit devicePlugin gfd dcgm dcgmExporter migManager nodeStatusExporter validator draDriver {{ include "components.forMachines" . }}
+{{- end -}}
+
+{{- define "components.forMachines" -}}
+vfioManager vgpuDeviceManager sandboxDevicePlugin kataSandboxDevicePlugin ccManager
 {{- end -}}
 
 {{/*
@@ -53,6 +57,7 @@ The components' values, fitted to the CRDs and laid over their defaults. As JSON
 {{- range pick $schemas "validator" "nodeStatusExporter" -}}
 {{- $_ := set . "properties" (omit .properties "repository" "image" "version") -}}
 {{- end -}}
+{{- $_ := set $schemas.vfioManager.properties.driverManager "properties" (pick $schemas.vfioManager.properties.driverManager.properties "env") -}}
 {{- toJson (omit $schemas "driver" "daemonsets") -}}
 {{- end -}}
 

@@ -70,6 +70,8 @@ there to drain the nodes. It cannot refuse while GPU pods run, and asks a person
 {{- end -}}
 {{- /* NVIDIA's chart writes it without quotes, so there "2" is a number. */ -}}
 {{- if regexMatch "^[0-9]+$" (toString $policy.maxUnavailable) }}{{ $_ := set $policy "maxUnavailable" (int $policy.maxUnavailable) }}{{ end -}}
+{{- /* An empty section turns repair on, and would be left out. */ -}}
+{{- if kindIs "map" $policy.repair }}{{ $_ := set $policy.repair "enabled" (dig "enabled" true $policy.repair) }}{{ end -}}
 {{- /* Null means what it does in NVIDIA's chart, not the CRD's default. */ -}}
 {{- $_ := set $policy "autoUpgrade" ($policy.autoUpgrade | default false) -}}
 {{- include "value.compact" $policy -}}

@@ -8,7 +8,7 @@
 operator: >-
   repository image version imagePullPolicy imagePullSecrets replicas env labels annotations priorityClassName
   nodeSelector tolerations affinity resources logging use_ocp_driver_toolkit upgradeCRD cleanupCRD
-  keepSharedLabels observe metrics runtimeClass
+  keepSharedLabels observe metrics runtimeClass kuredDaemonSets
 operator.logging: level timeEncoding develMode
 operator.metrics: serviceMonitor prometheusRule dashboard
 operator.metrics.serviceMonitor: enabled interval scrapeTimeout honorLabels additionalLabels relabelings

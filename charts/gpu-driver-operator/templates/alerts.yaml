@@ -34,7 +34,7 @@ spec:
           for: 15m
           labels: {severity: warning}
           annotations:
-            summary: GPU driver {{ $driver }} has failed to upgrade, or to install, on some nodes.
+            summary: GPU driver {{ $driver }} has nodes whose upgrade, install or maintenance has failed.
             description: Run `kubectl gpu-driver explain NODE` for the cause and what to do.
         - alert: GPUDriverNodesBlocked
           expr: max by (driver, reason) (gpu_driver_nodes_blocked) > 0
@@ -77,6 +77,13 @@ spec:
           annotations:
             summary: GPU component {{ $component }} does not work on some nodes, and no driver explains it.
             description: Run `kubectl gpu-driver status` to see where, and `kubectl gpu-driver explain NODE` for why.
+        - alert: GPUUnhealthy
+          expr: max by (driver) (gpu_driver_nodes_unhealthy) > 0
+          for: 1m
+          labels: {severity: warning}
+          annotations:
+            summary: Nodes of GPU driver {{ $driver }} have a sick GPU.
+            description: Run `kubectl gpu-driver status` for the GPU, the cause and the remedy.
         # Prometheus remembers the count, so that it outlasts a restart of the operator and a change of driver.
         - alert: GPUNodeLostGPUs
           expr: >-

@@ -56,8 +56,10 @@ spec:
     {{- end }}
   {{- end }}
   {{- $sections := pick $components "cdi" "toolkit" "devicePlugin" "gfd" "dcgm" "dcgmExporter" "migManager" "nodeStatusExporter" }}
-  {{- /* Not deployed by this operator, and absent often means on. */}}
-  {{- $off := list "vfioManager" "vgpuDeviceManager" "sandboxDevicePlugin" "kataSandboxDevicePlugin" "kataManager" "ccManager" }}
+  {{- $off := list "kataManager" }}
+  {{- range include "components.forMachines" . | splitList " " }}
+  {{- if $values.sandboxWorkloads.enabled }}{{ $_ := set $sections . (get $components .) }}{{ else }}{{ $off = append $off . }}{{ end }}
+  {{- end }}
   {{- if include "components.policyHasNodes" . }}
   {{- if eq (include "components.managed" .) "Absent" }}
   {{- /* Until it stops, it would put this profile on the nodes, for someone else's MIG manager to apply. */}}

@@ -75,7 +75,9 @@ spec:
               "DRIVER" $modules.driver "GDS" $modules.gds "GDRCOPY" $modules.gdrcopy "VGPU_MANAGER" .Values.vgpuManager
               "CONTAINER_TOOLKIT" $components.toolkit "DEVICE_PLUGIN" $components.devicePlugin "GFD" $components.gfd
               "DCGM" $components.dcgm "DCGM_EXPORTER" $components.dcgmExporter "MIG_MANAGER" $components.migManager
-              "DRA_DRIVER" $components.draDriver }}
+              "DRA_DRIVER" $components.draDriver "VFIO_MANAGER" $components.vfioManager "CC_MANAGER" $components.ccManager
+              "VGPU_DEVICE_MANAGER" $components.vgpuDeviceManager "SANDBOX_DEVICE_PLUGIN" $components.sandboxDevicePlugin
+              "KATA_SANDBOX_DEVICE_PLUGIN" $components.kataSandboxDevicePlugin }}
             {{- if and ($part).image (or ($part).version (regexMatch "[:@][^/]*$" (toString ($part).image))) }}
             {{- $_ := set $own (printf "DEFAULT_%s_IMAGE" $name) (include "value.imagePath" $part) }}
             {{- end }}

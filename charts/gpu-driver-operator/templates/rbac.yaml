@@ -14,6 +14,9 @@
   resources: [nodes]
   verbs: [get, list, watch, patch, update]
 - apiGroups: [""]
+  resources: [nodes/status]
+  verbs: [patch]
+- apiGroups: [""]
   resources: [pods]
   verbs: [get, list, watch]
 - apiGroups: [""]
@@ -26,6 +29,16 @@
 - apiGroups: [apps]
   resources: [daemonsets]
   verbs: [get, list, watch]
+{{- with .Values.operator.kuredDaemonSets }}
+# kured's lock is an annotation on its DaemonSet.
+- apiGroups: [apps]
+  resources: [daemonsets]
+  resourceNames: {{ toJson . }}
+  verbs: [patch]
+{{- end }}
+- apiGroups: [maintenance.nvidia.com]
+  resources: [nodemaintenances]
+  verbs: [list, watch, create, patch, delete]
 - apiGroups: [policy]
   resources: [poddisruptionbudgets]
   verbs: [list, watch]
@@ -42,7 +55,7 @@
   verbs: [get, list, watch]
 - apiGroups: [apiextensions.k8s.io]
   resources: [customresourcedefinitions]
-  resourceNames: [servicemonitors.monitoring.coreos.com]
+  resourceNames: [servicemonitors.monitoring.coreos.com, nodemaintenances.maintenance.nvidia.com]
   verbs: [list, watch]
 - apiGroups: [rbac.authorization.k8s.io]
   resources: [clusterroles, clusterrolebindings]
@@ -84,6 +97,12 @@
     - nvidia-operator-validator-own-node
     - nvidia-gpu-feature-discovery-own-node
     - nvidia-mig-manager-own-node
+    - nvidia-vfio-manager-own-node
+    - nvidia-vfio-manager-own-node-evictions
+    - nvidia-vgpu-device-manager-own-node
+    - nvidia-cc-manager-own-node
+    - nvidia-sandbox-device-plugin-own-node
+    - nvidia-kata-sandbox-device-plugin-own-node
     - nvidia-dra-driver-kubeletplugin-own-node
     - nvidia-dra-validator-own-node
     - compute-domain-daemon-service-account-own-node
@@ -138,6 +157,7 @@
     - gpu-operator-trusted-ca
     - default-gpu-clients
     - default-mig-parted-config
+    - default-vgpu-devices-config
     - nvidia-container-toolkit-entrypoint
     - nvidia-device-plugin-entrypoint
     - nvidia-mig-manager-entrypoint

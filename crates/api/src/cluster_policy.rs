@@ -32,6 +32,16 @@ section! {
         sandbox_workloads: SandboxWorkloads,
         /// The driver for nodes with the `vm-vgpu` workload.
         vgpu_manager: VgpuManager,
+        /// The VFIO manager, for nodes with the `vm-passthrough` workload.
+        vfio_manager: crate::VfioManager,
+        /// The vGPU device manager, for nodes with the `vm-vgpu` workload.
+        vgpu_device_manager: crate::VgpuDeviceManager,
+        /// The plugin that offers GPUs to KubeVirt.
+        sandbox_device_plugin: crate::SandboxPlugin,
+        /// The plugin that offers GPUs to Kata Containers.
+        kata_sandbox_device_plugin: crate::SandboxPlugin,
+        /// The CC manager, for Kata Containers.
+        cc_manager: crate::CcManager,
         /// Pod Security Admission.
         psa: Psa,
         /// How containers get their GPUs.

@@ -105,11 +105,11 @@ table! {
         on(&[Container]).default_off("nodeStatusExporter").runs("nvidia-node-status-exporter");
 
     VFIO_MANAGER = "vfio-manager" =>
-        on(&[Kubevirt, Kata]).default_on("vfioManager").runs("nvidia-vfio-manager");
+        on(&[Kubevirt, Kata]).default_off("vfioManager").runs("nvidia-vfio-manager");
     VGPU_DEVICE_MANAGER = "vgpu-device-manager" =>
-        on(&[Vgpu]).default_on("vgpuDeviceManager").runs("nvidia-vgpu-device-manager").paused();
+        on(&[Vgpu]).default_off("vgpuDeviceManager").runs("nvidia-vgpu-device-manager").paused();
     SANDBOX_DEVICE_PLUGIN = "sandbox-device-plugin" =>
-        on(&[Kubevirt, Vgpu]).default_on("sandboxDevicePlugin")
+        on(&[Kubevirt, Vgpu]).default_off("sandboxDevicePlugin")
             .runs("nvidia-sandbox-device-plugin-daemonset").paused();
     KATA_SANDBOX_DEVICE_PLUGIN = "kata-sandbox-device-plugin" =>
         on(&[Kata]).default_off("kataSandboxDevicePlugin")
@@ -208,6 +208,11 @@ pub fn enabled_by_policy(policy: &ClusterPolicy) -> impl Iterator<Item = &'stati
         "migManager" => spec.mig_manager.as_ref().map(|section| section.enabled),
         "nodeStatusExporter" => spec.node_status_exporter.as_ref().map(|section| section.enabled),
         "validator" => spec.validator.as_ref().map(|it| it.other.get("enabled").and_then(Value::as_bool)),
+        "vfioManager" => spec.vfio_manager.as_ref().map(|section| section.enabled),
+        "vgpuDeviceManager" => spec.vgpu_device_manager.as_ref().map(|section| section.enabled),
+        "sandboxDevicePlugin" => spec.sandbox_device_plugin.as_ref().map(|section| section.enabled),
+        "kataSandboxDevicePlugin" => spec.kata_sandbox_device_plugin.as_ref().map(|section| section.enabled),
+        "ccManager" => spec.cc_manager.as_ref().map(|section| section.enabled),
         untyped => spec.other.get(untyped).map(|section| section["enabled"].as_bool()),
     })
 }

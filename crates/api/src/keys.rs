@@ -40,6 +40,14 @@ pub const MIG_CONFIG: &str = "nvidia.com/mig.config";
 pub const MIG_CONFIG_STATE: &str = "nvidia.com/mig.config.state";
 /// Condition of a validator's pod: `False`, with the cause, while the validated driver is not usable. Else absent.
 pub const DRIVER_USABLE: &str = "nvidia.com/DriverUsable";
+/// Condition of a validator's pod: `True` while a GPU has a fault, with the [`Remedy`](crate::Remedy) as its reason.
+pub const GPU_FAULT: &str = "nvidia.com/GPUFault";
+/// Node condition: `True` while a GPU is sick, and `Unknown` while that is in doubt. Else absent.
+pub const GPU_UNHEALTHY: &str = "nvidia.com/GPUUnhealthy";
+/// Node label: whether the GPUs run in confidential mode, or `failed`.
+pub const CC_MODE_STATE: &str = "nvidia.com/cc.mode.state";
+/// Node label: how far the vGPU device manager has come with the node's layout.
+pub const VGPU_CONFIG_STATE: &str = "nvidia.com/vgpu.config.state";
 /// Node label: set inside a vGPU guest.
 pub const VGPU_HOST_DRIVER: &str = "nvidia.com/vgpu.host-driver-version";
 /// Node label: the kubelet's host name.
@@ -66,6 +74,18 @@ pub const EARLIER_VALUES: &str = "nvidia.com/gpu-driver-upgrade.earlier-values";
 pub const DRIVER_USERS: &str = "nvidia.com/gpu-driver-upgrade.driver-users";
 /// Node annotation: the components that did not work on it before their settings changed, with commas between.
 pub const BROKEN_BEFORE: &str = "nvidia.com/gpu-driver.broken-before";
+/// Node annotation: `true`, or the node's present boot ID, asks for a reboot.
+pub const REBOOT: &str = "nvidia.com/gpu-driver.reboot";
+/// Node annotation: `true`, or the [`Remedy`](crate::Remedy) to begin with, asks for a repair.
+pub const REPAIR: &str = "nvidia.com/gpu-driver.repair";
+/// Node annotation: its latest reboots, repairs, layouts and switches, as JSON.
+pub const MAINTENANCE_LOG: &str = "nvidia.com/gpu-driver.maintenance-log";
+/// Node annotation: the layout that its MIG manager is shown in place of [`MIG_CONFIG`].
+pub const MIG_GRANTED: &str = "nvidia.com/gpu-driver.mig-config";
+/// The field manager of a MIG manager's writes, if it is shown [`MIG_GRANTED`].
+pub const MIG_GATE: &str = "gpu-driver-mig-gate";
+/// Node annotation: the workload whose components it gets, from when those of the old one have stopped.
+pub const SWITCHING_TO: &str = "nvidia.com/gpu-driver.switching-to";
 /// Node annotation of NVSentinel: `True` while it has the node in quarantine. Any uncordon cancels its repair.
 pub const QUARANTINE: &str = "quarantineHealthEventIsCordoned";
 /// Node annotation of kured: it is about to reboot the node, or doing so.
@@ -230,6 +250,10 @@ pub mod deploy {
     pub const PREFIX: &str = "nvidia.com/gpu.deploy.";
     /// What driver-manager puts in a value to stop a component for the time of an upgrade.
     pub const PAUSED: &str = "paused-for-driver-upgrade";
+    /// The value with which the operator stops a component for a reboot, a repair, a layout or a switch.
+    pub const PAUSED_FOR_MAINTENANCE: &str = "paused-for-maintenance";
+    /// What these values start with, and those with which NVIDIA's managers stop a component.
+    pub const ANY_PAUSE: &str = "paused-for-";
     /// The value of [`DRIVER`] on a node whose driver is installed on the host.
     pub const PRE_INSTALLED: &str = "pre-installed";
     /// The label that, when `false`, takes every component off the node, the driver too.

@@ -47,6 +47,13 @@ component! {
         cuda: Check,
         /// The check of the device plugin.
         plugin: Check,
+        /// The check that the GPUs are bound for passthrough.
+        #[serde(rename = "vfioPCI")]
+        vfio_pci: Check,
+        /// The check of the vGPU manager.
+        vgpu_manager: Check,
+        /// The check that there are vGPUs.
+        vgpu_devices: Check,
     }
 }
 

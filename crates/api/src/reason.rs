@@ -83,7 +83,7 @@ reasons! {
         "Wait.";
     AutoUpgradeOff = "AutoUpgradeOff", Decision,
         "The driver pod is outdated and automatic upgrades are off.",
-        "Empty the node and delete its driver pod, or set `upgradePolicy.autoUpgrade: true` (not for vGPU hosts or sandbox workloads).";
+        "Empty the node and delete its driver pod, or set `upgradePolicy.autoUpgrade: true` (not for vGPU hosts).";
     WaitingForIdle = "WaitingForIdle", Decision,
         "The node starts once its GPU pods have ended.",
         "Wait, or end those pods. Under `waitForIdleSeconds`, they are evicted when that time is up.";
@@ -252,4 +252,37 @@ reasons! {
     CannotList = "CannotList", Repair,
         "The operator may not list a kind of object that it must know here.",
         "Upgrade the chart, or add that kind to the operator's ClusterRole.";
+    Rebooting = "Rebooting", None,
+        "The node is empty, and is being rebooted.",
+        "Wait.";
+    RebootTimedOut = "RebootTimedOut", Repair,
+        "The node did not come back with a new boot ID within `restartTimeoutSeconds`.",
+        "Look at its console, and power-cycle it. It goes on by itself once it has booted.";
+    Repairing = "Repairing", None,
+        "The node's device plugin is being restarted, or its GPU reset.",
+        "Wait.";
+    RepairFailed = "RepairFailed", Repair,
+        "A GPU is still sick after every step that was allowed, or its fault needs a person.",
+        "See to the hardware that the message names, then run `kubectl gpu-driver repair NODE`.";
+    TooManyUnhealthy = "TooManyUnhealthy", Repair,
+        "More nodes are sick than `repair.maxUnhealthyNodes` allows, so none is repaired.",
+        "Look for a common cause. If there is none, raise the limit.";
+    Partitioning = "Partitioning", None,
+        "The node is empty, and its MIG layout is being applied.",
+        "Wait.";
+    Switching = "Switching", None,
+        "The node is empty, and the components of its old workload are stopping.",
+        "Wait.";
+    SwitchFailed = "SwitchFailed", Repair,
+        "The components of the node's old workload did not stop within `restartTimeoutSeconds`.",
+        "See why the pod that the message names does not end, then run `kubectl gpu-driver retry`.";
+    MaintenanceHalted = "MaintenanceHalted", Repair,
+        "The same reboot, MIG layout or switch of workload has failed on another node.",
+        "Mend the node that the message names, or give it the skip label.";
+    BadRequest = "BadRequest", Repair,
+        "A label or annotation of the node asks for something that is not known, so nothing is changed.",
+        "Correct the value that the message names.";
+    WaitingForOtherTool = "WaitingForOtherTool", None,
+        "The node's turn has come, and kured or the maintenance-operator has yet to allow it.",
+        "Wait, or change `shareBudget`.";
 }

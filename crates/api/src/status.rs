@@ -45,6 +45,9 @@ pub struct Status {
     /// Up to 20 of the nodes that hold things up, the most pressing first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub blockers: Vec<Blocker>,
+    /// Up to 20 of the nodes that have a sick GPU, each with the GPU, the cause and the remedy.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unhealthy_nodes: Vec<Blocker>,
     /// The current rollout.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Rollout>,

@@ -20,7 +20,7 @@ section! {
         pod_deletion: PodDeletion,
         /// A full drain, for when evicting the GPU pods fails.
         drain: Drain,
-        /// Seconds for the new driver pod to become ready before the node fails. 1800 when unset; 0 is unlimited.
+        /// Seconds for the new driver pod to become ready, or for a reboot, reset or MIG layout, before the node fails. 1800 when unset; 0 is unlimited.
         #[schemars(range(min = 0))]
         restart_timeout_seconds: i64,
         /// What must pass before a node is released.
@@ -54,6 +54,49 @@ section! {
         /// Whether a change that only restarts the pod evicts GPU pods first. On when unset, and always on for
         /// a precompiled driver.
         drain_on_restart: bool,
+        /// When set, nodes with a sick GPU are repaired. Otherwise they are only reported.
+        repair: Repair,
+        /// Other tools that take nodes out of service, and take turns with this one.
+        share_budget: ShareBudget,
+    }
+}
+
+section! {
+    /// The repair of sick GPUs.
+    pub struct Repair {
+        /// Whether it starts without being asked. On when unset.
+        enabled: bool,
+        /// How many steps a node gets in a day, before it is left cordoned for a person. 3 when unset.
+        #[schemars(range(min = 1))]
+        max_attempts: i64,
+        /// No repair starts while more nodes than this are sick: a number or a percentage, rounded up. 20% when unset.
+        max_unhealthy_nodes: IntOrString,
+    }
+}
+
+section! {
+    /// Other tools that take nodes out of service.
+    pub struct ShareBudget {
+        /// Whether to hold kured's lock while nodes are out, and to wait while kured holds it. On when unset.
+        kured: bool,
+        /// Whether each node waits for a `NodeMaintenance` of NVIDIA's maintenance-operator.
+        node_maintenance: bool,
+        /// Where those are made. `default` when unset, as for the Network Operator.
+        node_maintenance_namespace: String,
+    }
+}
+
+names! {
+    /// What a sick GPU calls for, the least first.
+    pub enum Remedy {
+        /// Restart the device plugin. Jobs go on.
+        RestartPlugin = "RestartPlugin",
+        /// Empty the node, and reset the GPU.
+        Reset = "Reset",
+        /// Drain the node, and reboot it.
+        Reboot = "Reboot",
+        /// A person must look at the hardware.
+        Inspect = "Inspect",
     }
 }
 
@@ -80,6 +123,8 @@ section! {
         /// Also evicts pods with an emptyDir on disk, whose data is lost.
         #[schemars(extend("default" = false))]
         delete_empty_dir: bool,
+        /// Also evicts virtual machines that have a GPU. Otherwise their node waits until they have ended.
+        virtual_machines: bool,
         /// A label selector for pods that use a GPU without requesting one.
         pod_selector: String,
         /// More extended resources that make a pod a GPU pod, such as `example.com/vgpu`. A final `*` matches any ending.

@@ -277,6 +277,12 @@ impl<'a> Engine<'a> {
                 self.metrics.transition(driver, transition);
                 self.outbox.push(Event::of(name, transition), Instant::now());
             }
+            (Write::PatchNode { name, patch, .. }, None) => {
+                if let Some(sickness) = patch.sickness().flatten().filter(|it| it.is_certain) {
+                    tracing::warn!(node = name, detail = sickness.message, "a GPU is sick");
+                    self.outbox.push(Event::of_sickness(name, sickness), Instant::now());
+                }
+            }
             (Write::SetStatus { resource, notices, .. }, None) => {
                 for notice in notices {
                     let of_resource = || Subject::resource(resource, self.cluster.uid_of(resource));
@@ -288,7 +294,10 @@ impl<'a> Engine<'a> {
             (Write::DeletePod { .. }, None) if write.node().is_none() => {
                 tracing::info!("done: {write}, whose component has new settings")
             }
-            (Write::Evict(_) | Write::PutDaemonSet(_) | Write::DeleteDaemonSet { .. }, None) => {
+            (
+                Write::Evict(_) | Write::PutDaemonSet(_) | Write::DeleteDaemonSet { .. } | Write::Share(_),
+                None,
+            ) => {
                 tracing::info!("done: {write}")
             }
             _ => {}

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use gpu_driver_api::UpgradeState;
 use gpu_driver_decide::ResourceId;
+use gpu_driver_model::Sickness;
 use gpu_driver_node::send;
 use gpu_driver_upgrade::Transition;
 use jiff::Timestamp;
@@ -84,13 +85,18 @@ impl Subject {
 pub(crate) struct Event {
     subject: Subject,
     warning: bool,
+    reason: &'static str,
     message: String,
     happened: Timestamp,
 }
 
 impl Event {
     pub(crate) fn new(subject: Subject, warning: bool, message: String) -> Self {
-        Self { subject, warning, message, happened: Timestamp::now() }
+        Self { subject, warning, reason: "GPUDriverUpgrade", message, happened: Timestamp::now() }
+    }
+
+    pub(crate) fn of_sickness(node: &str, sickness: &Sickness) -> Self {
+        Self { reason: "GPUUnhealthy", ..Self::new(Subject::node(node), true, sickness.message.clone()) }
     }
 
     pub(crate) fn of(node: &str, transition: &Transition) -> Self {
@@ -112,7 +118,7 @@ impl Event {
             "metadata": {"generateName": "gpu-driver-upgrade."},
             "involvedObject": {"apiVersion": api_version, "kind": kind, "name": name, "uid": uid},
             "source": {"component": "nvidia-gpu-operator"},
-            "reason": "GPUDriverUpgrade",
+            "reason": self.reason,
             "type": if self.warning { "Warning" } else { "Normal" },
             "message": self.message,
             "count": 1, "firstTimestamp": happened, "lastTimestamp": happened,
@@ -130,7 +136,10 @@ impl Event {
 fn particulars(transition: &Transition) -> String {
     let [from, to] = [&transition.from_version, &transition.to_version]
         .map(|version| if version.is_empty() { "none" } else { version });
-    let mut text = format!("driver {from} to {to}, rollout {}", transition.rollout);
+    let has_new_driver = transition.tasks.is_empty() || from != to;
+    let of_driver = has_new_driver.then(|| format!("driver {from} to {to}, rollout {}", transition.rollout));
+    let all: Vec<_> = of_driver.into_iter().chain(transition.tasks.iter().map(ToString::to_string)).collect();
+    let mut text = all.join(", ");
     let (named, others) = transition.evicted.split_at(transition.evicted.len().min(MOST_NAMED_PODS));
     if !named.is_empty() {
         text += &format!(", evicted {}", named.join(", "));

@@ -25,6 +25,7 @@ pub(crate) struct Metrics {
     unready_decisions: Counter<u64, AtomicU64>,
     nodes_assessed: Counter<u64, AtomicU64>,
     out_of_service: Family<Labels, Histogram>,
+    maintenance: Family<Labels, Counter>,
     lost_gpu_time: Mutex<LostGpuTime>,
 }
 
@@ -39,6 +40,7 @@ impl Metrics {
             decisions: Counter::default(),
             unready_decisions: Counter::default(),
             nodes_assessed: Counter::default(),
+            maintenance: Family::default(),
             lost_gpu_time: Mutex::default(),
             // From ten seconds to nearly two days.
             out_of_service: Family::new_with_constructor(|| {
@@ -71,6 +73,16 @@ impl Metrics {
                 .get_or_create(&vec![("driver", driver.to_string())])
                 .observe(held.as_secs_f64());
         }
+        let outcome = match transition.state {
+            UpgradeState::Done => "done",
+            UpgradeState::Failed => "failed",
+            _ => return,
+        };
+        for task in &transition.tasks {
+            self.maintenance
+                .get_or_create(&vec![("kind", task.kind().into()), ("outcome", outcome.into())])
+                .inc();
+        }
     }
 
     /// The text of `/metrics`. A replica that is not leading knows nothing, and reports zeros so that sums stay right.
@@ -96,6 +108,11 @@ impl Metrics {
             "gpu_driver_nodes_assessed",
             "Nodes that decisions have looked at",
             self.nodes_assessed.clone(),
+        );
+        registry.register(
+            "gpu_driver_maintenance",
+            "Reboots, repair steps, MIG layouts and switches, by how their node's maintenance ended",
+            self.maintenance.clone(),
         );
         add_totals(&mut registry, &overview, last_success, leading);
         add_drivers(&mut registry, &overview);
@@ -194,6 +211,7 @@ fn add_drivers(registry: &mut Registry, overview: &Overview) {
     let ready = family("gpu_driver_ready", "1 if the driver is ready");
     let halted = family("gpu_driver_rollout_halted", "1 if the rollout has halted or been rolled back");
     let nodes = family("gpu_driver_nodes", "Nodes by upgrade state");
+    let unhealthy = family("gpu_driver_nodes_unhealthy", "Nodes with a sick GPU");
     let waiting = family("gpu_driver_nodes_waiting", "Unfinished nodes by what they wait for");
     let need_repair =
         family("gpu_driver_nodes_blocked", "Nodes that wait for a person to remove an obstacle");
@@ -210,6 +228,7 @@ fn add_drivers(registry: &mut Registry, overview: &Overview) {
         };
         report.ready.into_iter().for_each(|is_ready| set(&ready, None, is_ready.into()));
         set(&halted, None, report.halted.into());
+        set(&unhealthy, None, report.unhealthy_nodes);
         for state in UpgradeState::ALL {
             set(&nodes, Some(("state", state.as_str())), report.states.get(state).copied().unwrap_or(0));
         }

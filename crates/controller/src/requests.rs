@@ -2,8 +2,8 @@
 
 use gpu_driver_api::Status;
 use gpu_driver_api::keys::FIELD_MANAGER;
-use gpu_driver_decide::{Input, ResourceKind, Write};
-use gpu_driver_model::Claim;
+use gpu_driver_decide::{Input, ResourceKind, Share, Write};
+use gpu_driver_model::{Claim, NodeMaintenance};
 use gpu_driver_node::{RequestError, evict, patch_node, send};
 use gpu_driver_render::{Companion, CompanionKind};
 use k8s_openapi::api::apps::v1::DaemonSet;
@@ -124,6 +124,17 @@ fn replace_status(kind: ResourceKind, name: &str, resource_version: &str, status
     Ok(request)
 }
 
+fn share(share: &Share) -> Built {
+    let ((namespace, name), (group, version, plural)) = (share.object(), NodeMaintenance::API);
+    let requests = Request::new(format!("/apis/{group}/{version}/namespaces/{namespace}/{plural}"));
+    match share {
+        Share::KuredLock { .. } => merge(&daemon_sets(namespace), &name, share.body()),
+        Share::Ask { .. } => requests.create(&PostParams::default(), body(&share.body())?),
+        Share::Join(_) | Share::Leave(_) => merge(&requests, &name, share.body()),
+        Share::Withdraw(it) => delete(&requests, &name, None, Some(&it.resource_version)),
+    }
+}
+
 /// Sends one write. For a node or a DaemonSet, returns the object as it now is.
 pub(crate) async fn perform(
     client: &Client,
@@ -167,6 +178,7 @@ pub(crate) async fn perform(
         Write::SetStatus { resource, resource_version, status, .. } => {
             replace_status(resource.kind, &resource.name, resource_version, status)
         }
+        Write::Share(write) => share(write),
         Write::LabelNamespace(labels) => {
             merge(&Request::new("/api/v1/namespaces"), namespace, json!({"metadata": {"labels": labels}}))
         }

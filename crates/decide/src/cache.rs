@@ -54,7 +54,7 @@ impl Cache {
         let minds_other_pods = |node: &NodeName| {
             assessments.get(node).is_some_and(|it| {
                 it.depends_on_other_pods
-                    || it.upgraded_by.is_some_and(|driver| drivers.waits.count(driver) > 0)
+                    || it.governed_by().is_some_and(|driver| drivers.waits.count(driver) > 0)
             })
         };
         match &change {
@@ -73,6 +73,7 @@ impl Cache {
             Change::DisruptionBudget | Change::Outline => {
                 return drivers.mark_started() || rollouts.awaits_claims;
             }
+            Change::OtherTool => {}
             Change::DaemonSetCounts => return self.awaits_daemon_set,
             Change::Status(name) => drivers.mark_resource(catalog.nvidia_driver(name)),
             Change::NvidiaDriver(name) if let Some(driver) = local(catalog.nvidia_driver(name)) => {
@@ -185,6 +186,7 @@ impl Derived {
         };
         let mut assessment = Box::new(assess(node, entry, &self.config, &self.catalog, store));
         let on_node = components::assess(node, entry, &self.stacks, &store.claims, &mut assessment);
+        components::note_unready(node, &on_node, &self.stacks, &mut assessment);
         components::check_joining(node, entry, &on_node, &self.stacks, &self.catalog, store, &mut assessment);
         self.counts.set(name, Some(AssessedNode { node, entry, assessment: &assessment }), &self.catalog);
         self.drivers.mark_node(name, &assessment, &self.catalog);

@@ -55,6 +55,13 @@ impl Config {
         }
     }
 
+    /// Where on a host the driver container's root is.
+    pub(crate) fn driver_dir(&self) -> &str {
+        let given =
+            self.policy.as_ref().and_then(|it| it.spec.host_paths.as_ref()?.driver_install_dir.as_deref());
+        given.filter(|path| !path.is_empty()).unwrap_or("/run/nvidia/driver")
+    }
+
     /// The name of the ClusterPolicy in force.
     pub(crate) fn policy_name(&self) -> Option<&str> {
         self.policy.as_ref()?.metadata.name.as_deref()

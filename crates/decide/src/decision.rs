@@ -13,6 +13,7 @@ use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 
 use crate::report::Overview;
+use crate::share::Share;
 use crate::store::ResourceId;
 
 /// What to do now.
@@ -261,6 +262,8 @@ pub enum Write {
     },
     /// Add these labels to the operator's namespace.
     LabelNamespace(BTreeMap<String, String>),
+    /// Take a turn from another tool, or give it back.
+    Share(Box<Share>),
 }
 
 /// A wait that needs a person, for an Event.
@@ -293,6 +296,10 @@ pub enum Target {
     Finalizers(ResourceId),
     /// The operator's namespace.
     Namespace,
+    /// The lock on kured's DaemonSet, by the namespace and the name of that.
+    KuredLock(String, String),
+    /// A NodeMaintenance, likewise.
+    NodeMaintenance(String, String),
 }
 
 impl Write {
@@ -332,6 +339,10 @@ impl Write {
             Self::SetFinalizers { resource, .. } => Target::Finalizers(resource.clone()),
             Self::SetStatus { resource, .. } => Target::Resource(resource.clone()),
             Self::LabelNamespace(_) => Target::Namespace,
+            Self::Share(share) => match (&**share, share.object()) {
+                (Share::KuredLock { .. }, (namespace, name)) => Target::KuredLock(namespace.into(), name),
+                (_, (namespace, name)) => Target::NodeMaintenance(namespace.into(), name),
+            },
         }
     }
 
@@ -379,7 +390,8 @@ impl fmt::Display for Write {
             Self::CreatePod(node, pod)
                 if pod.metadata.labels.iter().any(|it| it.contains_key(keys::TEST)) =>
             {
-                write!(f, "create a test pod on {node}")
+                let runs_test = pod.spec.iter().any(|it| it.host_pid.is_none());
+                write!(f, "create a {} pod on {node}", if runs_test { "test" } else { "maintenance" })
             }
             Self::CreatePod(node, pod)
                 if pod.metadata.labels.iter().any(|it| it.contains_key(keys::PRE_PULL)) =>
@@ -396,6 +408,12 @@ impl fmt::Display for Write {
             Self::SetFinalizers { resource, .. } => write!(f, "set the finalizers of {resource}"),
             Self::SetStatus { resource, .. } => write!(f, "write the status of {resource}"),
             Self::LabelNamespace(_) => f.write_str("label the operator's namespace"),
+            Self::Share(share) => match (&**share, share.object()) {
+                (Share::KuredLock { .. }, (namespace, name)) => {
+                    write!(f, "write the lock on DaemonSet {namespace}/{name}")
+                }
+                (_, (namespace, name)) => write!(f, "write NodeMaintenance {namespace}/{name}"),
+            },
         }
     }
 }

@@ -31,6 +31,8 @@ mod totals;
 
 mod report;
 
+mod share;
+
 mod decision;
 
 mod config;
@@ -57,5 +59,6 @@ pub use dispatch::{Dispatch, Ledger, Read, Uptime, WriteError};
 pub use gpu_driver_model::Update;
 pub use gpu_driver_render::Site;
 pub use report::{ComponentReport, DriverReport, GpuReport, Link, NodeReport, Overview};
+pub use share::Share;
 pub use store::{Input, Object, Resource, ResourceId, ResourceKind, Schema, WatchedDaemonSet};
 pub use uninstall::{unlabel, unlabel_beside};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use gpu_driver_api::{Reason, UpgradeState};
-use gpu_driver_upgrade::{Need, Tally};
+use gpu_driver_upgrade::{Need, Tally, Task};
 use jiff::Timestamp;
 
 use crate::store::{NodeName, ResourceId};
@@ -84,6 +84,8 @@ pub struct DriverReport {
     pub gpus_in_service: usize,
     /// Those that the nodes in an upgrade, failed ones included, had when it began.
     pub gpus_out_of_service: usize,
+    /// How many of its nodes have a sick GPU.
+    pub unhealthy_nodes: usize,
     /// Its nodes by state label.
     pub states: BTreeMap<UpgradeState, usize>,
     /// Its nodes by the version of the driver that runs on them.
@@ -118,6 +120,10 @@ pub struct NodeReport {
     pub wait: Option<(Reason, String)>,
     /// What is wrong with it on the driver that it has, if anything.
     pub ailment: Option<String>,
+    /// The driver whose policy and budget it has for maintenance. Without one, it gets none.
+    pub maintained_by: Option<ResourceId>,
+    /// Its maintenance: what is queued, under way, or has been done since its cordon.
+    pub tasks: Vec<Task>,
     /// Since when, if that is recorded.
     pub since: Option<Timestamp>,
     /// What must work for it to offer GPUs, in the order of starting. Empty if no component is managed on it.

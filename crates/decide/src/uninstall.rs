@@ -36,7 +36,9 @@ fn remove_pool(node: &Node, patch: &mut NodePatch) {
         patch.label(node, key, None);
     }
     patch.annotate(node, keys::POOL_BOOT_ID, None);
-    patch.annotate(node, keys::DRIVER_USERS, None);
+    for key in [keys::DRIVER_USERS, keys::MIG_GRANTED, keys::MAINTENANCE_LOG, keys::SWITCHING_TO] {
+        patch.annotate(node, key, None);
+    }
 }
 
 /// Removes every label, annotation, taint and cordon that the operator or driver-manager has put on a

@@ -60,7 +60,7 @@ pub use audit::Request;
 pub use claims::CLAIM_TEMPLATE;
 pub use cluster::status_code;
 pub use gangs::Gangs;
-pub use kubelet::{Fault, Pods};
+pub use kubelet::{Fault, Pods, Xid};
 pub use lab::{Lab, LabBuilder};
 pub use monitor::{DriverDeletion, History, Monitor};
 pub use nodes::NodeSpec;

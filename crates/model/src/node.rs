@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use crate::meta::Meta;
 use crate::taint::RawTaint;
-use crate::{Labels, Named, Second};
+use crate::{Labels, Named, Second, syntax};
 
 /// The annotations that nearly every node has, and that nobody sets by hand. They are not kept.
 const ROUTINE_ANNOTATIONS: [&str; 6] = [
@@ -64,6 +64,21 @@ pub struct Node {
     pub not_ready_since: Option<Second>,
     /// Its conditions, less `Ready` and those of Kubernetes that are `False`. Heartbeats and messages are not kept.
     pub conditions: Box<[NodeCondition]>,
+    /// Its condition [`keys::GPU_UNHEALTHY`].
+    pub sickness: Option<Box<Sickness>>,
+}
+
+/// What the operator has found wrong with a node's GPUs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Sickness {
+    /// False while it may only be a kubelet or a plugin that is restarting.
+    pub is_certain: bool,
+    /// The kind of fault, in one word.
+    pub reason: String,
+    /// The GPU, the cause and the remedy.
+    pub message: String,
+    /// Since when.
+    pub since: Option<Second>,
 }
 
 /// A node condition that is `True` or `False`.
@@ -76,12 +91,14 @@ pub struct NodeCondition {
     pub holds: bool,
     /// Since when, by the clock of whoever set it.
     pub since: Option<Second>,
+    /// The reason that they give.
+    pub reason: Box<str>,
 }
 
 impl NodeCondition {
     /// The condition of this type.
     pub fn new(name: &str, holds: bool, since: Option<Second>) -> Self {
-        Self { name: name.into(), holds, since }
+        Self { name: name.into(), holds, since, reason: Box::default() }
     }
 }
 
@@ -164,7 +181,7 @@ wire_objects! {
     Wire { metadata: Meta, spec: Spec, status: Status }
     Spec { unschedulable: bool, taints: Vec<RawTaint> }
     Status { conditions: Vec<Condition>, node_info: Info, allocatable: Labels, capacity: Labels }
-    Condition { r#type: String, status: String, last_transition_time: Option<String> }
+    Condition { r#type: String, status: String, reason: String, message: String, last_transition_time: Option<String> }
 }
 
 #[derive(Default, Deserialize)]
@@ -200,13 +217,29 @@ fn other_annotations(all: &Labels) -> Labels {
 fn conditions(all: &[Condition]) -> Box<[NodeCondition]> {
     const BUILT_IN: [&str; 4] = ["MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"];
     let tells = |it: &&Condition| {
-        it.r#type != "Ready"
+        !["Ready", keys::GPU_UNHEALTHY].contains(&&*it.r#type)
             && (it.status == "True" || (it.status == "False" && !BUILT_IN.contains(&&*it.r#type)))
     };
     all.iter()
         .filter(tells)
-        .map(|it| NodeCondition::new(&it.r#type, it.status == "True", it.since()))
+        .map(|it| NodeCondition {
+            reason: it.reason.as_str().into(),
+            ..NodeCondition::new(&it.r#type, it.status == "True", it.since())
+        })
         .collect()
+}
+
+fn sickness(all: &[Condition]) -> Option<Box<Sickness>> {
+    let own = all.iter().find(|it| it.r#type == keys::GPU_UNHEALTHY && it.status != "False")?;
+    let (reason, message) = (own.reason.clone(), syntax::one_line(&own.message));
+    Some(Box::new(Sickness { is_certain: own.status == "True", reason, message, since: own.since() }))
+}
+
+/// A name that the plugin no longer offers, as after a new MIG layout, keeps its capacity for five minutes.
+fn unhealthy_gpus(capacity: &Labels, offered: &Labels) -> u32 {
+    let is_in_use = |name: &str| offered.contains(name) || offered.iter().next().is_none();
+    let in_use: Labels = gpu_resources(capacity).iter().filter(|(name, _)| is_in_use(name)).collect();
+    count_gpus(&in_use).saturating_sub(count_gpus(offered))
 }
 
 impl Condition {
@@ -217,7 +250,6 @@ impl Condition {
 
 impl From<Wire> for Node {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
-        let capacity = count_gpus(&gpu_resources(&status.capacity));
         let gpu_resources = gpu_resources(&status.allocatable);
         let not_ready = status.conditions.iter().find(|it| it.r#type == "Ready" && it.status != "True");
         Self {
@@ -239,9 +271,10 @@ impl From<Wire> for Node {
             runtime: status.node_info.container_runtime_version,
             kubelet_version: status.node_info.kubelet_version,
             allocatable_gpus: count_gpus(&gpu_resources),
-            unhealthy_gpus: capacity.saturating_sub(count_gpus(&gpu_resources)),
+            unhealthy_gpus: unhealthy_gpus(&status.capacity, &gpu_resources),
             gpu_resources,
             conditions: conditions(&status.conditions),
+            sickness: sickness(&status.conditions),
         }
     }
 }

@@ -1,9 +1,10 @@
+use gpu_driver_api::keys::KURED_LOCK;
 use k8s_openapi::api::core::v1::{Affinity, PodSpec, Toleration};
 use serde::Deserialize;
 
 use crate::device_list::DeviceLists;
 use crate::meta::Meta;
-use crate::{Labels, Named, Scheduling};
+use crate::{KuredLock, Labels, Named, Scheduling};
 
 /// The pod labels and placement of a DaemonSet, with only the images of its containers. It is small enough to keep for every
 /// DaemonSet in the cluster, which shows on which nodes a validator pod is to be expected.
@@ -25,8 +26,8 @@ pub struct DaemonSetOutline {
     pub images: Vec<String>,
     /// How it hands GPUs out, if it is a device plugin.
     pub device_lists: DeviceLists,
-    /// If it is kured's, the nodes that its lock names.
-    pub rebooting: Vec<String>,
+    /// Its lock, if it is kured's.
+    pub kured: Option<Box<KuredLock>>,
 }
 
 impl Named for DaemonSetOutline {
@@ -50,24 +51,30 @@ wire_objects! {
         host_network: Option<bool>,
         containers: Vec<Container>,
     }
-    Container { image: String, env: Vec<Env> }
+    Container { image: String, command: Vec<String>, args: Vec<String>, env: Vec<Env> }
     Env { name: String, value: String }
 }
 
-/// One lock or, with `--concurrency`, several.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct KuredLock {
-    #[serde(rename = "nodeID")]
-    node: Option<String>,
-    locks: Option<Vec<KuredLock>>,
+impl Container {
+    /// The value of a flag of kured's, which it also takes from the environment.
+    fn kured_flag(&self, name: &str) -> Option<&str> {
+        let (flag, variable) =
+            (format!("--{name}"), format!("KURED_{}", name.replace('-', "_").to_uppercase()));
+        let mut words = self.command.iter().chain(&self.args).flat_map(|word| word.splitn(2, '='));
+        let given = words.find(|word| *word == flag).and_then(|_| words.next());
+        given.or_else(|| Some(&self.env.iter().find(|it| it.name == variable)?.value))
+    }
 }
 
-fn rebooting(annotations: &Labels) -> Vec<String> {
-    let lock =
-        annotations.get(gpu_driver_api::keys::KURED_LOCK).and_then(|text| serde_json::from_str(text).ok());
-    let KuredLock { node, locks } = lock.unwrap_or_default();
-    locks.into_iter().flatten().filter_map(|it| it.node).chain(node).collect()
+fn kured_lock(annotations: &Labels, containers: &[Container]) -> Option<Box<KuredLock>> {
+    let is_kured = |it: &&Container| {
+        it.image.rsplit('/').next().and_then(|it| it.split([':', '@']).next()) == Some("kured")
+    };
+    let kured = containers.iter().find(is_kured);
+    let key = kured.and_then(|it| it.kured_flag("lock-annotation")).unwrap_or(KURED_LOCK);
+    let places = kured.and_then(|it| it.kured_flag("concurrency")?.parse().ok()).unwrap_or(1);
+    (kured.is_some() || annotations.contains(key))
+        .then(|| Box::new(KuredLock::read(key, places, annotations.get(key))))
 }
 
 impl From<Wire> for DaemonSetOutline {
@@ -76,7 +83,7 @@ impl From<Wire> for DaemonSetOutline {
         let env = containers.iter().flat_map(|container| &container.env);
         Self {
             device_lists: DeviceLists::of(env.map(|it| (it.name.as_str(), it.value.as_str()))),
-            rebooting: rebooting(&metadata.annotations),
+            kured: kured_lock(&metadata.annotations, &containers),
             name: metadata.name,
             namespace: metadata.namespace,
             resource_version: metadata.resource_version,

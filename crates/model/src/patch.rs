@@ -1,10 +1,11 @@
 use std::collections::BTreeMap;
 
+use gpu_driver_api::keys::GPU_UNHEALTHY;
 use k8s_openapi::api::core::v1::Taint;
 use serde_json::{Value, json};
 
 use crate::taint::{self, RawTaint};
-use crate::{Labels, Node};
+use crate::{Labels, Node, Sickness};
 
 type Edits = BTreeMap<String, Option<String>>;
 
@@ -21,6 +22,7 @@ pub struct NodePatch {
     /// The keys of the taints that were added or removed.
     taint_keys: Vec<String>,
     far_dated_taints: Vec<RawTaint>,
+    sickness: Option<Option<Box<Sickness>>>,
 }
 
 fn edit(edits: &mut Edits, current: &Labels, key: &str, value: Option<&str>) {
@@ -37,6 +39,16 @@ fn edited(current: &Labels, edits: &Edits) -> Labels {
 }
 
 impl NodePatch {
+    /// Sets or removes the node's [`Sickness`]. That is a patch of its status, and so goes with no other change.
+    pub fn of_sickness(sickness: Option<Sickness>) -> Self {
+        Self { sickness: Some(sickness.map(Box::new)), ..Self::default() }
+    }
+
+    /// What it says of the node's GPUs, if it was made by [`Self::of_sickness`].
+    pub fn sickness(&self) -> Option<Option<&Sickness>> {
+        self.sickness.as_ref().map(Option::as_deref)
+    }
+
     /// Sets a label, or removes it.
     pub fn label(&mut self, node: &Node, key: &str, value: Option<&str>) {
         edit(&mut self.labels, &node.labels, key, value);
@@ -88,12 +100,15 @@ impl NodePatch {
             && self.annotations.is_empty()
             && self.unschedulable.is_none()
             && self.taints.is_none()
+            && self.sickness.is_none()
     }
 
     /// Whether it changes nothing but labels, annotations and taints with these keys.
     pub fn changes_only(&self, keys: &[&str]) -> bool {
         let mut changed = self.labels.keys().chain(self.annotations.keys()).chain(&self.taint_keys);
-        self.unschedulable.is_none() && changed.all(|key| keys.contains(&key.as_str()))
+        self.unschedulable.is_none()
+            && self.sickness.is_none()
+            && changed.all(|key| keys.contains(&key.as_str()))
     }
 
     /// Whether it sets or removes this label.
@@ -116,10 +131,18 @@ impl NodePatch {
         if let Some(taints) = &self.taints {
             node.taints.clone_from(taints);
         }
+        if let Some(sickness) = &self.sickness {
+            node.sickness.clone_from(sickness);
+        }
     }
 
-    /// A JSON merge patch that the API server refuses unless the node is still at `resource_version`.
+    /// A JSON merge patch that the API server refuses unless the node is still at `resource_version`. For
+    /// a [sickness](Self::sickness) it is a strategic merge patch of the status.
     pub fn to_json(&self, resource_version: &str) -> Value {
+        if let Some(sickness) = self.sickness() {
+            let status = json!({"conditions": [condition(sickness)]});
+            return json!({"metadata": {"resourceVersion": resource_version}, "status": status});
+        }
         let mut patch = json!({"metadata": {
             "resourceVersion": resource_version, "labels": self.labels, "annotations": self.annotations,
         }});
@@ -132,4 +155,16 @@ impl NodePatch {
         }
         patch
     }
+}
+
+fn condition(sickness: Option<&Sickness>) -> Value {
+    let Some(Sickness { is_certain, reason, message, since }) = sickness else {
+        return json!({"type": GPU_UNHEALTHY, "$patch": "delete"});
+    };
+    let (status, since) =
+        (if *is_certain { "True" } else { "Unknown" }, since.map(|it| it.timestamp().to_string()));
+    json!({
+        "type": GPU_UNHEALTHY, "status": status, "reason": reason, "message": message,
+        "lastTransitionTime": since, "lastHeartbeatTime": since,
+    })
 }

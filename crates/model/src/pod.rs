@@ -5,6 +5,7 @@ mod wire;
 
 use std::num::NonZeroU64;
 
+use gpu_driver_api::Remedy;
 use serde::Deserialize;
 
 pub use self::job::Job;
@@ -109,6 +110,8 @@ pub struct ComponentPod {
     pub first_container_is_ready: bool,
     /// What it writes as a device plugin, or honours as a toolkit.
     pub device_lists: DeviceLists,
+    /// What it reports as a validator: what a sick GPU calls for, and which GPU has what fault.
+    pub gpu_fault: Option<Box<(Remedy, String)>>,
 }
 
 /// The phase of a pod.
@@ -149,7 +152,7 @@ pub enum Role {
     HostManager,
     /// It only pulls images.
     PrePull,
-    /// It runs one of `validation.tests`.
+    /// It runs one of `validation.tests`, resets GPUs or reboots its node.
     Test,
 }
 

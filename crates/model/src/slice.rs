@@ -20,6 +20,8 @@ pub struct GpuSlice {
     pub whole_gpus: usize,
     /// How many are MIG devices.
     pub mig_devices: usize,
+    /// How many of them the plugin has tainted for an XID, or as lost.
+    pub unhealthy_devices: usize,
     /// The generation of its pool. While a pool is rewritten, only the slices of the latest count.
     pub generation: i64,
 }
@@ -43,10 +45,18 @@ wire_objects! {
     Wire { metadata: Meta, spec: Spec }
     Spec { node_name: String, pool: Pool, devices: Option<Vec<Device>> }
     Pool { generation: i64 }
-    Device { attributes: Attributes, basic: Basic }
-    Basic { attributes: Attributes }
+    Device { attributes: Attributes, taints: Vec<Taint>, basic: Basic }
+    Basic { attributes: Attributes, taints: Vec<Taint> }
+    Taint { key: String, effect: String }
     Attributes { r#type: Attribute }
     Attribute { string: String }
+}
+
+impl Device {
+    fn is_unhealthy(&self) -> bool {
+        let is_fault = |it: &Taint| ["gpu.nvidia.com/xid", "gpu.nvidia.com/gpu-lost"].contains(&&*it.key);
+        self.taints.iter().chain(&self.basic.taints).any(|it| is_fault(it) && it.effect != "None")
+    }
 }
 
 impl From<Wire> for GpuSlice {
@@ -62,6 +72,7 @@ impl From<Wire> for GpuSlice {
             devices: devices.len(),
             whole_gpus: count("gpu"),
             mig_devices: count("mig"),
+            unhealthy_devices: devices.iter().filter(|it| it.is_unhealthy()).count(),
             generation: spec.pool.generation,
         }
     }

@@ -26,8 +26,13 @@ pub async fn patch_node(
     resource_version: &str,
     patch: &NodePatch,
 ) -> Result<Node, RequestError> {
-    let patch = Patch::Merge(patch.to_json(resource_version));
-    send(client, Request::new(NODES).patch(name, &PatchParams::default(), &patch)).await
+    let (nodes, params, body) =
+        (Request::new(NODES), PatchParams::default(), patch.to_json(resource_version));
+    let request = match patch.sickness() {
+        Some(_) => nodes.patch_subresource("status", name, &params, &Patch::Strategic(body)),
+        None => nodes.patch(name, &params, &Patch::Merge(body)),
+    };
+    send(client, request).await
 }
 
 /// Asks the Eviction API to remove a pod, with its own grace period. A pod that is gone, or whose name

@@ -5,6 +5,8 @@ use gpu_driver_api::keys::{self, deploy};
 use gpu_driver_api::{ClusterPolicy, SandboxMode, Workload};
 use gpu_driver_model::{Node, NodePatch};
 
+use crate::workload::workload;
+
 /// The components that belong on a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Components {
@@ -14,17 +16,6 @@ pub struct Components {
     mig_capable: bool,
     /// Whether the node is to get the MIG layout `all-disabled` if it names none.
     disables_mig: bool,
-}
-
-/// What a node's GPUs are used for.
-pub fn workload(node: &Node, policy: Option<&ClusterPolicy>) -> Workload {
-    let sandbox = policy
-        .and_then(|policy| policy.spec.sandbox_workloads.as_ref())
-        .filter(|sandbox| sandbox.enabled == Some(true));
-    let chosen = sandbox.and_then(|sandbox| {
-        node.labels.get(keys::WORKLOAD).and_then(Workload::parse).or(sandbox.default_workload)
-    });
-    chosen.unwrap_or(Workload::Container)
 }
 
 fn is_mig_capable(node: &Node) -> bool {
@@ -66,7 +57,8 @@ impl Components {
     /// Those of a GPU node under a ClusterPolicy.
     pub fn of_policy(node: &Node, policy: &ClusterPolicy) -> Self {
         let sandbox_mode = policy.spec.sandbox_workloads.as_ref().and_then(|sandbox| sandbox.mode);
-        let role = match workload(node, Some(policy)) {
+        let Some(workload) = workload(node, Some(policy)) else { return Self::NONE };
+        let role = match workload {
             Workload::VmPassthrough if sandbox_mode == Some(SandboxMode::Kata) => NodeRole::Kata,
             Workload::VmPassthrough => NodeRole::Kubevirt,
             Workload::VmVgpu => NodeRole::Vgpu,

@@ -25,8 +25,9 @@ mod ownership;
 mod pool;
 mod readiness;
 mod revision;
+mod workload;
 
-pub use deploy::{Components, workload};
+pub use deploy::Components;
 pub use discovery::{has_discovery_labels, has_gpu};
 pub use gate::{Gate, active_policy, delegated_upgrade_policy, delegates, host_root};
 pub use gpu_driver_model as model;
@@ -34,3 +35,4 @@ pub use ownership::{Choice, Claimant, Grip, Owners, Rank};
 pub use pool::{Pool, Split};
 pub use readiness::{Census, Readiness, is_observed, is_stale, readiness};
 pub use revision::{REVISION_LABEL, Revision, workload_fingerprint};
+pub use workload::{wanted_workload, workload};

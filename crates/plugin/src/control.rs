@@ -1,5 +1,6 @@
 //! The commands that change something.
 
+mod maintenance;
 mod requests;
 
 use std::time::Duration;
@@ -16,6 +17,7 @@ use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+pub use self::maintenance::{Chore, Nodes, ask_for, plan_chore, withdraw};
 pub use self::requests::{abort, expedite, pause, pause_for, resume, upgrade};
 use crate::drivers::{self, Driver};
 use crate::output::{self, Tone};

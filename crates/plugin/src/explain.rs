@@ -4,7 +4,7 @@ use gpu_driver_api::{Reason, UpgradeState, keys};
 use gpu_driver_decide::{Feedback, Input, Link, NodeReport, Update, Write};
 use gpu_driver_model::Node;
 use gpu_driver_model::cordon::Holder;
-use gpu_driver_upgrade::Need;
+use gpu_driver_upgrade::{LogEntry, Need};
 use jiff::Timestamp;
 use kube::Client;
 use serde::Serialize;
@@ -12,6 +12,7 @@ use serde_json::json;
 
 use crate::chain::{ESSENTIAL, GPUS};
 use crate::drivers::Driver;
+use crate::history::write_maintenance;
 use crate::output::{self, Page, Tone, age, count, some_of};
 use crate::{Error, Format, Report, Snapshot};
 
@@ -48,6 +49,12 @@ pub struct Explanation {
     pub state: Option<UpgradeState>,
     /// What its driver lacks: `restart`, `reinstall` or `move`.
     pub needs: Option<&'static str>,
+    /// Which of its GPUs is sick, why, and the remedy.
+    pub unhealthy: Option<String>,
+    /// The maintenance that is queued or under way.
+    pub maintenance: Vec<String>,
+    /// Its latest maintenance, the last first.
+    pub maintenance_log: Vec<LogEntry>,
     /// Whose its cordon is: `operator`, `driver-manager` or `administrator`.
     pub cordoned_by: Option<&'static str>,
     /// Whether it goes first in the present rollout.
@@ -157,7 +164,7 @@ impl Snapshot {
         let report = self.cluster.explain(now).into_iter().find(|report| report.name == name);
         let (report, node) =
             report.zip(self.objects().nodes.get(name)).ok_or_else(|| Error::no_node(name))?;
-        let driver = report.upgraded_by.as_ref().or(report.owner.as_ref()).and_then(|id| self.driver(id));
+        let driver = report.maintained_by.as_ref().or(report.owner.as_ref()).and_then(|id| self.driver(id));
         let rollout = driver.as_ref().and_then(Driver::rollout).cloned().unwrap_or_default();
 
         let mut notes = self.notes.clone();
@@ -198,6 +205,9 @@ impl Snapshot {
                 Need::Move => Some("move"),
                 _ => Some("reinstall"),
             },
+            unhealthy: node.sickness.as_ref().filter(|it| it.is_certain).map(|it| it.message.clone()),
+            maintenance: report.tasks.iter().map(ToString::to_string).collect(),
+            maintenance_log: LogEntry::all(node),
             cordoned_by: cordoned_by(node),
             canary: rollout.canaries.is_some_and(|canaries| canaries.contains(&report.name)),
             since: report.since,
@@ -286,12 +296,19 @@ impl Explanation {
             Some(format!("{}{since}", self.state.map_or("none", UpgradeState::as_str))),
         );
         field(Tone::Plain, "Needs:", self.needs.map(|need| format!("a {need}")));
+        field(Tone::Plain, "Maintenance:", Some(self.maintenance.join(", ")).filter(|it| !it.is_empty()));
         field(Tone::Plain, "Cordoned by:", self.cordoned_by.map(Into::into));
+        field(Tone::Bad, "Sick GPU:", self.unhealthy.clone());
+        if self.unhealthy.is_some() && self.waits_for.is_none() {
+            let advice =
+                format!("Run `kubectl gpu-driver repair {}`, or set `upgradePolicy.repair`.", self.node);
+            field(Tone::Plain, "What to do:", Some(advice));
+        }
 
         let own_tone = if self.state == Some(UpgradeState::Failed) { Tone::Bad } else { Tone::Busy };
         let problem =
             self.driver_problem.as_ref().filter(|problem| Some(*problem) != self.waits_for.as_ref());
-        if self.waits_for.is_none() && self.chain.iter().all(|link| link.ready) {
+        if self.waits_for.is_none() && self.unhealthy.is_none() && self.chain.iter().all(|link| link.ready) {
             field(Tone::Good, "Waits for:", Some("nothing".into()));
         }
         for (tone, label, wait) in
@@ -324,5 +341,6 @@ impl Explanation {
             page.gap();
             page.table(["CHAIN", "STATE", "DETAIL"], rows.collect());
         }
+        write_maintenance(page, self.maintenance_log.iter().map(|entry| (&*self.node, entry)));
     }
 }

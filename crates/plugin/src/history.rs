@@ -1,12 +1,21 @@
-//! `history`: a driver's last rollouts.
+//! `history`: a driver's last rollouts, and its nodes' maintenance.
 
-use gpu_driver_api::{RolloutOutcome, RolloutRecord};
+use std::cmp::Reverse;
+
+use gpu_driver_api::{RolloutOutcome, RolloutRecord, keys};
+use gpu_driver_decide::ResourceKind;
+use gpu_driver_model::Node;
+use gpu_driver_upgrade::LogEntry;
 use jiff::Timestamp;
 use kube::Client;
+use kube::api::ListParams;
 use serde::Serialize;
 
+use crate::fetch::Collection;
 use crate::output::{self, Page, Tone};
 use crate::{Error, Format, Report, drivers};
+
+const MOST_ROWS: usize = 30;
 
 /// The answer of `history`.
 #[derive(Clone, Debug, Serialize)]
@@ -14,8 +23,21 @@ use crate::{Error, Format, Report, drivers};
 pub struct History {
     /// The drivers.
     pub drivers: Vec<DriverHistory>,
+    /// The nodes' reboots, repairs, MIG layouts and switches, the latest first. Empty if the user may not list nodes.
+    pub maintenance: Vec<NodeHistory>,
     #[serde(skip)]
     now: Timestamp,
+}
+
+/// One time that a node was out of service for maintenance.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct NodeHistory {
+    /// The node.
+    pub node: String,
+    /// What was done, and how that ended.
+    #[serde(flatten)]
+    pub entry: LogEntry,
 }
 
 /// One driver in a [`History`].
@@ -32,20 +54,71 @@ pub struct DriverHistory {
 pub async fn history(client: &Client, driver: Option<&str>) -> Result<History, Error> {
     let all = drivers::list(client).await?;
     let mut shown: Vec<_> = all.iter().filter(|driver| driver.runs_driver).collect();
-    if driver.is_some() || shown.is_empty() {
-        shown = vec![drivers::choose(&all, driver)?];
+    let mut nodes = maintained_nodes(client).await?;
+    if driver.is_some() || (shown.is_empty() && nodes.is_empty()) {
+        let chosen = drivers::choose(&all, driver)?;
+        let owner = (chosen.id.kind == ResourceKind::NvidiaDriver).then_some(&*chosen.id.name);
+        nodes.retain(|node| node.labels.get(keys::OWNER) == owner);
+        shown = vec![chosen];
     }
+    let of_node = |node: Node| {
+        LogEntry::all(&node).into_iter().map(move |entry| NodeHistory { node: node.name.clone(), entry })
+    };
+    let mut maintenance: Vec<_> = nodes.into_iter().flat_map(of_node).collect();
+    maintenance.sort_by_key(|it| Reverse(it.entry.started));
     let drivers = shown.into_iter().map(|driver| DriverHistory {
         name: driver.id.to_string(),
         rollouts: driver.status.as_ref().map(|status| status.history.clone()).unwrap_or_default(),
     });
-    Ok(History { drivers: drivers.collect(), now: Timestamp::now() })
+    Ok(History { drivers: drivers.collect(), maintenance, now: Timestamp::now() })
+}
+
+async fn maintained_nodes(client: &Client) -> Result<Vec<Node>, Error> {
+    let has_log = |node: Node| node.annotations.contains(keys::MAINTENANCE_LOG).then_some(node);
+    let with_gpus = ListParams::default().labels(keys::GPU_PRESENT);
+    match Collection::v1("", "nodes", None).list_trimmed(client, with_gpus, has_log).await {
+        Err(error) if error.code() == Some(403) => Ok(Vec::new()),
+        listed => listed.map_err(Error::during("list nodes")),
+    }
+}
+
+pub(crate) fn write_maintenance<'a>(page: &mut Page, entries: impl Iterator<Item = (&'a str, &'a LogEntry)>) {
+    let row = |(node, entry): (&str, &LogEntry)| {
+        let (tone, outcome) = match &*entry.outcome {
+            "" => (Tone::Busy, "UnderWay"),
+            "Done" => (Tone::Plain, "Done"),
+            failure => (Tone::Bad, failure),
+        };
+        let tasks: Vec<_> = entry.tasks.iter().map(ToString::to_string).collect();
+        let fault = if entry.fault.is_empty() { String::new() } else { format!("; for {}", entry.fault) };
+        let (started, took) = (format!("{:.0}", entry.started), output::duration(entry.seconds.into()));
+        (
+            tone,
+            [
+                started,
+                took,
+                node.into(),
+                tasks.join(", "),
+                entry.evictions.to_string(),
+                format!("{outcome}{fault}"),
+            ],
+        )
+    };
+    let rows: Vec<_> = entries.map(row).collect();
+    if !rows.is_empty() {
+        page.gap();
+        page.table(["STARTED", "TOOK", "NODE", "MAINTENANCE", "EVICTIONS", "OUTCOME"], rows);
+    }
 }
 
 impl Report for History {
     fn print(&self, format: Format) -> Result<String, Error> {
         output::print(self, format, |page| {
-            self.drivers.iter().for_each(|driver| driver.write(page, self.now))
+            self.drivers.iter().for_each(|driver| driver.write(page, self.now));
+            write_maintenance(page, self.maintenance.iter().take(MOST_ROWS).map(|it| (&*it.node, &it.entry)));
+            if let more @ 1.. = self.maintenance.len().saturating_sub(MOST_ROWS) {
+                page.line(Tone::Plain, format!("  and {more} more, which `-o yaml` shows"));
+            }
         })
     }
 }

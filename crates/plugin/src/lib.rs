@@ -47,12 +47,14 @@ mod takeover;
 
 pub use bug_report::{BugReport, bundle};
 pub use control::{
-    Done, abort, expedite, hold, pause, pause_for, promote, resume, retry, retry_node, upgrade,
+    Chore, Done, Nodes, abort, ask_for, expedite, hold, pause, pause_for, plan_chore, promote, resume, retry,
+    retry_node, upgrade, withdraw,
 };
 pub use doctor::{Diagnosis, Finding, Verdict, doctor};
 pub use error::Error;
 pub use explain::{ChainLink, Explanation, Wait, explain};
-pub use history::{DriverHistory, History, history};
+pub use gpu_driver_api::Remedy;
+pub use history::{DriverHistory, History, NodeHistory, history};
 pub use manifest::{Manifest, read_values};
 pub use migrate::{
     MigrateOptions, Migration, MigrationCheck, MigrationStep, MigrationTask, Requirement, WayBack,

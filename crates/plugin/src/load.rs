@@ -154,5 +154,10 @@ async fn guess_site(client: &Client, namespace: &str) -> Result<Site, Error> {
     images.dcgm_exporter = image_of("dcgmExporter");
     images.mig_manager = image_of("migManager");
     images.dra_driver = image_of("draDriver");
+    images.vfio_manager = image_of("vfioManager");
+    images.vgpu_device_manager = image_of("vgpuDeviceManager");
+    images.sandbox_device_plugin = image_of("sandboxDevicePlugin");
+    images.kata_sandbox_device_plugin = image_of("kataSandboxDevicePlugin");
+    images.cc_manager = image_of("ccManager");
     Ok(site)
 }

@@ -54,6 +54,7 @@ const GPUS: u32 = 2;
 
 const TOOLKIT: &str = "nvidia-container-toolkit-daemonset";
 const DEVICE_PLUGIN: &str = "nvidia-device-plugin-daemonset";
+const VALIDATOR: &str = "nvidia-operator-validator";
 const MIG_MANAGER: &str = "nvidia-mig-manager";
 /// The name and the UID of the ClusterPolicy.
 const POLICY: &str = "cluster-policy";

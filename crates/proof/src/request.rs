@@ -139,7 +139,7 @@ impl Request {
                 detail = digest(&(&status, &at));
                 (summary, Body::SetStatus { name: resource.name, at, status })
             }
-            Write::LabelNamespace(_) => return None,
+            Write::LabelNamespace(_) | Write::Share(_) => return None,
         };
         Some(Shared::known_by(digest(&(&summary, detail)), Self { write, target, body, summary }))
     }

@@ -96,6 +96,16 @@ pub struct Fallbacks {
     pub mig_manager: String,
     /// `DRA_DRIVER_IMAGE`
     pub dra_driver: String,
+    /// `VFIO_MANAGER_IMAGE`
+    pub vfio_manager: String,
+    /// `VGPU_DEVICE_MANAGER_IMAGE`
+    pub vgpu_device_manager: String,
+    /// `SANDBOX_DEVICE_PLUGIN_IMAGE`
+    pub sandbox_device_plugin: String,
+    /// `KATA_SANDBOX_DEVICE_PLUGIN_IMAGE`
+    pub kata_sandbox_device_plugin: String,
+    /// `CC_MANAGER_IMAGE`
+    pub cc_manager: String,
 }
 
 impl Fallbacks {
@@ -112,6 +122,11 @@ impl Fallbacks {
             dcgm_exporter: env("DCGM_EXPORTER_IMAGE"),
             mig_manager: env("MIG_MANAGER_IMAGE"),
             dra_driver: env("DRA_DRIVER_IMAGE"),
+            vfio_manager: env("VFIO_MANAGER_IMAGE"),
+            vgpu_device_manager: env("VGPU_DEVICE_MANAGER_IMAGE"),
+            sandbox_device_plugin: env("SANDBOX_DEVICE_PLUGIN_IMAGE"),
+            kata_sandbox_device_plugin: env("KATA_SANDBOX_DEVICE_PLUGIN_IMAGE"),
+            cc_manager: env("CC_MANAGER_IMAGE"),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The API server: carrying out the operator's writes.
 
-use gpu_driver_decide::{Input, Update, WatchedDaemonSet, Write};
+use gpu_driver_decide::{Input, Share, Update, WatchedDaemonSet, Write};
 use gpu_driver_model::{Controller, DaemonSetOutline, Labels, Pod, eviction};
 use gpu_driver_render::{Companion, CompanionKind};
 use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetStatus};
@@ -54,6 +54,7 @@ impl Sim {
                 }
                 self.apply(Input::Namespace(Update::Applied(namespace.into())));
             }
+            Write::Share(share) => self.share(*share),
             Write::SetFinalizers { resource, finalizers, .. } => {
                 self.edit_resource(&resource, |meta, _| meta.finalizers = Some(finalizers));
             }
@@ -71,11 +72,40 @@ impl Sim {
         self.objects.pod(pod).is_some_and(|pod| eviction::is_protected(pod, &self.objects.budgets))
     }
 
+    /// Other tools give way at once.
+    fn share(&mut self, share: Share) {
+        let asked = || {
+            let mut request = share.body();
+            request["status"] = json!({"conditions": [{"type": "Ready", "status": "True"}]});
+            serde_json::from_value(request).unwrap_or_default()
+        };
+        let requestors = || {
+            serde_json::from_value(share.body()["spec"]["additionalRequestors"].take()).unwrap_or_default()
+        };
+        let update = match share.clone() {
+            Share::KuredLock { mut daemon_set, .. } => {
+                daemon_set.kured = None;
+                self.apply(Input::Outlines(Update::Applied(daemon_set)));
+                return;
+            }
+            Share::Ask { .. } => Update::Applied(asked()),
+            Share::Join(mut request) | Share::Leave(mut request) => {
+                (request.additional_requestors, request.is_ready) = (requestors(), true);
+                Update::Applied(request)
+            }
+            Share::Withdraw(request) => Update::Deleted(request),
+        };
+        self.apply(Input::NodeMaintenances(Some(update)));
+    }
+
     /// A DaemonSet's pod is back at once. Any other goes, and takes the node's placeholders with it.
     fn evict(&mut self, mut pod: Pod) {
         if pod.controller == Controller::DaemonSet {
+            self.remove_pod(pod.clone());
             (pod.started, pod.ready_since) = (None, None);
-            return self.put_pod(pod);
+            let node = pod.node.clone();
+            self.return_gpus(&node);
+            return self.run_pod(pod, &node);
         }
         self.pods_where(&pod.node, Pod::is_placeholder).into_iter().for_each(|it| self.remove_pod(it));
         self.remove_pod(pod);

@@ -69,14 +69,43 @@ impl Sim {
             if is_test(&pod) { (Phase::Finished, false) } else { (Phase::Running, true) };
         (pod.runs_manager, pod.awaits_kubelet) = (false, false);
         pod.driver.iter_mut().for_each(|driver| driver.pulled = true);
+        self.do_its_work(&pod);
         self.put_pod(pod);
     }
 
+    /// What a pod does to its node as it starts.
+    fn do_its_work(&mut self, pod: &Pod) {
+        let Some(node) = self.objects.nodes.get(&pod.node) else { return };
+        let has_layout = node.annotations.get(keys::MIG_GRANTED).is_some_and(|layout| !layout.is_empty());
+        let applies_layout = has_layout && pod.selects_on.iter().any(|it| it == keys::deploy::MIG_MANAGER);
+        if applies_layout && !node.labels.contains(keys::MIG_CONFIG_STATE) {
+            self.edit_node(&pod.node, |node| {
+                node.labels = node.labels.with(keys::MIG_CONFIG_STATE, Some("success"))
+            });
+        } else if is_test(pod) && pod.name.starts_with("gpu-driver-re") {
+            // A repair is taken to work, also in the eyes of other people's monitors.
+            self.edit_node(&pod.node, |node| node.conditions = Box::default());
+            self.return_gpus(&pod.node);
+            if pod.labels.get(keys::TEST) == Some("reboot") {
+                self.reboot(&pod.node);
+            }
+        }
+    }
+
+    fn reboot(&mut self, name: &str) {
+        let boot = format!("{:032x}", self.serial);
+        self.edit_node(name, |node| node.boot_id = boot);
+        for mut pod in self.pods_where(name, Pod::is_driver) {
+            pod.driver.iter_mut().for_each(|driver| driver.all_restarts += 1);
+            self.put_pod(pod);
+        }
+    }
+
     /// A node in mid-upgrade gets back the GPUs that it had.
-    fn return_gpus(&mut self, name: &str) {
+    pub(crate) fn return_gpus(&mut self, name: &str) {
         let Some(node) = self.objects.nodes.get(name) else { return };
         if let Some(had) = Standing::of(node).gpus_before().filter(|had| node.allocatable_gpus < *had) {
-            self.edit_node(name, |node| node.allocatable_gpus = had);
+            self.edit_node(name, |node| (node.allocatable_gpus, node.unhealthy_gpus) = (had, 0));
         }
     }
 }

@@ -14,6 +14,11 @@ impl Sim {
     pub fn submit(&mut self, object: &Value, now: Timestamp) -> serde_json::Result<Option<ResourceId>> {
         let (kind, name) = (object["kind"].as_str().unwrap_or_default(), object["metadata"]["name"].as_str());
         let Some(name) = name else { return Ok(None) };
+        if kind == "Node" {
+            let given: gpu_driver_model::Node = from_value(object.clone())?;
+            self.edit_node(name, |node| (node.labels, node.annotations) = (given.labels, given.annotations));
+            return Ok(None);
+        }
         let resource = ResourceKind::ALL.iter().find(|known| {
             let api = known.api();
             api.kind == kind && object["apiVersion"] == api.api_version

@@ -1,6 +1,6 @@
 //! The inputs of one plan, bundled so that every rule takes one argument for them.
 
-use gpu_driver_model::{Claims, Pod};
+use gpu_driver_model::{Claims, Controller, Pod, Second, Selector, eviction};
 use jiff::Timestamp;
 
 use crate::fleet::{Fleet, Member};
@@ -15,9 +15,15 @@ pub(crate) struct Context<'c, 'a> {
     pub(crate) policy: &'c Policy,
     pub(crate) claims: &'c Claims,
     pub(crate) now: Timestamp,
+    /// Whether too much of the fleet looks sick for a repair to be the answer.
+    pub(crate) repairs_are_stopped: bool,
 }
 
 impl<'c, 'a> Context<'c, 'a> {
+    pub(crate) fn new(fleet: &'c Fleet<'a>, policy: &'c Policy, claims: &'c Claims, now: Timestamp) -> Self {
+        Self { fleet, policy, claims, now, repairs_are_stopped: false }
+    }
+
     pub(crate) fn profile(&self) -> &'c Profile {
         &self.policy.profile
     }
@@ -26,9 +32,37 @@ impl<'c, 'a> Context<'c, 'a> {
         self.profile().keys()
     }
 
-    /// The pods on a node that use the driver, and so must be gone before it is replaced.
+    /// The pods that must leave a node for its work: those that use the driver and, for a reboot, all that a drain takes.
     pub(crate) fn device_pods(&self, member: &Member<'a>) -> impl Iterator<Item = &'a Pod> {
-        member.pods.iter().filter(|pod| self.policy.holds_gpu(pod, self.claims))
+        let reboots = member.open_tasks().any(|task| task.reboots());
+        // One that came after the cordon tolerates that, and so would its successor.
+        let cordoned = member.standing.progress.as_ref().and_then(|it| Second::of(it.started?));
+        let is_drained = move |pod: &Pod| {
+            eviction::is_drained_unless(pod, &Selector::default(), &self.keys().drain_skip)
+                && (cordoned.is_none() || pod.created <= cordoned)
+        };
+        let hosts_machines = self.hosts_machines(member);
+        member.pods.iter().filter(move |pod| {
+            self.policy.holds_gpu(pod, self.claims)
+                || (hosts_machines && is_machine(pod))
+                || (reboots && is_drained(pod))
+        })
+    }
+
+    pub(crate) fn hosts_machines(&self, member: &Member) -> bool {
+        self.policy.hosts_vms || member.maintenance.is_some_and(|it| it.hosts_machines)
+    }
+
+    /// Whether a virtual machine runs on the node, and must end by itself. With a GPU it cannot migrate.
+    pub(crate) fn awaits_machine(&self, member: &Member) -> bool {
+        self.hosts_machines(member) && !self.policy.evicts_machines && member.pods.iter().any(is_machine)
+    }
+
+    /// The pods that offer the node's GPUs.
+    pub(crate) fn plugin_pods(&self, member: &Member<'a>) -> impl Iterator<Item = &'a Pod> {
+        let is_plugin =
+            |pod: &&Pod| self.fleet.plugins.iter().any(|it| pod.is_of_daemon_set(&it.namespace, &it.name));
+        member.pods.iter().filter(is_plugin)
     }
 
     /// All that is to be done to a node in its next outage.
@@ -38,11 +72,18 @@ impl<'c, 'a> Context<'c, 'a> {
         let is_requested =
             member.standing.is_asked_to_empty() || (member.need == Need::Refresh && self.is_named(member));
         let requested = is_requested.then(|| Work::new(Cause::Requested, Impact::NeedsNodeEmpty));
-        of_driver.into_iter().chain(requested).chain(member.other_work.iter().copied())
+        let of_tasks = member.open_tasks().map(|task| {
+            Work::new(
+                Cause::Maintenance,
+                if task.spares_jobs() { Impact::RestartsPod } else { Impact::NeedsNodeEmpty },
+            )
+        });
+        of_driver.into_iter().chain(requested).chain(member.other_work.iter().copied()).chain(of_tasks)
     }
 
     fn impact(&self, member: &Member<'a>) -> Option<Impact> {
-        self.work(member).map(|work| work.impact).max()
+        let impact = self.work(member).map(|work| work.impact).max()?;
+        Some(if self.awaits_machine(member) { impact.min(Impact::NeedsGpusIdle) } else { impact })
     }
 
     /// Whether the node's jobs must be gone before its work is done.
@@ -92,4 +133,12 @@ impl<'c, 'a> Context<'c, 'a> {
     pub(crate) fn is_idle(&self, member: &Member<'a>) -> bool {
         self.device_pods(member).next().is_none()
     }
+}
+
+/// Machines have their GPUs under the names of models, such as `nvidia.com/GA102GL_A10`.
+fn is_machine(pod: &Pod) -> bool {
+    pod.requests_nvidia_device
+        && pod.occupies_node()
+        && pod.driver.is_none()
+        && pod.controller != Controller::DaemonSet
 }

@@ -1,15 +1,15 @@
 //! Taking a node out of service and giving it back. Whatever [`hold`] puts on a node, [`release`] removes.
 
 use gpu_driver_api::UpgradeState;
-use gpu_driver_api::keys::AUTOSCALER_GUARDS;
+use gpu_driver_api::keys::{AUTOSCALER_GUARDS, SWITCHING_TO};
 use gpu_driver_model::cordon::{self, Holder, LENT};
 use gpu_driver_model::{Node, NodePatch};
 
 use crate::keys::remove_annotation;
-use crate::marks;
 use crate::profile::Profile;
 use crate::progress::Progress;
 use crate::standing::Standing;
+use crate::{marks, pauses};
 
 /// Keeps new pods and autoscalers away from a node, and notes in `progress` what that took.
 pub(crate) fn hold(profile: &Profile, node: &Node, progress: &mut Progress, patch: &mut NodePatch) {
@@ -57,6 +57,10 @@ pub(crate) fn release(profile: &Profile, node: &Node, standing: &Standing) -> No
     }
     remove_annotation(node, &keys.progress, &mut patch);
     marks::restore(keys, node, &mut patch);
+    if standing.tasks().next().is_some() {
+        pauses::end(node, Some("true"), &mut patch);
+        patch.annotate(node, SWITCHING_TO, None);
+    }
     patch.taint(node, &keys.waiting_for_idle, None);
     patch.taint(node, &keys.outdated, None);
     let mut progress = standing.progress.as_deref().cloned().unwrap_or_default();

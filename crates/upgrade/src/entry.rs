@@ -8,6 +8,7 @@ use std::sync::Arc;
 use gpu_driver_api::Reason;
 use jiff::Timestamp;
 
+use crate::task::Task;
 use crate::wait::Wait;
 use crate::work::Pull;
 
@@ -29,6 +30,10 @@ pub(crate) struct Entry {
     /// Whether it has a value of `together.key`, or had one.
     pub(crate) has_group: bool,
     pub(crate) mate: Option<Box<Mate>>,
+    /// The tasks that it has taken on.
+    pub(crate) taken: Box<[Task]>,
+    /// Those that it has yet to.
+    pub(crate) due: Box<[Task]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,6 +111,10 @@ pub(crate) struct Slot {
     pub(crate) admitting: bool,
     pub(crate) is_failed: bool,
     pub(crate) is_unavailable: bool,
+    pub(crate) is_sick: bool,
+    pub(crate) is_driverless: bool,
+    /// Whether it is out of service for tasks alone.
+    pub(crate) is_for_maintenance: bool,
     /// Whether the end of its upgrade would make it available.
     pub(crate) returns: bool,
     /// Whether it waits for the control plane to act. False where the policy's own limit is lower than the pace.

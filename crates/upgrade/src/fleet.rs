@@ -6,8 +6,10 @@ use gpu_driver_model::{BatchJobs, Claims, DaemonSetOutline, DisruptionBudget, No
 use jiff::Timestamp;
 
 use crate::keys::Keys;
+use crate::progress::Progress;
 use crate::release::Release;
 use crate::standing::Standing;
+use crate::task::{Due, Maintenance, Task};
 use crate::wait::Wait;
 use crate::work::{Need, Pull, Work};
 
@@ -89,6 +91,10 @@ pub struct Member<'a> {
     pub lacks_other_pods: bool,
     /// Whether it is to keep the driver that it has, and is queued only for other work or to restart that.
     pub keeps_its_driver: bool,
+    /// With this, its GPUs' health is reported, and it is rebooted, repaired, partitioned and switched.
+    pub maintenance: Option<Maintenance<'a>>,
+    /// The planner fills this in.
+    pub(crate) due: Due<'a>,
 }
 
 impl<'a> Member<'a> {
@@ -127,6 +133,8 @@ impl<'a> Member<'a> {
             other_work: &[],
             lacks_other_pods: false,
             keeps_its_driver: false,
+            maintenance: None,
+            due: Due::default(),
         }
     }
 
@@ -135,8 +143,48 @@ impl<'a> Member<'a> {
         self.driver_pod.filter(|pod| !pod.terminating)
     }
 
+    /// Whether its driver pod is ready, or it needs none.
     pub(crate) fn has_ready_pod(&self) -> bool {
-        self.live_pod().is_some_and(|pod| pod.ready)
+        self.is_driverless() || self.live_pod().is_some_and(|pod| pod.ready)
+    }
+
+    pub(crate) fn is_driverless(&self) -> bool {
+        self.maintenance.is_some_and(|it| it.is_driverless)
+    }
+
+    /// The tasks that it has yet to finish, whether or not it has taken them on.
+    pub(crate) fn open_tasks(&self) -> impl Iterator<Item = Task> + use<'a> {
+        self.standing.tasks().filter(|it| !it.is_done).map(|it| it.task.clone()).chain(self.due.tasks())
+    }
+
+    /// The same with those that it has finished since its cordon.
+    pub(crate) fn all_tasks(&self) -> impl Iterator<Item = Task> + use<'a> {
+        self.standing.tasks().map(|it| it.task.clone()).chain(self.due.tasks())
+    }
+
+    pub(crate) fn has_tasks(&self) -> bool {
+        !self.due.is_empty() || self.standing.tasks().next().is_some()
+    }
+
+    /// Whether its repair has failed, and nobody has asked for another. It could tell nothing of a new driver.
+    pub(crate) fn is_left_for_a_person(&self) -> bool {
+        let has_failed =
+            self.standing.progress.as_ref().is_some_and(|it| it.failure == Some(Reason::RepairFailed));
+        let must_go_on = self.due.repair.is_some()
+            || self.due.reboot
+            || self.need == Need::Move
+            || self.standing.safe_load;
+        has_failed && self.standing.is_failed() && !must_go_on
+    }
+
+    /// Whether it is in the fleet, or out of service, for maintenance alone.
+    pub(crate) fn is_beside_rollout(&self) -> bool {
+        let progress = self.standing.progress.as_deref().filter(|_| self.standing.is_admitted());
+        let keeps_driver =
+            |it: &Progress| it.is_maintenance_only() || (it.has_first_driver() && !self.due.is_empty());
+        self.is_driverless()
+            || self.is_left_for_a_person()
+            || (self.need == Need::None && progress.is_some_and(keeps_driver))
     }
 
     /// Whether its pool label still lets a DaemonSet keep a driver pod on it.
@@ -146,7 +194,10 @@ impl<'a> Member<'a> {
 
     /// Whether its driver is out of date, the caller has other work, or someone has asked for it to be emptied.
     pub fn has_work(&self) -> bool {
-        self.need != Need::None || self.has_other_work() || self.standing.is_asked_to_empty()
+        self.need != Need::None
+            || self.has_other_work()
+            || self.standing.is_asked_to_empty()
+            || !self.due.is_empty()
     }
 
     pub(crate) fn has_other_work(&self) -> bool {
@@ -178,7 +229,9 @@ impl<'a> Member<'a> {
     /// Whether its upgrade has failed and the driver now being rolled out is to blame.
     pub(crate) fn new_driver_failed(&self) -> bool {
         let Some(progress) = &self.standing.progress else { return false };
-        if !self.standing.is_failed() || !progress.driver_failed() {
+        let is_of_task = progress.is_maintenance_only()
+            || (progress.unfinished_task().is_some() && progress.check_failed());
+        if !self.standing.is_failed() || !progress.driver_failed() || is_of_task {
             return false;
         }
         if self.has_failed_in_service() {
@@ -210,7 +263,7 @@ impl<'a> Member<'a> {
             || standing.claim.is_some()
             || self.node.not_ready
             || self.hold.is_some();
-        (standing.is_admitted() || !is_left_out) && !self.is_given_up()
+        (standing.is_admitted() || !is_left_out) && !self.is_given_up() && !self.is_beside_rollout()
     }
 
     /// Whether it has started its upgrade, or the patch that starts it is on its way.

@@ -38,16 +38,20 @@
 //!
 //! A *slot* is permission for one node to be out of service, and a node that has one is *admitted*. A new reason to take a
 //! node out of service is a [`Cause`] with an [`Impact`], and needs to know nothing of budgets, cordons or evictions.
+//! Reboots, repairs, MIG layouts and switches of workload are [`Task`]s, for a caller that gives [`Member::maintenance`].
 
 // Which driver it is, and what is stored on its nodes.
 mod asked;
 mod cordon;
 mod keys;
+mod log;
 mod marks;
+mod pauses;
 mod profile;
 mod progress;
 mod read;
 mod standing;
+mod task;
 mod trail;
 
 // What the planner is given, and what it answers.
@@ -65,6 +69,7 @@ mod work;
 
 // One node.
 mod context;
+mod maintenance;
 mod mode;
 mod next;
 mod node;
@@ -83,6 +88,7 @@ pub use cordon::forget;
 pub use deadlines::earlier;
 pub use fleet::{Fleet, Member};
 pub use keys::Keys;
+pub use log::LogEntry;
 pub use node::Joining;
 pub use outcome::{Action, Changes, Plan, Report, Step, Tally, TestPod, Transition};
 pub use planner::{Planner, plan};
@@ -91,6 +97,7 @@ pub use profile::Profile;
 pub use release::Release;
 pub use restarts::{Restart, Restarts};
 pub use standing::Standing;
+pub use task::{Maintenance, Task};
 pub use trail::LastUpgrade;
 pub use wait::Wait;
 pub use work::{Cause, Impact, Need, Pull, Work};

@@ -10,7 +10,10 @@ use crate::work::Need;
 /// Why this node may not be taken out of service now: the mode forbids it, or its jobs must end by themselves.
 pub(crate) fn forbids<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Reason> {
     // Even with automatic upgrades off, a node must change drivers, and a waiting driver pod must load.
-    let is_unavoidable = member.need == Need::Move || member.standing.safe_load || member.has_other_work();
+    let is_unavoidable = member.need == Need::Move
+        || member.standing.safe_load
+        || member.has_other_work()
+        || member.has_tasks();
     match cx.policy.mode {
         Mode::Automatic if !cx.spares_jobs(member) => None,
         Mode::Manual if !is_unavoidable => Some(Reason::AutoUpgradeOff),
@@ -21,6 +24,6 @@ pub(crate) fn forbids<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Re
 }
 
 /// The state label of a node that has finished. Only automatic upgrades leave one.
-pub(crate) fn done_label(cx: Context) -> Option<&'static str> {
-    (cx.policy.mode == Mode::Automatic).then(|| UpgradeState::Done.as_str())
+pub(crate) fn done_label(cx: Context, member: &Member) -> Option<&'static str> {
+    (cx.policy.mode == Mode::Automatic && !member.is_driverless()).then(|| UpgradeState::Done.as_str())
 }

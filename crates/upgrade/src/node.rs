@@ -24,6 +24,7 @@ mod replacement;
 mod start;
 mod state;
 mod takeover;
+mod tasks;
 mod testing;
 mod together;
 mod trail;

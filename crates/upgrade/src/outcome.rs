@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gpu_driver_api::{Reason, Rollout, UpgradeState, ValidationTest};
+use gpu_driver_api::{Reason, Remedy, Rollout, UpgradeState, ValidationTest};
 use gpu_driver_model::{NodePatch, Pod};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::checks::Test;
 use crate::deadlines::earlier;
+use crate::task::Task;
 use crate::wait::Wait;
 
 /// What to do now for one fleet.
@@ -135,11 +136,17 @@ pub struct TestPod {
     pub test: ValidationTest,
     /// How long it may take.
     pub timeout: Option<SignedDuration>,
+    /// If set, it runs no test: it resets the node's sick GPUs, or reboots the node unless that has a new boot ID.
+    pub remedy: Option<Remedy>,
 }
 
 impl TestPod {
     pub(crate) fn new(name: String, test: &Test) -> Self {
-        Self { name, test: test.given.clone(), timeout: test.timeout }
+        Self { name, test: test.given.clone(), timeout: test.timeout, remedy: None }
+    }
+
+    pub(crate) fn for_remedy(name: String, remedy: Remedy, timeout: Option<SignedDuration>) -> Self {
+        Self { name, test: ValidationTest::default(), timeout, remedy: Some(remedy) }
     }
 }
 
@@ -161,6 +168,8 @@ pub struct Transition {
     pub rollout: String,
     /// The pods that have been evicted from it so far, each as `namespace/name`.
     pub evicted: Vec<String>,
+    /// Its maintenance.
+    pub tasks: Vec<Task>,
 }
 
 impl Transition {
@@ -173,6 +182,7 @@ impl Transition {
             to_version: String::new(),
             rollout: String::new(),
             evicted: Vec::new(),
+            tasks: Vec::new(),
         }
     }
 }

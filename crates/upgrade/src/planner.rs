@@ -15,7 +15,8 @@ use crate::outcome::{Action, Changes, Plan, Report, Step};
 use crate::policy::Policy;
 use crate::roster::Roster;
 use crate::scheduler::schedule;
-use crate::trail;
+use crate::task::Task;
+use crate::{maintenance, trail};
 
 /// A plan has at most this many label updates of each kind, so that labelling thousands of nodes does not
 /// delay the nodes that are upgrading. Each write leads to another plan, which has the next ones.
@@ -56,6 +57,7 @@ pub struct Planner {
     scheduled: Option<Scheduled>,
     /// Whether queued nodes get the taint that steers new pods away.
     steers_jobs: bool,
+    repairs_are_stopped: bool,
     report: Report,
 }
 
@@ -104,6 +106,11 @@ impl Planner {
         &self.report
     }
 
+    /// The maintenance that a node had in the last plan, done or not.
+    pub fn tasks_of(&self, node: &str) -> impl Iterator<Item = &Task> {
+        self.nodes.get(node).into_iter().flat_map(|known| known.entry.taken.iter().chain(&known.entry.due))
+    }
+
     /// Gives all the steps that are due. `member_of` takes the place of [`Fleet::members`], which is not read.
     pub fn plan<'a>(
         &mut self,
@@ -113,13 +120,19 @@ impl Planner {
         member_of: impl Fn(&str) -> Option<Member<'a>>,
     ) -> Changes<'a> {
         let no_claims = Claims::default();
-        let cx = Context { fleet, policy, claims: fleet.claims.unwrap_or(&no_claims), now };
+        let cx = Context::new(fleet, policy, fleet.claims.unwrap_or(&no_claims), now);
+        let mut cx = Context { repairs_are_stopped: self.repairs_are_stopped, ..cx };
         let mut looked_at = std::mem::take(&mut self.marked);
         looked_at.extend(self.deadlines.due(now));
         self.scheduled = self.scheduled.filter(|_| !self.must_schedule(now));
-        for name in &looked_at {
-            self.enter(name, member_of(name).map(|member| node::describe(cx, name, &member)));
+        self.describe(cx, &looked_at, &member_of);
+        if self.scheduled.is_none() && self.has_too_many_sick(policy) != self.repairs_are_stopped {
+            self.repairs_are_stopped = !self.repairs_are_stopped;
+            cx.repairs_are_stopped = self.repairs_are_stopped;
+            looked_at.extend(self.nodes.keys().cloned());
+            self.describe(cx, &looked_at, &member_of);
         }
+        let member_of = |name: &str| Some(maintenance::with_tasks(cx, member_of(name)?));
         if self.scheduled.is_none() {
             self.schedule(cx, &mut looked_at);
         }
@@ -144,9 +157,28 @@ impl Planner {
         }
         // A caller that limits its writes then empties the nodes that are cordoned before it cordons more.
         steps.sort_by_key(|(rank, _)| *rank);
-        let labels = self.label_steps(cx, &member_of);
+        let labels = self.label_steps(cx, member_of);
         self.report.wake_at = earlier(self.scheduled.and_then(|it| it.until), self.deadlines.next());
         Changes { steps: steps.into_iter().map(|(_, step)| step).chain(labels).collect(), waits }
+    }
+
+    fn describe<'a>(
+        &mut self,
+        cx: Context<'_, 'a>,
+        names: &BTreeSet<Arc<str>>,
+        member_of: impl Fn(&str) -> Option<Member<'a>>,
+    ) {
+        for name in names {
+            let member = member_of(name).map(|member| maintenance::with_tasks(cx, member));
+            self.enter(name, member.map(|member| node::describe(cx, name, &member)));
+        }
+    }
+
+    /// Many faults at once have a common cause, such as a bad job or monitor, which draining the fleet would not cure.
+    fn has_too_many_sick(&self, policy: &Policy) -> bool {
+        let sick =
+            self.nodes.values().filter(|known| known.entry.slot.is_sick && !known.entry.driver.is_skipped);
+        sick.count() > policy.repair.max_unhealthy.of(self.nodes.len())
     }
 
     fn must_schedule(&self, now: Timestamp) -> bool {

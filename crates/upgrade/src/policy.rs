@@ -67,6 +67,17 @@ pub struct Policy {
     /// A node label, and how many nodes with the same value of it may be unavailable.
     pub(crate) topology: Option<(String, Amount)>,
     pub(crate) drain_on_restart: bool,
+    pub(crate) evicts_machines: bool,
+    pub(crate) repair: Repair,
+    shares_with_kured: bool,
+    node_maintenance_namespace: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Repair {
+    pub(crate) is_automatic: bool,
+    pub(crate) max_attempts: usize,
+    pub(crate) max_unhealthy: Amount,
 }
 
 #[derive(Clone, Debug)]
@@ -195,6 +206,10 @@ impl Policy {
             wait_for_idle,
             topology: given.topology.as_ref().map(topology).transpose()?,
             drain_on_restart: given.drain_on_restart != Some(false),
+            evicts_machines: on(deletion.virtual_machines),
+            repair: given.repair.as_ref().map_or(Ok(Repair::ON_REQUEST), Repair::read)?,
+            shares_with_kured: given.share_budget.as_ref().is_none_or(|it| it.kured != Some(false)),
+            node_maintenance_namespace: node_maintenance_namespace(given)?,
             hosts_vms: false,
             profile: Profile::default(),
         };
@@ -273,6 +288,16 @@ impl Policy {
         self.pre_pull
     }
 
+    /// Whether a node starts only with kured's lock, where there is one.
+    pub fn shares_with_kured(&self) -> bool {
+        self.shares_with_kured
+    }
+
+    /// Where a node needs a NodeMaintenance to start, if it does.
+    pub fn node_maintenance_namespace(&self) -> Option<&str> {
+        self.node_maintenance_namespace.as_deref()
+    }
+
     /// Whether its own limit could let more nodes start than the control plane can serve.
     pub(crate) fn is_paced(&self) -> bool {
         self.max_parallel.is_none_or(|most| most > Self::MOST_UNSERVED)
@@ -333,6 +358,10 @@ impl Default for Policy {
             wait_for_idle: None,
             topology: None,
             drain_on_restart: true,
+            evicts_machines: false,
+            repair: Repair::ON_REQUEST,
+            shares_with_kured: true,
+            node_maintenance_namespace: None,
         }
     }
 }
@@ -344,6 +373,38 @@ impl Drain {
             rules: Rules::new(on(given.force), on(given.delete_empty_dir)),
             timeout: seconds("drain.timeoutSeconds", given.timeout_seconds, 300)?,
         })
+    }
+}
+
+impl Repair {
+    const ON_REQUEST: Self =
+        Self { is_automatic: false, max_attempts: 3, max_unhealthy: Amount::Percent(20) };
+
+    fn read(given: &gpu_driver_api::Repair) -> Result<Self, FieldError> {
+        let Self { max_attempts, max_unhealthy, .. } = Self::ON_REQUEST;
+        Ok(Self {
+            is_automatic: given.enabled != Some(false),
+            max_attempts: count("repair.maxAttempts", given.max_attempts)?.unwrap_or(max_attempts),
+            max_unhealthy: Amount::read(
+                "repair.maxUnhealthyNodes",
+                given.max_unhealthy_nodes.as_ref(),
+                max_unhealthy,
+            )?,
+        })
+    }
+}
+
+fn node_maintenance_namespace(given: &UpgradePolicy) -> Result<Option<String>, FieldError> {
+    let Some(shared) = given.share_budget.as_ref().filter(|it| on(it.node_maintenance)) else {
+        return Ok(None);
+    };
+    match shared.node_maintenance_namespace.as_deref().unwrap_or_default() {
+        "" => Ok(Some("default".into())),
+        name if syntax::is_object_name(name) && !name.contains('.') => Ok(Some(name.into())),
+        name => {
+            let problem = format!("{name:?} is not a namespace; write one such as default");
+            Err(FieldError::new("shareBudget.nodeMaintenanceNamespace", problem))
+        }
     }
 }
 

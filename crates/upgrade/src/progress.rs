@@ -1,11 +1,12 @@
 //! The record of an upgrade that is kept on its node, so that a restarted planner can carry on.
 
-use gpu_driver_api::{Reason, UpgradeState};
+use gpu_driver_api::{Reason, Remedy, UpgradeState};
 use gpu_driver_model::{Node, NodePatch};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::keys::Keys;
+use crate::task::{Task, TaskRecord};
 
 /// The JSON in the annotation [`Keys::progress`]. Fields may be added, with defaults, but never changed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,7 +42,7 @@ pub(crate) struct Progress {
     /// Why the upgrade failed.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "known_reason")]
     pub(crate) failure: Option<Reason>,
-    /// What broke, if it failed in service.
+    /// What broke, if it failed in service or at a task.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) cause: String,
     /// What was faulty on the node when it started, by the names in `node/ailments.rs`.
@@ -71,6 +72,15 @@ pub(crate) struct Progress {
     /// How far `validation.tests` have got.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) tests: Option<Box<TestRecord>>,
+    /// The tasks that it has taken on, in order.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) tasks: Vec<TaskRecord>,
+    /// The step that follows a repair which has not helped.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) next_repair: Option<Remedy>,
+    /// Whether it was queued or started with no driver pod, for maintenance alone.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) driverless: bool,
 }
 
 /// The tests that have been run on one driver pod.
@@ -112,6 +122,26 @@ impl Progress {
     /// Whether the node still has the driver from before the rollout. A canary that was taken back has not.
     pub(crate) fn has_first_driver(&self) -> bool {
         self.replace.is_none() && self.replaced.is_none()
+    }
+
+    /// Whether it could be given back as it is.
+    pub(crate) fn is_untouched(&self) -> bool {
+        let is_harmless = |it: &TaskRecord| it.task == Task::Repair(Remedy::RestartPlugin);
+        self.has_first_driver() && self.tasks.iter().all(is_harmless)
+    }
+
+    pub(crate) fn unfinished_task(&self) -> Option<&TaskRecord> {
+        self.tasks.iter().find(|it| !it.is_done)
+    }
+
+    pub(crate) fn is_repair(&self) -> bool {
+        self.tasks.iter().any(|it| it.task.remedy().is_some())
+    }
+
+    /// Whether it has had tasks, and no new driver. What befalls it then says nothing of a rollout.
+    pub(crate) fn is_maintenance_only(&self) -> bool {
+        let is_switch = self.tasks.iter().any(|it| matches!(it.task, Task::Switch(_)));
+        is_switch || (!self.tasks.is_empty() && self.has_first_driver())
     }
 
     /// Whether the node failed because of the new driver, not because it could not be emptied.

@@ -133,7 +133,10 @@ fn decide_phase(roster: Roster, canaries: Option<&Canaries>, is_aborted: bool, r
         rollout.message = Some(cause);
     } else if is_complete {
         completion::mark_complete(roster, rollout);
-        requests::end_with_rollout(roster, report);
+        // Maintenance can be expedited too.
+        if roster.all().all(|entry| entry.due.is_empty()) {
+            requests::end_with_rollout(roster, report);
+        }
     } else {
         rollout.phase = Some(running_phase);
     }

@@ -39,10 +39,13 @@ impl<'a> Roster<'a> {
         self.entries.binary_search_by(|entry| (*entry.name).cmp(name)).ok()
     }
 
-    /// Whether a node has failed, and that holds no other back: a person has set it aside, or it was faulty before
-    /// and the driver works elsewhere.
+    /// Whether a node has failed, and that holds no other back: a person has set it aside, it had no new driver, or it was
+    /// faulty before and the driver works elsewhere.
     pub(crate) fn is_excused(&self, entry: &Entry) -> bool {
-        entry.slot.is_failed && (entry.driver.is_skipped || (entry.driver.was_faulty && self.driver_works))
+        entry.slot.is_failed
+            && (entry.driver.is_skipped
+                || entry.slot.is_for_maintenance
+                || (entry.driver.was_faulty && self.driver_works))
     }
 
     /// The nodes that have failed and are not excused, with those that have broken in service and are about to.

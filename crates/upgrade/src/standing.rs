@@ -6,6 +6,7 @@ use gpu_driver_model::{Node, Phase, Pod};
 use crate::asked;
 use crate::profile::Profile;
 use crate::progress::Progress;
+use crate::task::TaskRecord;
 
 /// Where a node stands in an upgrade, parsed from its labels and annotations. Keep it until the node
 /// changes, so that planning thousands of nodes parses nothing.
@@ -69,7 +70,7 @@ impl Standing {
         }
     }
 
-    /// Says that kured's lock [names the node](gpu_driver_model::DaemonSetOutline::rebooting). Unless told to, kured
+    /// Says that kured's lock [names the node](gpu_driver_model::KuredLock::nodes). Unless told to, kured
     /// leaves no mark on the node itself.
     pub fn note_reboot_lock(&mut self) {
         self.claim.get_or_insert("kured is rebooting it, as the lock on its DaemonSet says");
@@ -100,14 +101,30 @@ impl Standing {
         self.progress.as_ref()?.gpus
     }
 
-    /// Whether a [`TestPod`](crate::TestPod) is to stay on a node whose `driver` pod is current: while its result
-    /// is awaited, or for its log once it has failed. The caller deletes every other test pod.
-    pub fn keeps_test_pod(&self, pod: &Pod, driver: &Pod) -> bool {
+    /// Whether it is queued or out of service for a [`Task`](crate::Task), and so needs its planner with or without
+    /// a driver.
+    pub fn is_in_maintenance(&self) -> bool {
+        self.progress.as_ref().is_some_and(|progress| progress.driverless || !progress.tasks.is_empty())
+    }
+
+    pub(crate) fn tasks(&self) -> impl Iterator<Item = &TaskRecord> {
+        self.progress.iter().flat_map(|progress| &progress.tasks)
+    }
+
+    /// Whether a [`TestPod`](crate::TestPod) is to stay: while its result is awaited, or for its log once it has
+    /// failed. The caller deletes every other. `driver` is the node's driver pod, if that is current.
+    pub fn keeps_test_pod(&self, pod: &Pod, driver: Option<&Pod>) -> bool {
+        if self.tasks().any(|it| it.pod == pod.name) {
+            // One that started late would reboot a node that a person has taken back.
+            return !self.is_failed() || pod.phase == Phase::Finished;
+        }
         let Some(record) = self.progress.as_ref().and_then(|progress| progress.tests.as_ref()) else {
             return false;
         };
         let Some(run) = record.latest.as_ref().filter(|run| run.pod == pod.name) else { return false };
-        let is_current = record.driver == driver.uid && !driver.terminating && !self.is_asked_to_empty();
+        let is_of_driver =
+            driver.map_or(record.driver.is_empty(), |it| record.driver == it.uid && !it.terminating);
+        let is_current = is_of_driver && !self.is_asked_to_empty();
         is_current && (run.failure.is_none() || pod.phase == Phase::Finished)
     }
 

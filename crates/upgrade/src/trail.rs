@@ -59,20 +59,21 @@ pub(crate) fn complete(cx: Context, member: &Member, rollout: &Rollout, action: 
     let is_done = transition.as_ref().is_some_and(|it| it.state == UpgradeState::Done);
     let backs_out = member.standing.is_admitted()
         && patch.new_label(&cx.keys().state) == Some(UpgradeState::Required.as_str());
-    if is_done || backs_out {
+    if (is_done || backs_out) && !member.is_beside_rollout() {
         add_to_record(cx, member, rollout, is_done, patch);
     }
     let Some(transition) = transition else { return };
     let progress = member.standing.progress.as_ref().filter(|_| member.standing.is_admitted());
     let to = match member.pool {
         "" => "",
-        _ if is_done => member.version,
+        _ if is_done || member.keeps_its_driver => member.version,
         _ => cx.fleet.release.version_in_force,
     };
     transition.from_version = progress.map_or(member.version, |progress| &progress.from).into();
     transition.to_version = to.into();
     transition.rollout = rollout.into();
     transition.evicted = evicted(member);
+    transition.tasks = member.all_tasks().collect();
 }
 
 /// The pods that the node has been emptied of so far. One that is still running has been spared.

@@ -32,6 +32,8 @@ pub enum Cause {
     Workload,
     /// A person or a driver pod has asked for the node to be emptied.
     Requested,
+    /// The node has a [`Task`](crate::Task).
+    Maintenance,
 }
 
 /// What work takes from a node's jobs, the least first.

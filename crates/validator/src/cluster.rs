@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use futures::{Stream, StreamExt};
-use gpu_driver_api::keys::DRIVER_USABLE;
 use gpu_driver_model::Named;
 use gpu_driver_node::{Change, send, watch};
 use k8s_openapi::api::core::v1::Node;
@@ -83,7 +82,24 @@ pub(crate) fn follow_node(
     settings: &Settings,
     connect: Connect<'_>,
 ) -> Result<impl Stream<Item = Result<ThisNode, Error>> + Unpin + Send + use<>, Error> {
-    let name = required(&settings.node_name, "NODE_NAME")?.to_owned();
+    follow(required(&settings.node_name, "NODE_NAME")?.to_owned(), connect)
+}
+
+/// The node with this name, once it can be read.
+pub(crate) async fn read_node(name: &str, connect: Connect<'_>) -> Result<ThisNode, Error> {
+    let mut nodes = follow(name.into(), connect)?;
+    loop {
+        match nodes.next().await.ok_or_else(|| Error::Cluster("the watch of the node ended".into()))? {
+            Ok(node) => return Ok(node),
+            Err(error) => tracing::warn!("{error}"),
+        }
+    }
+}
+
+fn follow(
+    name: String,
+    connect: Connect<'_>,
+) -> Result<impl Stream<Item = Result<ThisNode, Error>> + Unpin + Send + use<>, Error> {
     let client = connect().map_err(Error::Cluster)?;
     let escaped = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
     let changes =
@@ -106,17 +122,19 @@ pub(crate) async fn delete_this_pod(settings: &Settings, connect: Connect<'_>) -
     answer.map(drop).map_err(|error| Error::Cluster(error.to_string()))
 }
 
-/// Puts the cause into this pod's conditions, or takes it out. The kubelet keeps conditions that are not its own.
+/// Gives this pod a condition of type `kind` with a status, reason and message, or takes that off. The kubelet keeps
+/// conditions that are not its own.
 pub(crate) async fn report(
     settings: &Settings,
     connect: Connect<'_>,
-    cause: Option<&str>,
+    kind: &str,
+    condition: Option<[&str; 3]>,
 ) -> Result<(), Error> {
-    let condition = match cause {
-        Some(cause) => {
-            json!({"type": DRIVER_USABLE, "status": "False", "reason": "CheckFailed", "message": cause})
+    let condition = match condition {
+        Some([status, reason, message]) => {
+            json!({"type": kind, "status": status, "reason": reason, "message": message})
         }
-        None => json!({"type": DRIVER_USABLE, "$patch": "delete"}),
+        None => json!({"type": kind, "$patch": "delete"}),
     };
     let patch = Patch::Strategic(json!({"status": {"conditions": [condition]}}));
     let (pods, name) = this_pod(settings)?;

@@ -40,6 +40,9 @@ pub enum Error {
         /// What the kernel said.
         cause: io::Error,
     },
+    /// A signal came while it waited. The termination message already says what for.
+    #[error("stopped by a signal")]
+    Stopped,
 }
 
 impl Error {

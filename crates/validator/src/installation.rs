@@ -57,9 +57,8 @@ impl Installation {
         self.library.is_none()
     }
 
-    /// Runs `nvidia-smi`. An error holds what it said.
-    pub(crate) async fn try_out(&self, skip_gpus: bool) -> Result<(), String> {
-        let command = match &self.library {
+    pub(crate) fn nvidia_smi(&self) -> Result<Command, String> {
+        Ok(match &self.library {
             None => chrooted(&self.root, &Path::new("/").join(&self.program))
                 .map_err(|error| error.to_string())?,
             Some(library) => {
@@ -67,9 +66,13 @@ impl Installation {
                 command.env("LD_PRELOAD", self.root.join(library)).stdin(Stdio::null()).kill_on_drop(true);
                 command
             }
-        };
+        })
+    }
+
+    /// Runs `nvidia-smi`. An error holds what it said.
+    pub(crate) async fn try_out(&self, skip_gpus: bool) -> Result<(), String> {
         let question = if skip_gpus { Question::Driver } else { Question::Gpus };
-        question.ask(command).await.map(drop).map_err(|why| format!("nvidia-smi fails: {why}"))
+        question.ask(self.nvidia_smi()?).await.map(drop).map_err(|why| format!("nvidia-smi fails: {why}"))
     }
 }
 

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::pin::Pin;
 use std::process::Command;
 use std::time::Duration;
 
@@ -13,19 +14,31 @@ use crate::installation::{self, Trials};
 use crate::ready::Validations;
 use crate::rules::operand::masked_parameters;
 use crate::settings::{VALIDATIONS, variable};
+use crate::toolkit::Toolkit;
 use crate::wake::Waiter;
-use crate::{Error, Operand, Toolkit, files, recheck};
+use crate::{Connect, Error, Operand, files, mig_gate, recheck, vfio};
 
 const PARAMETERS: &str = "/proc/driver/nvidia/params";
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-/// Waits until `driver-ready` holds, and then replaces this process with the operand's program. Only the
-/// toolkit is returned instead, to be [supervised](Toolkit::supervise).
-pub async fn launch(operand: Operand, arguments: &[OsString]) -> Result<Toolkit, Error> {
+/// Waits until `driver-ready` holds, and then replaces this process with the operand's program. The toolkit and the
+/// two managers run as its children, until `stop`.
+pub async fn launch(
+    operand: Operand,
+    arguments: &[OsString],
+    connect: Connect<'_>,
+    mut stop: Pin<Box<dyn Future<Output = ()>>>,
+) -> Result<(), Error> {
+    if operand == Operand::VfioManager {
+        return vfio::supervise(connect, stop).await;
+    }
     let validations = Validations(Path::new(VALIDATIONS));
-    let mut trials = Trials::new(LONGEST_PAUSE);
-    let look = async || recheck::find_driver(validations, operand, &mut trials).await;
-    let roots = Waiter::on(validations.0).until(look).await;
+    let (mut trials, mut waiter) = (Trials::new(LONGEST_PAUSE), Waiter::on(validations.0));
+    let roots = tokio::select! {
+        roots = waiter.until(async || recheck::find_driver(validations, operand, &mut trials).await) => roots,
+        () = &mut stop => return Err(Error::Stopped),
+    };
+    drop(waiter);
 
     if operand.is_dra_plugin() && variable("MASK_NVIDIA_DRIVER_PARAMS").as_deref() == Some("true") {
         mask_parameters()?;
@@ -38,15 +51,18 @@ pub async fn launch(operand: Operand, arguments: &[OsString]) -> Result<Toolkit,
     let mut environment: Vec<(_, OsString)> = own.map(|(name, value)| (name, value.into())).collect();
     environment.extend(mounts.map(|(name, root)| (name, root.into())));
     if operand == Operand::Toolkit {
-        return Toolkit::new(validations, arguments, environment);
+        return Toolkit::new(validations, arguments, environment)?.supervise(connect, stop).await;
     }
     info!("starting {}", operand.program());
-    let cause = Command::new(operand.program())
-        .args(operand.arguments(variable))
-        .args(arguments)
-        .envs(environment)
-        .exec();
-    Err(Error::file("run", operand.program(), cause))
+    let mut command = Command::new(operand.program());
+    command.args(operand.arguments(variable)).args(arguments).envs(environment);
+    if operand != Operand::MigManager {
+        return Err(Error::file("run", operand.program(), command.exec()));
+    }
+    tokio::select! {
+        error = mig_gate::supervise(command.into(), connect) => Err(error),
+        () = stop => Ok(()),
+    }
 }
 
 /// The mount is this container's alone.

@@ -28,7 +28,7 @@ pub enum Component {
     Gpu,
     /// Wait until toolkit-ready holds for the loaded driver.
     Wait,
-    /// Keep checking that the validated driver is still there.
+    /// Keep checking that the validated driver is still there, and that its GPUs are well.
     Watch,
     /// Serve the node's state to Prometheus.
     Metrics,
@@ -38,6 +38,22 @@ pub enum Component {
     Gdrcopy,
     /// Check that the GPUDirect RDMA module is loaded.
     NvidiaPeermem,
+    /// Wait for the CC manager, and write cc-manager-ready.
+    CcManager,
+    /// Check that the GPUs are bound for passthrough, and write vfio-pci-ready.
+    VfioPci,
+    /// Check the vGPU manager, and write vgpu-manager-ready.
+    VgpuManager,
+    /// Check that there are vGPUs, and write vgpu-devices-ready.
+    VgpuDevices,
+    /// Do nothing until stopped.
+    Idle,
+    /// Only copy this program to the launcher's directory.
+    Launcher,
+    /// Reset the sick GPUs, or all if none is known to be. Nothing may have them open.
+    Reset,
+    /// Reboot the node, if it has the given boot ID.
+    Reboot,
 }
 
 /// The settings of [`run`](crate::run), to be flattened into a command line.
@@ -63,6 +79,18 @@ pub struct Settings {
     /// After the driver, wait until the toolkit has set the container runtime up
     #[arg(long, env = "WAIT_FOR_TOOLKIT", value_parser = boolean)]
     pub wait_for_toolkit: bool,
+    /// Watch the GPUs for XIDs, which keeps them open
+    #[arg(long, env = "WATCH_GPUS", value_parser = boolean)]
+    pub watch_gpus: bool,
+    /// Wait until the CC manager is ready
+    #[arg(long, env = "WAIT_FOR_CC_MANAGER", value_parser = boolean)]
+    pub wait_for_cc_manager: bool,
+    /// Wait until the sandbox validator has passed the check, and write nothing
+    #[arg(long, env = "ONLY_WAIT", value_parser = boolean)]
+    pub only_wait: bool,
+    /// The boot that a reboot is to end
+    #[arg(long, env = "BOOT_ID")]
+    pub boot_id: Option<String>,
     /// This node
     #[arg(long, short, env = "NODE_NAME")]
     pub node_name: Option<String>,

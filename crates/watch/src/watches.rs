@@ -7,7 +7,7 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
 use gpu_driver_api::keys;
 use gpu_driver_decide::{Input, ResourceKind, Update};
-use gpu_driver_model::{Claim, GpuSlice, Named};
+use gpu_driver_model::{Claim, GpuSlice, Named, NodeMaintenance};
 use gpu_driver_node::{RequestError, send, watch};
 use gpu_driver_render::CompanionKind;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
@@ -27,6 +27,7 @@ const DISCOVERY_RETRY: Duration = Duration::from_secs(2);
 pub const COMPONENT_KINDS: &[&str] = &[
     "services",
     "servicemonitors",
+    "nodemaintenances",
     "deployments",
     "runtimeclasses",
     "deviceclasses",
@@ -191,8 +192,24 @@ impl<'a> Watches<'a> {
             }
         }
         let (group, plural) = CompanionKind::ServiceMonitor.resource();
-        let monitors = while_installed(self.client, CompanionKind::ServiceMonitor, namespace);
-        self.all.push((api_resource(group, "v1", plural), monitors));
+        self.add_optional(api_resource(group, "v1", plural), Some(namespace), |update| match update {
+            Some(update) => Input::Companions(CompanionKind::ServiceMonitor, update),
+            None => Input::NotServed(CompanionKind::ServiceMonitor),
+        });
+        let (group, version, plural) = NodeMaintenance::API;
+        self.add_optional(api_resource(group, version, plural), None, Input::NodeMaintenances);
+    }
+
+    fn add_optional<T>(
+        &mut self,
+        kind: ApiResource,
+        namespace: Option<&str>,
+        input: fn(Option<Update<T>>) -> Input,
+    ) where
+        T: Named + DeserializeOwned + Clone + Send + 'static,
+    {
+        let reports = while_installed(self.client, &kind, namespace, input);
+        self.all.push((kind, reports));
     }
 
     fn add_dra_kinds(&mut self, version: &'static str, namespace: &str) {

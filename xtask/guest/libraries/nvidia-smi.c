@@ -1,10 +1,25 @@
-/* Stands in for nvidia-smi: prints the driver's version and its GPUs, or with --query-gpu or -L one of them. */
+/* Stands in for nvidia-smi: prints the driver's version and its GPUs, or with --query-gpu or -L one of them, or resets. */
 #include <stdio.h>
 #include <string.h>
 
 #include "nvml.h"
 
 #define NO_DEVICES 6
+
+/* Two modules refer to the main one, and the device that this program has open counts twice. */
+#define IDLE_REFERENCES 4
+
+static int reset(void)
+{
+	FILE *xid;
+
+	if (number_in("/sys/module/nvidia/refcnt") > IDLE_REFERENCES || number_in("/sys/module/nvidia_uvm/refcnt") > 0) {
+		puts("the GPU is in use by another client");
+		return 255;
+	}
+	xid = fopen(XID_PARAMETER, "we");
+	return !xid || fputs("0", xid) < 0 || fclose(xid) != 0;
+}
 
 int main(int argc, char **argv)
 {
@@ -27,6 +42,10 @@ int main(int argc, char **argv)
 	}
 	if (strcmp(option, "--query-gpu=driver_version") == 0)
 		return puts(version) < 0;
+	if (strcmp(option, "--query-gpu=uuid,persistence_mode") == 0)
+		return puts(GPU_UUID ", Disabled") < 0;
+	if (strcmp(option, "--gpu-reset") == 0)
+		return reset();
 	if (strcmp(option, "-L") != 0)
 		printf("Driver Version: %s\n", version);
 	for (unsigned index = 0; index < count; index++)

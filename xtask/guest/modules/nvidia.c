@@ -7,6 +7,9 @@
 #include "stand_in.h"
 
 static atomic_t gpus;
+/* The XID that the GPU has raised, until a reset takes it back. */
+static unsigned xid;
+module_param(xid, uint, 0644);
 
 int nvidia_stand_in(void)
 {
@@ -50,8 +53,10 @@ static int describe_to_mock(struct seq_file *file, void *unused)
 		       "  architecture: hopper\n"
 		       "  compute_capability: {major: 9, minor: 0}\n"
 		       "  memory: {total_bytes: 85899345920}\n"
-		       "  mig: {mode_current: disabled, mode_pending: disabled, max_gpu_instances: 7}\n"
-		       "devices:\n"
+		       "  mig: {mode_current: disabled, mode_pending: disabled, max_gpu_instances: 7}\n");
+	if (xid)
+		seq_printf(file, "  failure: {mode: ecc_uncorrectable, xid: {code: %u}}\n", xid);
+	seq_puts(file, "devices:\n"
 		       "- {index: 0, minor_number: 0, uuid: GPU-00000000-0000-0000-0000-000000000010,\n"
 		       "  pci: {bus_id: '0000:00:10.0'}}\n");
 	return 0;

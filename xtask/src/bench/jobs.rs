@@ -5,12 +5,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use gpu_driver_api::{Order, RolloutPhase, State};
+use gpu_driver_api::{Order, RolloutPhase, State, UpgradeState, keys};
 use gpu_driver_lab::{Lab, NodeSpec, OperatorOptions};
 use serde_json::json;
 
 use super::fleet::{DRIVER, STALL};
 use super::report::Report;
+use crate::json::text;
 
 pub(super) const NODES: usize = 20;
 const AT_ONCE: usize = 4;
@@ -31,6 +32,11 @@ const CASES: [(&str, &[usize], Order); 8] = [
 ];
 
 pub(super) async fn measure(operator: &Path, report: &mut Report) -> Result<()> {
+    with_maintenance(operator, report).await?;
+    with_drivers_alone(operator, report).await
+}
+
+async fn with_drivers_alone(operator: &Path, report: &mut Report) -> Result<()> {
     let lab = Lab::builder().without_manager().start().await?;
     // A job restarts sooner than a driver does. With no delay at all, a node could return before the job that it
     // has lost is placed again, which would flatter the figures.
@@ -62,6 +68,43 @@ pub(super) async fn measure(operator: &Path, report: &mut Report) -> Result<()> 
         }
         lab.end_gangs(gangs).await?;
     }
+    Ok(())
+}
+
+/// A new driver, a MIG layout and a reboot are all pending on every node.
+async fn with_maintenance(operator: &Path, report: &mut Report) -> Result<()> {
+    let lab = Lab::start().await?;
+    let nodes = lab
+        .add_nodes(NodeSpec::new("gpu-node").gpus(GPUS).label(keys::MIG_CAPABLE, "true").times(NODES))
+        .await?;
+    let policy = json!({"maxParallelUpgrades": AT_ONCE, "maxUnavailable": AT_ONCE, "paused": true});
+    lab.install_chart(json!({"driver": {"version": "580.100.08", "upgradePolicy": policy}})).await?;
+    let _operator = lab.start_operator(operator, OperatorOptions::default()).await?;
+    until_rolled_out(&lab).await?;
+    let gangs = lab.run_gangs(&[4; 4], GPUS).await?;
+    lab.set_start_delay(Duration::from_secs(1));
+
+    for node in &nodes {
+        // This layout leaves the count of GPUs as it is, so that a job still takes whole nodes.
+        lab.label_node(node, json!({keys::MIG_CONFIG: "all-7g.80gb"})).await?;
+        lab.annotate_node(node, json!({keys::REBOOT: "true"})).await?;
+    }
+    lab.patch("NVIDIADriver", DRIVER, json!({"spec": {"version": "580.101.08"}})).await?;
+    let monitor = lab.monitor().await?;
+    lab.patch("NVIDIADriver", DRIVER, json!({"spec": {"upgradePolicy": {"paused": false}}})).await?;
+    until_rolled_out(&lab).await?;
+    lab.await_gangs(&gangs).await?;
+
+    for node in lab.worker_nodes().await? {
+        let log = text(&node["metadata"]["annotations"][keys::MAINTENANCE_LOG]);
+        ensure!(log.contains("reboot") && log.contains("all-7g.80gb"), "a node's log is {log:?}");
+    }
+    let states = monitor.sync().await?.states;
+    let is_out = |state: &String| UpgradeState::parse(state).is_some_and(UpgradeState::in_progress);
+    let steps = states.values().flat_map(|states| states.windows(2));
+    let drains = steps.filter(|step| !is_out(&step[0]) && is_out(&step[1])).count();
+    report.figure("drains a node: driver, layout and reboot", drains as f64 / NODES as f64, "", Some(1.0));
+    report.figure("restarts a job: the same, 4 jobs of 4", gangs.mean_restarts(), "", Some(TARGET));
     Ok(())
 }
 

@@ -22,6 +22,8 @@ pub(super) struct Node {
     pub(super) name: String,
     pub(super) state: Option<UpgradeState>,
     pub(super) cordoned: bool,
+    /// Whether it has had a reboot, a repair or a layout.
+    pub(super) is_maintained: bool,
     /// The training job or the application that has a pod on it.
     pub(super) job: Option<String>,
     /// How many it offers, as allocatable or in ResourceSlices.
@@ -66,6 +68,7 @@ impl Fleet {
                 name: name.into(),
                 state: UpgradeState::parse(text(&node["metadata"]["labels"][keys::UPGRADE_STATE])),
                 cordoned: node["spec"]["unschedulable"] == true,
+                is_maintained: text(&node["metadata"]["annotations"][keys::MAINTENANCE_LOG]).contains("Done"),
                 job: here.clone().find_map(job_of).map(Into::into),
                 tag: text(&pod["spec"]["containers"][0]["image"])
                     .rsplit(':')

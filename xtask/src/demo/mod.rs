@@ -1,6 +1,7 @@
 //! From the chart to a GPU pod, and then a driver upgrade under training jobs, on a simulated fleet: watched live and then judged.
 
 mod fleet;
+mod maintenance;
 pub(crate) mod operator;
 mod picture;
 mod readme;
@@ -18,7 +19,7 @@ use gpu_driver_lab::{Gangs, Lab, NAMESPACE, NodeSpec, OPERATOR, workspace_binary
 use serde_json::json;
 
 use fleet::Fleet;
-use summary::LostGpu;
+use summary::{Finding, LostGpu};
 use terminal::Terminal;
 use view::View;
 
@@ -46,6 +47,12 @@ pub(crate) struct Options {
     /// Roll out a driver that starts but loses a GPU: the canaries fail and are rolled back.
     #[arg(long)]
     bad_driver: bool,
+    /// In place of the upgrade, a GPU falls sick under a job, and is repaired.
+    #[arg(long, conflicts_with_all = ["dra", "bad_driver", "mig", "readme", "picture"])]
+    sick_gpu: bool,
+    /// In place of the upgrade, every node is relabelled for MIG at once.
+    #[arg(long, conflicts_with_all = ["dra", "bad_driver", "readme", "picture"])]
+    mig: bool,
     /// Install a GPUCluster, so that pods get their GPUs through ResourceClaims.
     #[arg(long)]
     dra: bool,
@@ -75,7 +82,15 @@ async fn play(lab: &Lab, options: &Options) -> Result<()> {
     let mut gangs = None;
     let story = async {
         let gangs = gangs.insert(set_up(lab, options.dra).await?);
-        roll_out(lab, &terminal, gangs, options).await?;
+        let started = Instant::now();
+        let findings = match options {
+            Options { sick_gpu: true, .. } => maintenance::sick_gpu(lab, &terminal, gangs).await?,
+            Options { mig: true, .. } => maintenance::mig(lab, &terminal, gangs).await?,
+            _ => roll_out(lab, &terminal, gangs, options).await?,
+        };
+        println!("\nRead from the cluster after {:.0} s:", started.elapsed().as_secs_f64());
+        findings.iter().for_each(|finding| println!("  {finding}"));
+        ensure!(findings.iter().all(|finding| finding.holds), "a promise was broken\n{}", lab.diagnostics());
         if options.readme {
             readme::run_commands(&terminal).await?;
         }
@@ -113,7 +128,12 @@ fn upgrade_command(bad_driver: bool) -> String {
     )
 }
 
-async fn roll_out(lab: &Lab, terminal: &Terminal<'_>, gangs: &Gangs, options: &Options) -> Result<()> {
+async fn roll_out(
+    lab: &Lab,
+    terminal: &Terminal<'_>,
+    gangs: &Gangs,
+    options: &Options,
+) -> Result<Vec<Finding>> {
     let monitor = lab.monitor().await?;
     if options.bad_driver {
         lab.lose_gpus(NEW_VERSION, 1);
@@ -127,14 +147,17 @@ async fn roll_out(lab: &Lab, terminal: &Terminal<'_>, gangs: &Gangs, options: &O
     lab.set_start_delay(Duration::from_secs(1));
     terminal.run(&command).await?;
 
-    let started = Instant::now();
     let picture = async {
         match &options.picture {
             Some(file) => picture::take(terminal, file, PATIENCE).await,
             None => Ok(()),
         }
     };
-    let (lost_gpu, ()) = tokio::try_join!(follow(lab, gangs, options), picture)?;
+    let has_ended = |fleet: &Fleet| match options.bad_driver {
+        true => fleet.has_rolled_back_to(OLD_VERSION),
+        false => fleet.is_ready_on(NEW_VERSION),
+    };
+    let (lost_gpu, ()) = tokio::try_join!(follow(lab, gangs, options.dra, has_ended), picture)?;
     lab.await_gangs(gangs).await?;
 
     let (fleet, history) = (Fleet::read(lab, options.dra).await?, monitor.sync().await?);
@@ -146,31 +169,19 @@ async fn roll_out(lab: &Lab, terminal: &Terminal<'_>, gangs: &Gangs, options: &O
         findings.extend(summary::of_upgrade(&fleet, &history));
     }
     findings.push(summary::of_jobs(gangs));
-    findings.extend(summary::of_gpus(&fleet));
+    findings.extend(summary::of_gpus(&fleet, 1));
     findings.extend(summary::of_safety(&fleet, &history));
-    println!("\nRead from the cluster after {:.0} s:", started.elapsed().as_secs_f64());
-    findings.iter().for_each(|finding| println!("  {finding}"));
-    ensure!(
-        findings.iter().all(|finding| finding.holds),
-        "the rollout broke a promise\n{}",
-        lab.diagnostics()
-    );
-    Ok(())
+    Ok(findings)
 }
 
 /// Shows the rollout until it has ended.
-async fn follow(lab: &Lab, gangs: &Gangs, options: &Options) -> Result<LostGpu> {
+async fn follow(lab: &Lab, gangs: &Gangs, dra: bool, has_ended: impl Fn(&Fleet) -> bool) -> Result<LostGpu> {
     let (started, mut view, mut lost_gpu) = (Instant::now(), View::new(), LostGpu::default());
     loop {
-        let fleet = Fleet::read(lab, options.dra).await?;
+        let fleet = Fleet::read(lab, dra).await?;
         view.draw(&fleet, gangs, started.elapsed());
         lost_gpu.look(&fleet);
-        let has_ended = if options.bad_driver {
-            fleet.has_rolled_back_to(OLD_VERSION)
-        } else {
-            fleet.is_ready_on(NEW_VERSION)
-        };
-        if has_ended {
+        if has_ended(&fleet) {
             return Ok(lost_gpu);
         }
         ensure!(

@@ -21,7 +21,7 @@ impl fmt::Display for Finding {
     }
 }
 
-fn finding(holds: bool, text: String) -> Finding {
+pub(super) fn finding(holds: bool, text: String) -> Finding {
     Finding { holds, text }
 }
 
@@ -95,7 +95,8 @@ impl LostGpu {
     }
 }
 
-pub(super) fn of_gpus(fleet: &Fleet) -> Vec<Finding> {
+/// Each GPU is to count as `instances`.
+pub(super) fn of_gpus(fleet: &Fleet, instances: usize) -> Vec<Finding> {
     let names = |wanted| fleet.components().filter(move |(_, it)| *it == wanted).map(|(name, _)| name);
     let ready = Vec::from_iter(names(true));
     let offering = fleet.nodes.iter().filter(|node| node.gpus > 0).count();
@@ -107,7 +108,10 @@ pub(super) fn of_gpus(fleet: &Fleet) -> Vec<Finding> {
             !ready.is_empty() && names(false).count() == 0,
             format!("components ready on every node: {}", ready.join(", ")),
         ),
-        finding(gpus == fleet.nodes.len() * GPUS as usize, format!("{offering} nodes offer {gpus} GPUs")),
+        finding(
+            gpus == fleet.nodes.len() * GPUS as usize * instances,
+            format!("{offering} nodes offer {gpus} GPUs"),
+        ),
         finding(host.is_some(), format!("the pod of {} has a GPU on {place}", workload::NAME)),
     ]
 }

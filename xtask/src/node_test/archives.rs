@@ -81,7 +81,7 @@ fn lost_settings(image: Image) -> Vec<String> {
             "DRIVER_TYPE=passthrough",
             "DRIVER_BRANCH=550",
         ],
-        Image::Mock | Image::NodeFeatureDiscovery => &[],
+        Image::Mock | Image::VfioManager | Image::NodeFeatureDiscovery => &[],
         Image::Toolkit => &["NVIDIA_VISIBLE_DEVICES=void", "NVIDIA_DRIVER_CAPABILITIES=utility"],
         Image::DevicePlugin => &["NVIDIA_VISIBLE_DEVICES=all", "NVIDIA_DRIVER_CAPABILITIES=compute,utility"],
         Image::MigManager => &[

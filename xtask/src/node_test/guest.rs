@@ -16,6 +16,7 @@ pub(super) const NETWORK: &str = "10.0.0";
 pub(super) const GPU: &str = "0000:00:10.0";
 
 const BOOT_TIME: Duration = Duration::from_secs(1200);
+const REBOOT_PATIENCE: Duration = Duration::from_secs(300);
 
 /// Dropping it ends the guest.
 pub(super) struct Guest {
@@ -80,6 +81,16 @@ impl Guest {
         self.shell("sync").await?;
         let mut machine = self.machine.lock().await;
         machine.qemu.kill().await?;
+        *machine = Machine::start(&self.folder, &self.api_server).await?;
+        Ok(())
+    }
+
+    /// Waits until the guest has rebooted itself, which ends QEMU, and boots from the same disk.
+    pub(super) async fn follow_reboot(&self) -> Result<()> {
+        let mut machine = self.machine.lock().await;
+        tokio::time::timeout(REBOOT_PATIENCE, machine.qemu.wait())
+            .await
+            .context("the guest did not reboot")??;
         *machine = Machine::start(&self.folder, &self.api_server).await?;
         Ok(())
     }

@@ -15,17 +15,19 @@ pub(super) enum Image {
     Toolkit,
     DevicePlugin,
     MigManager,
+    VfioManager,
     DraDriver,
     NodeFeatureDiscovery,
 }
 
 impl Image {
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 8] = [
         Self::Driver,
         Self::Mock,
         Self::Toolkit,
         Self::DevicePlugin,
         Self::MigManager,
+        Self::VfioManager,
         Self::DraDriver,
         Self::NodeFeatureDiscovery,
     ];
@@ -38,19 +40,20 @@ impl Image {
             Self::Toolkit => "container-toolkit",
             Self::DevicePlugin => "k8s-device-plugin",
             Self::MigManager => "k8s-mig-manager",
+            Self::VfioManager => "k8s-driver-manager",
             Self::DraDriver => "dra-driver-nvidia-gpu",
             Self::NodeFeatureDiscovery => "node-feature-discovery",
         }
     }
 
     pub(super) fn has_stand_in(self) -> bool {
-        matches!(self, Self::Driver | Self::Mock | Self::Toolkit | Self::DevicePlugin)
+        matches!(self, Self::Driver | Self::Mock | Self::Toolkit | Self::DevicePlugin | Self::VfioManager)
     }
 
     /// The image whose stand-in is too little for this one's programs, and why.
     fn needs(self) -> Option<(Self, &'static str)> {
         match self {
-            Self::Driver | Self::Mock => None,
+            Self::Driver | Self::Mock | Self::VfioManager => None,
             Self::Toolkit | Self::DraDriver => {
                 Some((Self::Mock, "it calls more of NVML than the stand-in has"))
             }
@@ -138,7 +141,7 @@ mod tests {
         assert_eq!(images.path(Image::Mock), Some(Path::new("/images/nvml-mock.tar")));
         assert_eq!(
             images.describe(&Image::ALL),
-            "real: nvml-mock, container-toolkit; stand-in: driver, k8s-device-plugin; \
+            "real: nvml-mock, container-toolkit; stand-in: driver, k8s-device-plugin, k8s-driver-manager; \
              left out: k8s-mig-manager, dra-driver-nvidia-gpu, node-feature-discovery"
         );
     }

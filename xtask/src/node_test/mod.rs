@@ -52,6 +52,8 @@ enum Suite {
     Driver,
     /// From the chart to a pod that runs nvidia-smi, with the validator and the launcher.
     Stack,
+    /// An XID and a reset, a reboot, and a switch to vfio-pci and back.
+    Maintenance,
     /// Feature discovery, time-slicing and the MIG manager. Needs the image k8s-device-plugin.
     Sharing,
     /// A GPUCluster, and a pod with a claim. Needs the image dra-driver-nvidia-gpu.
@@ -67,6 +69,9 @@ impl Suite {
         match self {
             Self::Driver => &[Image::Driver],
             Self::Stack => &[Image::Driver, Image::Mock, Image::Toolkit, Image::DevicePlugin],
+            Self::Maintenance => {
+                &[Image::Driver, Image::Mock, Image::Toolkit, Image::DevicePlugin, Image::VfioManager]
+            }
             Self::Sharing => &[
                 Image::Driver,
                 Image::Mock,
@@ -87,7 +92,7 @@ impl Suite {
     /// The image that it cannot do without, if that is not among `given`.
     fn lacks(self, given: &Images) -> Option<Image> {
         let needed = match self {
-            Self::Driver | Self::Stack => None,
+            Self::Driver | Self::Stack | Self::Maintenance => None,
             Self::Sharing => Some(Image::DevicePlugin),
             Self::Claims => Some(Image::DraDriver),
         };
@@ -99,7 +104,7 @@ impl Suite {
         match self {
             Self::Driver => DRIVER_VERSIONS.len(),
             Self::Stack | Self::Claims => 2,
-            Self::Sharing => 1,
+            Self::Sharing | Self::Maintenance => 1,
         }
     }
 }

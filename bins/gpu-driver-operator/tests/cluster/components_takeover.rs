@@ -10,7 +10,7 @@ use crate::support::*;
 
 /// Recreates what NVIDIA's operator made of one case, with a driver on the hosts. Returns its resource.
 async fn restore<'a>(lab: &'a Lab, case: &str) -> Result<Group<'a>> {
-    let file = reference_folder()?.join(format!("stack/{case}.json"));
+    let file = reference_folder()?.join(format!("{case}.json"));
     let case: Value = serde_json::from_str(&std::fs::read_to_string(file)?)?;
     let mut resource = case["resources"][0].clone();
     resource["metadata"]["uid"].take();
@@ -21,6 +21,7 @@ async fn restore<'a>(lab: &'a Lab, case: &str) -> Result<Group<'a>> {
             .await?;
     } else {
         resource["spec"]["driver"] = json!({"enabled": false});
+        resource["spec"]["vgpuManager"] = json!({"enabled": false});
     }
     let resource = lab.create(resource).await?;
     let name = text(&resource["metadata"]["name"]);
@@ -33,7 +34,9 @@ async fn restore<'a>(lab: &'a Lab, case: &str) -> Result<Group<'a>> {
     // The recorded admission policy has no expressions, and the lab has no Prometheus.
     let left_out = ["ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding", "ServiceMonitor"];
     let objects = items(&case["objects"]).iter().filter(|it| !left_out.contains(&text(&it["kind"])));
-    for mut object in objects.chain(items(&case["daemonSets"])).cloned() {
+    let is_component = |name: &Value| name != "nvidia-vgpu-manager-daemonset";
+    let daemon_sets = items(&case["daemonSets"]).iter().filter(|it| is_component(&it["metadata"]["name"]));
+    for mut object in objects.chain(daemon_sets).cloned() {
         object["metadata"]["ownerReferences"][0]["uid"] = resource["metadata"]["uid"].clone();
         lab.create(object).await?;
     }
@@ -44,7 +47,11 @@ async fn restore<'a>(lab: &'a Lab, case: &str) -> Result<Group<'a>> {
         let spec = labels.fold(spec, |spec, (key, value)| spec.label(key, text(value)));
         nodes.extend(lab.add_nodes([spec.needs_plugin().host_driver(OLD)]).await?);
     }
-    let expected: usize = items(&case["nodes"]).iter().map(|node| items(&node["daemonSets"]).len()).sum();
+    let expected: usize = items(&case["nodes"])
+        .iter()
+        .flat_map(|node| items(&node["daemonSets"]))
+        .filter(|it| is_component(it))
+        .count();
     let all_run = || async {
         let pods = pods(lab).await?;
         let of_daemon_sets =
@@ -81,7 +88,7 @@ async fn adopts(lab: &Lab, resource: &Group<'_>) -> Result<gpu_driver_lab::Opera
 async fn nvidias_components_are_adopted_in_silence_and_then_managed() -> Result<()> {
     let lab = Lab::start().await?;
     lab.install_chart(no_resources()).await?;
-    let policy = restore(&lab, "clusterpolicy-options").await?;
+    let policy = restore(&lab, "stack/clusterpolicy-options").await?;
     adopts(&lab, &policy).await?.terminate().await;
     if !lab.has_dra() {
         return Ok(());
@@ -97,9 +104,21 @@ async fn nvidias_components_are_adopted_in_silence_and_then_managed() -> Result<
             .await?;
     }
 
-    let cluster = restore(&lab, "gpucluster-options").await?;
+    let cluster = restore(&lab, "stack/gpucluster-options").await?;
     let _operator = adopts(&lab, &cluster).await?;
     ensure!(cluster.ready().await?["metadata"]["finalizers"] == json!([keys::FINALIZER]));
     lab.delete("GPUCluster", "gpu-cluster").await?;
     is_gone(&lab, "GPUCluster", "gpu-cluster").await
+}
+
+#[tokio::test]
+#[ignore = "needs GPU_DRIVER_REFERENCE"]
+async fn nvidias_components_for_machines_are_adopted_in_silence() -> Result<()> {
+    for case in ["sandbox/clusterpolicy-kubevirt", "sandbox/clusterpolicy-kata"] {
+        let lab = Lab::builder().without_manager().start().await?;
+        lab.install_chart(no_resources()).await?;
+        let policy = restore(&lab, case).await?;
+        adopts(&lab, &policy).await?.terminate().await;
+    }
+    Ok(())
 }

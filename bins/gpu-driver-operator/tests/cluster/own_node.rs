@@ -127,6 +127,13 @@ async fn changes_only_itself(caller: &Caller<'_>) -> Result<()> {
 async fn mig_manager(caller: &Caller<'_>) -> Result<()> {
     changes_only_its_node(caller).await?;
     deletes_only_its_pods(caller).await?;
+    // One that has been taken over reads the label, and says this before it touches anything.
+    let begins = || Ask::Patch("a", json!({"metadata": {"labels": {keys::MIG_CONFIG_STATE: "pending"}}}));
+    caller.lab.label_node("a", json!({keys::MIG_CONFIG: "new"})).await?;
+    caller.lab.annotate_node("a", json!({keys::MIG_GRANTED: "old"})).await?;
+    caller.refused(NODES, begins(), "once the operator has emptied the node").await?;
+    caller.lab.annotate_node("a", json!({keys::MIG_GRANTED: "new"})).await?;
+    caller.allowed(NODES, begins()).await?;
     let maps = "/api/v1/namespaces/gpu-operator/configmaps";
     let layouts = |name: &str| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}});
     caller.allowed(maps, Ask::Create(layouts("a-mig-config"))).await?;

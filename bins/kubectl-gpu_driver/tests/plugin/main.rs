@@ -14,6 +14,7 @@ mod fixture;
 mod fleet;
 mod gates;
 mod jobs;
+mod maintenance;
 mod ordering;
 mod plans;
 mod proxies;

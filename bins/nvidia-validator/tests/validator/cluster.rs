@@ -8,8 +8,16 @@ use gpu_driver_lab::Lab;
 use serde_json::{Value, json};
 
 use crate::node::Node;
+use crate::{health, mig_gate};
 
-const POD: &str = "KUBECONFIG=/kubeconfig NODE_NAME=gpu-0";
+pub(crate) const POD: &str = "KUBECONFIG=/kubeconfig NODE_NAME=gpu-0";
+
+pub(crate) fn connect(node: &Node, lab: &Lab, kubeconfig: &std::path::Path) -> Result<()> {
+    let authority = lab.folder().join("apiserver.crt");
+    std::fs::copy(&authority, node.place(authority.strip_prefix("/")?.to_str().unwrap()))?;
+    node.write("kubeconfig", &std::fs::read_to_string(kubeconfig)?);
+    Ok(())
+}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_node_is_followed_and_the_pod_replaced() -> Result<()> {
@@ -36,9 +44,7 @@ async fn the_node_is_followed_and_the_pod_replaced() -> Result<()> {
     }
     let node = Node::with_driver();
     node.add_pci_device("0000:01:00.0", "0x030200", Some("nvidia"));
-    let authority = lab.folder().join("apiserver.crt");
-    std::fs::copy(&authority, node.place(authority.strip_prefix("/")?.to_str().unwrap()))?;
-    node.write("kubeconfig", &std::fs::read_to_string(lab.kubeconfig_for("validator").await?)?);
+    connect(&node, &lab, &lab.kubeconfig_for("validator").await?)?;
 
     let toolkit = "nvidia.com/gpu.deploy.container-toolkit";
     lab.create(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "gpu-0", "labels": {toolkit: "true"}}})).await?;
@@ -124,6 +130,27 @@ async fn the_node_is_followed_and_the_pod_replaced() -> Result<()> {
     node.write(gpu, "");
     node.start(&main).says("took the cause out");
     assert_eq!(reported().await?, None);
+
+    let mut watch = health::watch(&node, &main);
+    node.write("xid", "79");
+    watch.says("put the cause");
+    let pod = lab.get("Pod", "validator").await?;
+    let fault = gpu_driver_lab::condition(&pod, "nvidia.com/GPUFault");
+    assert_eq!([&fault["reason"], &fault["message"]], ["Reboot", "GPU 0 (GPU-1): XID 79"]);
+    node.remove(health::SICK);
+    watch.says("took the cause out");
+    std::fs::rename(node.path("sys/bus/pci/devices/0000:01:00.0"), node.path("fallen"))?;
+    watch.says("put the cause");
+    assert!(
+        lab.get("Pod", "validator")
+            .await?
+            .to_string()
+            .contains("GPU 0000:01:00.0 is missing from the PCI bus")
+    );
+    std::fs::rename(node.path("fallen"), node.path("sys/bus/pci/devices/0000:01:00.0"))?;
+    watch.says("took the cause out");
+    watch.terminated().ends_with(0);
+    mig_gate::shows_the_granted_layout(&node, &lab).await?;
 
     offer("0").await?;
     let mut plugin = node.start(&format!("{POD} COMPONENT=plugin"));

@@ -16,8 +16,8 @@ fn assert_lines(output: &str, expected: &[&str]) {
 fn each_program_gets_its_arguments_and_variables() {
     let node = Node::with_driver();
     node.validate();
-    node.fails("launch mig-manager", "cannot run nvidia-mig-manager");
-    for program in ["nvidia-device-plugin", "nvidia-mig-manager", "gpu-kubelet-plugin"] {
+    node.fails("launch device-plugin", "cannot run nvidia-device-plugin");
+    for program in ["nvidia-device-plugin", "gpu-kubelet-plugin"] {
         node.add_program(&format!("usr/bin/{program}"));
     }
     node.write("sys/module/nvidia_fs/refcnt", "0");
@@ -33,10 +33,6 @@ fn each_program_gets_its_arguments_and_variables() {
     ];
     assert_lines(&output, &expected);
     assert!(!output.contains("GDRCOPY_ENABLED"), "{output}");
-    assert_lines(
-        &node.passes("launch mig-manager --"),
-        &["nvidia-mig-manager", "WITH_SHUTDOWN_HOST_GPU_CLIENTS=false"],
-    );
     assert_lines(
         &node.passes("LOG_VERBOSITY=4 launch gpu-kubelet-plugin -- -x"),
         &["gpu-kubelet-plugin -v 4 -x"],
@@ -123,7 +119,7 @@ fn the_wait_for_a_new_driver_removes_the_files_of_the_old_one() {
 fn beside_nvidias_validator_every_launcher_checks_a_reloaded_driver_itself() {
     let node = Node::with_driver();
     node.link("driver-root", "run/nvidia/driver");
-    for program in ["nvidia-device-plugin", "nvidia-mig-manager"] {
+    for program in ["nvidia-device-plugin", "gpu-kubelet-plugin"] {
         node.add_program(&format!("usr/bin/{program}"));
     }
     // Only the plugin's pod is ours, and the driver's container is newer than NVIDIA's file.
@@ -134,7 +130,7 @@ fn beside_nvidias_validator_every_launcher_checks_a_reloaded_driver_itself() {
     // So is the toolkit's pod, whose record nobody renews.
     node.passes("COMPONENT=driver");
     node.unload();
-    let mut waiting = [node.start("launch device-plugin"), node.start("launch mig-manager")];
+    let mut waiting = [node.start("launch device-plugin"), node.start("launch gpu-kubelet-plugin")];
     waiting.iter_mut().for_each(|container| drop(container.says("the nvidia module is not loaded")));
     node.write("run/nvidia/driver/broken", "");
     node.write(MARKER, "GDS_ENABLED: true\n");

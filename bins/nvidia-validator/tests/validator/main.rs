@@ -7,7 +7,9 @@
 mod cluster;
 mod driver;
 mod gpus;
+mod health;
 mod launcher;
+mod mig_gate;
 mod node;
 mod real_programs;
 mod toolkit;

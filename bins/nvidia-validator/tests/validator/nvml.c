@@ -3,8 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-enum { SUCCESS = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7 };
+enum { SUCCESS = 0, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, TIMEOUT = 10 };
 
 static unsigned number(const char *name, unsigned otherwise) {
     const char *text = getenv(name);
@@ -61,5 +62,42 @@ int nvmlDeviceGetMemoryInfo_v2(size_t device, struct memory *memory) {
     memory->total = 16384ull << 20;
     memory->used = (unsigned long long)of_last(device, "USED_MIB") << 20;
     memory->free = memory->total - memory->used;
+    return SUCCESS;
+}
+
+/* The first GPU sends the XID in the file /xid, which then goes. Its recovery action is in /action, if it has one. */
+static int from_file(const char *path, unsigned *value) {
+    FILE *file = fopen(path, "r");
+    int found = file && fscanf(file, "%u", value) == 1;
+    if (file) fclose(file);
+    return found;
+}
+
+int nvmlDeviceGetUUID(size_t device, char *uuid, unsigned length) { return snprintf(uuid, length, "GPU-%zu", device) < 0; }
+
+int nvmlDeviceGetIndex(size_t device, unsigned *index) { return *index = device - 1, SUCCESS; }
+
+int nvmlEventSetCreate(size_t *set) { return *set = 1, SUCCESS; }
+
+int nvmlEventSetFree(size_t set) { return SUCCESS; }
+
+int nvmlDeviceGetSupportedEventTypes(size_t device, unsigned long long *types) { return *types = 8, SUCCESS; }
+
+int nvmlDeviceRegisterEvents(size_t device, unsigned long long types, size_t set) { return SUCCESS; }
+
+struct event { size_t device; unsigned long long type, data; unsigned instance[2]; };
+
+int nvmlEventSetWait_v2(size_t set, struct event *event, unsigned milliseconds) {
+    unsigned xid;
+    if (!from_file("/xid", &xid)) return usleep(20000), TIMEOUT;
+    *event = (struct event){1, 8, xid};
+    return unlink("/xid");
+}
+
+struct field { unsigned id, scope; long long times[2]; unsigned type, result; unsigned value[2]; };
+
+int nvmlDeviceGetFieldValues(size_t device, int count, struct field *field) {
+    field->type = 1;
+    field->result = field->id == 230 && device == 1 && from_file("/action", field->value) ? SUCCESS : NOT_SUPPORTED;
     return SUCCESS;
 }

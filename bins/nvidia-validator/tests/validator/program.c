@@ -1,5 +1,6 @@
 /* Stands in for any of NVIDIA's programs. It prints how it was started. As nvidia-smi it fails if /broken exists,
-   warns if /damaged does, finds no GPU if /empty does, and like 535 has no --version. */
+   warns if /damaged does, finds no GPU if /empty does, and like 535 has no --version.
+   It runs on for as long as /stays exists. */
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -21,5 +22,6 @@ int main(int count, char **arguments, char **variables) {
     for (; *variables; variables++) puts(*variables);
     FILE *parameters = fopen("/proc/driver/nvidia/params", "r");
     for (int byte; parameters && (byte = getc(parameters)) != EOF;) putchar(byte);
+    for (fflush(stdout); has("/stays");) usleep(20000);
     return 0;
 }

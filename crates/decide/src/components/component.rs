@@ -92,9 +92,17 @@ impl Component {
     }
 
     /// The least that a restart of it takes. The MPS daemon ends its clients as it stops, and the MIG manager applies
-    /// the node's layout as it starts.
+    /// the node's layout as it starts. So do the managers of machines' GPUs, and the stop of NVIDIA's VFIO manager unbinds those.
     pub(super) fn impact(&self) -> Impact {
-        if matches!(self.name, "mps" | "migManager") { Impact::NeedsGpusIdle } else { Impact::RestartsPod }
+        if matches!(self.name, "mps" | "migManager" | "vfioManager" | "vgpuDeviceManager" | "ccManager") {
+            Impact::NeedsGpusIdle
+        } else {
+            Impact::RestartsPod
+        }
+    }
+
+    pub(super) fn lacks_layout(&self, name: &str) -> bool {
+        self.daemon_sets.iter().any(|it| it.profiles.lacks_layout(name))
     }
 
     /// The plugin that it is, or is of no use without.

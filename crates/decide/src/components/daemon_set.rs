@@ -41,7 +41,7 @@ pub(super) struct ComponentDaemonSet {
     /// Of a toolkit: that it does not make NVIDIA's runtime the default.
     pub(super) needs_runtime_class: bool,
     fingerprint: String,
-    profiles: Profiles,
+    pub(super) profiles: Profiles,
     restarted_at: Option<String>,
     /// The fingerprint that the pods of NVIDIA's operator, which have none, count as having.
     adopted_as: Option<String>,
@@ -121,7 +121,7 @@ impl ComponentDaemonSet {
             None => adopted_as == self.fingerprint,
         };
         let has_never_run = pod.phase == Phase::Pending && details.is_failing;
-        let of_settings = match self.profiles.compare(&details.profiles, &node.labels) {
+        let of_settings = match self.profiles.compare(&details.profiles, node) {
             _ if is_current => None,
             Difference::OtherProfiles => None,
             // Jobs hold shares of the GPUs as the old profile divided them.

@@ -66,6 +66,10 @@ pub(crate) fn describe(outcome: &StackOutcome, at: OnNode) -> Wait {
                 node.labels.get(label).unwrap_or_default()
             ))
         }
+        (LinkState::AwaitsLayout, _) => {
+            let layout = node.labels.get(keys::MIG_CONFIG).unwrap_or_default();
+            not_ready(format!("it starts once the MIG manager has applied layout {layout}"))
+        }
         (LinkState::UnknownRuntime, _) => {
             Wait::new(Reason::UnknownRuntime, format!("the node's container runtime is {:?}", node.runtime))
         }

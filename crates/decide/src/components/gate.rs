@@ -2,7 +2,6 @@
 
 use gpu_driver_api::Reason;
 use gpu_driver_api::keys::deploy;
-use gpu_driver_render::Kind;
 use jiff::{SignedDuration, Timestamp};
 
 use super::node::LinkState;
@@ -29,10 +28,7 @@ impl Gate {
                 upgrade.report().closed.or(driver.has_unreadable_policy.then_some(Reason::ReconcileFailed))
             })
             .collect();
-        let of_policy = facts.catalog.drivers.position(|driver| {
-            driver.kind == Kind::PolicyDriver && Some(&*driver.id.name) == facts.config.policy_name()
-        });
-        Self { closed_to_others: of_policy.and_then(|driver| closed[driver]), closed }
+        Self { closed_to_others: facts.catalog.policy_driver.and_then(|driver| closed[driver]), closed }
     }
 
     pub(super) fn closed_to(&self, node: AssessedNode) -> Option<Reason> {

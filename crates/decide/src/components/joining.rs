@@ -1,4 +1,5 @@
-//! The startup taint. It goes once the node has passed the checks of an upgrade, whoever supplies its driver.
+//! Whether a node's components work: for its return from maintenance, and for its startup taint. That goes once the
+//! node has passed the checks of an upgrade, whoever supplies its driver.
 
 use gpu_driver_api::Reason;
 use gpu_driver_api::keys::{self, deploy};
@@ -6,20 +7,59 @@ use gpu_driver_model::Node;
 use gpu_driver_render::Kind;
 use gpu_driver_upgrade::{Fleet, Wait};
 
+use super::layout;
 use super::node::{LinkState, NodeComponents};
 use super::stacks::Stacks;
 use crate::drivers::{AssessedNode, Assessment, Catalog, DriverIndex};
 use crate::store::{NodeEntry, Store};
 
 /// The components without which a job gets no GPU, or gets one that is about to be partitioned.
-const NEEDED: [&str; 6] = [
+const NEEDED: [&str; 12] = [
     deploy::CONTAINER_TOOLKIT,
     deploy::OPERATOR_VALIDATOR,
     deploy::DEVICE_PLUGIN,
     deploy::MIG_MANAGER,
     deploy::DRA_DRIVER,
     deploy::DRA_VALIDATOR,
+    deploy::CC_MANAGER,
+    deploy::VFIO_MANAGER,
+    deploy::VGPU_DEVICE_MANAGER,
+    deploy::SANDBOX_VALIDATOR,
+    deploy::SANDBOX_DEVICE_PLUGIN,
+    deploy::KATA_SANDBOX_DEVICE_PLUGIN,
 ];
+
+/// Notes in `assessment` which component a node that is out of service, or sick, still waits for.
+pub(crate) fn note_unready(
+    node: &Node,
+    components: &NodeComponents,
+    stacks: &Stacks,
+    assessment: &mut Assessment,
+) {
+    if !assessment.standing.is_in_maintenance() && node.sickness.is_none() {
+        return;
+    }
+    let gets_labels = assessment.awaited_components.is_some()
+        || assessment.patch.iter().any(|patch| NEEDED.iter().any(|label| patch.changes_label(label)));
+    let has_manager =
+        components.links.iter().any(|it| stacks.components[it.component].is(deploy::MIG_MANAGER));
+    let layout = node.annotations.get(keys::MIG_GRANTED).filter(|layout| has_manager && !layout.is_empty());
+    let unapplied = layout.filter(|_| !node.labels.contains(keys::MIG_CONFIG_STATE));
+    let unready = gets_labels
+        .then(|| "it is being set up".into())
+        .or_else(|| unready_component(components, stacks))
+        .or_else(|| Some(format!("its MIG layout {} is yet to be applied", unapplied?)));
+    assessment.unready = unready.map(Into::into);
+}
+
+fn unready_component(components: &NodeComponents, stacks: &Stacks) -> Option<String> {
+    let unready =
+        components.links.iter().filter(|link| link.state.is_due() && link.state != LinkState::Ready);
+    let mut needed = unready.map(|link| &stacks.components[link.component]);
+    needed
+        .find(|it| NEEDED.iter().any(|label| it.is(label)))
+        .map(|it| format!("its {} is not ready", it.name))
+}
 
 /// Plans the taint's removal in `assessment`, or notes what the node waits for.
 pub(crate) fn check_joining(
@@ -87,19 +127,11 @@ fn unready_part(assessed: AssessedNode, components: &NodeComponents, stacks: &St
     {
         return Some("it is being set up".into());
     }
-    let links = components.links.iter().filter(|link| link.state.is_due());
-    let mut needed = links
-        .map(|it| (it.state, &stacks.components[it.component]))
-        .filter(|(_, it)| NEEDED.iter().any(|label| it.is(label)));
-    if let Some((_, component)) = needed.find(|(state, _)| *state != LinkState::Ready) {
-        return Some(format!("its {} is not ready", component.name));
-    }
-    // The MIG manager comes only once feature discovery has looked at the GPUs.
-    let layout = node.labels.get(keys::MIG_CONFIG).filter(|layout| !["", "all-disabled"].contains(layout))?;
-    let gets_manager = stacks.deployable(deploy::MIG_MANAGER).is_some()
-        && [keys::MIG_CAPABLE, deploy::MIG_MANAGER].iter().all(|key| node.labels.get(key) != Some("false"));
-    let state = node.labels.get(keys::MIG_CONFIG_STATE).unwrap_or("yet to be applied");
-    (gets_manager && state != "success").then(|| format!("its MIG layout {layout} is {state}"))
+    unready_component(components, stacks).or_else(|| {
+        stacks.deployable(deploy::MIG_MANAGER)?;
+        let state = node.labels.get(keys::MIG_CONFIG_STATE).unwrap_or("yet to be applied");
+        Some(format!("its MIG layout {} is {state}", layout::awaited_before_jobs(&node.labels)?))
+    })
 }
 
 /// What driver-manager found on the host before the last reboot does not count.

@@ -13,6 +13,7 @@ mod gate;
 mod grants;
 mod in_vain;
 mod joining;
+mod layout;
 mod leftovers;
 mod node;
 mod on_node;
@@ -26,7 +27,7 @@ mod stacks;
 
 pub(crate) use self::describe::{describe, keeps_its_plugin};
 pub(crate) use self::in_vain::pods_in_vain;
-pub(crate) use self::joining::check_joining;
+pub(crate) use self::joining::{check_joining, note_unready};
 pub(crate) use self::node::{LinkState, assess};
 pub(crate) use self::on_node::{OnNode, driver_is_missing};
 pub(crate) use self::progress::Progress;

@@ -2,17 +2,16 @@
 
 use gpu_driver_api::keys::{self, deploy};
 use gpu_driver_model::{Claims, Labels, Node, NodePatch, Pod, Requirement};
+use gpu_driver_render::components::profiles::Difference;
 use gpu_driver_upgrade::Impact;
 
 use super::component::Component;
 use super::daemon_set::{ComponentDaemonSet, Lists};
+use super::layout::{self, Layout};
 use super::resource::ResourceStack;
 use super::stacks::Stacks;
 use crate::drivers::Assessment;
 use crate::store::{NodeEntry, ResourceKind};
-
-/// The values with which driver-manager and the MIG manager stop a component for a while start so.
-const PAUSED: &str = "paused-for-";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct NodeComponents {
@@ -47,10 +46,12 @@ pub(crate) enum LinkState {
     /// Its pod is starting, failing or stopping.
     NotReady,
     NoPod,
-    /// driver-manager or the MIG manager has stopped it.
+    /// It is stopped for a new driver, a new layout or other maintenance.
     Paused,
     /// Its deploy label is held back until the toolkit is ready, as its pod could get no sandbox before.
     AwaitsToolkit,
+    /// The same until the node has its first MIG layout.
+    AwaitsLayout,
     UnknownRuntime,
     /// Its spec is faulty, and it never had a DaemonSet.
     NoDaemonSet,
@@ -103,7 +104,8 @@ pub(crate) fn assess(
         labels = labels.with(keys::RUNTIME, runtime);
     }
 
-    let site = NodeSite { node, entry, stacks, claims, labels: &labels };
+    let site =
+        NodeSite { node, entry, stacks, claims, labels: &labels, hosts_machines: assessment.hosts_machines };
     let lacks_toolkit =
         toolkit.is_some_and(|toolkit| site.link(0, toolkit).is_some_and(|it| it.state != LinkState::Ready));
     let mut links = Vec::new();
@@ -112,6 +114,9 @@ pub(crate) fn assess(
             continue;
         };
         assessment.depends_on_other_pods |= link.impact >= Some(Impact::NeedsGpusIdle);
+        if component.is(deploy::MIG_MANAGER) {
+            site.gate_layout(component, &mut link, assessment, &mut patch);
+        }
         let kept_off = site.why_kept_off(component, &link, label, lacks_toolkit);
         let is_left = kept_off == Some(LinkState::LeftToRival);
         if component.plugin().is_some() {
@@ -161,7 +166,7 @@ fn labels_after(patch: &NodePatch, node: &Node) -> Labels {
 }
 
 fn is_paused(labels: &Labels, key: &str) -> bool {
-    labels.get(key).is_some_and(|value| value.starts_with(PAUSED))
+    labels.get(key).is_some_and(|value| value.starts_with(deploy::ANY_PAUSE))
 }
 
 fn is_on(labels: &Labels, key: &str) -> bool {
@@ -175,6 +180,7 @@ struct NodeSite<'a> {
     claims: &'a Claims,
     /// The labels that the node has once every deploy label that it is due has been set.
     labels: &'a Labels,
+    hosts_machines: bool,
 }
 
 impl NodeSite<'_> {
@@ -242,9 +248,50 @@ impl NodeSite<'_> {
             Lists::TooMany => Impact::NeedsGpusIdle,
         });
         link.impact = of_settings.max(of_lists);
-        link.has_jobs = link.impact >= Some(Impact::NeedsGpusIdle) && self.entry.has_gpu_pod(self.claims);
+        link.has_jobs = link.impact >= Some(Impact::NeedsGpusIdle) && self.has_jobs();
         // Lists that are only too many do no harm, and so keep no resource from being ready.
         link.is_outdated = of_settings.is_some() || (of_lists.is_some() && !(pod.ready && link.has_jobs));
+    }
+
+    fn has_jobs(&self) -> bool {
+        self.entry.has_gpu_pod(self.claims) || (self.hosts_machines && self.entry.has_machine())
+    }
+
+    /// A new definition of the node's own layout is applied in a slot too, and not by a restart of the manager.
+    fn gate_layout(
+        &self,
+        manager: &Component,
+        link: &mut NodeLink,
+        assessment: &mut Assessment,
+        patch: &mut NodePatch,
+    ) {
+        let (node, labels) = (self.node, self.labels);
+        let layouts = link.pod(self.entry).and_then(|pod| pod.component.as_ref()).map(|it| &*it.profiles);
+        let is_redefined = link.is_outdated
+            && assessment.governed_by().is_some()
+            && self.stacks.resources[manager.resource].replaces_pods
+            && link.daemon_set.zip(layouts.filter(|it| !it.is_empty())).is_some_and(|(index, layouts)| {
+                matches!(manager.daemon_sets[index].profiles.compare(layouts, node), Difference::OwnProfile)
+            });
+        if is_redefined {
+            (link.is_outdated, link.impact) = (false, None);
+        }
+        let is_tainted = self.stacks.startup_taints.iter().any(|key| node.has_taint(key));
+        let has_served = node.labels.contains(deploy::DEVICE_PLUGIN) || self.entry.gpus_offered() > 0;
+        let is_joining = (is_tainted || !has_served) && !assessment.standing.is_admitted();
+        Layout { node, labels, manager, has_jobs: self.has_jobs(), is_joining, is_redefined }
+            .settle(assessment, patch);
+    }
+
+    /// The MIG manager comes only once feature discovery has looked at the GPUs.
+    fn awaits_layout(&self) -> bool {
+        let can_come = self.labels.contains(deploy::MIG_MANAGER)
+            || (self.stacks.deployable(deploy::GPU_FEATURE_DISCOVERY).is_some()
+                && self.labels.is_true(deploy::GPU_FEATURE_DISCOVERY)
+                && !self.labels.contains(keys::GPU_PRODUCT));
+        can_come
+            && self.stacks.deployable(deploy::MIG_MANAGER).is_some()
+            && layout::awaited_before_jobs(self.labels).is_some()
     }
 
     /// A value that someone has paused is theirs to restore, so only `true` is ever taken off or held back.
@@ -263,7 +310,11 @@ impl NodeSite<'_> {
             Some(LinkState::NothingToClaim)
         } else {
             let is_joining = !self.node.labels.is_true(label);
-            (component.needs_toolkit && lacks_toolkit && is_joining).then_some(LinkState::AwaitsToolkit)
+            let awaits_layout = || label == deploy::DEVICE_PLUGIN && is_joining && self.awaits_layout();
+            let awaits_toolkit = component.needs_toolkit && lacks_toolkit && is_joining;
+            awaits_toolkit
+                .then_some(LinkState::AwaitsToolkit)
+                .or_else(|| awaits_layout().then_some(LinkState::AwaitsLayout))
         }
     }
 

@@ -65,7 +65,9 @@ impl<'a> OnNode<'a> {
 
     /// What a MIG manager that runs says of the node's layout, unless that is applied.
     pub(super) fn unapplied_layout(self) -> Option<&'a str> {
-        let labels = self.component.is(deploy::MIG_MANAGER).then_some(&self.assessed.node.labels)?;
+        // A layout that has yet to be granted is the state machine's to report.
+        let is_granted = self.component.is(deploy::MIG_MANAGER) && self.assessed.assessment.layout.is_none();
+        let labels = is_granted.then_some(&self.assessed.node.labels)?;
         labels.get(MIG_CONFIG_STATE).filter(|state| self.is_ready() && !["", "success"].contains(state))
     }
 

@@ -1,6 +1,8 @@
 //! Removing what is no longer asked for, in an order that strands no pod.
 
 use gpu_driver_api::Reason;
+use gpu_driver_api::components::with_label;
+use gpu_driver_api::keys::deploy;
 use gpu_driver_model::eviction::{Rules, screen};
 use gpu_driver_model::{Controller, Pod};
 use gpu_driver_render::CompanionKind;
@@ -10,7 +12,7 @@ use super::leftovers::Leftovers;
 use super::progress::Progress;
 use super::stacks::Stacks;
 use crate::decision::{Decision, Write};
-use crate::drivers::Facts;
+use crate::drivers::{AssessedNode, Facts};
 use crate::objects::delete_daemon_set;
 
 /// Deletes those leftovers of one resource that can go now. Returns the nodes that its DRA plugin waits for.
@@ -29,7 +31,13 @@ pub(super) fn advance<'a>(
         .daemon_sets
         .iter()
         .chain(plugin.filter(|_| waits.is_empty() && leftovers.daemon_sets.is_empty()));
-    let live = due.filter_map(|name| facts.store.daemon_set(name));
+    // As a pod from NVIDIA's operator stops, it unbinds the GPUs.
+    let has_machine = |it: AssessedNode| it.assessment.hosts_machines && it.entry.has_machine();
+    let serves_machine = |name: &str| {
+        with_label(deploy::VFIO_MANAGER).and_then(|row| row.daemon_set) == Some(name)
+            && facts.all_nodes().any(has_machine)
+    };
+    let live = due.filter(|name| !serves_machine(name)).filter_map(|name| facts.store.daemon_set(name));
     decision.writes.extend(live.filter(|it| it.metadata.deletion_timestamp.is_none()).map(delete_daemon_set));
 
     // A pod with earlier settings needs its ServiceAccount, ConfigMap and RuntimeClass whenever it restarts.

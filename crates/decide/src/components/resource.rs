@@ -3,7 +3,6 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use gpu_driver_api::components::{self, NodeRole};
 use gpu_driver_api::{ClusterPolicy, FieldError, GpuCluster, keys};
 use gpu_driver_model::pod_spec;
 use gpu_driver_render::CompanionKind;
@@ -54,15 +53,6 @@ pub(super) fn of_policy(
     let mut resource = ResourceStack::new(ResourceKind::ClusterPolicy, policy, store);
     if !is_in_force {
         return (resource, Vec::new());
-    }
-    let is_for_sandbox =
-        |it: &&components::Component| !it.runs_on(NodeRole::Container) && !it.runs_on(NodeRole::MigCapable);
-    let sandbox = components::enabled_by_policy(&policy.object).filter(is_for_sandbox);
-    let sandbox: Vec<_> = sandbox.filter_map(|component| component.spec_key).collect();
-    if !sandbox.is_empty() {
-        resource
-            .not_acted_on
-            .push(format!("these sandbox components are not deployed: {}", sandbox.join(", ")));
     }
     let platform = platform(store);
     let stack = gpu_driver_render::components::of_policy(&policy.object, &store.site, &platform);

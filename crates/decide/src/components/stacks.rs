@@ -1,5 +1,7 @@
 //! The components of all resources.
 
+use std::collections::BTreeSet;
+
 use gpu_driver_api::keys;
 
 use super::component::Component;
@@ -13,11 +15,12 @@ pub(crate) struct Stacks {
     pub(crate) resources: Vec<ResourceStack>,
     /// Those of all resources, each resource's in the order of starting.
     pub(crate) components: Vec<Component>,
+    pub(super) startup_taints: BTreeSet<String>,
 }
 
 impl Stacks {
     pub(crate) fn new(config: &Config, store: &Store) -> Self {
-        let mut stacks = Self::default();
+        let mut stacks = Self { startup_taints: store.startup_taints(), ..Self::default() };
         for policy in store.policies.values() {
             let is_in_force = config.policy_name() == policy.meta().name.as_deref();
             stacks.add(resource::of_policy(policy, stacks.resources.len(), is_in_force, store));

@@ -115,7 +115,7 @@ fn change_of(write: &Write) -> Option<u64> {
         Write::SetFinalizers { finalizers, .. } => json!(finalizers),
         Write::SetStatus { status, .. } => without_times(status),
         Write::DeleteDaemonSet { .. } | Write::DeleteCompanion(..) | Write::LabelNamespace(_) => Value::Null,
-        Write::Fence(..) | Write::Evict(_) | Write::DeletePod { .. } => return None,
+        Write::Fence(..) | Write::Evict(_) | Write::DeletePod { .. } | Write::Share(_) => return None,
     };
     let mut hasher = DefaultHasher::new();
     change.hash(&mut hasher);

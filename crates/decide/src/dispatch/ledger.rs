@@ -375,6 +375,7 @@ fn basis(write: &Write) -> String {
         Write::DeletePod { pod, resource_version: version, .. } => format!("{} {version:?}", pod.uid),
         Write::CreatePod(_, pod) => pod.metadata.name.clone().unwrap_or_default(),
         Write::ApplyCompanion(companion) => companion.body.to_string(),
+        Write::Share(share) => share.resource_version().into(),
         Write::Fence(..) | Write::Evict(_) | Write::DeleteCompanion(..) | Write::LabelNamespace(_) => {
             String::new()
         }

@@ -23,6 +23,8 @@ pub(crate) struct Catalog {
     pub(crate) daemon_sets_by_driver: PerDriver<Vec<DaemonSetIndex>>,
     /// The DaemonSets that none of our resources owns.
     pub(super) unowned: Vec<DaemonSetIndex>,
+    /// The driver of the ClusterPolicy in force, whether or not that runs one.
+    pub(crate) policy_driver: Option<DriverIndex>,
     /// Chooses a node's driver.
     pub(super) owners: Owners,
     /// For the companions of all drivers.
@@ -86,6 +88,8 @@ impl Catalog {
         let unowned = daemon_sets.iter_enumerated().filter(|(_, daemon_set)| daemon_set.driver.is_none());
         Self {
             unowned: unowned.map(|(index, _)| index).collect(),
+            policy_driver: drivers
+                .position(|it| it.kind == Kind::PolicyDriver && Some(&*it.id.name) == config.policy_name()),
             owners: Owners::new(claimants.collect()),
             takes_unlabelled_nodes: daemon_sets.iter().any(DriverDaemonSet::takes_unlabelled_nodes),
             object_writes: companions.writes,

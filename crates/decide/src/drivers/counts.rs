@@ -40,6 +40,8 @@ pub(crate) enum OfDriver {
     Updated,
     /// Other drivers select it too.
     Contested,
+    /// It has the condition of a sick GPU.
+    Unhealthy,
     GpusInService,
     /// As many as it had when its upgrade began.
     GpusOutOfService,
@@ -111,7 +113,7 @@ fn in_cluster(AssessedNode { node, entry, assessment }: AssessedNode) -> Share<(
         || assessment.joining.as_ref().is_some_and(|joining| joining.test.is_some())
         || assessment.trial_chore.is_some();
     share.list((), InCluster::NeedsUpkeep, needs_upkeep);
-    let is_released = assessment.upgraded_by.is_none() && assessment.standing.is_admitted();
+    let is_released = assessment.governed_by().is_none() && assessment.standing.is_admitted();
     share.list((), InCluster::BeingReleased, needs_upkeep && is_released);
     for pod in &entry.pods {
         for name in pod.claims.iter().map(String::as_str).chain(pod.batch_job().map(|(job, _)| job)) {
@@ -153,7 +155,8 @@ fn of_drivers(assessed: AssessedNode, catalog: &Catalog) -> Share<DriverIndex, O
 
 fn add_reported(assessed: AssessedNode, driver: DriverIndex, share: &mut Share<DriverIndex, OfDriver>) {
     let assessment = assessed.assessment;
-    share.count(driver, OfDriver::Reported, true);
+    share.count(driver, OfDriver::Reported, assessment.caretaker.is_none());
+    share.list(driver, OfDriver::Unhealthy, assessed.node.sickness.as_ref().is_some_and(|it| it.is_certain));
     share.count(driver, OfDriver::Version(assessment.version.clone()), !assessment.version.is_empty());
     if let Some(state) = assessment.standing.state() {
         // The label of a node that has joined the queue may not have been written yet.

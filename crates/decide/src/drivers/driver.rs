@@ -218,12 +218,7 @@ impl Driver {
         let mut driver = part(Kind::PolicyDriver, runs_driver, workloads);
         let given = spec.driver.as_ref().and_then(|driver| driver.upgrade_policy.clone()).unwrap_or_default();
         let is_automatic = given.auto_upgrade == Some(true);
-        if is_automatic && has_sandboxes && runs_driver {
-            let note =
-                "spec.driver.upgradePolicy.autoUpgrade: automatic upgrades are off with sandbox workloads";
-            driver.not_acted_on.push(note.into());
-        }
-        let forced_mode = (!is_automatic || has_sandboxes).then_some(Mode::Manual);
+        let forced_mode = (!is_automatic).then_some(Mode::Manual);
         driver.read_policy("spec.driver.upgradePolicy", &given, forced_mode);
         driver.describe(resource, store, |policy, running| {
             Description::of_policy(policy, Kind::PolicyDriver, &config.host_root, &store.site, running)

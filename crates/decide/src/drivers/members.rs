@@ -23,7 +23,12 @@ pub(super) struct Members<'a> {
 impl<'a> Members<'a> {
     /// `None` unless the node falls under this driver's policy.
     pub(super) fn get(self, name: &str) -> Option<Member<'a>> {
-        let assessed = self.facts.node(name).filter(|it| it.assessment.upgraded_by == Some(self.driver))?;
+        let assessed = self.facts.node(name).filter(|it| it.assessment.governed_by() == Some(self.driver))?;
+        if assessed.assessment.caretaker.is_some() {
+            let mut member = describe(self.facts, assessed);
+            (member.hold, member.settling) = (None, false);
+            return Some(member);
+        }
         let mut member = describe(self.facts, assessed);
         member.hold = member.hold.or_else(|| self.new_pods.hold(assessed));
         if member.settling && self.is_held && keeps_refused_daemon_set(self.facts, assessed) {
@@ -69,6 +74,7 @@ fn describe<'a>(facts: Facts<'a>, assessed: AssessedNode<'a>) -> Member<'a> {
         destination.map_or((Pull::Done, None), |it| pre_pull::state(assessed, it, facts.now));
     member.version = &assessment.version;
     member.on_trial = destination.is_some_and(|daemon_set| daemon_set.is_on_trial());
+    member.maintenance = Some(assessed.maintenance());
     member.other_work = &assessment.work;
     member.lacks_other_pods = assessment.lacks_component_pods;
     let runs = assessed.driver_pod().and_then(|pod| pod.driver.as_ref()).map(|pod| &pod.workload);

@@ -23,6 +23,7 @@ mod pre_pull;
 mod reasons;
 mod rollback;
 mod selection;
+pub(crate) mod sharing;
 mod state;
 mod test_pods;
 mod trial;

@@ -28,12 +28,15 @@ pub(super) fn why_no_ready_driver(member: &Member) -> Wait {
     }
 }
 
-/// The wait of a node that has someone else's driver, or has yet to lose its startup taint.
+/// The wait of a node that has someone else's driver, asks for what is not known, or has yet to lose its startup taint.
 pub(super) fn outside_upgrades(assessed: AssessedNode) -> Option<Wait> {
     let assessment = assessed.assessment;
     let of_other =
         assessment.hold.as_deref().filter(|_| assessment.has_other_driver && assessment.is_due_pod);
-    of_other.or(assessment.joining.as_ref().map(|joining| &joining.wait)).cloned()
+    of_other
+        .or(assessment.bad_request.as_deref())
+        .or(assessment.joining.as_ref().map(|joining| &joining.wait))
+        .cloned()
 }
 
 /// `cause` in place of the reason of a wait, which began when it did.

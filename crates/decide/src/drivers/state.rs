@@ -6,6 +6,7 @@ use super::assessment::Assessment;
 use super::catalog::Catalog;
 use super::facts::Facts;
 use super::index::{DriverIndex, PerDriver};
+use super::sharing::{self, Demand};
 use super::upgrades::Upgrade;
 use super::waits::Waits;
 use super::{anchors, pools, reasons, upkeep};
@@ -39,7 +40,7 @@ impl Drivers {
     /// Call it with a node's assessment from before a change, and with that from after.
     pub(crate) fn mark_node(&mut self, name: &NodeName, assessment: &Assessment, catalog: &Catalog) {
         self.marked.extend(assessment.drivers_read(catalog).chain(assessment.contested_by.iter().copied()));
-        if let Some(driver) = assessment.upgraded_by {
+        if let Some(driver) = assessment.governed_by() {
             self.upgrades[driver].planner.mark(name.clone());
         }
     }
@@ -90,7 +91,7 @@ impl Drivers {
         // The state machine does not see these.
         for name in facts.changed {
             match facts.node(name) {
-                Some(assessed) if assessed.assessment.upgraded_by.is_some() => {}
+                Some(assessed) if assessed.assessment.governed_by().is_some() => {}
                 Some(assessed) => {
                     self.waits.set(assessed, reasons::outside_upgrades(assessed), facts.catalog)
                 }
@@ -113,6 +114,12 @@ impl Drivers {
             decision.dry_runs.extend(upgrade.dry_runs.iter().cloned());
             decision.wake(upgrade.report().wake_at);
         }
+        let demands = facts.catalog.drivers.iter().zip(&self.upgrades).map(|(driver, upgrade)| Demand {
+            policy: &driver.policy,
+            starting: &upgrade.starting,
+            has_nodes_out: upgrade.report().tally.upgrading > 0,
+        });
+        sharing::write(facts, demands, decision);
         upkeep::write(facts, decision);
     }
 }

@@ -1,7 +1,10 @@
-//! Creating and deleting the pods that run `validation.tests`.
+//! Creating and deleting the pods that run `validation.tests`, reset GPUs or reboot a node.
 
+use gpu_driver_api::components;
+use gpu_driver_api::keys::deploy;
 use gpu_driver_render::{TestGpus, TestPods};
 use gpu_driver_upgrade::{Need, TestPod};
+use k8s_openapi::api::apps::v1::DaemonSet;
 
 use super::assessment::AssessedNode;
 use super::facts::Facts;
@@ -14,8 +17,13 @@ pub(super) fn create(
     wanted: &TestPod,
     writes: &mut Vec<Write>,
 ) -> Option<()> {
-    let daemon_set = &facts.catalog.daemon_sets[assessed.assessment.destination.daemon_set()?];
-    let (pods, node) = (TestPods(facts.store.daemon_set(&daemon_set.name)?), assessed.node);
+    let (pods, node) = (TestPods(model(facts, assessed)?), assessed.node);
+    if let Some(remedy) = wanted.remedy {
+        let paths = [&*facts.config.host_root, facts.config.driver_dir()];
+        let pod = pods.remedy_pod(&wanted.name, node, remedy, &facts.store.site, paths)?;
+        writes.push(Write::CreatePod(node.name.clone(), Box::new(pod)));
+        return Some(());
+    }
     let gpus = match facts.store.dra_version.zip(device_class(assessed)) {
         Some((version, class)) => {
             let template = pods.claim_template(class, version);
@@ -34,6 +42,15 @@ pub(super) fn create(
     Some(())
 }
 
+/// The DaemonSet whose account and owners the pod gets: the driver's, or a validator's.
+fn model<'a>(facts: Facts<'a>, assessed: AssessedNode) -> Option<&'a DaemonSet> {
+    let of_driver =
+        assessed.assessment.destination.daemon_set().map(|index| &*facts.catalog.daemon_sets[index].name);
+    let validators = [deploy::OPERATOR_VALIDATOR, deploy::SANDBOX_VALIDATOR, deploy::DRA_VALIDATOR];
+    let validators = validators.into_iter().filter_map(|label| components::with_label(label)?.daemon_set);
+    of_driver.into_iter().chain(validators).find_map(|name| facts.store.daemon_set(name))
+}
+
 /// The class to claim, unless a device plugin offers the node's GPUs. MIG devices may be parts of the whole
 /// GPUs beside them, so that both could never be had at once.
 fn device_class(assessed: AssessedNode) -> Option<&'static str> {
@@ -50,7 +67,6 @@ pub(super) fn delete_spent(assessed: AssessedNode) -> Option<Write> {
     let driver = assessed.driver_pod().filter(|_| assessment.need() == Need::None);
     let is_of_joining = |name| assessment.joining.as_ref().is_some_and(|it| it.test_pods.contains(name));
     let mut live = assessed.test_pods().filter(|pod| !pod.terminating && !is_of_joining(&pod.name));
-    let spent =
-        live.find(|pod| !driver.is_some_and(|driver| assessment.standing.keeps_test_pod(pod, driver)))?;
+    let spent = live.find(|pod| !assessment.standing.keeps_test_pod(pod, driver))?;
     Some(Write::delete_pod(spent))
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use gpu_driver_api::{LastReady, keys};
+use gpu_driver_api::{LastReady, UpgradeState, keys};
 use gpu_driver_upgrade::{Action, Fleet, Planner, Report, Step, Wait};
 
 use super::assessment::{AssessedNode, add_version_label};
@@ -13,14 +13,16 @@ use super::index::DriverIndex;
 use super::members::Members;
 use super::new_pods::NewPods;
 use super::waits::Waits;
-use super::{pre_pull, reasons, rollback, test_pods, trial, upkeep};
+use super::{pre_pull, reasons, rollback, sharing, test_pods, trial, upkeep};
 use crate::decision::{Decision, DryRun, Origin, Target, Write};
 use crate::store::NodeName;
 
 /// One driver's state machine, and what it last made of the driver's nodes.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Upgrade {
-    pub(super) planner: Planner,
+    pub(crate) planner: Planner,
+    /// The queued nodes whose turn it is.
+    pub(super) starting: Vec<String>,
     pub(super) dry_runs: Vec<DryRun>,
     /// Why none of its nodes may start.
     pub(crate) hold: Option<Wait>,
@@ -87,8 +89,16 @@ impl Upgrade {
         let may_start = !lacks_target && !upkeep::is_releasing_node(facts);
 
         let uid: Arc<str> = driver.uid.as_str().into();
+        self.starting.clear();
         for step in changes.steps.into_iter().filter(|step| may_start || !step.takes_slot) {
             let Some(assessed) = facts.node(step.member) else { continue };
+            if leaves_queue(&step, assessed) {
+                self.starting.push(step.member.into());
+                if let Some(wait) = sharing::wait(facts, &driver.policy, step.member) {
+                    waits.set(assessed, Some(wait), facts.catalog);
+                    continue;
+                }
+            }
             let origin = Origin { driver: uid.clone(), new_pods: new_pods.templates(assessed) };
             decision.origins.insert(assessed.node.name.clone(), origin);
             write_step(facts, driver, assessed, step, &mut decision.writes);
@@ -100,6 +110,12 @@ impl Upgrade {
         self.dry_runs = new_pods.dry_runs().collect();
         looked_at
     }
+}
+
+/// A node that has broken in service takes a slot too, and waits for nobody's consent to be failed.
+fn leaves_queue(step: &Step<&str>, assessed: AssessedNode) -> bool {
+    let starts = matches!(&step.action, Action::Patch { transition: Some(to), .. } if to.state != UpgradeState::Failed);
+    starts && step.takes_slot && !assessed.assessment.standing.is_admitted()
 }
 
 /// What a node waits for, if the state machine has `planned` this and the driver has this `hold`.
@@ -115,7 +131,7 @@ fn wait_of(
         (Some(wait), _) if let Some(unknown) = assessed.assessment.unknown_gpus() => {
             Some(reasons::instead(wait, &unknown))
         }
-        (None, _) if !assessed.assessment.is_ready() => {
+        (None, _) if !assessed.assessment.is_ready() && assessed.assessment.caretaker.is_none() => {
             members.get(&assessed.node.name).as_ref().map(reasons::why_no_ready_driver)
         }
         (planned, _) => planned,
@@ -139,6 +155,9 @@ fn write_step(
 ) {
     let node = assessed.node;
     match step.action {
+        Action::Patch { patch, .. } if patch.sickness().is_some() => {
+            writes.push(Write::patch_node(node, patch))
+        }
         Action::Patch { patch: of_upgrade, detach, transition } => {
             let mut patch = assessed.assessment.patch.as_deref().cloned().unwrap_or_default();
             patch.merge(of_upgrade);

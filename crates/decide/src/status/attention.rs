@@ -9,7 +9,8 @@ use crate::decision::Notice;
 use crate::drivers::Facts;
 
 /// The waits in which a node is getting on.
-const UNDER_WAY: [Reason; 3] = [Reason::Evicting, Reason::Restarting, Reason::PrePulling];
+const UNDER_WAY: [Reason; 4] =
+    [Reason::WaitingForOtherTool, Reason::Evicting, Reason::Restarting, Reason::PrePulling];
 /// Those after which a rollout goes on without any repair.
 const DEFERRED: [Reason; 4] =
     [Reason::OutsideWindow, Reason::Paused, Reason::AwaitingPromotion, Reason::WaitingForIdle];
@@ -114,7 +115,15 @@ impl Summary<'_> {
 /// Whether a node that waits for this has no part in the cause.
 fn is_of_fleet(reason: Reason) -> bool {
     is_of_budget(reason)
-        || matches!(reason, Reason::SelectsNoNode | Reason::NoCanary | Reason::NoGroup | Reason::PodRefused)
+        || matches!(
+            reason,
+            Reason::SelectsNoNode
+                | Reason::NoCanary
+                | Reason::NoGroup
+                | Reason::PodRefused
+                | Reason::TooManyUnhealthy
+                | Reason::MaintenanceHalted
+        )
 }
 
 fn is_of_budget(reason: Reason) -> bool {

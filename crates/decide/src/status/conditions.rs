@@ -16,7 +16,12 @@ const OWN_CONDITIONS: [&str; 7] =
     ["Ready", "Error", "Progressing", MANAGED_CONDITION, FIELDS_CONDITION, RECONCILING, STALLED];
 
 /// Waits that end without a person's help.
-const PASSING: [Reason; 10] = [
+const PASSING: [Reason; 15] = [
+    Reason::Rebooting,
+    Reason::Repairing,
+    Reason::Partitioning,
+    Reason::Switching,
+    Reason::WaitingForOtherTool,
     Reason::Evicting,
     Reason::Restarting,
     Reason::Validating,

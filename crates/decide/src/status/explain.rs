@@ -27,6 +27,13 @@ pub(crate) fn explain(facts: Facts, drivers: &Drivers, stacks: &StackOutcome) ->
             need: assessment.need(),
             wait: wait.map(|wait| (wait.reason, wait.detail.clone())),
             ailment: ailment(facts, assessed),
+            maintained_by: assessment.governed_by().map(id),
+            tasks: assessment
+                .governed_by()
+                .iter()
+                .flat_map(|it| drivers.upgrades[*it].planner.tasks_of(&assessed.node.name))
+                .cloned()
+                .collect(),
             since: wait.and_then(|wait| wait.since),
             chain: chain(assessed, stacks, OnNode::all(assessed, on_node, stacks.stacks).collect()),
             pods_in_vain: in_vain.into_iter().map(|pod| pod.path()).collect(),
@@ -36,7 +43,7 @@ pub(crate) fn explain(facts: Facts, drivers: &Drivers, stacks: &StackOutcome) ->
 }
 
 fn ailment(facts: Facts, assessed: AssessedNode) -> Option<String> {
-    let driver = assessed.assessment.upgraded_by.filter(|_| !assessed.assessment.standing.is_admitted())?;
+    let driver = assessed.assessment.governed_by().filter(|_| !assessed.assessment.standing.is_admitted())?;
     facts.catalog.drivers[driver].policy.ailment(&assessed.member())
 }
 

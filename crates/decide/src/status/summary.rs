@@ -1,6 +1,8 @@
 //! The drivers and components of one resource, added up.
 
-use gpu_driver_api::{Blocker, PoolStatus, Reason, Rollout, RolloutPhase, Status, UpgradeState};
+use gpu_driver_api::{
+    Blocker, MOST_BLOCKERS, PoolStatus, Reason, Rollout, RolloutPhase, Status, UpgradeState,
+};
 use gpu_driver_placement::{Census, Readiness};
 use gpu_driver_render::Kind;
 use gpu_driver_upgrade::Wait;
@@ -8,7 +10,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::components::StackSummary;
 use super::{blockers, history};
-use crate::drivers::{DaemonSetIndex, Driver, DriverIndex, Drivers, Facts, InPool, OfDriver, Upgrade};
+use crate::drivers::{
+    DaemonSetIndex, Driver, DriverIndex, Drivers, Facts, InPool, OfDriver, Upgrade, sharing,
+};
 use crate::report::DriverReport;
 
 const MOST_POOLS: usize = 50;
@@ -50,6 +54,9 @@ impl<'a> Summary<'a> {
             summary.unfinished = Some(format!("DaemonSet {name}: {}", Readiness::NotObserved));
             summary.only_awaits_acknowledgement = summary.fault.is_none() && summary.contested.is_none();
         }
+        if summary.report.tally.upgrading > 0 {
+            summary.status.not_acted_on.extend(sharing::notes(facts));
+        }
         summary.status.pools.truncate(MOST_POOLS);
         summary.report.halted =
             matches!(summary.phase(), Some(RolloutPhase::Halted | RolloutPhase::RolledBack));
@@ -66,7 +73,11 @@ impl<'a> Summary<'a> {
         let has_nodes_or_daemon_sets =
             counts.has(index, OfDriver::Governed) || !facts.catalog.daemon_sets_by_driver[index].is_empty();
         let has_waits = drivers.waits.reasons(index).next().is_some();
-        if driver.is_retired() && !has_nodes_or_daemon_sets && !has_waits {
+        if driver.is_retired()
+            && !has_nodes_or_daemon_sets
+            && !has_waits
+            && !counts.has(index, OfDriver::Unhealthy)
+        {
             return self.status.not_acted_on.extend(driver.asked_in_vain());
         }
         let fault = upgrade.fault.as_ref();
@@ -84,6 +95,7 @@ impl<'a> Summary<'a> {
         self.is_recovering |= upgrade.report().is_recovering || (is_changing && upgrade.hold.is_none());
         self.add_to_report(facts, drivers, index);
         self.add_node_counts(facts, index);
+        self.add_unhealthy(facts, index);
 
         let is_vgpu_manager = driver.kind == Kind::PolicyVgpuManager;
         if !is_vgpu_manager && !driver.is_retired() {
@@ -127,6 +139,21 @@ impl<'a> Summary<'a> {
         for (reason, nodes) in drivers.waits.reasons(index) {
             *report.reasons.entry(reason).or_default() += nodes;
         }
+    }
+
+    /// They keep no resource from being ready: a fleet always has one, and a pipeline could do nothing about it.
+    fn add_unhealthy(&mut self, facts: Facts, driver: DriverIndex) {
+        self.report.unhealthy_nodes += facts.counts.drivers.amount(driver, OfDriver::Unhealthy);
+        let nodes =
+            facts.counts.drivers.nodes(driver, OfDriver::Unhealthy).filter_map(|name| facts.node(name));
+        let lines = nodes.filter_map(|assessed| {
+            let (sickness, mut line) = (assessed.node.sickness.as_ref()?, Blocker::default());
+            (line.node, line.reason) = (assessed.node.name.clone(), sickness.reason.clone());
+            (line.message, line.since) =
+                (sickness.message.clone(), sickness.since.map(|it| Time(it.timestamp())));
+            Some(line)
+        });
+        self.status.unhealthy_nodes.extend(lines.take(MOST_BLOCKERS - self.status.unhealthy_nodes.len()));
     }
 
     fn add_node_counts(&mut self, facts: Facts, driver: DriverIndex) {

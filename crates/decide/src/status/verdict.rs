@@ -39,7 +39,14 @@ pub(super) fn judge(
             waits_for_delegated_drivers(facts, drivers, resource).filter(|_| summary.unfinished.is_none())
         })
         .or_else(|| is_unfinished(resource, summary))
-        .unwrap_or_else(|| is_ready(facts, resource, summary))
+        .unwrap_or_else(|| with_sick_nodes(is_ready(facts, resource, summary), summary))
+}
+
+fn with_sick_nodes(mut verdict: Verdict, summary: &Summary) -> Verdict {
+    if let nodes @ 1.. = summary.report.unhealthy_nodes {
+        verdict.message += &format!("; nodes with a sick GPU: {nodes}");
+    }
+    verdict
 }
 
 fn second_policy_is_ignored(facts: Facts, resource: &StoredResource) -> Option<Verdict> {

@@ -28,6 +28,8 @@ pub(crate) enum Change {
     DisruptionBudget,
     /// The outline of a DaemonSet in any namespace, which tells where validators run.
     Outline,
+    /// A NodeMaintenance, or kured's DaemonSet.
+    OtherTool,
     /// Only the counts in the status of one of our DaemonSets.
     DaemonSetCounts,
     /// Only the counts, conditions or finalizers of the resource with this name.

@@ -1,7 +1,9 @@
 //! What the store is fed.
 
 use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver};
-use gpu_driver_model::{BatchJob, Claim, DaemonSetOutline, DisruptionBudget, GpuSlice, Node, Pod, Update};
+use gpu_driver_model::{
+    BatchJob, Claim, DaemonSetOutline, DisruptionBudget, GpuSlice, Node, NodeMaintenance, Pod, Update,
+};
 use gpu_driver_placement::Revision;
 use gpu_driver_render::{CompanionKind, Content};
 
@@ -73,6 +75,8 @@ pub enum Input {
     ImageStream(Update<Object>),
     /// The ResourceSlices of NVIDIA's DRA driver.
     Slices(Update<GpuSlice>),
+    /// All NodeMaintenances, or `None` if the cluster does not have the kind.
+    NodeMaintenances(Option<Update<NodeMaintenance>>),
     /// The best version of `resource.k8s.io` that the cluster serves.
     DraVersion(&'static str),
     /// The cluster does not have this kind, or no longer. A list of [`Input::Companions`] says that it has.

@@ -18,8 +18,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_driver_api::{ClusterPolicy, GpuCluster, NvidiaDriver, keys};
 use gpu_driver_model::{
-    BatchJob, BatchJobs, Claim, Claims, DaemonSetOutline, DisruptionBudget, Mirror, Named, Update, pod_spec,
-    syntax,
+    BatchJob, BatchJobs, Claim, Claims, DaemonSetOutline, DisruptionBudget, Mirror, Named, NodeMaintenance,
+    Update, pod_spec, syntax,
 };
 use gpu_driver_placement::{Revision, has_gpu};
 use gpu_driver_render::components::Runtime;
@@ -58,6 +58,8 @@ pub(crate) struct Store {
     pub(crate) forbidden: BTreeSet<String>,
     pub(crate) budgets: Vec<DisruptionBudget>,
     pub(crate) outlines: Outlines,
+    /// `None` unless the cluster has the kind.
+    pub(crate) node_maintenances: Option<Vec<NodeMaintenance>>,
     /// The DaemonSets of other people that hand GPUs out, and select a GPU node.
     pub(crate) granting_plugins: Vec<DaemonSetOutline>,
     pub(crate) dra_version: Option<&'static str>,
@@ -193,6 +195,12 @@ impl Store {
             }
             Input::Budgets(update) => fold_as(Change::DisruptionBudget, update, &mut self.budgets),
             Input::Outlines(update) => self.outlines.update(update, &self.site.namespace),
+            Input::NodeMaintenances(Some(update)) => {
+                fold_as(Change::OtherTool, update, self.node_maintenances.get_or_insert_default())
+            }
+            Input::NodeMaintenances(None) => {
+                self.node_maintenances.take().map_or(Change::Nothing, |_| Change::OtherTool)
+            }
             Input::Namespace(update) => fold_as(Change::Configuration, update, &mut self.namespace),
             Input::Schemas(Update::Listed(schemas)) => {
                 // Each CRD has a watch of its own, so one list says nothing about the others.

@@ -36,6 +36,18 @@ impl NodeEntry {
         self.node.as_ref().map_or(0, |node| node.allocatable_gpus).max(in_slices)
     }
 
+    /// How many of those the DRA plugin has tainted.
+    pub(crate) fn gpus_tainted(&self) -> u32 {
+        self.slices.iter().map(|slice| slice.unhealthy_devices).sum::<usize>().try_into().unwrap_or(u32::MAX)
+    }
+
+    /// Whether a pod has a GPU under any name, as a virtual machine does.
+    pub(crate) fn has_machine(&self) -> bool {
+        self.pods
+            .iter()
+            .any(|pod| pod.requests_nvidia_device && pod.occupies_node() && pod.component.is_none())
+    }
+
     /// Whether a pod that is no component has a GPU. An upgrade policy may count more.
     pub(crate) fn has_gpu_pod(&self, claims: &Claims) -> bool {
         let mut jobs = self.pods.iter().filter(|pod| pod.occupies_node() && pod.component.is_none());

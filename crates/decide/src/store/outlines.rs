@@ -15,16 +15,23 @@ pub(crate) struct Outlines {
     pub(crate) others_components: Vec<DaemonSetOutline>,
     /// Those that run a device plugin or a DRA plugin, ours among them.
     pub(crate) plugins: Vec<DaemonSetOutline>,
-    /// The nodes that kured's lock names.
+    /// Those of kured, which alone keep their versions.
+    pub(crate) kured: Vec<DaemonSetOutline>,
+    /// The nodes that its lock names.
     pub(crate) rebooting: Vec<String>,
 }
 
 impl Outlines {
     pub(super) fn update(&mut self, mut update: Update<DaemonSetOutline>, own_namespace: &str) -> Change {
         // The version changes with every count in their status.
+        let forget_version = |outline: &mut DaemonSetOutline| {
+            if outline.kured.is_none() {
+                outline.resource_version.clear();
+            }
+        };
         match &mut update {
-            Update::Listed(all) => all.iter_mut().for_each(|outline| outline.resource_version.clear()),
-            Update::Applied(outline) | Update::Deleted(outline) => outline.resource_version.clear(),
+            Update::Listed(all) => all.iter_mut().for_each(forget_version),
+            Update::Applied(outline) | Update::Deleted(outline) => forget_version(outline),
         }
         if !update.changes(&self.all, DaemonSetOutline::eq) {
             return Change::Nothing;
@@ -39,16 +46,20 @@ impl Outlines {
             false => plugin_of(it).is_some() || hands_out_gpus(it),
         });
         let plugins = those(&|it| plugin_of(it).is_some());
-        let rebooting: Vec<_> = self.all.iter().flat_map(|it| it.rebooting.clone()).collect();
+        let kured = those(&|it| it.kured.is_some());
+        let locks = kured.iter().filter_map(|it| it.kured.as_ref());
+        let rebooting: Vec<_> = locks.flat_map(|it| it.nodes()).map(|(node, _)| node.to_owned()).collect();
         let change = if drivers != self.others_drivers || components != self.others_components {
             Change::Configuration
         } else if plugins != self.plugins || rebooting != self.rebooting {
             Change::AllNodes
+        } else if kured != self.kured {
+            Change::OtherTool
         } else {
             Change::Outline
         };
         (self.others_drivers, self.others_components, self.plugins) = (drivers, components, plugins);
-        self.rebooting = rebooting;
+        (self.kured, self.rebooting) = (kured, rebooting);
         change
     }
 }

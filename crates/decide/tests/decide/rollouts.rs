@@ -1,6 +1,7 @@
 //! Whole rollouts with default settings, on the cluster in memory.
 
 mod joining;
+mod maintenance;
 mod memory;
 mod reports;
 

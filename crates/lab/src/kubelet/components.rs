@@ -6,11 +6,13 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
 
+use gpu_driver_api::Remedy;
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use kube::ResourceExt;
 use tokio::sync::watch;
 
 use super::manager;
+use super::remedies::Xid;
 use crate::{NAMESPACE, locked};
 
 pub(super) const TOOLKIT_APP: &str = "nvidia-container-toolkit-daemonset";
@@ -37,6 +39,9 @@ pub(crate) struct Services {
     pub(crate) asks_dra_plugin: bool,
     /// How many GPUs its latest driver does not find.
     pub(super) lost_gpus: u32,
+    pub(super) xid: Option<Xid>,
+    /// Into how many devices its MIG layout divides each GPU, if it does.
+    pub(super) instances: Option<u32>,
     /// By the UID of a ready pod.
     from_pods: BTreeMap<String, Service>,
 }
@@ -44,6 +49,10 @@ pub(crate) struct Services {
 impl Services {
     pub(super) fn has(&self, service: Service) -> bool {
         self.on_host.iter().chain(self.from_pods.values()).any(|found| *found == service)
+    }
+
+    pub(super) fn cure(&mut self, step: Remedy) {
+        self.xid.take_if(|xid| xid.cured_by <= step);
     }
 
     pub(super) fn can_handle_claims(&self) -> bool {
@@ -78,7 +87,10 @@ impl Nodes {
     }
 
     pub(super) fn reboot(&self, node: &str) {
-        self.change(node, |services| services.from_pods.clear());
+        self.change(node, |services| {
+            services.from_pods.clear();
+            services.cure(Remedy::Reboot);
+        });
     }
 
     pub(super) fn forget(&self, node: &str) {
@@ -96,7 +108,11 @@ impl Nodes {
                 return services.from_pods.remove(&uid).is_some();
             }
             services.asks_dra_plugin |= service == Service::DraPlugin;
-            services.from_pods.insert(uid, service).is_none()
+            let is_new = services.from_pods.insert(uid, service).is_none();
+            if is_new && service == Service::DevicePlugin {
+                services.cure(Remedy::RestartPlugin);
+            }
+            is_new
         });
     }
 }
@@ -124,7 +140,7 @@ fn app(pod: &Pod) -> &str {
 
 fn provided_by(pod: &Pod, spec: &PodSpec) -> Option<Service> {
     match app(pod) {
-        _ if manager::container(spec).is_some() => Some(Service::Driver),
+        _ if manager::runs_driver(spec) => Some(Service::Driver),
         _ if !has_checks(spec) => None,
         TOOLKIT_APP => Some(Service::Toolkit),
         DEVICE_PLUGIN_APP => Some(Service::DevicePlugin),

@@ -14,16 +14,20 @@ use crate::{NodeSpec, RETRY_PAUSE, claims};
 
 /// Runs until the node is removed.
 pub(crate) async fn offer(kubelet: Arc<Kubelet>, node: NodeSpec, mut services: watch::Receiver<Services>) {
-    let all = node.devices().count;
-    let (mut allocatable, mut published) = ((!node.needs_plugin).then_some(all), None);
+    let whole = node.devices().count;
+    let (mut allocatable, mut published) = ((!node.needs_plugin).then_some((whole, whole)), None);
     loop {
         let [has_device_plugin, has_dra_plugin] = [Service::DevicePlugin, Service::DraPlugin]
             .map(|plugin| services.borrow_and_update().has(plugin));
-        let found = all.saturating_sub(services.borrow().lost_gpus);
+        let (all, found) = {
+            let services = services.borrow();
+            let all = whole * services.instances.unwrap_or(1);
+            (all, all.saturating_sub(services.lost_gpus + u32::from(services.xid.is_some())))
+        };
         let update = async {
-            let offered = (has_device_plugin || !node.needs_plugin).then_some(found);
+            let offered = (has_device_plugin || !node.needs_plugin).then_some((found, all));
             if allocatable != offered {
-                set_allocatable(&kubelet, &node, offered).await?;
+                set_allocatable(&kubelet, &node, offered.unwrap_or((0, all))).await?;
                 allocatable = offered;
             }
             let offered = has_dra_plugin.then_some(found);
@@ -47,11 +51,10 @@ pub(crate) async fn offer(kubelet: Arc<Kubelet>, node: NodeSpec, mut services: w
 }
 
 /// As on a real node, the capacity outlasts the plugin.
-async fn set_allocatable(kubelet: &Kubelet, node: &NodeSpec, offered: Option<u32>) -> Result<()> {
+async fn set_allocatable(kubelet: &Kubelet, node: &NodeSpec, (offered, all): (u32, u32)) -> Result<()> {
     let devices = node.devices();
     let amount = |count: u32| json!({devices.resource: count.to_string()});
-    let allocatable = amount(offered.unwrap_or(0));
-    let patch = json!({"status": {"capacity": amount(devices.count), "allocatable": allocatable}});
+    let patch = json!({"status": {"capacity": amount(all), "allocatable": amount(offered)}});
     send(kubelet, Method::PATCH, &format!("/api/v1/nodes/{}/status", node.name()), MERGE_PATCH, &patch).await
 }
 

@@ -98,6 +98,7 @@ enum Rule {
     NoDigestPath { image: String },
     LosesGpus { image: String, count: u32 },
     FailsRun { pods: Pods, last_words: String },
+    FailsLayout(String),
     Loading(Pods),
     Unready(Pods),
     Terminating(Pods),
@@ -140,6 +141,10 @@ impl Faults {
         })
     }
 
+    pub(super) fn fails_layout(&self, name: &str) -> bool {
+        self.rules.values().any(|rule| matches!(rule, Rule::FailsLayout(layout) if layout == name))
+    }
+
     pub(super) fn holds_loading(&self, pod: &Pod) -> bool {
         self.rules.values().any(|rule| matches!(rule, Rule::Loading(pods) if pods.matches(pod)))
     }
@@ -179,6 +184,11 @@ impl Lab {
     /// Those of these pods that have `restartPolicy: Never` exit with status 1, and this as the end of their log.
     pub fn fail_runs(&self, pods: Pods, last_words: &str) -> Fault {
         self.inject(Rule::FailsRun { pods, last_words: last_words.into() })
+    }
+
+    /// MIG managers fail to apply this layout, and leave the components that they have stopped paused.
+    pub fn fail_layout(&self, name: &str) -> Fault {
+        self.inject(Rule::FailsLayout(name.into()))
     }
 
     /// These driver pods start, but do not yet load their modules. One that has no startup or readiness

@@ -43,6 +43,11 @@ pub(super) fn container(spec: &PodSpec) -> Option<&Container> {
     spec.init_containers.iter().flatten().find(|container| container.name == CONTAINER)
 }
 
+/// The VFIO manager has the init container too.
+pub(super) fn runs_driver(spec: &PodSpec) -> bool {
+    container(spec).is_some() && spec.containers.iter().all(|it| it.name != "nvidia-vfio-manager")
+}
+
 /// One run of the container. `Err` is a non-zero exit with its termination message, after which the
 /// kubelet runs it again. The future is dropped when the node reboots.
 pub(super) async fn run(kubelet: Arc<Kubelet>, pod: Arc<Pod>) -> Result<(), String> {

@@ -7,6 +7,7 @@ mod faults;
 mod hosts;
 mod manager;
 mod mig_manager;
+mod remedies;
 mod status;
 mod worker;
 
@@ -28,6 +29,7 @@ use crate::{RETRY_PAUSE, locked};
 
 use faults::Faults;
 pub use faults::{Fault, Pods};
+pub use remedies::Xid;
 
 /// Long enough that a caller who does not wait for a pod to go is found out.
 const STOP_DELAY: Duration = Duration::from_millis(300);

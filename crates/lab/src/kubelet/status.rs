@@ -2,11 +2,13 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use gpu_driver_api::keys::GPU_FAULT;
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use serde_json::{Value, json};
 
 use super::faults::Faults;
 use super::manager;
+use super::remedies::Xid;
 use crate::now;
 
 /// How far a pod has come since its node booted.
@@ -57,6 +59,8 @@ pub(super) struct Obstacles {
     pub(super) waits_in: Option<usize>,
     /// Its probe finds no driver.
     pub(super) fails_probe: bool,
+    /// What it reports as a validator.
+    pub(super) xid: Option<Xid>,
 }
 
 /// Everything that a status is made from; an equal report need not be sent again.
@@ -65,6 +69,7 @@ pub(super) struct Report {
     init: Vec<State>,
     main: Vec<State>,
     reboots: u32,
+    xid: Option<Xid>,
 }
 
 impl Report {
@@ -113,7 +118,7 @@ impl Report {
             }
             None => State::Running { restarts: 0, ready: !held },
         });
-        Self { main: main.collect(), init, reboots }
+        Self { main: main.collect(), init, reboots, xid: obstacles.xid }
     }
 
     /// Corrects the state of a first container that would run, by how its start went.
@@ -121,6 +126,9 @@ impl Report {
         let (Some(container), Some(state)) = (spec.containers.first(), self.main.first_mut()) else {
             return self;
         };
+        if let (State::Completed, Startup::Failed(message)) = (&state, startup) {
+            *state = State::Failed(message.clone());
+        }
         let State::Running { ready, .. } = *state else { return self };
         let is_probed = container.startup_probe.is_some() || container.readiness_probe.is_some();
         *state = match startup {
@@ -139,6 +147,11 @@ impl Report {
     /// Whether the first regular container runs.
     pub(super) fn is_running(&self) -> bool {
         matches!(self.main.first(), Some(State::Running { .. }))
+    }
+
+    /// Whether it was to run once, and has.
+    pub(super) fn has_run(&self) -> bool {
+        self.main.first() == Some(&State::Completed)
     }
 
     pub(super) fn is_ready(&self) -> bool {
@@ -168,15 +181,21 @@ impl Report {
             containers.iter().zip(states).map(status).collect()
         };
         let started = pod.status.as_ref().and_then(|status| status.start_time.as_ref());
+        let mut conditions = vec![
+            pod_condition(pod, "Initialized", initialized),
+            pod_condition(pod, "ContainersReady", ready),
+            pod_condition(pod, "Ready", ready),
+        ];
+        if let Some(Xid { number, calls_for: Some(remedy), .. }) = self.xid.filter(|_| ready) {
+            let message = format!("GPU 0 (GPU-5d1a7e0c): XID {number}");
+            conditions
+                .push(json!({"type": GPU_FAULT, "status": "True", "reason": remedy, "message": message}));
+        }
         json!({
             "phase": phase,
             "hostIP": "127.0.0.1",
             "startTime": started.map_or_else(|| json!(now()), |time| json!(time)),
-            "conditions": [
-                pod_condition(pod, "Initialized", initialized),
-                pod_condition(pod, "ContainersReady", ready),
-                pod_condition(pod, "Ready", ready),
-            ],
+            "conditions": conditions,
             "initContainerStatuses": statuses(spec.init_containers.as_deref().unwrap_or_default(), &self.init, true),
             "containerStatuses": statuses(&spec.containers, &self.main, false),
         })

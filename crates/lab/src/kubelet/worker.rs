@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use super::components::{self, Service, Services};
 use super::status::{Obstacles, Progress, Report, Startup};
-use super::{Kubelet, Power, driver, manager, mig_manager};
+use super::{Kubelet, Power, driver, manager, mig_manager, remedies};
 use crate::RETRY_PAUSE;
 use crate::cluster::{JSON, status_code};
 
@@ -109,12 +109,13 @@ impl Run {
             lacks_claims: !self.is_prepared,
             waits_in: remaining.find(|(_, container)| !services.lets_pass(container)).map(|(index, _)| index),
             fails_probe: components::keeps_checking(pod, spec) && !services.has(Service::Driver),
+            xid: services.xid.filter(|_| components::keeps_checking(pod, spec)),
         }
     }
 
     /// Lets the first regular container do to the node's kernel what it does when it starts.
     async fn start_on_host(&mut self, kubelet: &Kubelet, pod: &Pod, spec: &PodSpec) {
-        if manager::container(spec).is_none() {
+        if !manager::runs_driver(spec) {
             kubelet.hosts.start(pod, spec);
             self.startup = Startup::Finished;
             return;
@@ -233,10 +234,13 @@ impl Worker {
         );
         run.completed = run.completed.max(report.completed());
         if report.is_running() && run.startup == Startup::Unfinished {
-            run.startup = mig_manager::start(&self.kubelet.cluster, pod, spec).await?;
+            run.startup = mig_manager::start(&self.kubelet, pod, spec).await?;
             if run.startup == Startup::Unfinished {
                 run.start_on_host(&self.kubelet, pod, spec).await;
             }
+        }
+        if report.has_run() && run.startup == Startup::Unfinished && self.reboots == 0 {
+            run.startup = remedies::run(&self.kubelet, pod, spec).await?;
         }
         let report = report.with_startup(spec, &run.startup, run.driver_failures);
         run.is_running = report.is_running();

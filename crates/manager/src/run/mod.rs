@@ -7,7 +7,7 @@ mod unload;
 mod workloads;
 
 use gpu_driver_api::keys::{self, deploy};
-use gpu_driver_host::Host;
+use gpu_driver_host::{Host, HostDriver};
 use gpu_driver_model::cordon::{self, Holder};
 use gpu_driver_model::operands::restore;
 use gpu_driver_node::{NodeEditor, NodePods, Start};
@@ -15,7 +15,7 @@ use kube::Client;
 use tracing::info;
 
 use crate::operands::Operands;
-use crate::plan::choose_path;
+use crate::plan::{DriverOnNode, choose_path};
 use crate::{Error, Outcome, Settings};
 
 pub(crate) use self::kernel::find_driver;
@@ -71,7 +71,11 @@ struct Run<'a> {
 
 impl Run<'_> {
     async fn prepare(&mut self) -> Result<Outcome, Error> {
-        let outcome = choose_path(find_driver(self.host).await?, self.settings)?;
+        let found = find_driver(self.host).await?;
+        if self.settings.for_vfio {
+            return self.make_way_for_vfio(&found).await;
+        }
+        let outcome = choose_path(found, self.settings)?;
         info!("{outcome}");
         match outcome {
             Outcome::HostDriver(_) => self.mark_pre_installed().await?,
@@ -97,6 +101,18 @@ impl Run<'_> {
             }
         }
         Ok(outcome)
+    }
+
+    /// Machines may be running, so no GPU is released. The VFIO manager takes each from a driver of the host's.
+    async fn make_way_for_vfio(&mut self, found: &DriverOnNode) -> Result<Outcome, Error> {
+        let is_containers = found.host_driver == HostDriver::Absent && found.has_run_driver_container;
+        if !(found.loaded && is_containers) {
+            info!("no driver of a container is loaded");
+            return Ok(Outcome::NoDriver);
+        }
+        self.unload_driver().await?;
+        kernel::remove_driver_root(self.host)?;
+        Ok(Outcome::Uninstalled)
     }
 
     /// A driver container unloads idle modules as it stops, and operands then run on with its files. After a

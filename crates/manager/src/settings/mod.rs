@@ -51,6 +51,8 @@ settings! {
 
 /// NVIDIA's manager passes this on to `vfio-manage`; it has no flag.
 const BIND_NVSWITCHES: Setting = Setting { variable: "BIND_NVSWITCHES", default: "false", help: "" };
+/// Set by the operator in the VFIO manager's pod; it has no flag.
+const FOR_VFIO: Setting = Setting { variable: "FOR_VFIO", default: "false", help: "" };
 
 impl Setting {
     /// Its flag, without the leading dashes.
@@ -127,6 +129,8 @@ pub struct Settings {
     pub host_mofed: bool,
     /// Whether to unload a driver of the same configuration too.
     pub force_reinstall: bool,
+    /// Whether the GPUs are for virtual machines. None is released then, and a driver of the host's is no obstacle.
+    pub for_vfio: bool,
     /// Whether NVSwitches are released along with GPUs.
     pub unbind_nvswitches: bool,
     /// Identifies the driver that is to be installed. Empty if unknown.
@@ -174,6 +178,7 @@ impl Settings {
             rdma: source.switch(GPU_DIRECT_RDMA_ENABLED)?,
             host_mofed: source.switch(USE_HOST_MOFED)?,
             force_reinstall: source.switch(FORCE_REINSTALL)?,
+            for_vfio: source.switch(FOR_VFIO)?,
             unbind_nvswitches: source.switch(BIND_NVSWITCHES)?,
             digest: lookup(keys::DIGEST_ENV).unwrap_or_default().trim().to_owned(),
             timeouts: Timeouts::default(),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpu_driver_api::keys;
+use gpu_driver_api::{Remedy, keys};
 use k8s_openapi::api::core::v1::NodeAffinity;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -191,6 +191,15 @@ impl Status {
         Some(self.conditions.iter().find(is_report)?.message.clone())
     }
 
+    /// A remedy that only a later validator knows is left to a person.
+    fn gpu_fault(&self) -> Option<Box<(Remedy, String)>> {
+        let fault = self.conditions.iter().find(|it| it.r#type == keys::GPU_FAULT && it.status == "True")?;
+        Some(Box::new((
+            Remedy::parse(&fault.reason).unwrap_or(Remedy::Inspect),
+            syntax::one_line(&fault.message),
+        )))
+    }
+
     /// How a pod that runs once has failed.
     fn failure(&self) -> Option<String> {
         let mut ends = self.container_statuses.iter().filter_map(|it| it.state.terminated.as_ref());
@@ -253,6 +262,7 @@ impl Pod {
             profiles: metadata.annotations.get(keys::PROFILES).unwrap_or_default().into(),
             trouble: syntax::one_line(trouble.as_ref().unwrap_or(&status.message)).into(),
             pull_failed: status.pull_failed(),
+            gpu_fault: status.gpu_fault(),
             is_failing: status.trouble().is_some(),
             has_restarted: status.container_statuses.iter().any(|container| container.restart_count > 0),
             has_run: status.container_statuses.iter().any(|it| {

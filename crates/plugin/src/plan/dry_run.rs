@@ -3,7 +3,7 @@
 use gpu_driver_api::keys;
 use gpu_driver_decide::ResourceKind;
 use gpu_driver_node::{RequestError, send};
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Secret};
 use kube::Client;
 use kube::api::{ApiResource, DynamicObject, GetParams, Patch, PatchParams, PostParams};
 use kube::core::Request;
@@ -40,6 +40,7 @@ pub(super) fn sort(
 ) -> Result<(Vec<Subject>, Vec<String>), Error> {
     let contents = [ApiResource::erase::<ConfigMap>(&()), ApiResource::erase::<Secret>(&())];
     let resources: Vec<_> = ResourceKind::ALL.iter().map(|kind| kind.api()).collect();
+    let nodes = ApiResource::erase::<Node>(&());
     let (mut subjects, mut others) = (Vec::<Subject>::new(), Vec::new());
     for object in manifest.objects() {
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str).filter(|text| !text.is_empty());
@@ -53,7 +54,8 @@ pub(super) fn sort(
         let resource = resources
             .iter()
             .find(|api| api.kind.eq_ignore_ascii_case(kind) && version.starts_with("nvidia.com/"));
-        let Some(api) = resource.or(content) else {
+        let node = Some(&nodes).filter(|_| (kind, version) == ("Node", "v1"));
+        let Some(api) = resource.or(content).or(node) else {
             others.push(title);
             continue;
         };
@@ -66,6 +68,14 @@ pub(super) fn sort(
             invalid("metadata.name must be set, in lower-case letters, digits, `-` and `.`".into())
         })?;
         let mut object = object.clone();
+        if node.is_some() {
+            let meta = &object["metadata"];
+            let given =
+                |key: &str| Some(&meta[key]).filter(|it| it.is_object()).cloned().unwrap_or(json!({}));
+            let metadata =
+                json!({"name": name, "labels": given("labels"), "annotations": given("annotations")});
+            object = json!({"apiVersion": version, "kind": kind, "metadata": metadata});
+        }
         let namespace = content.map(|_| operator_namespace);
         if let Some(metadata) = object["metadata"].as_object_mut() {
             metadata.remove("namespace");
@@ -77,7 +87,7 @@ pub(super) fn sort(
     }
     if subjects.is_empty() {
         return Err(Error::NotFound(format!(
-            "the input has no NVIDIADriver, ClusterPolicy or GPUCluster, and no ConfigMap or Secret of namespace {operator_namespace}"
+            "the input has no NVIDIADriver, ClusterPolicy, GPUCluster or Node, and no ConfigMap or Secret of namespace {operator_namespace}"
         )));
     }
     Ok((subjects, others))
@@ -88,6 +98,9 @@ impl Subject {
         let Self { title, name, requests, object } = self;
         let live = match send::<Value>(client, requests.get(&name, &GetParams::default())).await {
             Ok(live) => Some(live),
+            Err(error) if error.code() == Some(404) && object["kind"] == "Node" => {
+                return Err(Error::no_node(&name));
+            }
             Err(error) if error.code() == Some(404) => None,
             Err(error) => return Err(Error::during(format!("read {title}"))(error)),
         };
@@ -133,6 +146,14 @@ impl Subject {
         let change = match live {
             None => "created",
             Some(live) if deploys_components(&live) != deploys_components(&object) => "changed",
+            Some(live)
+                if live["kind"] == "Node"
+                    && ["labels", "annotations"]
+                        .iter()
+                        .any(|it| live["metadata"][it] != object["metadata"][it]) =>
+            {
+                "changed"
+            }
             Some(live) if ["spec", "data"].iter().all(|part| live[part] == object[part]) => "unchanged",
             Some(_) => "changed",
         };

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpu_driver_decide::{NodeReport, ResourceId};
 use gpu_driver_sim::Objects;
+use gpu_driver_upgrade::Task;
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -71,11 +72,16 @@ impl Snapshot {
             drivers.filter(|driver| driver.runs_driver && !unseen.contains(&driver.id)).collect();
         let canaries: BTreeSet<_> =
             drivers.iter().filter_map(|driver| driver.rollout()?.canaries.as_ref()).flatten().collect();
-        let has_driver = |report: &NodeReport| report.owner.is_some() || report.driver_pod.is_some();
+        let has_driver = |report: &NodeReport| {
+            report.owner.is_some() || report.driver_pod.is_some() || report.wait.is_some()
+        };
+        let in_waves: BTreeSet<_> = waves.iter().flat_map(|wave| &wave.nodes).collect();
         let nodes = before
             .into_iter()
             .zip(after)
-            .filter(|(before, after)| (has_driver(before) || has_driver(after)) && is_seen(after))
+            .filter(|(before, after)| {
+                (has_driver(before) || has_driver(after) || in_waves.contains(&after.name)) && is_seen(after)
+            })
             .map(|(before, after)| {
                 let trace = traces.remove(&after.name).unwrap_or_default();
                 node_plan(canaries.contains(&after.name), before, after, trace)
@@ -117,19 +123,28 @@ fn node_plan(canary: bool, before: NodeReport, after: NodeReport, trace: Trace) 
         (old, new) if old == new && blocked_by.is_some() => Effect::Blocked,
         (old, new) if old == new && trace.wave.is_none() => Effect::None,
         (None, _) if trace.wave.is_none() => Effect::Install,
-        (_, None) => Effect::Remove,
+        (Some(_), None) => Effect::Remove,
         _ if before.daemon_set != after.daemon_set => Effect::Move,
+        (old, new) if old == new && !trace.tasks.is_empty() && trace.tasks.iter().all(Task::spares_jobs) => {
+            Effect::Repair
+        }
         _ if trace.emptied && !(trace.is_refreshed && trace.evicted.is_empty()) => Effect::Drain,
         _ => Effect::Restart,
     };
     NodePlan {
-        already_unhealthy: before.ailment.filter(|_| effect != Effect::None),
+        already_unhealthy: before.ailment.filter(|_| {
+            effect != Effect::None && !trace.tasks.iter().any(|it| matches!(it, Task::Repair(_)))
+        }),
         name: after.name,
         driver: after.owner.map(|owner| owner.to_string()),
         effect,
         wave: trace.wave,
         canary: canary && trace.wave.is_some(),
         pre_pull: trace.pre_pulled,
+        maintenance: if after.tasks.is_empty() { trace.tasks } else { after.tasks }
+            .iter()
+            .map(ToString::to_string)
+            .collect(),
         tests: trace.tests,
         image_before: before.driver_pod.map(|(_, image)| image),
         image_after: after.driver_pod.map(|(_, image)| image),

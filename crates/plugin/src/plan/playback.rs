@@ -9,7 +9,7 @@ use gpu_driver_decide::{Decision, Feedback, Input, NodeReport, ResourceId, Updat
 use gpu_driver_model::{Labels, Phase, Selector};
 use gpu_driver_render::components::PART_LABEL;
 use gpu_driver_sim::Sim;
-use gpu_driver_upgrade::Need;
+use gpu_driver_upgrade::{Need, Task};
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
@@ -38,6 +38,7 @@ pub(super) struct Trace {
     /// It only gets new contents of a ConfigMap or Secret, for which it is idle already and nothing is evicted.
     pub(super) is_refreshed: bool,
     pub(super) pre_pulled: bool,
+    pub(super) tasks: Vec<Task>,
     pub(super) tests: Vec<String>,
     pub(super) evicted: Vec<String>,
     pub(super) awaited: Vec<String>,
@@ -188,7 +189,7 @@ impl Playback {
         }
         for report in self.snapshot.cluster.explain(self.now) {
             let trace = self.traces.entry(report.name).or_default();
-            trace.driver = report.upgraded_by;
+            trace.driver = report.maintained_by;
             if report.need != Need::None {
                 trace.is_refreshed = report.need == Need::Refresh;
             }
@@ -199,6 +200,9 @@ impl Playback {
         match write {
             Write::PatchNode { name, patch, takes_slot, transition, .. } => {
                 self.idle_wake_ups = 0;
+                if let Some((_, transition)) = transition {
+                    self.trace(name).tasks.clone_from(&transition.tasks);
+                }
                 if *takes_slot {
                     self.join_wave(name, transition.as_ref().map(|(driver, _)| driver));
                 }
@@ -208,11 +212,15 @@ impl Playback {
             }
             Write::Evict(pod) => {
                 let trace = self.traces.entry(pod.node.clone()).or_default();
+                let known = self.snapshot.objects().pod(pod);
+                if known.is_some_and(|it| it.component.is_some()) && !trace.tasks.is_empty() {
+                    return;
+                }
                 trace.emptied = true;
                 trace.evicted.push(format!("{}/{}", pod.namespace, pod.name));
                 let policy = trace.driver.as_ref().and_then(|driver| self.policies.get(driver));
                 let labels = policy.and_then(|policy| policy.jobs.as_ref()?.labels.as_deref());
-                if let Some(pod) = self.snapshot.objects().pod(pod) {
+                if let Some(pod) = known {
                     self.jobs.add(pod, labels.unwrap_or_default(), trace.wave);
                 }
             }
@@ -221,7 +229,8 @@ impl Playback {
                 let label = |key| pod.metadata.labels.as_ref().and_then(|labels| labels.get(key));
                 let trace = self.trace(node);
                 trace.pre_pulled |= label(keys::PRE_PULL).is_some();
-                trace.tests.extend(label(keys::TEST).cloned());
+                let does_task = pod.spec.as_ref().is_some_and(|spec| spec.host_pid == Some(true));
+                trace.tests.extend(label(keys::TEST).filter(|_| !does_task).cloned());
             }
             _ => {}
         }

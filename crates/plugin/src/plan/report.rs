@@ -20,7 +20,7 @@ pub struct Plan {
     pub applied: Vec<Applied>,
     /// The groups of nodes that are out of service together, in order.
     pub waves: Vec<Wave>,
-    /// Every node that has a driver or is due one, by name.
+    /// Every node that has a driver, or is due one or maintenance, by name.
     pub nodes: Vec<NodePlan>,
     /// The jobs that lose pods, by name. A pod that is part of no job shows only under its node.
     pub jobs: Vec<JobPlan>,
@@ -59,10 +59,12 @@ pub struct Wave {
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub enum Effect {
-    /// The node is cordoned and emptied of GPU pods, and its driver is replaced.
+    /// The node is cordoned and emptied of GPU pods, for a new driver or for maintenance.
     Drain,
     /// Its driver pod is replaced, and its jobs stay.
     Restart,
+    /// It is cordoned for a repair that leaves its jobs and its driver as they are.
+    Repair,
     /// It is emptied, and goes to another driver or pool.
     Move,
     /// It is emptied, and loses its driver.
@@ -80,6 +82,7 @@ impl Effect {
         match self {
             Self::Drain => "drained",
             Self::Restart => "restarted",
+            Self::Repair => "cordoned",
             Self::Move => "moved",
             Self::Remove => "left without a driver",
             Self::Install => "given a driver",
@@ -106,6 +109,9 @@ pub struct NodePlan {
     pub canary: bool,
     /// Whether the images are pulled before it is cordoned.
     pub pre_pull: bool,
+    /// Its reboot, repair, MIG layout or switch of workload. They are assumed to work.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub maintenance: Vec<String>,
     /// The `validation.tests` that run on it, in order. They are assumed to pass.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tests: Vec<String>,
@@ -174,6 +180,7 @@ impl Plan {
             let mut effect = node.effect.as_done().to_owned();
             let remarks = [(node.canary, ", canary"), (node.pre_pull, ", pre-pulled")];
             effect.extend(remarks.iter().filter(|(applies, _)| *applies).map(|(_, remark)| *remark));
+            effect.extend(node.maintenance.iter().map(|task| format!(", {task}")));
             let pods =
                 [("waits for", &node.waits_for), ("evicts", &node.evicts), ("runs", &node.tests)].into_iter();
             let pods = pods

@@ -69,7 +69,9 @@ pub struct DriverStatus {
     pub next_window: Option<Timestamp>,
     /// Up to 20 nodes that are in flight or held up, the most pressing first.
     pub blockers: Vec<WaitingNode>,
-    /// Whether there may be more of them.
+    /// Up to 20 nodes that have a sick GPU. The reason of each is its remedy.
+    pub unhealthy_nodes: Vec<WaitingNode>,
+    /// Whether there may be more blockers.
     #[serde(skip)]
     has_more_blockers: bool,
     /// What its spec asks for that the operator does not do.
@@ -241,14 +243,14 @@ impl DriverStatus {
         let mut images: Vec<_> = status.pools.into_iter().map(|pool| pool.image).collect();
         images.sort();
         images.dedup();
-        let blockers =
-            status.blockers.into_iter().filter(|it| it.component.is_none()).map(|blocker| WaitingNode {
-                state: state_of(&blocker.node),
-                node: blocker.node,
-                reason: blocker.reason,
-                message: blocker.message,
-                since: blocker.since.map(|since| since.0),
-            });
+        let line = |blocker: Blocker| WaitingNode {
+            state: state_of(&blocker.node),
+            node: blocker.node,
+            reason: blocker.reason,
+            message: blocker.message,
+            since: blocker.since.map(|since| since.0),
+        };
+        let blockers = status.blockers.into_iter().filter(|it| it.component.is_none()).map(line);
         Self {
             name: driver.id.to_string(),
             outcome,
@@ -271,6 +273,7 @@ impl DriverStatus {
                 .unwrap_or_default(),
             next_window: rollout.next_window.map(|time| time.0),
             blockers: blockers.collect(),
+            unhealthy_nodes: status.unhealthy_nodes.into_iter().map(line).collect(),
             has_more_blockers,
             not_acted_on: status.not_acted_on,
         }
@@ -324,6 +327,13 @@ impl DriverStatus {
         self.write_timing(page);
         self.not_acted_on.iter().for_each(|note| page.line(Tone::Plain, format!("  Note: {note}")));
         self.write_nodes(page, now);
+        let sick = self.unhealthy_nodes.iter().map(|it| {
+            (
+                Tone::Bad,
+                [it.node.clone(), it.since.map_or("-".into(), |since| age(since, now)), it.message.clone()],
+            )
+        });
+        page.table(["SICK NODE", "FOR", "GPU, CAUSE AND REMEDY"], sick.collect());
     }
 
     fn write_timing(&self, page: &mut Page) {

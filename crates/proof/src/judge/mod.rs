@@ -4,6 +4,7 @@ mod admission;
 mod components;
 mod gpus;
 mod jobs;
+mod maintenance;
 mod memory;
 mod requests;
 mod rest;
@@ -70,6 +71,8 @@ promises! {
     GivenBack = "In a pause, no node loses its first pod, unless a person has named it.",
     FaultyLast = "A node that is faulty already starts after the sound ones.",
     Claims = "A node that another tool has claimed is neither started nor uncordoned.",
+    Maintenance = "No node is rebooted, reset or partitioned under a GPU pod.",
+    OneReboot = "A request leads to one reboot.",
     NoFutileWrite = "With current watches, every write changes something.",
 }
 
@@ -269,6 +272,7 @@ impl World {
         self.judge_steering(before, after);
         self.judge_claim(before, after);
         self.judge_return(before, after);
+        self.judge_grant(before, after);
         self.judge_marks(after);
         self.judge_trail(before, after);
         let reopens = before.unschedulable && !after.unschedulable;

@@ -99,7 +99,9 @@ impl World {
         }
         if is_held(before) && after.labels.get(keys::UPGRADE_STATE) == Some("upgrade-done") {
             let last = after.annotations.get(keys::LAST_UPGRADE).unwrap_or_default();
-            let is_recorded = serde_json::from_str::<Value>(last).is_ok_and(|last| last["upgraded"] == true);
+            let is_recorded = serde_json::from_str::<Value>(last).is_ok_and(|last| last["upgraded"] == true)
+                || after.annotations.get(keys::MAINTENANCE_LOG)
+                    != before.annotations.get(keys::MAINTENANCE_LOG);
             self.check(Promise::Trail, is_recorded, || format!("{} is released with no record", after.name));
         }
     }

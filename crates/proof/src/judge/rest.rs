@@ -9,6 +9,10 @@ use crate::{CRASHING, LOSSY, MIG_MANAGER, MISSING, UNSOUND, World};
 
 const TRACES: [&str; 4] = [keys::PROGRESS, keys::OPERATOR_CORDON, keys::MANAGER_CORDON, keys::SAFE_LOAD];
 
+fn is_for_machines(node: &Node) -> bool {
+    node.labels.get(keys::WORKLOAD) == Some("vm-passthrough")
+}
+
 impl World {
     /// Whether something is in the way that only a person can remove.
     pub fn is_obstructed(&self) -> bool {
@@ -95,7 +99,14 @@ impl World {
                 .map(|flaw| format!("node {} {flaw}: {:?} {:?}", node.name, node.labels, node.annotations))
         });
         let deleting = || self.truth.drivers.iter().find(|driver| driver.deleting);
-        let unused = || self.truth.sets.iter().find(|set| set.desired == 0 && set.template.pod.is_driver());
+        // A node for machines keeps the DaemonSet that it would go back to.
+        let has_machines = self.truth.nodes.iter().any(|node| is_for_machines(node));
+        let unused = || {
+            self.truth
+                .sets
+                .iter()
+                .find(|set| set.desired == 0 && set.template.pod.is_driver() && !has_machines)
+        };
         of_nodes
             .or_else(|| Some(format!("driver {} has not gone", deleting()?.name)))
             .or_else(|| Some(format!("DaemonSet {} has no nodes", unused()?.name)))
@@ -111,8 +122,10 @@ impl World {
             || node.has_taint(keys::OUTDATED_TAINT)
         {
             return Some("has traces of an upgrade");
+        } else if self.lacks_maintenance(node) {
+            return Some("has yet to have its maintenance");
         }
-        let Some(owner) = self.truth.owner(node) else {
+        let Some(owner) = self.truth.owner(node).filter(|_| !is_for_machines(node)) else {
             return (!pods.is_empty() || state.is_some())
                 .then_some("is due no driver, but has its pod or label");
         };

@@ -24,7 +24,7 @@ impl World {
             return;
         }
         spec[section] = match section {
-            "validator" => json!({"enabled": true}),
+            "validator" | "sandboxWorkloads" => json!({"enabled": true}),
             _ => {
                 json!({"enabled": true, "repository": "registry.example", "image": "component", "version": version})
             }
@@ -63,6 +63,7 @@ impl World {
             (pod.phase, pod.ready, pod.ready_since) = (Phase::Running, works, since.filter(|_| works));
             pod.component.iter_mut().for_each(|it| it.is_failing = !works);
         });
+        self.report_from(pod);
     }
 }
 

@@ -85,6 +85,12 @@ pub enum Fault {
     Ready(String, bool),
     /// A node reboots.
     Reboot(String),
+    /// Someone asks for a node's reboot.
+    AskReboot(String),
+    /// A GPU of a node has a fault that a reset cures.
+    Xid(String),
+    /// A node gets a label, with this value.
+    Label(String, &'static str, &'static str),
     /// A node's discovery labels return, or vanish.
     Discovered(String, bool),
     /// An autoscaler begins to remove a node, or thinks better of it.
@@ -243,6 +249,16 @@ impl World {
             }
             Fault::Ready(node, ready) => self.edit_node(node, |node| node.not_ready = !ready),
             Fault::Reboot(node) => self.reboot(node),
+            Fault::AskReboot(name) => {
+                self.edit_machine(name, |machine| machine.owes_reboot = true);
+                self.edit_node(name, |node| {
+                    node.annotations = node.annotations.with(keys::REBOOT, Some("true"))
+                });
+            }
+            Fault::Xid(node) => self.sicken(node),
+            Fault::Label(node, key, value) => {
+                self.edit_node(node, |node| node.labels = node.labels.with(key, Some(value)))
+            }
             Fault::Discovered(node, present) => self.edit_node(node, |node| discover(node, *present)),
             Fault::ScaleDown(node, begun) => {
                 self.edit_node(node, |node| taint(node, keys::AUTOSCALER_REMOVAL_TAINTS[0], *begun));
@@ -398,7 +414,7 @@ impl World {
         self.publish(Object::node(node), true);
     }
 
-    fn reboot(&mut self, name: &str) {
+    pub(super) fn reboot(&mut self, name: &str) {
         if self.truth.nodes.get(name).is_none() {
             return;
         }

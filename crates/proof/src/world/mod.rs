@@ -4,6 +4,7 @@ mod admission;
 mod api_server;
 mod components;
 mod fault;
+mod maintenance;
 mod platform;
 
 use std::collections::VecDeque;

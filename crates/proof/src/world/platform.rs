@@ -25,6 +25,8 @@ pub(crate) struct Machine {
     /// Whether it offers the GPUs that its driver finds. Other nodes offer none.
     pub(crate) has_plugin: bool,
     pub(crate) has_own_mark: bool,
+    pub(crate) is_sick: bool,
+    pub(crate) owes_reboot: bool,
     /// The tests that have passed, each after the UID of the driver pod that it ran on.
     pub(crate) passed: BTreeSet<(String, String)>,
     pub(crate) memory: Memory,
@@ -153,7 +155,7 @@ impl World {
 
     fn work(&self, pod: &Pod) -> Option<Work> {
         if pod.phase != Phase::Pending && !pod.terminating {
-            return None;
+            return self.has_layout_to_apply(pod).then_some(Work::StartComponent);
         }
         let node = self.truth.nodes.get(&pod.node).filter(|node| !node.not_ready)?;
         if pod.terminating {
@@ -222,6 +224,7 @@ impl World {
                 self.edit_machine(&node.name, |machine| machine.pulled.insert(version(&pod).into()));
                 self.edit_pod(name, |pod| pod.phase = Phase::Finished);
             }
+            Work::Test if self.run_remedy(&pod) => {}
             Work::Test => self.run_test(&pod),
             Work::Start => self.start_driver(&pod),
             Work::StartComponent => self.start_component(&pod),

@@ -10,6 +10,7 @@ mod controls;
 mod gpus;
 mod invariants;
 mod jobs;
+mod maintenance;
 mod memory;
 mod requests;
 mod search;

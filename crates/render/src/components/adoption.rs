@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gpu_driver_api::keys::MANAGER_CONTAINER;
 use k8s_openapi::api::core::v1::{Container, PodSecurityContext, PodSpec, PodTemplateSpec};
 
 use crate::components::handover;
-use crate::components::helper::VALIDATOR;
+use crate::components::helper::{LAUNCHER_CONTAINER, VALIDATOR};
 use crate::components::parts::toolkit;
 use crate::components::policy::NRI_ANNOTATION;
 use crate::fields::DEFAULT_PULL_POLICY;
@@ -18,6 +19,9 @@ const VALIDATOR_WIRING: &[&str] = &[
     "WITH_WAIT",
     "WITH_WORKLOAD",
     "WAIT_FOR_TOOLKIT",
+    "WAIT_FOR_CC_MANAGER",
+    "WATCH_GPUS",
+    "DEFAULT_GPU_WORKLOAD_CONFIG",
     "MIG_STRATEGY",
     "NVIDIA_VISIBLE_DEVICES",
     "NVIDIA_DRIVER_CAPABILITIES",
@@ -32,7 +36,7 @@ const VALIDATOR_WIRING: &[&str] = &[
 /// Whether pods of `live`, a template that NVIDIA's operator wrote, run what `wanted` asks for.
 ///
 /// Only what a user sets is compared: images, arguments, variables, resources, ConfigMaps and paths. Left out are
-/// the validator's image, the runtime's paths, the [device lists](gpu_driver_model::device_list), which the caller
+/// the validator's image, driver-manager, the runtime's paths, the [device lists](gpu_driver_model::device_list), which the caller
 /// compares pod by pod, and all that restarts no pod, such as labels and tolerations.
 pub fn has_same_settings(live: &PodTemplateSpec, wanted: &PodTemplateSpec) -> bool {
     let (Some(live_pod), Some(wanted_pod)) = (&live.spec, &wanted.spec) else { return false };
@@ -75,10 +79,13 @@ fn has_same_containers(live: &PodSpec, wanted: &PodSpec) -> bool {
     }
     // In another component's pod, the validator's settings are not that component's own.
     let is_validators_pod = wanted.containers.iter().all(is_validator);
-    let (live, wanted) = (by_name(live), by_name(wanted));
+    let (live, mut wanted) = (by_name(live), by_name(wanted));
+    wanted.remove(LAUNCHER_CONTAINER);
     live.keys().eq(wanted.keys())
         && live.values().zip(wanted.values()).all(|(live, wanted)| {
-            (is_validator(wanted) && !is_validators_pod) || is_same_container(live, wanted)
+            (is_validator(wanted) && !is_validators_pod)
+                || wanted.name == MANAGER_CONTAINER
+                || is_same_container(live, wanted)
         })
 }
 

@@ -11,6 +11,8 @@ use crate::pod::{Container, Mount, NAMESPACE, POD_NAME, Timing, exec};
 use crate::program::Program;
 
 pub(crate) const VALIDATOR: &str = "nvidia-validator";
+/// The init container that only provides the launcher, in a pod that has no other of ours.
+pub(crate) const LAUNCHER_CONTAINER: &str = "launcher";
 const LAUNCHER_DIR: &str = "/nvidia-launcher";
 /// The launcher brings its own loader and libraries, since the image that it runs in may have none.
 const LAUNCHER: [&str; 4] =

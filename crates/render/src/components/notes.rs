@@ -11,9 +11,6 @@ use crate::components::parts::{dcgm, plugin_config};
 use crate::components::pods::is_reserved_label;
 use crate::fields::text;
 
-/// The validator's sections for virtual machines, which go with components that are reported elsewhere.
-const SANDBOX_CHECKS: &[&str] = &["vfioPCI", "vgpuDevices", "vgpuManager"];
-
 struct Notes<'a> {
     parts: &'a [Part],
     lines: Vec<String>,
@@ -37,10 +34,7 @@ pub(crate) fn of_policy(spec: &ClusterPolicySpec, parts: &[Part]) -> Vec<String>
         );
     }
     if let Some(validator) = notes.if_on("validator", &spec.validator) {
-        notes.unknown(
-            "validator",
-            validator.other.iter().filter(|(key, _)| !SANDBOX_CHECKS.contains(&key.as_str())),
-        );
+        notes.unknown("validator", &validator.other);
         notes.own_image("validator", [&validator.repository, &validator.image, &validator.version]);
         let starts_pod =
             validator.plugin.as_ref().is_some_and(|it| value(&it.env, "WITH_WORKLOAD") == Some("true"));
@@ -81,6 +75,17 @@ pub(crate) fn of_policy(spec: &ClusterPolicySpec, parts: &[Part]) -> Vec<String>
             is_other,
             "spec.migManager.config.default can only be all-disabled: label nodes with nvidia.com/mig.config",
         );
+    }
+    let of_machines = [
+        ("vfioManager", spec.vfio_manager.as_ref().map(|it| &it.other)),
+        ("vgpuDeviceManager", spec.vgpu_device_manager.as_ref().map(|it| &it.other)),
+        ("sandboxDevicePlugin", spec.sandbox_device_plugin.as_ref().map(|it| &it.other)),
+        ("kataSandboxDevicePlugin", spec.kata_sandbox_device_plugin.as_ref().map(|it| &it.other)),
+        ("ccManager", spec.cc_manager.as_ref().map(|it| &it.other)),
+    ];
+    for (name, fields) in of_machines {
+        let fields = notes.if_on(name, &fields).copied();
+        notes.unknown(name, fields.into_iter().flatten());
     }
     notes.monitoring(&spec.dcgm, &spec.dcgm_exporter);
     notes.lines

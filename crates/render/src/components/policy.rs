@@ -28,6 +28,7 @@ pub(crate) struct Policy<'a> {
     pub(crate) spec: &'a ClusterPolicySpec,
     pub(crate) has_plugin: bool,
     pub(crate) has_dcgm: bool,
+    pub(crate) has_cc_manager: bool,
 }
 
 impl Policy<'_> {
@@ -134,7 +135,11 @@ impl Policy<'_> {
             "driver" => section.driver.clone(),
             "toolkit" => section.toolkit.clone(),
             "cuda" => section.cuda.clone(),
-            _ => section.plugin.clone(),
+            "plugin" => section.plugin.clone(),
+            "vfioPCI" => section.vfio_pci.clone(),
+            "vgpuManager" => section.vgpu_manager.clone(),
+            "vgpuDevices" => section.vgpu_devices.clone(),
+            _ => None,
         };
         let env = Env::read(&format!("spec.validator.{name}"), &check.and_then(|check| check.env))?;
         Ok(Program { env, ..program!("spec.validator", section)?.without_arguments() })

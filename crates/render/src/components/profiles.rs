@@ -8,7 +8,7 @@
 use std::collections::BTreeMap;
 
 use gpu_driver_api::keys::{self, deploy};
-use gpu_driver_model::{Labels, pod_spec};
+use gpu_driver_model::{Node, pod_spec};
 use k8s_openapi::api::apps::v1::DaemonSet;
 
 use crate::template;
@@ -45,14 +45,20 @@ impl Profiles {
         }
     }
 
-    /// Takes a pod's annotation, which is empty if absent, and the labels of its node.
-    pub fn compare(&self, of_pod: &str, node: &Labels) -> Difference {
+    /// Whether these are the user's MIG layouts, and none has this name.
+    pub fn lacks_layout(&self, name: &str) -> bool {
+        self.are_mig_layouts && !self.annotation.is_empty() && find(&self.annotation, name).is_none()
+    }
+
+    /// Takes a pod's annotation, which is empty if absent, and its node.
+    pub fn compare(&self, of_pod: &str, node: &Node) -> Difference {
         let is_same = |name| find(of_pod, name) == find(&self.annotation, name);
         let label = if self.are_mig_layouts { keys::MIG_CONFIG } else { PLUGIN_LABEL };
-        let own = node.get(label).unwrap_or_default();
-        // The MIG manager reads the file anew when the label changes, and must not be stopped while it partitions.
+        let granted = node.annotations.get(keys::MIG_GRANTED).filter(|_| self.are_mig_layouts);
+        let own = granted.or(node.labels.get(label)).unwrap_or_default();
+        // The MIG manager reads the file anew when its layout changes, and must not be stopped while it partitions.
         let has_read_it = self.are_mig_layouts
-            && match node.get(keys::MIG_CONFIG_STATE) {
+            && match node.labels.get(keys::MIG_CONFIG_STATE) {
                 Some("pending" | "rebooting") => true,
                 Some("failed") => false,
                 _ => find(of_pod, own).is_none(),

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use gpu_driver_api::{ClusterPolicy, FieldError, GpuCluster, GpuClusterSpec};
+use gpu_driver_api::{ClusterPolicy, FieldError, GpuCluster, GpuClusterSpec, SandboxMode};
 
 use super::context::{Context, Shared};
 use super::handover::Handover;
 use super::parts::{
     compute_domains, dcgm, dcgm_exporter, device_plugin, dra, dra_driver, dra_validator, feature_discovery,
-    mig_manager, mps, node_status_exporter, plugin_config, runtime_classes, toolkit, validator,
+    mig_manager, mps, node_status_exporter, plugin_config, runtime_classes, sandbox, sandbox_managers,
+    toolkit, validator,
 };
 use super::policy::Policy;
 use super::{Objects, Platform, Stack, notes};
@@ -30,6 +31,19 @@ pub fn of_policy(policy: &ClusterPolicy, site: &Site, platform: &Platform) -> St
     let has_any =
         has_toolkit || has_plugin || has_dcgm || has_exporter || has_discovery || has_mig || has_status;
 
+    let machines = spec.sandbox_workloads.as_ref().filter(|it| it.enabled == Some(true));
+    let is_kata = machines.is_some_and(|it| it.mode == Some(SandboxMode::Kata));
+    macro_rules! is_on_for_machines {
+        ($name:ident) => {
+            machines.is_some() && spec.$name.as_ref().is_some_and(|section| section.enabled == Some(true))
+        };
+    }
+    let (has_vfio, has_vgpus) = (is_on_for_machines!(vfio_manager), is_on_for_machines!(vgpu_device_manager));
+    let has_kubevirt = !is_kata && is_on_for_machines!(sandbox_device_plugin);
+    let has_kata = is_kata && is_on_for_machines!(kata_sandbox_device_plugin);
+    let has_cc_manager = is_kata && is_on_for_machines!(cc_manager);
+    let has_any_for_machines = has_vfio || has_vgpus || has_kubevirt || has_kata || has_cc_manager;
+
     let shared = Shared {
         site,
         platform,
@@ -38,7 +52,7 @@ pub fn of_policy(policy: &ClusterPolicy, site: &Site, platform: &Platform) -> St
         host_paths: spec.host_paths.clone().unwrap_or_default(),
         has_toolkit,
     };
-    let policy = Policy { spec, has_plugin, has_dcgm };
+    let policy = Policy { spec, has_plugin, has_dcgm, has_cc_manager };
     let has_classes = has_any && !(has_toolkit && policy.has_cdi() && policy.asks_for_nri());
     type Build = fn(&Context, &Policy) -> Result<Objects, FieldError>;
     let table: [(_, _, Build); _] = [
@@ -52,6 +66,12 @@ pub fn of_policy(policy: &ClusterPolicy, site: &Site, platform: &Platform) -> St
         (has_discovery, feature_discovery::IDENTITY, feature_discovery::objects),
         (has_mig, mig_manager::IDENTITY, mig_manager::objects),
         (has_status, node_status_exporter::IDENTITY, node_status_exporter::objects),
+        (has_cc_manager, sandbox_managers::CC, sandbox_managers::cc),
+        (has_vfio, sandbox_managers::VFIO, sandbox_managers::vfio),
+        (has_vgpus, sandbox_managers::VGPU, sandbox_managers::vgpu),
+        (has_any_for_machines, sandbox::VALIDATOR, sandbox::validator),
+        (has_kubevirt, sandbox::KUBEVIRT, sandbox::kubevirt),
+        (has_kata, sandbox::KATA, sandbox::kata),
     ];
     let on = table.into_iter().filter(|(is_on, ..)| *is_on);
     let parts: Vec<_> =
@@ -63,6 +83,9 @@ pub fn of_policy(policy: &ClusterPolicy, site: &Site, platform: &Platform) -> St
         spec.dcgm_exporter.as_ref().and_then(dcgm_exporter::config_map).filter(|_| has_exporter),
         layouts.or(Some(mig_manager::FALLBACK_LAYOUTS)).filter(|_| has_mig),
         clients.filter(|_| has_mig),
+        sandbox_managers::vgpu_config_map(spec)
+            .or(Some(sandbox_managers::DEFAULT_LAYOUTS))
+            .filter(|_| has_vgpus),
     ]
     .into_iter()
     .flatten()

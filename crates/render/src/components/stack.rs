@@ -72,10 +72,20 @@ impl Stack {
         let (section, field) = (path.next().unwrap_or_default(), path.next().unwrap_or_default());
         let (readers, is_ours_alone): (Option<&[&str]>, _) = match (section, field) {
             ("devicePlugin", _) | ("mig", _) => (Some(&["devicePlugin", "mps", "gfd"]), true),
+            ("validator", _) => (Some(&["validator", "sandboxValidator"]), true),
             ("draDriver", _) => (Some(&["draDriver", "computeDomains"]), true),
             (
-                "toolkit" | "validator" | "dcgm" | "dcgmExporter" | "gfd" | "migManager"
-                | "nodeStatusExporter",
+                "toolkit"
+                | "dcgm"
+                | "dcgmExporter"
+                | "gfd"
+                | "migManager"
+                | "nodeStatusExporter"
+                | "vfioManager"
+                | "vgpuDeviceManager"
+                | "sandboxDevicePlugin"
+                | "kataSandboxDevicePlugin"
+                | "ccManager",
                 _,
             ) => (Some(&[section]), true),
             ("cdi", _) | ("operator", "runtimeClass") => (None, true),

@@ -1,12 +1,14 @@
-//! Pods that run one of `validation.tests` on a node.
+//! Pods that run once on a cordoned node: for one of `validation.tests`, a GPU reset or a reboot.
 
-use gpu_driver_api::{ValidationTest, keys};
-use gpu_driver_model::{Labels, pod_spec};
+use gpu_driver_api::{Remedy, ValidationTest, keys};
+use gpu_driver_model::{Labels, Node, pod_spec};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use crate::{Companion, fingerprint};
+use crate::pod::{Container, Mount, NO_DEVICES, Pod as Builder};
+use crate::program::Program;
+use crate::{Companion, Site, fingerprint};
 
 const CLAIM: &str = "gpus";
 
@@ -53,16 +55,11 @@ impl TestPods<'_> {
         seconds: Option<i64>,
     ) -> Option<Pod> {
         let driver = pod_spec(self.0)?;
-        let mut owners = self.0.metadata.owner_references.clone();
-        owners.iter_mut().flatten().for_each(|owner| owner.block_owner_deletion = None);
         let (resources, claims) = self.resources(test, gpus);
         let only_node =
             json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]});
         let pod = json!({
-            "metadata": {
-                "name": name, "namespace": self.0.metadata.namespace, "ownerReferences": owners,
-                "labels": {keys::TEST: test.name},
-            },
+            "metadata": self.metadata(name, test.name.as_deref()),
             "spec": {
                 "affinity": {"nodeAffinity": {
                     "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [only_node]},
@@ -86,6 +83,48 @@ impl TestPods<'_> {
             },
         });
         serde_json::from_value(pod).ok()
+    }
+
+    /// The pod that resets the sick GPUs of `node`, or reboots that unless it has done so since this copy was read.
+    /// `paths` are the host's root and the driver container's.
+    pub fn remedy_pod(
+        &self,
+        name: &str,
+        node: &Node,
+        remedy: Remedy,
+        site: &Site,
+        paths: [&str; 2],
+    ) -> Option<Pod> {
+        let ([host_root, driver_dir], like) = (paths, pod_spec(self.0)?);
+        let component = if remedy == Remedy::Reboot { "reboot" } else { "reset" };
+        let mut container = Container::new(component, &site.validator_image, &Program::default())
+            .command(&["nvidia-validator"])
+            .envs([("COMPONENT", component), ("BOOT_ID", &node.boot_id), NO_DEVICES])
+            .mount(Mount::host_root(host_root))
+            .mount(Mount::validations());
+        if remedy != Remedy::Reboot {
+            let driver = Mount::host("driver-install-dir", driver_dir).created().following_host();
+            container = container
+                .envs([("DRIVER_INSTALL_DIR", driver_dir), ("DRIVER_INSTALL_DIR_CTR_PATH", driver_dir)])
+                .mount(driver);
+        }
+        container.spec.security_context.get_or_insert_default().run_as_user = Some(0);
+        container.pull_secrets.clone_from(&site.validator_pull_secrets);
+        let mut spec = json!(Builder { containers: vec![container], ..Builder::default() }.into_spec());
+        // The host's `reboot` talks to its process 1.
+        (spec["nodeName"], spec["hostPID"], spec["restartPolicy"]) =
+            (json!(node.name), json!(true), json!("Never"));
+        (spec["serviceAccountName"], spec["automountServiceAccountToken"]) =
+            (json!(like.service_account_name), json!(false));
+        (spec["tolerations"], spec["priorityClassName"]) =
+            (json!([{"operator": "Exists"}]), json!(like.priority_class_name));
+        serde_json::from_value(json!({"metadata": self.metadata(name, Some(component)), "spec": spec})).ok()
+    }
+
+    fn metadata(&self, name: &str, test: Option<&str>) -> Value {
+        let mut owners = self.0.metadata.owner_references.clone();
+        owners.iter_mut().flatten().for_each(|owner| owner.block_owner_deletion = None);
+        json!({"name": name, "namespace": self.0.metadata.namespace, "ownerReferences": owners, "labels": {keys::TEST: test}})
     }
 
     /// The container's resources and the pod's claims. A test that names GPUs itself gets only those.

@@ -5,6 +5,7 @@
 //! `variables.pod` are the node's name and the pod's UID in the caller's token.
 
 use gpu_driver_api::keys::deploy::PAUSED;
+use gpu_driver_api::keys::{MIG_CONFIG, MIG_CONFIG_STATE, MIG_GATE, MIG_GRANTED};
 
 /// A kind of request, as admission sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -140,7 +141,26 @@ fn node() -> Vec<Limit> {
             changes_only_labels(&format!("!{is_reserved}"), &is_kept),
             "a node may not change its labels under kubernetes.io or k8s.io",
         ),
+        granted_layout(),
     ]
+}
+
+/// A MIG manager from before the gate acts on the label. It first says `pending`, and gives up if it cannot.
+fn granted_layout() -> Limit {
+    let label = |object: &str, key: &str| format!("{object}.metadata.?labels[?'{key}'].orValue('')");
+    let (state, before, wanted) = (
+        label("object", MIG_CONFIG_STATE),
+        label("oldObject", MIG_CONFIG_STATE),
+        label("oldObject", MIG_CONFIG),
+    );
+    Limit::new(
+        format!(
+            "{state} != 'pending' || {before} == 'pending' || \
+             oldObject.metadata.?annotations[?'{MIG_GRANTED}'].orValue({wanted}) == {wanted} || \
+             request.?options.?fieldManager.orValue('') == '{MIG_GATE}'"
+        ),
+        "a node's MIG layout changes only once the operator has emptied the node",
+    )
 }
 
 /// A new image would run with the pod's Secrets, and other labels would put it behind a Service.
@@ -158,10 +178,10 @@ fn own_pod() -> Vec<Limit> {
     ]
 }
 
-/// NVIDIA's validator starts these. With a ReplicaSet's hash, one could take the place of the operator's pod.
+/// NVIDIA's validator starts these, and a sandbox plugin one for feature discovery. With a ReplicaSet's hash, one could take the place of the operator's pod.
 fn validators_test_pod() -> Vec<Limit> {
-    let is_test = "object.metadata.?labels.?app.orValue('') in ['nvidia-cuda-validator', 'nvidia-device-plugin-validator'] && \
-         !('pod-template-hash' in object.metadata.labels)";
+    let is_test = "(object.metadata.?labels.?app.orValue('') in ['nvidia-cuda-validator', 'nvidia-device-plugin-validator'] || \
+         request.userInfo.username.endsWith('-sandbox-device-plugin')) && !('pod-template-hash' in object.metadata.?labels.orValue({}))";
     vec![
         Limit::new(
             all([is_on_node("object.spec"), is_test.into()]),

@@ -31,26 +31,25 @@ pub(super) fn of<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Vec<(&'static 
         (VALIDATOR, validator.map(|pod| format!("validator {}", pod.why_not_ready()))),
         ("condition", condition.map(crate::checks::describe)),
         (MIG, unapplied_mig_layout(cx, node)),
+        ("sick", node.sickness.as_ref().filter(|it| it.is_certain).map(|it| it.message.clone())),
     ];
     all.into_iter().filter_map(|(name, words)| Some((name, words?))).collect()
 }
 
 /// Not on the way back to the driver that worked, which may be just what it needs, nor if a person has asked for it.
 pub(super) fn sends_last<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> bool {
-    let is_urgent =
-        cx.fleet.release.goes_back() || cx.goes_next(member) || member.standing.is_asked_to_empty();
+    let is_urgent = cx.fleet.release.goes_back()
+        || cx.goes_next(member)
+        || member.standing.is_asked_to_empty()
+        || member.due.repair.is_some();
     !is_urgent && !of(cx, member).is_empty()
 }
 
 impl Policy {
     /// What is wrong with a node as it is. With that, it goes last and is judged against how it was.
     pub fn ailment(&self, member: &Member) -> Option<String> {
-        let cx = Context {
-            fleet: &Fleet::default(),
-            policy: self,
-            claims: &Claims::default(),
-            now: Timestamp::UNIX_EPOCH,
-        };
+        let (fleet, claims) = (Fleet::default(), Claims::default());
+        let cx = Context::new(&fleet, self, &claims, Timestamp::UNIX_EPOCH);
         of(cx, member).into_iter().next().map(|(_, words)| words)
     }
 }
@@ -69,7 +68,7 @@ fn missing_gpus(cx: Context, member: &Member) -> Option<String> {
 impl NodeUpgrade<'_, '_> {
     /// How much longer to wait for a check that the node also failed before its upgrade. `None` for any other.
     pub(super) fn patience_with(&self, ailment: &str) -> Option<SignedDuration> {
-        let had_it = self.progress.ailments.iter().any(|name| name == ailment);
+        let had_it = self.progress.ailments.iter().any(|name| name == ailment) && !self.progress.is_repair();
         let patience = self.cx.policy.validation_timeout.map_or(PATIENCE, |timeout| timeout.min(PATIENCE));
         had_it.then_some(if self.progress.tests.is_some() { SignedDuration::ZERO } else { patience })
     }

@@ -12,6 +12,7 @@ use crate::context::Context;
 use crate::deadlines::earlier;
 use crate::entry::Turn;
 use crate::fleet::Member;
+use crate::maintenance::{self, health};
 use crate::next::Next;
 use crate::outcome::{Action, Step};
 use crate::wait::Wait;
@@ -47,7 +48,7 @@ pub(crate) fn conclude<'a>(
             let mut patch = up_to_date_patch(cx, member);
             together::remember_group(cx, member, &mut patch);
             labels = patch.map(|patch| (LabelUpdate::Other, patch));
-            None
+            maintenance::unmet_request(cx, member).map(Next::from)
         }
         Alone::Waiting(obstacle) => {
             let next = in_queue(cx, member, turn, obstacle);
@@ -73,12 +74,20 @@ pub(crate) fn conclude<'a>(
         None => (None, None, None),
     };
     let takes_slot = *turn == Turn::TakesSlot;
+    // The condition comes first, so that it is there whatever becomes of the node. If it is refused, the node goes on.
+    let report =
+        health::report(cx, member).filter(|_| !member.admitting && (action.is_none() || !member.backing_off));
+    let (action, takes_slot) = match report {
+        Some(patch) => (Some(Action::Patch { patch, detach: false, transition: None }), false),
+        None => (action, takes_slot),
+    };
     Conclusion {
         wait: first_install::failure(cx, member).or(wait),
         step: action.map(|action| Step { member: member.node.name.as_str(), action, takes_slot }),
         labels: labels.filter(|(_, patch)| !patch.is_empty() && !member.settling && !member.backing_off),
         deadline: [first_install::fails_at(cx, member), in_service::breaks_at(cx, member), member.changes_at]
             .into_iter()
+            .chain([health::changes_at(cx, member)])
             .fold(deadline, earlier),
     }
 }

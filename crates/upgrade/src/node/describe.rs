@@ -10,6 +10,7 @@ use super::{ailments, first_install, idle, in_service, together};
 use crate::context::Context;
 use crate::entry::{Canary, Driver, Entry, Harm, Load, Place, Slot, Waiting};
 use crate::fleet::Member;
+use crate::maintenance::health;
 use crate::next::Next;
 use crate::outcome::Action;
 use crate::progress::Progress;
@@ -52,6 +53,8 @@ pub(crate) fn describe<'a>(cx: Context<'_, 'a>, name: &Arc<str>, member: &Member
         driver,
         load,
         mate,
+        taken: member.standing.tasks().map(|it| it.task.clone()).collect(),
+        due: member.due.tasks().collect(),
     }
 }
 
@@ -62,7 +65,7 @@ fn harm(cx: Context, member: &Member) -> Harm {
         Some(CordonRequired | WaitForJobsRequired | PodDeletionRequired | DrainRequired | Failed)
     );
     let has_its_driver =
-        member.standing.progress.as_ref().is_some_and(|it| it.has_first_driver() && !it.driver_failed());
+        member.standing.progress.as_ref().is_some_and(|it| it.is_untouched() && !it.driver_failed());
     if !is_emptying || !has_its_driver || !member.has_work() || cx.is_named(member) {
         Harm::Committed
     } else if trail::evicted(member).is_empty() {
@@ -90,7 +93,7 @@ fn waiting<'a>(cx: Context<'_, 'a>, member: &Member<'a>, obstacle: Option<&Next>
     }
 }
 
-fn slot(cx: Context, member: &Member, next: Option<&Next>) -> Slot {
+fn slot<'a>(cx: Context<'_, 'a>, member: &Member<'a>, next: Option<&Next>) -> Slot {
     let (node, standing) = (member.node, member.standing);
     let stays_cordoned = node.unschedulable && node.annotations.get(&cx.keys().cordon) != Some("false");
     Slot {
@@ -99,6 +102,9 @@ fn slot(cx: Context, member: &Member, next: Option<&Next>) -> Slot {
         admitting: member.admitting,
         is_failed: standing.is_failed(),
         is_unavailable: member.is_unavailable(),
+        is_sick: health::is_sick(cx, member),
+        is_driverless: member.is_driverless(),
+        is_for_maintenance: standing.is_admitted() && member.is_beside_rollout(),
         returns: !stays_cordoned && !node.not_ready,
         is_unserved: cx.policy.is_paced() && is_unserved(member, next),
         domain: cx.policy.topology.as_ref().and_then(|(key, _)| node.labels.get(key)).map(Into::into),
@@ -110,7 +116,8 @@ fn slot(cx: Context, member: &Member, next: Option<&Next>) -> Slot {
 fn is_unserved(member: &Member, next: Option<&Next>) -> bool {
     let Some(next) = next else { return member.admitting };
     let lacks_pod =
-        member.driver_pod.is_none_or(|pod| pod.unscheduled || pod.awaits_kubelet) || member.lacks_other_pods;
+        member.driver_pod.map_or(!member.is_driverless(), |pod| pod.unscheduled || pod.awaits_kubelet)
+            || member.lacks_other_pods;
     let is_moving = matches!(next.wait.reason, Reason::Evicting | Reason::Restarting | Reason::Validating);
     let is_sick = member.backing_off || member.node.not_ready || member.standing.is_failed();
     is_moving && !is_sick && (next.action.is_some() || lacks_pod)
@@ -135,8 +142,13 @@ fn driver<'a>(cx: Context<'_, 'a>, member: &Member<'a>, is_broken: bool) -> Driv
         keeps_its_driver: member.keeps_its_driver,
         is_leaving: member.need == Need::Move && member.pool.is_empty() && !member.settling,
         was_given_new: was_released
-            || (progress.is_some_and(|it| !it.has_first_driver()) && !member.pool.is_empty()),
-        is_well: cx.has_new_driver(member) && is_up && !is_broken && !member.standing.is_admitted(),
+            || (progress.is_some_and(|it| !it.has_first_driver() && !it.is_maintenance_only())
+                && !member.pool.is_empty()),
+        is_well: cx.has_new_driver(member)
+            && !member.is_driverless()
+            && is_up
+            && !is_broken
+            && !member.standing.is_admitted(),
         is_down: was_released && !is_up,
         is_set_aside: member.standing.being_removed || (member.node.unschedulable && !member.has_slot()),
         is_node_down: member.node.not_ready,
@@ -168,7 +180,7 @@ fn canary<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Canary> {
     let (settings, standing, pod) = (cx.policy.canary.as_ref()?, member.standing, member.live_pod());
     let has_finished = member.need == Need::None && !member.settling && !standing.is_admitted();
     let is_down = has_finished && pod.is_some_and(|pod| pod.phase == Phase::Running && !pod.ready);
-    Some(Canary {
+    (!member.is_driverless()).then(|| Canary {
         matches_selector: settings.selector.matches(&member.node.labels),
         // One that already has the new driver stays one even if it goes down: that driver may be the cause.
         can_stay: !member.pool.is_empty()

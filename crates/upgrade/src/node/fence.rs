@@ -23,15 +23,17 @@ impl<'a> NodeUpgrade<'_, 'a> {
     /// The driver pod, unless it shows the fence of the present cordon. A pod that was not read as a driver
     /// pod can never show it, so its node waits: going on could take the driver from under an unseen job.
     fn unfenced_driver_pod(&self) -> Option<&'a Pod> {
-        let pod = self.member.live_pod()?;
+        // A task takes the node from its jobs whether or not it has a driver pod.
+        let any_other = || self.member.pods.first().filter(|_| self.member.has_tasks());
+        let pod = self.member.live_pod().or_else(any_other)?;
         let is_fenced = pod.driver.as_ref().is_some_and(|driver| driver.fence == self.progress.fence);
         (!is_fenced).then_some(pod)
     }
 
     fn await_fence(&mut self, pod: &'a Pod) -> Next<'a> {
-        let detail = match pod.driver {
-            Some(_) => "checking that every pod on the node is known".into(),
-            None => format!(
+        let detail = match pod.driver.is_some() || self.member.has_tasks() {
+            true => "checking that every pod on the node is known".into(),
+            false => format!(
                 "pod {} was not read as a driver pod, so its fence cannot be seen; read it with \
                  Profile::read_pod, under a profile that selects it",
                 pod.name

@@ -8,6 +8,7 @@ use super::state::NodeUpgrade;
 use super::validators::will_run_on;
 use crate::next::Next;
 use crate::progress::deadline;
+use crate::task::Task;
 
 /// A kubelet reports its devices every 10 s.
 const REPORTING_DELAY: SignedDuration = SignedDuration::from_secs(12);
@@ -29,7 +30,16 @@ impl<'a> NodeUpgrade<'_, 'a> {
     /// How many GPUs the node must offer. A test needs at least one. Those of a vGPU host are not counted.
     fn gpus_wanted(&self) -> u32 {
         let policy = self.cx.policy;
-        let before = self.progress.gpus.filter(|_| !policy.checks.skips_gpu_count && !policy.hosts_vms);
+        let before = self
+            .progress
+            .gpus
+            .filter(|_| !policy.checks.skips_gpu_count && !self.cx.hosts_machines(self.member));
+        // A layout has a count of its own, which the MIG manager has checked. `all-enabled` has no instance.
+        let before = self.progress.tasks.iter().fold(before, |count, it| match &it.task {
+            Task::Layout(name) if name != "all-enabled" => count.min(Some(1)),
+            Task::Layout(_) | Task::Switch(_) => None,
+            _ => count,
+        });
         before.unwrap_or(0).max(self.next_test().is_some().into())
     }
 

@@ -29,7 +29,9 @@ pub(super) fn let_jobs_end<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Next
 
 pub(super) fn waiting_for_jobs_to_end<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Next<'a> {
     let pods: Vec<_> = cx.device_pods(member).collect();
-    let why = if cx.spares_jobs(member) {
+    let why = if cx.awaits_machine(member) {
+        "; a virtual machine is evicted only under podDeletion.virtualMachines"
+    } else if cx.spares_jobs(member) {
         "; only a ConfigMap or Secret has changed, so nothing is evicted"
     } else {
         ""

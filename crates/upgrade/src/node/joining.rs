@@ -31,7 +31,8 @@ pub struct Joining {
 impl Policy {
     /// `None` once the node has passed. `unmet` is what the caller still waits for, such as a driver.
     pub fn check_joining(&self, fleet: &Fleet, member: &Member, unmet: Option<Wait>) -> Option<Joining> {
-        let cx = Context { fleet, policy: self, claims: &Claims::default(), now: Timestamp::UNIX_EPOCH };
+        let claims = Claims::default();
+        let cx = Context::new(fleet, self, &claims, Timestamp::UNIX_EPOCH);
         let tests = if self.hosts_vms || member.pool.is_empty() { &[][..] } else { &self.checks.tests };
         let driver = member.live_pod().map_or("", |pod| &pod.uid);
         let pod_name = |test: &Test| {

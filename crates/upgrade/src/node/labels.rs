@@ -2,6 +2,7 @@
 //! without building a patch when the node is as it should be, which nearly all nodes are in any plan.
 
 use gpu_driver_api::UpgradeState;
+use gpu_driver_api::keys::REBOOT;
 use gpu_driver_model::NodePatch;
 
 use super::first_install;
@@ -9,6 +10,7 @@ use crate::context::Context;
 use crate::cordon;
 use crate::fleet::Member;
 use crate::keys::remove_annotation;
+use crate::maintenance::requests;
 use crate::policy::Mode;
 use crate::progress::Progress;
 
@@ -41,8 +43,10 @@ pub(super) fn queued_patch<'a>(
         && !standing.skip
         && (taints.waiting_for_idle || tainted_at.is_some());
     let shows_as_queued = standing.state == Some(UpgradeState::Required) && recorded.is_some();
-    let steers_away =
-        taints.outdated && !standing.skip && cx.must_be_emptied(member) && !cx.spares_jobs(member);
+    let steers_away = taints.outdated
+        && !standing.skip
+        && cx.must_be_emptied(member)
+        && (!cx.spares_jobs(member) || member.has_tasks());
     let loan_has_ended =
         cordon::is_lent(cx.profile(), node) && !(standing.claim.is_some() && node.unschedulable);
     if shows_as_queued
@@ -57,6 +61,7 @@ pub(super) fn queued_patch<'a>(
     member.keep_manual_request(keys, &mut patch);
     let queued = Progress {
         since: recorded.map_or(cx.now, |progress| progress.since),
+        driverless: member.is_driverless(),
         tainted: wants_taint.then(|| tainted_at.unwrap_or(cx.now)),
         ..Progress::default()
     };
@@ -70,11 +75,14 @@ pub(super) fn queued_patch<'a>(
 /// on it. A pod that restarts later does not take the label away.
 pub(super) fn up_to_date_patch(cx: Context, member: &Member) -> Option<NodePatch> {
     let has_had_driver = member.standing.state == Some(UpgradeState::Done) || member.has_ready_pod();
-    let is_labelled = cx.policy.mode == Mode::Automatic && has_had_driver;
+    let is_labelled = cx.policy.mode == Mode::Automatic && has_had_driver && !member.is_driverless();
     let mut patch = only_label(cx, member, is_labelled.then_some(UpgradeState::Done));
     // Left on, it would send the node first in some later rollout.
     if member.standing.next.is_some() {
         remove_annotation(member.node, &cx.keys().next, patch.get_or_insert_default());
+    }
+    if member.maintenance.is_some() && requests::reboot(member.node) == Ok(requests::Reboot::Met) {
+        patch.get_or_insert_default().annotate(member.node, REBOOT, None);
     }
     patch
 }

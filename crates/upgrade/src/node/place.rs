@@ -88,6 +88,8 @@ fn next_step<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Next<'a> {
     }
     let next = if member.has_failed_in_service() {
         Next::wait_with(Reason::FailedInService, upgrade.progress.cause)
+    } else if member.is_left_for_a_person() {
+        Next::wait_with(Reason::RepairFailed, upgrade.progress.cause)
     } else if let Some(failure) = upgrade.progress.failure.filter(|_| cx.stays_failed(member)) {
         Next::wait_with(failure, "it gets the new contents of its ConfigMap or Secret once it is retried")
     } else if member.has_work() || upgrade.pod_to_delete().is_some() {

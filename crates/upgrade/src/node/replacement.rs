@@ -44,7 +44,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
     /// One whose driver may be gone stays cordoned and waits.
     fn stop_if_blocked(&mut self) -> Option<Next<'a>> {
         let hold = self.member.hold.cloned().map(Next::from);
-        if self.progress.has_first_driver() {
+        if self.progress.is_untouched() {
             let next = hold
                 .or_else(|| Some(Next::wait_with(Reason::NodeClaimed, self.member.standing.claim?)))
                 .or_else(|| self.reason_to_back_out().map(Next::wait))
@@ -78,7 +78,11 @@ impl<'a> NodeUpgrade<'_, 'a> {
         let mut patch = cordon::release(self.cx.profile(), node, self.member.standing);
         patch.label(node, &keys.state, None);
         if self.cx.policy.mode == Mode::Automatic {
-            let queued = Progress { since: self.cx.now, ..Progress::default() };
+            let queued = Progress {
+                since: self.cx.now,
+                driverless: self.member.is_driverless(),
+                ..Progress::default()
+            };
             queued.write(keys, node, UpgradeState::Required, &mut patch);
         }
         patch
@@ -93,7 +97,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
         patch
     }
 
-    fn restore_cordon(&mut self) -> Option<Next<'a>> {
+    pub(super) fn restore_cordon(&mut self) -> Option<Next<'a>> {
         let patch = self.hold();
         let reason = self.progress.failure.unwrap_or(Reason::Evicting);
         (!patch.is_empty()).then(|| Next::wait_with(reason, "cordoning it").patching(patch))
@@ -105,7 +109,8 @@ impl<'a> NodeUpgrade<'_, 'a> {
         self.choose_pod_to_delete();
         self.progress.since = self.cx.now;
         let restarting = Next::wait(Reason::Restarting);
-        let mut next = self.enter_with(UpgradeState::PodRestartRequired, self.clear_request(), restarting);
+        let patch = self.meet_requests();
+        let mut next = self.enter_with(UpgradeState::PodRestartRequired, patch, restarting);
         if let Some(Action::Patch { detach, .. }) = &mut next.action {
             *detach = self.member.need == Need::Move;
         }
@@ -124,18 +129,21 @@ impl<'a> NodeUpgrade<'_, 'a> {
         if self.member.has_other_work() {
             self.count_gpus();
         }
-        let mut patch = self.clear_request();
+        let mut patch = self.meet_requests();
         remove_annotation(self.member.node, &self.cx.keys().safe_load, &mut patch);
         match self.progress.failure {
             // A crashing driver pod asks again at every start, which must not clear the node's failure.
-            Some(failure) if self.progress.driver_failed() => Next::wait(failure).patching(patch),
+            Some(failure) if self.progress.driver_failed() && self.member.due.is_empty() => {
+                Next::wait(failure).patching(patch)
+            }
             _ => self.enter_with(UpgradeState::PodRestartRequired, patch, Next::wait(Reason::Restarting)),
         }
     }
 
-    /// Removes a person's request for an upgrade, which has been met once the node is empty.
-    fn clear_request(&self) -> NodePatch {
+    /// Removes a person's request for an upgrade, which has been met once the node is empty, and takes on its tasks.
+    fn meet_requests(&mut self) -> NodePatch {
         let mut patch = NodePatch::default();
+        self.take_tasks(&mut patch);
         remove_annotation(self.member.node, &self.cx.keys().requested, &mut patch);
         patch
     }

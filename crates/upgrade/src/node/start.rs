@@ -17,6 +17,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
         self.progress = Progress {
             started: Some(self.cx.now),
             named: self.cx.goes_next(self.member),
+            driverless: self.member.is_driverless(),
             ailments: ailments::of(self.cx, self.member).into_iter().map(|(name, _)| name.into()).collect(),
             ..Progress::default()
         };
@@ -41,6 +42,9 @@ impl<'a> NodeUpgrade<'_, 'a> {
         let pod_is_broken = self.member.live_pod().is_some_and(|pod| !pod.ready);
         if pod_is_broken && self.member.need == Need::None {
             self.choose_pod_to_delete();
+        }
+        for record in self.progress.tasks.iter_mut().filter(|it| !it.is_done) {
+            *record = record.task.clone().into();
         }
         let resumes = self.member.standing.is_failed();
         Next { resumes, ..self.cordon_and_start(NodePatch::default()) }

@@ -1,14 +1,18 @@
 //! A node's state in its upgrade: entering the next one, running out of time, and failing.
 
-use gpu_driver_api::{Reason, UpgradeState};
-use gpu_driver_model::{NodePatch, Pod};
+use gpu_driver_api::{Reason, Remedy, UpgradeState};
+use gpu_driver_model::{NodePatch, Pod, syntax};
 use jiff::SignedDuration;
 
 use crate::context::Context;
 use crate::fleet::Member;
+use crate::log::LogEntry;
+use crate::maintenance::repair;
 use crate::next::Next;
 use crate::outcome::Transition;
 use crate::progress::{Progress, deadline};
+use crate::task::TaskRecord;
+use crate::{pauses, trail};
 
 /// One node while its next step is decided. Each file of this folder adds the methods of one step.
 pub(super) struct NodeUpgrade<'c, 'a> {
@@ -104,13 +108,56 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
         if self.state == UpgradeState::Failed {
             return Next::wait_with(reason, detail);
         }
+        let mut patch = NodePatch::default();
+        if !self.progress.tasks.is_empty() {
+            pauses::end(self.member.node, Some("true"), &mut patch);
+            let further = self.further_repair(reason);
+            if further.is_some() || reason == Reason::RepairFailed {
+                self.progress
+                    .tasks
+                    .iter_mut()
+                    .filter(|it| it.task.remedy().is_some())
+                    .for_each(TaskRecord::finish);
+            }
+            if let Some(step) = further {
+                self.progress.next_repair = Some(step);
+                return self.enter_with(
+                    self.first_emptying_state(),
+                    patch,
+                    Next::wait_with(Reason::Repairing, detail),
+                );
+            }
+            self.progress.cause = syntax::one_line(&detail);
+            self.log(&mut patch, |entry| entry.outcome = format!("{reason}: {}", self.progress.cause));
+        }
         self.progress.failure = Some(reason);
         self.progress.since = self.cx.now;
         self.progress.retry = self.cx.fleet.release.retry.map(Into::into);
-        let mut patch = NodePatch::default();
         self.record(UpgradeState::Failed, &mut patch);
         let transition =
             Transition { detail: format!("{reason}: {detail}"), ..Transition::to(UpgradeState::Failed) };
         Next::wait_with(reason, detail).announcing(patch, transition)
+    }
+
+    /// The step to try next, if a repair has not helped. With a new driver, that may be what has failed.
+    fn further_repair(&self, failure: Reason) -> Option<Remedy> {
+        let failed = Progress { failure: Some(failure), ..Progress::default() };
+        let has_own_driver = self.progress.has_first_driver() && self.progress.is_repair();
+        let is_of_other_task = self.progress.unfinished_task().is_some_and(|it| it.task.remedy().is_none());
+        let has_not_helped = failure == Reason::RepairFailed
+            || (has_own_driver && failed.driver_failed() && !is_of_other_task);
+        let step = repair::beyond_those_tried(self.cx, self.member, Remedy::RestartPlugin);
+        (has_not_helped && step != Remedy::Inspect && !self.cx.repairs_are_stopped).then_some(step)
+    }
+
+    /// Brings the node's log up to date, if it has tasks.
+    pub(super) fn log(&self, patch: &mut NodePatch, edit: impl FnOnce(&mut LogEntry)) {
+        let Some(started) = self.progress.started.filter(|_| !self.progress.tasks.is_empty()) else { return };
+        LogEntry::edit(self.member.node, started, patch, |entry| {
+            entry.tasks = self.progress.tasks.iter().map(|it| it.task.clone()).collect();
+            entry.seconds = self.cx.now.duration_since(started).as_secs_f64().ceil() as u32;
+            entry.evictions = trail::evicted(self.member).len().try_into().unwrap_or(u32::MAX);
+            edit(entry);
+        });
     }
 }

@@ -19,8 +19,13 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
 
     /// What has been tested on the driver pod that the node has now.
     fn test_record(&self) -> Option<&TestRecord> {
-        let driver = self.member.live_pod()?;
-        self.progress.tests.as_deref().filter(|record| record.driver == driver.uid)
+        let driver = self.driver_uid()?;
+        self.progress.tests.as_deref().filter(|record| record.driver == driver)
+    }
+
+    /// Empty for the driver of a host.
+    fn driver_uid(&self) -> Option<&'a str> {
+        self.member.live_pod().map(|pod| &*pod.uid).or(self.member.is_driverless().then_some(""))
     }
 
     /// The first test that has yet to pass. None runs beside jobs that the upgrade was to spare.
@@ -30,7 +35,7 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
         // After an abort or a revert, a node may still have the driver and the jobs that it started with.
         let may_have_jobs = self.progress.keeps_jobs || self.progress.replace.is_none();
         let has_spared_jobs = may_have_jobs && !self.cx.is_idle(self.member);
-        (!has_spared_jobs && !self.cx.policy.hosts_vms).then_some(test)
+        (!has_spared_jobs && !self.cx.hosts_machines(self.member)).then_some(test)
     }
 
     /// The next step of a test that has been started, if one has.
@@ -97,7 +102,7 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
         let run = short_hash(&format!("{} {} {}", node.name, node.uid, node.resource_version));
         let pod = format!("gpu-driver-test-{}-{run}", test.name);
         self.progress.tests = Some(Box::new(TestRecord {
-            driver: self.member.live_pod()?.uid.clone(),
+            driver: self.driver_uid()?.into(),
             passed: self.test_record().map(|record| record.passed.clone()).unwrap_or_default(),
             latest: Some(TestRun { id: test.id.clone(), pod, failure: None }),
         }));
@@ -118,7 +123,8 @@ impl<'c, 'a> NodeUpgrade<'c, 'a> {
 
     /// A test that a changed spec has cut short must have ended before the driver goes from under it.
     pub(super) fn await_end_of_test(&mut self) -> Option<Next<'a>> {
-        let next = self.leftover_test_pod(Reason::Evicting)?;
+        let of_task = |pod: &Pod| self.progress.tasks.iter().any(|it| it.pod == pod.name);
+        let next = self.leftover_test_pod(Reason::Evicting).filter(|_| !self.test_pods().all(of_task))?;
         let policy = self.cx.policy;
         // The node may have been in its state for as long as the test has run.
         let longest = policy.checks.tests.iter().filter_map(|test| test.timeout).max().unwrap_or_default();

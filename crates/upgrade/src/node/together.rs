@@ -15,7 +15,7 @@ use crate::work::Need;
 /// The value of a node's label or, while that is away, the one that it last had. GPU Feature Discovery's labels go
 /// whenever it restarts. The skip label is how a person gives up on a node whose label is gone.
 pub(super) fn known_group<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<&'a str> {
-    let (key, node) = (cx.policy.together.as_ref()?, member.node);
+    let (key, node) = (cx.policy.together.as_ref().filter(|_| !member.is_driverless())?, member.node);
     let remembered = || node.annotations.get(&cx.keys().group)?.strip_prefix(key.as_str())?.strip_prefix('=');
     let recorded = || Some(&*member.standing.progress.as_ref()?.group);
     let earlier = || remembered().or_else(recorded).filter(|_| !member.standing.skip);
@@ -24,8 +24,12 @@ pub(super) fn known_group<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Optio
 
 /// Adds the annotation that remembers the node's label to `patch`, if it is due.
 pub(super) fn remember_group(cx: Context, member: &Member, patch: &mut Option<NodePatch>) {
-    let Some((key, name)) =
-        cx.policy.together.as_ref().and_then(|key| Some((key, member.node.labels.get(key)?)))
+    let Some((key, name)) = cx
+        .policy
+        .together
+        .as_ref()
+        .filter(|_| !member.is_driverless())
+        .and_then(|key| Some((key, member.node.labels.get(key)?)))
     else {
         return;
     };
@@ -36,7 +40,7 @@ pub(super) fn remember_group(cx: Context, member: &Member, patch: &mut Option<No
 pub(super) fn group_of<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<&'a str> {
     let group = known_group(cx, member).filter(|_| cx.policy.mode == Mode::Automatic)?;
     let is_due = !matches!(member.need, Need::None | Need::Refresh) && cx.must_be_emptied(member);
-    let is_out = member.standing.being_removed || member.is_given_up();
+    let is_out = member.standing.being_removed || member.is_beside_rollout() || member.is_given_up();
     ((is_due || member.has_slot() || member.settling) && !is_out).then_some(group)
 }
 
@@ -47,7 +51,7 @@ pub(super) fn mate<'a>(cx: Context<'_, 'a>, member: &Member<'a>, next: Option<&N
     Some(Mate {
         group,
         stage: next.map_or(Stage::Uncordoned, |next| stage(cx, member, next)),
-        can_go_back: member.need != Need::None && progress.is_some_and(|it| it.has_first_driver()),
+        can_go_back: member.need != Need::None && progress.is_some_and(|it| it.is_untouched()),
         gives_up_at: progress.and_then(|it| deadline(it.since, cx.policy.eviction_timeout)),
     })
 }

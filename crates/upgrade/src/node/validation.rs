@@ -15,6 +15,9 @@ use crate::{cordon, mode};
 impl<'a> NodeUpgrade<'_, 'a> {
     /// The next step of a node whose old driver pod is gone.
     pub(super) fn await_working_driver(mut self) -> Next<'a> {
+        if let Some(next) = self.carry_out_task() {
+            return next;
+        }
         if !self.member.has_ready_pod() {
             return self.await_driver_pod();
         }
@@ -23,7 +26,9 @@ impl<'a> NodeUpgrade<'_, 'a> {
 
     /// What keeps a node with a ready driver pod out of service. Every check of a new driver belongs here.
     fn unmet_check(&mut self) -> Option<Next<'a>> {
-        if let Some(next) = self.unmet_health().or_else(|| self.follow_test()) {
+        if let Some(next) =
+            self.unmet_health().or_else(|| self.follow_test()).or_else(|| self.unmet_after_tasks())
+        {
             return Some(next);
         }
         let of_pods = self
@@ -121,7 +126,8 @@ impl<'a> NodeUpgrade<'_, 'a> {
     fn return_to_service(&self) -> Next<'a> {
         let node = self.member.node;
         let mut patch = cordon::release(self.cx.profile(), node, self.member.standing);
-        patch.label(node, &self.cx.keys().state, mode::done_label(self.cx));
+        patch.label(node, &self.cx.keys().state, mode::done_label(self.cx, self.member));
+        self.log(&mut patch, |entry| entry.outcome = "Done".into());
         let out_of_service = self.progress.started.map(|started| self.cx.now.duration_since(started));
         let transition = Transition { out_of_service, ..Transition::to(UpgradeState::Done) };
         Next::wait_with(Reason::Restarting, "releasing it").announcing(patch, transition)

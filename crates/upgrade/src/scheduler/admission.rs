@@ -9,6 +9,7 @@ use crate::entry::{Entry, Patience, Turn};
 use crate::policy::Policy;
 use crate::rollout::Gate;
 use crate::roster::Roster;
+use crate::task::Task;
 
 /// Decides for each node of the queue in turn. Nodes ahead use up the slots and image pulls.
 pub(super) struct Admission<'a> {
@@ -22,11 +23,16 @@ pub(super) struct Admission<'a> {
     sound_node_waits: bool,
     /// The nodes that wait for the control plane, with those that start now.
     unserved: usize,
+    /// The tasks that have failed, each with its node. A failed repair says nothing of another node.
+    failed_tasks: Vec<(&'a Task, &'a str)>,
 }
 
 impl<'a> Admission<'a> {
     pub(super) fn new(roster: Roster<'a>, gate: &'a Gate<'a>, budget: &Budget, queue: &[usize]) -> Self {
+        let failed = roster.all().filter(|entry| entry.slot.is_failed && !entry.driver.is_skipped);
+        let tasks = failed.flat_map(|entry| entry.taken.iter().map(|task| (task, &*entry.name)));
         Self {
+            failed_tasks: tasks.filter(|(task, _)| task.remedy().is_none()).collect(),
             roster,
             gate,
             preparations: Preparations::new(roster, gate, budget.most_apart().max(1), queue),
@@ -103,6 +109,12 @@ impl<'a> Admission<'a> {
         }
         if let Some(reason) = self.gate.behind_canaries(entry) {
             return Some(Turn::wait(closed.unwrap_or(reason)));
+        }
+        if let Some((task, node)) = self.failed_tasks.iter().find(|(task, _)| entry.due.contains(task)) {
+            return Some(Turn::wait_with(
+                Reason::MaintenanceHalted,
+                format!("the {task} has failed on node {node}"),
+            ));
         }
         if waiting.can_discard && closed.is_none() {
             return Some(Turn::Discards);

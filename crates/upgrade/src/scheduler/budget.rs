@@ -44,9 +44,13 @@ impl<'a> Budget<'a> {
             domains: HashMap::new(),
             stalled: Vec::new(),
         };
-        let mut total = 0;
-        for (node, entry) in roster.all().enumerate().filter(|(_, entry)| entry.slot.is_counted) {
+        // Nodes without a driver pod have no part in a driver's rollout, and count only while one of them has work.
+        let counts_all = roster.all().any(|entry| entry.slot.is_driverless && entry.place != Place::Done);
+        let is_counted = |entry: &Entry| entry.slot.is_counted && (counts_all || !entry.slot.is_driverless);
+        let (mut total, mut sick) = (0, 0);
+        for (node, entry) in roster.all().enumerate().filter(|(_, entry)| is_counted(entry)) {
             total += 1;
+            sick += usize::from(entry.slot.is_sick && !entry.slot.is_unavailable);
             let failed = entry.slot.is_failed && !entry.slot.admitting;
             budget.failed += usize::from(failed);
             // One that cannot go back, because it is dead or cannot be emptied, must not keep the others on a bad driver.
@@ -63,6 +67,9 @@ impl<'a> Budget<'a> {
             }
         }
         budget.limit = policy.max_unavailable.of(total);
+        // Sick nodes count as unavailable, but leave one slot: a fleet always has some, and must still get on.
+        let out_for_long = budget.unavailable.saturating_sub(budget.active);
+        budget.unavailable += sick.min(budget.limit.saturating_sub(out_for_long + 1));
         budget
     }
 

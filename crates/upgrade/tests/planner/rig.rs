@@ -225,7 +225,7 @@ impl Rig {
         let mut test_pods_changed = false;
         for (host, standing) in self.hosts.iter_mut().zip(&standings) {
             let is_spent =
-                |pod: &&mut Pod| host.need != Need::None || !standing.keeps_test_pod(pod, &host.driver);
+                |pod: &&mut Pod| host.need != Need::None || !standing.keeps_test_pod(pod, Some(&host.driver));
             for pod in host.test_pods.iter_mut().filter(is_spent) {
                 test_pods_changed |= !std::mem::replace(&mut pod.terminating, true);
             }

@@ -4,7 +4,9 @@ mod driver;
 mod fault;
 mod metrics;
 mod mig;
+mod remedy;
 mod report;
+mod sandbox;
 mod watch;
 
 use std::fs;
@@ -21,12 +23,15 @@ use crate::settings::variable;
 use crate::wake::Waiter;
 use crate::{Component, Connect, Error, Settings, cluster, gpu, install, toolkit};
 
-/// Runs one component to its end. `watch` and `metrics` end only with an error.
+/// Runs one component to its end. `watch`, `idle` and `metrics` end only with an error.
 pub async fn run(settings: &Settings, connect: Connect<'_>) -> Result<(), Error> {
     let validations = Validations(&settings.output_dir);
     let against_bus = settings.component != Component::Claim && !settings.disable_gpu_count_check;
     let check_gpus = gpu::check(against_bus, settings.with_workload);
-    if settings.component != Component::Gpu {
+    if let Some(launcher) = &settings.launcher_dir {
+        install::copy_to(launcher)?;
+    }
+    if ![Component::Gpu, Component::Idle, Component::Launcher].contains(&settings.component) {
         prepare(settings)?;
     }
     match settings.component {
@@ -54,14 +59,19 @@ pub async fn run(settings: &Settings, connect: Connect<'_>) -> Result<(), Error>
         }
         Component::Watch => watch::keep_checking(settings, connect).await,
         Component::Metrics => metrics::serve(settings, connect).await,
+        Component::CcManager => sandbox::await_cc_manager(settings, connect).await,
+        Component::VfioPci | Component::VgpuManager | Component::VgpuDevices => {
+            sandbox::check(settings, connect).await
+        }
+        Component::Idle => std::future::pending().await,
+        Component::Launcher => Ok(()),
+        Component::Reset => remedy::reset(settings).await,
+        Component::Reboot => remedy::reboot(settings).await,
     }
 }
 
 fn prepare(settings: &Settings) -> Result<(), Error> {
     let directory = &settings.output_dir;
-    if let Some(launcher) = &settings.launcher_dir {
-        install::copy_to(launcher)?;
-    }
     fs::create_dir_all(directory).map_err(|cause| Error::file("create", directory, cause))?;
     if settings.cleanup_all {
         Step::ALL.into_iter().try_for_each(|step| Validations(directory).withdraw(step))?;

@@ -1,8 +1,13 @@
-//! The validator's main container. It opens no device, so it never keeps the driver from being unloaded.
+//! The validator's main container. It has the GPUs open only while the driver that it has validated is ready,
+//! and the MIG manager is not at work.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use gpu_driver_api::Remedy;
+use gpu_driver_host::{Host, LinuxHost};
 use tokio::sync::watch;
 use tracing::info;
 
@@ -10,8 +15,9 @@ use super::fault::Fault;
 use super::report;
 use crate::ready::{Record, Step, Validations};
 use crate::rules::tie::Stale;
+use crate::sick::{self, GpuFault, SickGpus};
 use crate::wake::Waiter;
-use crate::{Connect, Error, Settings, devices};
+use crate::{Connect, Error, Settings, devices, gpu};
 
 /// For modules and device nodes, of which the directory's events tell nothing.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
@@ -53,28 +59,53 @@ pub(super) async fn until_replaced(validations: Validations<'_>) {
 }
 
 pub(super) async fn keep_checking(settings: &Settings, connect: Connect<'_>) -> Result<(), Error> {
-    let (faults, changes) = watch::channel(look(settings)?);
+    let validations = Validations(&settings.output_dir);
+    let on_bus = LinuxHost::new().pci_devices().unwrap_or_default().into_iter().filter(|it| it.is_gpu());
+    let on_bus: Vec<_> = on_bus.map(|gpu| gpu.address).collect();
+    let ((of_driver, driver_changes), (of_gpus, gpu_changes)) =
+        (watch::channel(look(settings)?), watch::channel(gpu_fault(validations, &on_bus)));
+    let may_watch = Arc::new(AtomicBool::new(false));
+    if settings.watch_gpus {
+        gpu::events::watch(settings.output_dir.clone(), may_watch.clone())
+            .map_err(|error| Error::Gpu(format!("cannot start a thread: {error}")))?;
+    }
+    let keep_looking = async {
+        let mut waiter = Waiter::on(&settings.output_dir);
+        loop {
+            let fault = look(settings)?;
+            match &fault {
+                Some(fault) => waiter.explain(fault),
+                None => waiter.done(),
+            }
+            may_watch.store(fault.is_none() && !validations.is_being_partitioned(), Ordering::Relaxed);
+            send_if_new(&of_driver, fault);
+            send_if_new(&of_gpus, gpu_fault(validations, &on_bus));
+            waiter.changed(LOOK_AGAIN).await;
+        }
+    };
     info!("watching the driver");
     // Side by side, so that an API server that does not answer delays no repair.
     tokio::select! {
-        result = keep_looking(settings, &faults) => result,
-        () = report::keep_reporting(settings, connect, changes) => Ok(()),
+        result = keep_looking => result,
+        () = report::keep_reporting(driver_changes, async |it| report::of_driver(settings, connect, it).await) => Ok(()),
+        () = report::keep_reporting(gpu_changes, async |it| report::of_gpus(settings, connect, it).await) => Ok(()),
     }
 }
 
-async fn keep_looking(settings: &Settings, faults: &watch::Sender<Option<Fault>>) -> Result<(), Error> {
-    let mut waiter = Waiter::on(&settings.output_dir);
-    loop {
-        let fault = look(settings)?;
-        match &fault {
-            Some(fault) => waiter.explain(fault),
-            None => waiter.done(),
-        }
-        if *faults.borrow() != fault {
-            faults.send_replace(fault);
-        }
-        waiter.changed(LOOK_AGAIN).await;
+fn send_if_new<T: PartialEq>(channel: &watch::Sender<T>, value: T) {
+    if *channel.borrow() != value {
+        channel.send_replace(value);
     }
+}
+
+/// `on_bus` has the addresses of the GPUs that the node was validated with.
+fn gpu_fault(validations: Validations<'_>, on_bus: &[String]) -> Option<GpuFault> {
+    let gone = on_bus.iter().filter(|address| !Path::new("/sys/bus/pci/devices").join(address).exists());
+    let gone = gone.map(|address| GpuFault {
+        remedy: Remedy::Reboot,
+        cause: format!("GPU {address} is missing from the PCI bus"),
+    });
+    sick::summary(SickGpus::load(validations).faults.into_values().chain(gone))
 }
 
 /// Repairs what can be repaired, and returns what is still wrong.

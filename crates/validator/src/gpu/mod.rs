@@ -1,6 +1,7 @@
-//! The two checks that talk to the GPUs. They only read and compute.
+//! The two checks that talk to the GPUs, and the watch on them. They only read and compute.
 
 mod cuda;
+pub(crate) mod events;
 mod libraries;
 mod nvml;
 

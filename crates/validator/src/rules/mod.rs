@@ -8,3 +8,4 @@ pub(crate) mod roots;
 pub(crate) mod runtime;
 pub(crate) mod tie;
 pub(crate) mod toolkit_options;
+pub(crate) mod xids;

@@ -12,6 +12,8 @@ pub enum Operand {
     DevicePlugin,
     /// The MIG manager.
     MigManager,
+    /// The VFIO manager.
+    VfioManager,
     /// The DRA plugin for GPUs.
     GpuKubeletPlugin,
     /// The DRA plugin for compute domains.
@@ -25,6 +27,7 @@ impl Operand {
             Self::Toolkit => "nvidia-toolkit",
             Self::DevicePlugin => "nvidia-device-plugin",
             Self::MigManager => "nvidia-mig-manager",
+            Self::VfioManager => "vfio-manage",
             Self::GpuKubeletPlugin => "gpu-kubelet-plugin",
             Self::ComputeDomainKubeletPlugin => "compute-domain-kubelet-plugin",
         }

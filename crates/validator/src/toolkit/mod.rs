@@ -13,7 +13,7 @@ mod take_up;
 
 use std::path::Path;
 
-pub use self::supervisor::Toolkit;
+pub(crate) use self::supervisor::Toolkit;
 use crate::Error;
 use crate::files::{self, HOST};
 use crate::ready::Validations;

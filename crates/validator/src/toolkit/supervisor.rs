@@ -28,7 +28,7 @@ const RESTORED: &str = "it is set up again at most once an hour, or when the too
 
 /// The container toolkit, once its driver is there.
 #[derive(Debug)]
-pub struct Toolkit {
+pub(crate) struct Toolkit {
     options: Options,
     environment: Vec<(&'static str, OsString)>,
     record: Record,
@@ -52,7 +52,11 @@ impl Toolkit {
     }
 
     /// Runs it until `stop`. The runtime then stays set up, unless the toolkit is being removed from the node.
-    pub async fn supervise(&self, connect: Connect<'_>, stop: impl Future<Output = ()>) -> Result<(), Error> {
+    pub(crate) async fn supervise(
+        &self,
+        connect: Connect<'_>,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
         let mut attempt = None;
         tokio::select! {
             biased;

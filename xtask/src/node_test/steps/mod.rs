@@ -4,6 +4,7 @@ mod claims;
 mod discovery;
 mod driver;
 mod healing;
+mod maintenance;
 mod sharing;
 mod stack;
 mod tokens;
@@ -27,6 +28,7 @@ pub(super) async fn run(node: &RealNode, suite: Suite, profile: Profile) -> Resu
         // It ends with no driver pod.
         Suite::Driver => return driver::run(node).await,
         Suite::Stack => stack::run(node, profile).await?,
+        Suite::Maintenance => maintenance::run(node, profile).await?,
         Suite::Sharing => sharing::run(node, profile).await?,
         Suite::Claims => claims::run(node, profile).await?,
     }
@@ -82,6 +84,8 @@ fn chart_values(driver_version: &str) -> Value {
         "devicePlugin": image(Image::DevicePlugin, true),
         "gfd": image(Image::DevicePlugin, false),
         "migManager": image(Image::MigManager, false),
+        "vfioManager": image(Image::VfioManager, true),
+        "sandboxDevicePlugin": {"enabled": false},
         "draDriver": dra_driver,
         "dcgmExporter": {"enabled": false},
     })

@@ -1,6 +1,6 @@
 //! The driver and the DaemonSet that a node belongs to.
 
-use gpu_driver_api::Reason;
+use gpu_driver_api::{Reason, Workload};
 use gpu_driver_model::Scheduling;
 use gpu_driver_placement::{Pool, Split, workload};
 
@@ -15,7 +15,7 @@ impl Assessor<'_> {
         }
         let (node, catalog) = (self.node, self.catalog);
         let present = catalog.driver_of(self.current).or_else(|| catalog.driver_labelled_on(node));
-        let workload = workload(node, self.config.policy.as_ref());
+        let workload = workload(node, self.config.policy.as_ref()).unwrap_or(Workload::Container);
         let choice = catalog.owners.choose(node, workload, present.map(usize::from));
         self.found.owner = choice.owner.map(DriverIndex::from);
         self.found.contested_by = choice.contested.into_iter().map(DriverIndex::from).collect();

@@ -96,7 +96,7 @@ impl Assessor<'_> {
             let has_traces = self.found.standing != Standing::default()
                 || node.annotations.contains(keys::UPGRADE_ENABLED)
                 || node.annotations.contains(keys::LAST_UPGRADE);
-            if has_traces && !self.is_upgraded_by_other_operator() {
+            if has_traces && self.found.caretaker.is_none() && !self.is_upgraded_by_other_operator() {
                 self.patch.merge(Profile::default().forget_as(node, &self.found.standing));
             }
             return;

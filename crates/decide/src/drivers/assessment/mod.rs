@@ -2,11 +2,12 @@
 //!
 //! [`assess`] goes through `others` (does someone else run its driver?), `destination` (where does it
 //! belong?), `placing` (how does that compare with what it has?), `moving` (may it leave a DaemonSet now?),
-//! `unproven` (does a trial need a pod made?) and `labels`, with `plugin` (may it change to or from DRA now?).
+//! `unproven` (does a trial need a pod made?), `maintenance` (whose budget, and which workload?) and `labels`, with `plugin` (may it change to or from DRA now?).
 
 mod assessor;
 mod destination;
 mod labels;
+mod maintenance;
 mod moving;
 mod others;
 mod placing;
@@ -41,6 +42,8 @@ pub(crate) fn assess(
     }
     assessor.choose_destination();
     assessor.found.situation = assessor.place(components);
+    assessor.choose_caretaker();
+    assessor.compare_workloads();
     assessor.label(components);
     assessor.finish()
 }

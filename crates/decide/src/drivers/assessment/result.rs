@@ -1,9 +1,9 @@
 //! What is found out about one node.
 
-use gpu_driver_api::Reason;
+use gpu_driver_api::{Reason, Workload};
 use gpu_driver_model::{Node, NodePatch, Pod, Role};
 use gpu_driver_placement::{Components, Pool};
-use gpu_driver_upgrade::{Joining, Member, Need, Standing, Wait, Work};
+use gpu_driver_upgrade::{Joining, Maintenance, Member, Need, Standing, Wait, Work};
 
 use crate::drivers::catalog::Catalog;
 use crate::drivers::index::{DaemonSetIndex, DriverIndex};
@@ -95,6 +95,16 @@ pub(crate) struct Assessment {
     pub(crate) situation: Situation,
     /// The driver under whose upgrade policy it falls: the one that it gets or, if none, the one that it loses.
     pub(crate) upgraded_by: Option<DriverIndex>,
+    /// If it falls under none: the driver whose policy and budget it has for its maintenance.
+    pub(crate) caretaker: Option<DriverIndex>,
+    pub(crate) hosts_machines: bool,
+    pub(crate) switches_to: Option<Workload>,
+    /// The MIG layout that it needs a slot for.
+    pub(crate) layout: Option<Box<str>>,
+    /// What its labels ask for in vain.
+    pub(crate) bad_request: Option<Box<Wait>>,
+    /// Which of its components has yet to work, if it is out of service or sick.
+    pub(crate) unready: Option<Box<str>>,
     /// Why its driver pod must not be removed now.
     pub(crate) hold: Option<Box<Wait>>,
     /// The labels and annotations that it needs, whatever the state machine does.
@@ -179,16 +189,23 @@ impl Assessment {
         self.due_daemon_set().filter(|_| needs_pod && self.hold.is_none())
     }
 
+    /// The driver whose state machine it is in.
+    pub(crate) fn governed_by(&self) -> Option<DriverIndex> {
+        self.upgraded_by.or(self.caretaker)
+    }
+
     /// The driver in whose status it is.
     pub(crate) fn reported_by(&self) -> Option<DriverIndex> {
-        self.upgraded_by
+        self.governed_by()
             .or(self.owner.filter(|_| self.has_other_driver && self.is_due_pod))
             .or(self.joins_under)
     }
 
     /// The drivers whose DaemonSets or upgrade policy went into this assessment.
     pub(crate) fn drivers_read(&self, catalog: &Catalog) -> impl Iterator<Item = DriverIndex> {
-        [self.owner, self.upgraded_by, self.joins_under, catalog.driver_of(self.source)].into_iter().flatten()
+        [self.owner, self.governed_by(), self.joins_under, catalog.driver_of(self.source)]
+            .into_iter()
+            .flatten()
     }
 }
 
@@ -218,6 +235,15 @@ impl<'a> AssessedNode<'a> {
         );
         (member.gpus, member.test_pods) = (assessment.gpus, &entry.own_pods);
         member
+    }
+
+    pub(crate) fn maintenance(&self) -> Maintenance<'a> {
+        let (assessment, mut facts) = (self.assessment, Maintenance::default());
+        (facts.is_driverless, facts.hosts_machines) =
+            (assessment.caretaker.is_some(), assessment.hosts_machines);
+        (facts.layout, facts.workload) = (assessment.layout.as_deref(), assessment.switches_to);
+        (facts.unready, facts.tainted_gpus) = (assessment.unready.as_deref(), self.entry.gpus_tainted());
+        facts
     }
 
     pub(crate) fn pre_pull_pods(&self) -> impl Iterator<Item = &'a Pod> + use<'a> {

@@ -169,7 +169,7 @@ fn the_toolkit_waits_for_a_plugin_that_starts_and_not_for_one_that_never_will() 
 }
 
 #[test]
-fn an_edit_of_a_mig_layout_restarts_only_the_managers_that_would_miss_it() {
+fn an_edit_of_a_mig_layout_is_work_only_for_the_nodes_that_would_miss_it() {
     const MANAGER: &str = "nvidia-mig-manager";
     let file = |own: u8, other: u8, more: &str| {
         let layout =
@@ -214,7 +214,11 @@ fn an_edit_of_a_mig_layout_restarts_only_the_managers_that_would_miss_it() {
         world.cluster.apply(Input::Pods(applied(pod)));
 
         set_file(&mut world, &edited);
-        let expected = Vec::from_iter(restarts.then(|| format!("{MANAGER}-0")));
-        assert_eq!(world.deleted(), expected, "{layout:?} {state} {is_annotated} {edited}");
+        // A manager that restarts applies the layout, so one that is known to differ takes a slot.
+        let needs_slot = !world.cluster.explain(jiff::Timestamp::UNIX_EPOCH)[0].tasks.is_empty();
+        let deleted = world.deleted();
+        let case = format!("{layout:?} {state} {is_annotated} {edited}");
+        assert_eq!(deleted.len() + usize::from(needs_slot), usize::from(restarts), "{case}");
+        assert!(needs_slot || edited != file(2, 1, "") || state != "success", "{case}");
     }
 }

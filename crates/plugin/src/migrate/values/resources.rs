@@ -8,7 +8,8 @@ use crate::json::{as_map, at, put, remove};
 use crate::migrate::installation::Installation;
 
 /// The sections of a ClusterPolicy or GPUCluster that the values have under the same name.
-const SECTIONS: [&str; 18] = [
+const SECTIONS: [&str; 23] = [
+    "ccManager",
     "cdi",
     "daemonsets",
     "dcgm",
@@ -19,13 +20,17 @@ const SECTIONS: [&str; 18] = [
     "gds",
     "gfd",
     "hostPaths",
+    "kataSandboxDevicePlugin",
     "mig",
     "migManager",
     "nodeStatusExporter",
     "psa",
+    "sandboxDevicePlugin",
     "sandboxWorkloads",
     "toolkit",
     "validator",
+    "vfioManager",
+    "vgpuDeviceManager",
     "vgpuManager",
 ];
 /// NVIDIA's chart adds these to `daemonsets.labels`.

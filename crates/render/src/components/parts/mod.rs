@@ -14,5 +14,8 @@ pub(crate) mod mps;
 pub(crate) mod node_status_exporter;
 pub(crate) mod plugin_config;
 pub(crate) mod runtime_classes;
+pub(crate) mod sandbox;
+pub(crate) mod sandbox_managers;
 pub(crate) mod toolkit;
 pub(crate) mod validator;
+mod vgpu_layouts;

@@ -20,6 +20,8 @@ pub(crate) const IDENTITY: Identity = Identity {
 pub(crate) const NAME: &str = "nvidia-operator-validator";
 const ALL_GPUS: [(&str, &str); 2] =
     [("NVIDIA_VISIBLE_DEVICES", "all"), ("NVIDIA_DRIVER_CAPABILITIES", "compute,utility")];
+const TO_WATCH: [(&str, &str); 3] =
+    [("NVIDIA_VISIBLE_DEVICES", "all"), ("NVIDIA_DRIVER_CAPABILITIES", "utility"), ("WATCH_GPUS", "true")];
 
 pub(crate) fn objects(context: &Context, policy: &Policy) -> Result<Objects, FieldError> {
     let section = policy.spec.validator.clone().unwrap_or_default();
@@ -36,7 +38,7 @@ pub(crate) fn objects(context: &Context, policy: &Policy) -> Result<Objects, Fie
     pod.depends_on("pluginEnv", plugin.as_ref().map(|plugin| plugin.env.settings()));
     pod.depends_on("withoutPlugin", plugin.is_none());
     pod.depends_on("withoutToolkit", !context.shared.has_toolkit);
-    policy.give_gpus(context, &mut pod, &["toolkit-validation", "cuda-validation"])?;
+    policy.give_gpus(context, &mut pod, &["toolkit-validation", "cuda-validation", NAME])?;
 
     let results = || Mount::validations().shared_with_host();
     pod.init_containers = vec![
@@ -51,7 +53,7 @@ pub(crate) fn objects(context: &Context, policy: &Policy) -> Result<Objects, Fie
         let check = helper(context, "plugin-validation", "plugin", plugin)?;
         pod.init_containers.push(check.env_from("NODE_NAME", NODE_NAME).mount(results()));
     }
-    let main = watcher(context, NAME, &program)?.mount(results());
+    let main = watcher(context, NAME, &program)?.envs(TO_WATCH).mount(results());
     pod.containers.push(main.reading_host(&context.host_root()?).reading_driver(&context.driver_dir()?));
 
     let account = context

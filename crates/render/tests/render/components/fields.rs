@@ -5,7 +5,7 @@ use gpu_driver_render::OpenShift;
 use gpu_driver_render::components::PART_LABEL;
 use serde_json::{Value, json};
 
-use super::fixture::{Case, env, named, objects_of, variable};
+use super::fixture::{Case, FOR_MACHINES, env, named, objects_of, variable};
 
 /// The sections of a ClusterPolicy that are not about components.
 const NOT_OURS: &[&str] = &[
@@ -33,6 +33,7 @@ fn samples(path: &str, schema: &Value, found: &mut Vec<(String, Value)>) {
         ("updateStrategy", _) => json!("OnDelete"),
         ("maxUnavailable", _) => json!("30%"),
         ("strategy", _) => json!("mixed"),
+        ("defaultMode", _) => json!("off"),
         ("type", _) => json!("NodePort"),
         ("internalTrafficPolicy", _) => json!("Local"),
         ("interval" | "scrapeTimeout", _) => json!("1m30s"),
@@ -77,7 +78,18 @@ pub(crate) fn all_fields() -> Vec<(Case, Vec<(String, Value)>)> {
             );
         (case, found)
     };
-    vec![of(Case::policy(), &crds[1]), of(Case::gpu_cluster(), &crds[2])]
+    let mode_of = |path: &str| match path.split('.').next().unwrap() {
+        "kataSandboxDevicePlugin" | "ccManager" => "kata",
+        section if FOR_MACHINES.contains(&section) => "kubevirt",
+        _ if path.starts_with("validator.vfio") || path.starts_with("validator.vgpu") => "kubevirt",
+        _ => "",
+    };
+    let policy = |mode: &str| {
+        let (case, fields) =
+            of(if mode.is_empty() { Case::policy() } else { Case::for_machines(mode) }, &crds[1]);
+        (case, fields.into_iter().filter(|(path, _)| mode_of(path) == mode).collect())
+    };
+    vec![policy(""), policy("kubevirt"), policy("kata"), of(Case::gpu_cluster(), &crds[2])]
 }
 
 #[test]
@@ -94,7 +106,7 @@ fn every_field_has_an_effect_or_is_reported() {
     };
     let mut reported = Vec::new();
     for (case, fields) in all_fields() {
-        assert!(fields.len() > 50);
+        assert!(fields.len() > 20);
         assert_eq!(case.stack().not_acted_on, [""; 0]);
         let before = without_fingerprints(&case);
         for (path, value) in fields {

@@ -7,6 +7,9 @@ use gpu_driver_render::Site;
 use gpu_driver_render::components::{Part, Platform, Runtime, Stack, of_gpu_cluster, of_policy};
 use serde_json::{Value, from_value, json};
 
+pub(crate) const FOR_MACHINES: [&str; 5] =
+    ["vfioManager", "vgpuDeviceManager", "sandboxDevicePlugin", "kataSandboxDevicePlugin", "ccManager"];
+
 /// A resource in a cluster.
 #[derive(Clone)]
 pub(crate) struct Case {
@@ -36,6 +39,15 @@ impl Case {
         Self::new(
             json!({"apiVersion": "nvidia.com/v1", "kind": "ClusterPolicy", "metadata": metadata, "spec": spec}),
         )
+    }
+
+    /// A ClusterPolicy with only the parts for virtual machines on, in this mode.
+    pub(crate) fn for_machines(mode: &str) -> Self {
+        let of_containers =
+            "toolkit devicePlugin gfd dcgm dcgmExporter migManager nodeStatusExporter".split(' ');
+        let case = Self::policy().with("sandboxWorkloads", json!({"enabled": true, "mode": mode}));
+        let switches = of_containers.map(|it| (it, false)).chain(FOR_MACHINES.map(|it| (it, true)));
+        switches.fold(case, |case, (section, is_on)| case.with(section, json!({"enabled": is_on})))
     }
 
     /// A GPUCluster with every part on.

@@ -36,6 +36,7 @@ fn cases() -> Vec<(Case, BTreeMap<String, Value>)> {
         let mut case = Case::new(recorded["resources"][0].clone());
         case.site = Site::from_environment("gpu-operator", |name| match name {
             "VALIDATOR_IMAGE" => "registry.example/ours:v1".into(),
+            "DRIVER_MANAGER_IMAGE" => "registry.example/ours:v1".into(),
             _ => recorded["operatorEnv"][name].as_str().unwrap_or_default().into(),
         });
         case.site.has_admission_policies = true;
@@ -46,10 +47,13 @@ fn cases() -> Vec<(Case, BTreeMap<String, Value>)> {
             case = case.with_config_map(name, data.clone());
         }
         let objects = ["daemonSets", "objects"].into_iter().flat_map(|key| recorded[key].as_array().unwrap());
+        let objects = objects.filter(|object| !title(object).contains("nvidia-vgpu-manager"));
         (case, objects.map(|object| (title(object), object.clone())).collect())
     };
-    let cases: Vec<_> = std::fs::read_dir(folder().join("stack")).unwrap().map(read).collect();
-    assert_eq!(cases.len(), 8);
+    let files =
+        ["stack", "sandbox"].into_iter().flat_map(|name| std::fs::read_dir(folder().join(name)).unwrap());
+    let cases: Vec<_> = files.map(read).collect();
+    assert_eq!(cases.len(), 10);
     cases
 }
 
@@ -263,6 +267,31 @@ fn the_crds_of_compute_domains_accept_what_nvidias_do() {
         // Our own words, and what the API server knows by itself.
         let harmless = ["description", "message", "listKind", "apiVersion", "kind", "metadata"];
         found.retain(|path| !harmless.contains(&path.rsplit(" > ").next().unwrap()));
+        assert_eq!(found, [""; 0]);
+    }
+}
+
+mod real_programs {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs NVIDIA_OPERATOR_SOURCE"]
+    fn the_default_vgpu_layouts_are_nvidias() {
+        let source = PathBuf::from(
+            std::env::var_os("NVIDIA_OPERATOR_SOURCE").expect("NVIDIA_OPERATOR_SOURCE is not set"),
+        );
+        let theirs =
+            read_yaml(source.join("assets/state-vgpu-device-manager/0500_configmap.yaml")).unwrap().remove(0);
+        let ours = &Case::for_machines("kubevirt").objects()["ConfigMap default-vgpu-devices-config"];
+        let [theirs, ours] = [&theirs, ours].map(|config_map| {
+            let mut file = gpu_driver_lab::parse_yaml(config_map["data"]["config.yaml"].as_str().unwrap())
+                .unwrap()
+                .remove(0);
+            file["vgpu-configs"]["default"].as_array_mut().unwrap().sort_by_key(Value::to_string);
+            file
+        });
+        let mut found = Vec::new();
+        differences(&[], &theirs, &ours, &Value::Null, &mut found);
         assert_eq!(found, [""; 0]);
     }
 }

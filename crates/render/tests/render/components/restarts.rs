@@ -21,7 +21,11 @@ fn restarted(before: &Case, after: &Case) -> String {
 fn fingerprints_are_pinned() {
     let mut lines = Vec::new();
     for (case, fields) in all_fields() {
-        let plain = if case.resource["kind"] == "GPUCluster" { Case::gpu_cluster() } else { Case::policy() };
+        let plain = match case.resource["spec"]["sandboxWorkloads"]["mode"].as_str() {
+            Some(mode) => Case::for_machines(mode),
+            None if case.resource["kind"] == "GPUCluster" => Case::gpu_cluster(),
+            None => Case::policy(),
+        };
         let set = fields.into_iter().filter(|(path, _)| !path.to_lowercase().ends_with("enabled"));
         let full = set.fold(case, |case, (path, value)| case.with(&path, value));
         let full = full.with("devicePlugin.config.default", json!("shared")).fingerprints();
@@ -128,6 +132,7 @@ fn labels_scheduling_and_a_new_operator_restart_nothing() {
             fields.into_iter().filter(|(path, _)| path.split('.').any(|step| harmless.contains(&step)));
         let mut changed = fields.fold(case.clone(), |case, (path, value)| case.with(&path, value));
         changed.site.validator_image = "registry.example/ours:v2".into();
+        changed.site.manager_image = "registry.example/ours:v2".into();
         changed.site.validator_pull_secrets = vec!["new".into()];
         changed.site.default_images.toolkit = "registry.example/toolkit:v2".into();
         changed.site.fallbacks.device_plugin = "registry.example/plugin:v2".into();

@@ -1,0 +1,48 @@
+//! The node annotations that ask for a reboot or a repair.
+
+use gpu_driver_api::Remedy;
+use gpu_driver_api::keys::{REBOOT, REPAIR};
+use gpu_driver_model::{Node, syntax};
+
+use crate::asked::quoted;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reboot {
+    NotAskedFor,
+    Due,
+    /// It names a boot that has ended since.
+    Met,
+}
+
+pub(crate) fn reboot(node: &Node) -> Result<Reboot, String> {
+    let Some(value) = asked(node, REBOOT) else { return Ok(Reboot::NotAskedFor) };
+    let digits = || value.chars().filter(|c| *c != '-');
+    if syntax::switch(value) == Some(true) || value == node.boot_id {
+        Ok(Reboot::Due)
+    } else if digits().count() == 32 && digits().all(|c| c.is_ascii_hexdigit()) {
+        Ok(Reboot::Met)
+    } else {
+        Err(format!(
+            "annotation {REBOOT}: {} is not understood; write true, or the node's boot ID",
+            quoted(value)
+        ))
+    }
+}
+
+/// The least step that is asked for.
+pub(crate) fn repair(node: &Node) -> Result<Option<Remedy>, String> {
+    let Some(value) = asked(node, REPAIR) else { return Ok(None) };
+    let named = Remedy::ALL.iter().copied().find(|it| it.as_str().eq_ignore_ascii_case(value));
+    let step = named.or((syntax::switch(value) == Some(true)).then_some(Remedy::RestartPlugin));
+    step.map(Some).ok_or_else(|| {
+        format!(
+            "annotation {REPAIR}: {} is not understood; write true, RestartPlugin, Reset or Reboot",
+            quoted(value)
+        )
+    })
+}
+
+fn asked<'a>(node: &'a Node, key: &str) -> Option<&'a str> {
+    let value = node.annotations.get(key)?.trim();
+    (!value.is_empty() && syntax::switch(value) != Some(false)).then_some(value)
+}
