@@ -69,7 +69,7 @@ fn an_xid_from_nvidias_mock_is_seen() {
         .unwrap();
     for (failure, cause) in [
         (json!({"mode": "ecc_uncorrectable", "xid": {"code": 48}}), "GPU 0 (GPU-7): XID 48"),
-        (json!({"mode": "fallen_off_bus", "after_calls": 2}), "GPU 0 (GPU-7): it has fallen off the bus"),
+        (json!({"mode": "fallen_off_bus"}), "GPU 0 (GPU-7): it has fallen off the bus"),
     ] {
         let gpus = json!([{"index": 0, "uuid": "GPU-7", "failure": failure}]);
         node.write(

@@ -32,7 +32,8 @@ impl Layout<'_> {
             return;
         }
         assessment.depends_on_other_pods = true;
-        let is_unknown = !wanted.is_empty() && self.manager.lacks_layout(wanted);
+        let has_it_already = granted.is_none() && self.labels.get(MIG_CONFIG_STATE) == Some("success");
+        let is_unknown = !wanted.is_empty() && !has_it_already && self.manager.lacks_layout(wanted);
         let has_no_slot_to_take = assessment.governed_by().is_none() && !self.has_jobs;
         if is_unknown {
             let detail = format!(

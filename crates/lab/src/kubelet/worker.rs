@@ -44,6 +44,7 @@ struct Run {
     /// How many init containers have ended. They do not run again.
     completed: usize,
     startup: Startup,
+    has_done_its_work: bool,
     /// How often the driver container has exited because of what it found on the node.
     driver_failures: u32,
     /// Whether the first regular container runs now.
@@ -62,6 +63,7 @@ impl Run {
             is_prepared: false,
             completed: 0,
             startup: Startup::Unfinished,
+            has_done_its_work: false,
             driver_failures: 0,
             is_running: false,
             report_early_states: report_early_states || !delay.is_zero(),
@@ -239,8 +241,9 @@ impl Worker {
                 run.start_on_host(&self.kubelet, pod, spec).await;
             }
         }
-        if report.has_run() && run.startup == Startup::Unfinished && self.reboots == 0 {
+        if report.has_run() && !run.has_done_its_work && self.reboots == 0 {
             run.startup = remedies::run(&self.kubelet, pod, spec).await?;
+            run.has_done_its_work = true;
         }
         let report = report.with_startup(spec, &run.startup, run.driver_failures);
         run.is_running = report.is_running();

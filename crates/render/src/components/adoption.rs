@@ -75,12 +75,11 @@ fn has_same_paths(live: &PodSpec, wanted: &PodSpec) -> bool {
 
 fn has_same_containers(live: &PodSpec, wanted: &PodSpec) -> bool {
     fn by_name(pod: &PodSpec) -> BTreeMap<&str, &Container> {
-        containers(pod).map(|it| (it.name.as_str(), it)).collect()
+        containers(pod).filter(|it| it.name != LAUNCHER_CONTAINER).map(|it| (it.name.as_str(), it)).collect()
     }
     // In another component's pod, the validator's settings are not that component's own.
     let is_validators_pod = wanted.containers.iter().all(is_validator);
-    let (live, mut wanted) = (by_name(live), by_name(wanted));
-    wanted.remove(LAUNCHER_CONTAINER);
+    let (live, wanted) = (by_name(live), by_name(wanted));
     live.keys().eq(wanted.keys())
         && live.values().zip(wanted.values()).all(|(live, wanted)| {
             (is_validator(wanted) && !is_validators_pod)

@@ -120,7 +120,8 @@ impl Gpu<'_> {
     }
 
     fn advice(&self) -> Option<(Remedy, &'static str)> {
-        match self.recovery_action() {
+        // A driver without the field still tells of a lost GPU, in answer to any question.
+        match self.recovery_action().or_else(|_| self.device.memory_info().map(|_| 0)) {
             Ok(action) => xids::recovery(action),
             Err(NvmlError::GpuLost) => Some((Remedy::Reboot, "it has fallen off the bus")),
             Err(NvmlError::ResetRequired) => xids::recovery(1),
