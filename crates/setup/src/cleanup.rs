@@ -47,6 +47,7 @@ pub async fn cleanup(client: &Client, options: &Cleanup) -> Result<(), Error> {
     )
     .await?;
     let unpinned = pin_daemon_sets(client, &options.namespace, &nodes).await?;
+    let sick: Vec<_> = nodes.iter().filter(|node| node.sickness.is_some()).collect();
     // A DaemonSet of NVIDIA's operator that was never taken over selects on the same label keys. Its nodes
     // keep their labels, or they would lose their driver pods. One that it has taken back needs only the shared ones.
     let is_taken_back = |node: &Node| options.keep_shared_labels && node.labels.contains(keys::POOL);
@@ -73,6 +74,7 @@ pub async fn cleanup(client: &Client, options: &Cleanup) -> Result<(), Error> {
         claim_holders::wait_for_components(client, &options.namespace, &emptied).await?;
     }
     patch_nodes(client, &marked, unlabel).await?;
+    patch_nodes(client, &sick, |_| NodePatch::of_sickness(None)).await?;
     tracing::info!("cleaned up {} nodes", marked.len());
 
     for kind in ResourceKind::ALL.iter().filter(|_| options.delete_crds) {
