@@ -105,7 +105,15 @@ fn operators_objects() -> Result<Vec<Value>> {
     }
     let pool = Pool::default();
     let mut all = companions(drivers.iter().map(|driver| (driver, &pool)), &site);
-    for stack in [of_policy(&policy, &site, &platform), of_gpu_cluster(&cluster, &site, &platform)] {
+    let mut stacks = vec![of_policy(&policy, &site, &platform), of_gpu_cluster(&cluster, &site, &platform)];
+    for mode in ["kubevirt", "kata"] {
+        let sandbox = json!({
+            "sandboxWorkloads": {"enabled": true, "mode": mode}, "vfioManager": on, "vgpuDeviceManager": on,
+            "sandboxDevicePlugin": on, "kataSandboxDevicePlugin": on, "ccManager": on,
+        });
+        stacks.push(of_policy(&from_value(resource(sandbox))?, &site, &platform));
+    }
+    for stack in stacks {
         for part in stack.parts {
             all.extend(part.objects?.companions);
         }

@@ -24,11 +24,11 @@ pub fn unlabel_beside(
         return unlabel(node, true);
     }
     let mut patch = NodePatch::default();
-    remove_pool(node, &mut patch);
+    remove_records(node, &mut patch);
     patch
 }
 
-fn remove_pool(node: &Node, patch: &mut NodePatch) {
+fn remove_records(node: &Node, patch: &mut NodePatch) {
     patch.label(node, keys::POOL, None);
     patch.label(node, keys::VERSION, None);
     patch.annotate(node, keys::LAST_UPGRADE, None);
@@ -53,7 +53,7 @@ pub fn unlabel(node: &Node, keep_shared: bool) -> NodePatch {
     cordon::release(&after, Holder::Manager, &mut managers);
     patch.merge(managers);
     operands::restore(node, &mut patch);
-    remove_pool(node, &mut patch);
+    remove_records(node, &mut patch);
     if keep_shared {
         return patch;
     }

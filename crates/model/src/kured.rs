@@ -19,8 +19,13 @@ pub struct KuredLock {
     holders: Vec<Value>,
 }
 
+/// kured reads the key in any case, and people who lock by hand rely on that.
 fn id(holder: &Value) -> &str {
-    holder["nodeID"].as_str().unwrap_or_default()
+    let mut fields = holder.as_object().into_iter().flatten();
+    fields
+        .find(|(key, _)| key.eq_ignore_ascii_case("nodeID"))
+        .and_then(|(_, it)| it.as_str())
+        .unwrap_or_default()
 }
 
 fn created(holder: &Value) -> Option<Timestamp> {

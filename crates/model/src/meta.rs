@@ -1,5 +1,4 @@
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use crate::Labels;
 
@@ -39,7 +38,7 @@ pub(crate) struct Meta {
     pub(crate) labels: Labels,
     pub(crate) annotations: Labels,
     pub(crate) creation_timestamp: Option<String>,
-    pub(crate) deletion_timestamp: Option<IgnoredAny>,
+    pub(crate) deletion_timestamp: Option<String>,
     pub(crate) owner_references: Vec<Owner>,
 }
 

@@ -146,7 +146,7 @@ impl Node {
 
     /// The tool that its annotations show to be at work on it, in words.
     pub fn claim(&self) -> Option<&'static str> {
-        if self.annotations.get(keys::QUARANTINE).is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+        if self.is_quarantined() {
             Some("NVSentinel has it in quarantine, as the annotation quarantineHealthEventIsCordoned says")
         } else {
             let is_rebooting = self.annotations.contains(keys::KURED_REBOOT);
@@ -154,6 +154,11 @@ impl Node {
                 "kured is to reboot it, as the annotation weave.works/kured-reboot-in-progress says",
             )
         }
+    }
+
+    /// Whether NVSentinel has it in quarantine.
+    pub fn is_quarantined(&self) -> bool {
+        self.annotations.get(keys::QUARANTINE).is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 
     /// Whether it has a taint with this key.

@@ -48,6 +48,8 @@ pub struct Pod {
     pub ready: bool,
     /// Whether it is being deleted.
     pub terminating: bool,
+    /// When its grace period ends, if it is terminating.
+    pub killed: Option<Second>,
     /// What would bring it back.
     pub controller: Controller,
     /// Whether it has an emptyDir volume on disk.
@@ -243,6 +245,11 @@ impl Pod {
     /// Whether it is bound to its node and has not finished. Only such a pod can hold a device.
     pub fn occupies_node(&self) -> bool {
         !self.unscheduled && self.phase != Phase::Finished
+    }
+
+    /// Whether it is a virtual machine, on a node for those. They have their GPUs under the names of models.
+    pub fn is_machine(&self) -> bool {
+        self.requests_nvidia_device && self.occupies_node() && self.controller != Controller::DaemonSet
     }
 
     /// Whether it holds a GPU only on behalf of other pods, and goes when they do: a scheduler's reservation

@@ -1,7 +1,7 @@
 //! The inputs of one plan, bundled so that every rule takes one argument for them.
 
-use gpu_driver_model::{Claims, Controller, Pod, Second, Selector, eviction};
-use jiff::Timestamp;
+use gpu_driver_model::{Claims, Pod, Second, Selector, eviction};
+use jiff::{SignedDuration, Timestamp};
 
 use crate::fleet::{Fleet, Member};
 use crate::keys::Keys;
@@ -36,17 +36,25 @@ impl<'c, 'a> Context<'c, 'a> {
     pub(crate) fn device_pods(&self, member: &Member<'a>) -> impl Iterator<Item = &'a Pod> {
         let reboots = member.open_tasks().any(|task| task.reboots());
         // One that came after the cordon tolerates that, and so would its successor.
-        let cordoned = member.standing.progress.as_ref().and_then(|it| Second::of(it.started?));
+        let progress = member.standing.progress.as_ref().filter(|_| member.node.unschedulable);
+        let cordoned = progress.and_then(|it| Second::of(it.cordoned_again.or(it.started)?));
         let is_drained = move |pod: &Pod| {
             eviction::is_drained_unless(pod, &Selector::default(), &self.keys().drain_skip)
                 && (cordoned.is_none() || pod.created <= cordoned)
         };
         let hosts_machines = self.hosts_machines(member);
-        member.pods.iter().filter(move |pod| {
+        let hangs = move |pod: &Pod| reboots && hangs_from(pod).is_some_and(|at| at <= self.now);
+        member.pods.iter().filter(move |pod| !hangs(pod)).filter(move |pod| {
             self.policy.holds_gpu(pod, self.claims)
-                || (hosts_machines && is_machine(pod))
+                || (hosts_machines && pod.is_machine())
                 || (reboots && is_drained(pod))
         })
+    }
+
+    /// When a reboot next stops waiting for a pod.
+    pub(crate) fn gives_up_on_pod_at(&self, member: &Member) -> Option<Timestamp> {
+        let pods = member.open_tasks().any(|task| task.reboots()).then_some(member.pods)?;
+        pods.iter().filter_map(hangs_from).filter(|at| self.now < *at).min()
     }
 
     pub(crate) fn hosts_machines(&self, member: &Member) -> bool {
@@ -55,7 +63,7 @@ impl<'c, 'a> Context<'c, 'a> {
 
     /// Whether a virtual machine runs on the node, and must end by itself. With a GPU it cannot migrate.
     pub(crate) fn awaits_machine(&self, member: &Member) -> bool {
-        self.hosts_machines(member) && !self.policy.evicts_machines && member.pods.iter().any(is_machine)
+        self.hosts_machines(member) && !self.policy.evicts_machines && member.pods.iter().any(Pod::is_machine)
     }
 
     /// The pods that offer the node's GPUs.
@@ -135,10 +143,7 @@ impl<'c, 'a> Context<'c, 'a> {
     }
 }
 
-/// Machines have their GPUs under the names of models, such as `nvidia.com/GA102GL_A10`.
-fn is_machine(pod: &Pod) -> bool {
-    pod.requests_nvidia_device
-        && pod.occupies_node()
-        && pod.driver.is_none()
-        && pod.controller != Controller::DaemonSet
+/// A pod that is still there well after it was killed hangs, as on a dead GPU. Only a reboot ends that.
+fn hangs_from(pod: &Pod) -> Option<Timestamp> {
+    pod.killed?.timestamp().checked_add(SignedDuration::from_mins(2)).ok()
 }

@@ -182,9 +182,10 @@ impl<'a> Member<'a> {
         let progress = self.standing.progress.as_deref().filter(|_| self.standing.is_admitted());
         let keeps_driver =
             |it: &Progress| it.is_maintenance_only() || (it.has_first_driver() && !self.due.is_empty());
+        let is_still_sick = |it: &Progress| it.is_repair() && it.check_failed();
         self.is_driverless()
             || self.is_left_for_a_person()
-            || (self.need == Need::None && progress.is_some_and(keeps_driver))
+            || (self.need == Need::None && progress.is_some_and(|it| keeps_driver(it) || is_still_sick(it)))
     }
 
     /// Whether its pool label still lets a DaemonSet keep a driver pod on it.
@@ -230,7 +231,7 @@ impl<'a> Member<'a> {
     pub(crate) fn new_driver_failed(&self) -> bool {
         let Some(progress) = &self.standing.progress else { return false };
         let is_of_task = progress.is_maintenance_only()
-            || (progress.unfinished_task().is_some() && progress.check_failed());
+            || ((progress.unfinished_task().is_some() || progress.is_repair()) && progress.check_failed());
         if !self.standing.is_failed() || !progress.driver_failed() || is_of_task {
             return false;
         }

@@ -21,7 +21,9 @@ pub(crate) fn with_tasks<'a>(cx: Context<'_, 'a>, mut member: Member<'a>) -> Mem
     let mut due = Due {
         workload: facts.workload.filter(|workload| !is_to_come(Task::Switch(*workload))),
         reboot: requests::reboot(member.node) == Ok(requests::Reboot::Due),
-        repair: repair::next_step(cx, &member).filter(|_| !cx.repairs_are_stopped),
+        // A failed node is out of service anyway, and mending it is a way to end the stop.
+        repair: repair::next_step(cx, &member)
+            .filter(|_| !cx.repairs_are_stopped || member.standing.is_failed()),
         layout: facts.layout.filter(|layout| !is_to_come(Task::Layout((*layout).into()))),
     };
     // One reboot does for all, and gives a node that was to be left for a person one more chance.

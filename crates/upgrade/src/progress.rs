@@ -75,6 +75,9 @@ pub(crate) struct Progress {
     /// The tasks that it has taken on, in order.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) tasks: Vec<TaskRecord>,
+    /// When it was cordoned anew, if someone has uncordoned it since it started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) cordoned_again: Option<Timestamp>,
     /// The step that follows a repair which has not helped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) next_repair: Option<Remedy>,

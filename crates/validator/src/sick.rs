@@ -1,6 +1,6 @@
 //! The sick GPUs of a node. NVML tells of an XID once, so they are kept in a file until a reset or another driver.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -20,12 +20,14 @@ pub(crate) struct GpuFault {
     pub(crate) cause: String,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SickGpus {
     /// The boot, and the module in it.
     driver: (String, Option<u64>),
     /// By UUID.
     pub(crate) faults: BTreeMap<String, GpuFault>,
+    /// Those whose driver has asked for a step, and so shows when someone has taken it.
+    pub(crate) advised: BTreeSet<String>,
 }
 
 impl SickGpus {
@@ -33,7 +35,7 @@ impl SickGpus {
         let now = validations.driver_now();
         let driver = (now.boot, now.module);
         let stored = files::load::<Self>(&validations.sick_gpus());
-        stored.filter(|it| it.driver == driver).unwrap_or(Self { driver, faults: BTreeMap::new() })
+        stored.filter(|it| it.driver == driver).unwrap_or(Self { driver, ..Self::default() })
     }
 
     pub(crate) fn store(&self, validations: Validations<'_>) -> Result<(), Error> {
@@ -41,6 +43,17 @@ impl SickGpus {
             true => files::remove(&validations.sick_gpus()),
             false => files::store(&validations.sick_gpus(), self),
         }
+    }
+
+    /// Takes in that the driver asks nothing for a GPU.
+    pub(crate) fn note_no_advice(&mut self, uuid: &str) {
+        if self.advised.remove(uuid) {
+            self.faults.remove(uuid);
+        }
+    }
+
+    pub(crate) fn await_reset(&self) -> bool {
+        self.faults.values().any(|it| it.remedy == Remedy::Reset)
     }
 
     /// Keeps the first of the faults that call for the most. Returns whether that is this one.

@@ -123,7 +123,7 @@ async fn workload_labels_choose_between_the_driver_and_the_vgpu_manager() -> Res
     let manager = json!({"enabled": true, "repository": "registry.example/nvidia", "image": "vgpu-manager", "version": OLD});
     let sandbox = json!({"sandboxWorkloads": {"enabled": true, "defaultWorkload": "vm-passthrough"}, "vgpuManager": manager});
     cluster.create(cluster_policy(own_driver(sandbox))).await?;
-    let specs = [("container", "container"), ("vgpu", "vm-vgpu"), ("passthrough", "unknown")]
+    let specs = [("container", "container"), ("vgpu", "vm-vgpu"), ("passthrough", "")]
         .map(|(name, workload)| NodeSpec::new(name).label(keys::WORKLOAD, workload));
     let all = Group::of(&cluster, "ClusterPolicy", "cluster-policy", &cluster.add_nodes(specs).await?);
     let only = |node: usize| Group { nodes: vec![all.nodes[node].clone()], ..all.clone() };

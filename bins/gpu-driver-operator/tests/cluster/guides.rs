@@ -1,7 +1,9 @@
 //! The commands of the guides, as they are written there.
 
 use anyhow::{Context, Result, ensure};
-use gpu_driver_lab::{Lab, NodeSpec, OperatorOptions, workspace_binary, workspace_root};
+use gpu_driver_api::keys;
+use gpu_driver_lab::{Lab, NodeSpec, OperatorOptions, condition, workspace_binary, workspace_root};
+use serde_json::json;
 
 use crate::support::*;
 
@@ -56,7 +58,19 @@ async fn the_installation_guide_ends_with_a_gpu_pod_and_uninstalling_leaves_noth
         ensure!(status["notActedOn"].as_array().is_none_or(Vec::is_empty), "{status}");
 
         lab.kubectl(&["delete", "pod", "nvidia-smi"]).await?;
+        let set_health = async |is_sick: &str| {
+            let patch = json!({"status": {"conditions": [{"type": "GpuMemWatch", "status": is_sick}]}});
+            lab.kubectl(&["patch", "node", "gpu", "--subresource=status", "--patch", &patch.to_string()])
+                .await
+        };
+        set_health("True").await?;
+        let is_sick =
+            async || anyhow::Ok(!condition(&lab.get("Node", "gpu").await?, keys::GPU_UNHEALTHY).is_null());
+        lab.eventually("the node is sick", || async { is_sick().await?.then_some(()).context("it is well") })
+            .await?;
         run(&lab, &commands("install.md", "Uninstalling")?).await?;
+        ensure!(!is_sick().await?, "the node has kept its condition");
+        set_health("False").await?;
         lab.eventually("nothing of the drivers and components is left", || async {
             ensure!(lab.find(kind, name).await?.is_none(), "the {kind} is there");
             for kind in

@@ -39,7 +39,7 @@ fn kubectl_can_ask_for_completions() -> Result<()> {
     let helper = folder.path().join("kubectl_complete-gpu_driver");
     std::os::unix::fs::symlink(Path::new(PLUGIN), &helper)?;
     for (words, expected) in [
-        (&["re"][..], "resume\nretry\n:4\n"),
+        (&["re"][..], "resume\nreboot\nrepair\nretry\n:4\n"),
         (&["status", "--w"], "--watch\n:4\n"),
         (&["explain", "-o", ""], "json\nyaml\n:4\n"),
         (&["plan", "-f", ""], ":0\n"),

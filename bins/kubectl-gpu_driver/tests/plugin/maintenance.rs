@@ -111,6 +111,10 @@ async fn reboots_take_turns_with_kured(lab: &Fixture, nodes: &[String]) -> Resul
     lab.plugin(&all).await?.says(0, &["gpu-0, gpu-1: queued for a reboot"])?;
     lab.says_soon(&["status"], &["WaitingForOtherTool", "kured is rebooting node cpu-7"]).await?;
 
+    let by_hand = json!({keys::KURED_LOCK: r#"{"nodeid":"manual"}"#});
+    lab.patch("DaemonSet", KURED, json!({"metadata": {"annotations": by_hand}})).await?;
+    lab.says_soon(&["status"], &["reboots are stopped by hand"]).await?;
+
     let slow = lab.hold_unready(Pods::all().named("gpu-driver-reboot"));
     lab.patch("DaemonSet", KURED, json!({"metadata": {"annotations": {keys::KURED_LOCK: null}}})).await?;
     lab.says_soon(&["status"], &["Rebooting"]).await?;
@@ -139,7 +143,7 @@ async fn a_failed_layout_stops_the_rest(lab: &Fixture, nodes: &[String]) -> Resu
     .await?;
     let jobs = lab.run_jobs_on(nodes).await?;
     let relabel = ["label", "nodes", "gpu-0", "gpu-1", "--overwrite", "nvidia.com/mig.config=all-3g.40gb"];
-    let manifest = lab.kubectl(&[&relabel[..], &["--dry-run=client", "-o", "yaml"]].concat()).await?;
+    let manifest = lab.kubectl(&[&relabel[..], &["--dry-run=client", "-o", "json"]].concat()).await?;
     lab.plan(&manifest, &[])
         .await?
         .says(0, &["drained, MIG layout all-3g.40gb", "2 pods evicted, 2 waves"])?;

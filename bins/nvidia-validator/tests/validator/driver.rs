@@ -125,7 +125,7 @@ fn links_are_made_and_old_ones_corrected() {
 fn bad_settings_are_named() {
     let node = Node::new();
     node.fails("", "--component");
-    node.fails("COMPONENT=vfio-pci", "possible values: driver, toolkit");
+    node.fails("COMPONENT=unknown", "possible values: driver, toolkit");
     node.fails("COMPONENT=driver WITH_WAIT=yes", "use true or false");
     node.fails("COMPONENT=driver HOST_ROOT=/a;b", "--host-root");
     node.fails("COMPONENT=plugin", "NODE_NAME is not set");

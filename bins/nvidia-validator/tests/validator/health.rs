@@ -22,19 +22,27 @@ fn only_a_fault_of_the_gpu_is_one_and_it_outlasts_the_container() {
     assert!(!node.has(SICK));
     node.write("xid", "48");
     watching.says("GPU 0 (GPU-1): XID 48");
-    node.write("action", "2");
-    node.write("xid", "154");
-    watching.says("the driver asks for a reboot");
+    // Anyone may reset it now.
+    watching.says("letting go of the GPUs");
     watching.terminated().ends_with(0);
 
+    // That the driver asks for nothing shows a cure only if it has asked for something.
+    node.write("action", "0");
+    watch(&node, "GPUS=2").says("letting go of the GPUs");
+    assert!(node.read(SICK).contains("XID 48") && !node.read(SICK).contains("GPU-2"));
+    node.write("action", "2");
     let mut watching = watch(&node, "GPUS=2");
-    assert!(node.read(SICK).contains("Reboot") && !node.read(SICK).contains("GPU-2"));
+    watching.says("the driver asks for a reboot");
     node.remove(MARKER);
     watching.says("letting go of the GPUs");
-    // Someone has reset it meanwhile.
+    assert!(node.read(SICK).contains("Reboot"));
     node.write("action", "0");
     node.write(MARKER, "");
     watching.says("GPU(s) for XIDs");
+    for xid in ["13", "31"] {
+        node.write("xid", xid);
+        watching.says(&format!("XID {xid} on GPU GPU-1"));
+    }
     assert!(!node.has(SICK));
 }
 

@@ -40,7 +40,7 @@ impl Layout<'_> {
                 "label {MIG_CONFIG}: migManager.config has no layout {wanted:?}; add it, or name another"
             );
             assessment.bad_request = Some(Box::new(Wait::new(Reason::BadRequest, detail)));
-        } else if !self.is_redefined && (self.takes_nothing(wanted, granted) || has_no_slot_to_take) {
+        } else if self.takes_nothing(wanted, granted) || has_no_slot_to_take {
             return patch.annotate(self.node, MIG_GRANTED, Some(wanted));
         } else {
             assessment.layout = Some(wanted.into());
@@ -55,6 +55,7 @@ impl Layout<'_> {
         match granted {
             // The manager does nothing without a layout.
             _ if wanted.is_empty() => true,
+            _ if self.is_redefined => false,
             _ if self.is_joining && !self.has_jobs => true,
             // A manager from before the gate has acted on the label.
             None if has_layout || !self.has_jobs => true,

@@ -26,7 +26,7 @@ impl<'a> Members<'a> {
         let assessed = self.facts.node(name).filter(|it| it.assessment.governed_by() == Some(self.driver))?;
         if assessed.assessment.caretaker.is_some() {
             let mut member = describe(self.facts, assessed);
-            (member.hold, member.settling) = (None, false);
+            (member.hold, member.settling) = (super::test_pods::hold(self.facts, assessed), false);
             return Some(member);
         }
         let mut member = describe(self.facts, assessed);

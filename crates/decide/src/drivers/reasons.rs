@@ -3,7 +3,7 @@
 use gpu_driver_api::{Reason, UpgradeState};
 use gpu_driver_upgrade::{Member, Wait};
 
-use super::assessment::AssessedNode;
+use super::assessment::{AssessedNode, Assessment};
 use super::facts::Facts;
 
 /// Why a node that is in no upgrade has no ready driver.
@@ -37,6 +37,16 @@ pub(super) fn outside_upgrades(assessed: AssessedNode) -> Option<Wait> {
         .or(assessment.bad_request.as_deref())
         .or(assessment.joining.as_ref().map(|joining| &joining.wait))
         .cloned()
+        .or_else(|| task_without_policy(assessment))
+}
+
+fn task_without_policy(assessment: &Assessment) -> Option<Wait> {
+    const WHY: &str = "no upgrade policy covers it, as it has someone else's driver or no ClusterPolicy";
+    let of_switch = |to| Wait::new(Reason::BadRequest, format!("it is not switched to {to}: {WHY}"));
+    let of_layout =
+        |it| Wait::new(Reason::WaitingForIdle, format!("it is not drained for MIG layout {it}: {WHY}"));
+    let wait = || assessment.switches_to.map(of_switch).or_else(|| assessment.layout.as_ref().map(of_layout));
+    assessment.governed_by().is_none().then(wait)?
 }
 
 /// `cause` in place of the reason of a wait, which began when it did.

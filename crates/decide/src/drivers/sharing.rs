@@ -21,8 +21,8 @@ pub(super) struct Demand<'a> {
 }
 
 /// Why a node may not start yet.
-pub(super) fn wait(facts: Facts, policy: &Policy, node: &str) -> Option<Wait> {
-    let of_kured = || locks(facts).find_map(|(set, lock)| awaits_lock(facts, set, lock));
+pub(super) fn wait(facts: Facts, policy: &Policy, node: &str, reboots: bool) -> Option<Wait> {
+    let of_kured = || locks(facts).find_map(|(set, lock)| awaits_lock(facts, set, lock, reboots));
     let of_request = || awaits_request(facts, policy.node_maintenance_namespace()?, node);
     let detail = policy.shares_with_kured().then(of_kured).flatten().or_else(of_request)?;
     Some(Wait::new(Reason::WaitingForOtherTool, detail))
@@ -39,10 +39,14 @@ fn rebooting(lock: &KuredLock, now: Timestamp) -> Option<(&str, Timestamp)> {
     ends.find(|(_, end)| now < *end)
 }
 
-fn awaits_lock(facts: Facts, set: &DaemonSetOutline, lock: &KuredLock) -> Option<String> {
+fn awaits_lock(facts: Facts, set: &DaemonSetOutline, lock: &KuredLock, reboots: bool) -> Option<String> {
     let path = format!("{}/{}", set.namespace, set.name);
     if let Some((node, _)) = rebooting(lock, facts.now) {
         return Some(format!("kured is rebooting node {node}, as the lock on DaemonSet {path} says"));
+    }
+    // kured notes when it takes the lock. A person, who does so to stop all reboots, does not.
+    if reboots && lock.nodes().any(|(_, began)| began.is_none()) {
+        return Some(format!("reboots are stopped by hand, with kured's lock on DaemonSet {path}"));
     }
     let can_be_taken = !lock.is_full() && refusal(facts, set).is_none();
     (lock.renewal().is_none() && can_be_taken).then(|| format!("taking kured's lock on DaemonSet {path}"))

@@ -1,9 +1,11 @@
 //! Creating and deleting the pods that run `validation.tests`, reset GPUs or reboot a node.
 
-use gpu_driver_api::components;
+use std::sync::LazyLock;
+
 use gpu_driver_api::keys::deploy;
+use gpu_driver_api::{Reason, components};
 use gpu_driver_render::{TestGpus, TestPods};
-use gpu_driver_upgrade::{Need, TestPod};
+use gpu_driver_upgrade::{Need, TestPod, Wait};
 use k8s_openapi::api::apps::v1::DaemonSet;
 
 use super::assessment::AssessedNode;
@@ -40,6 +42,16 @@ pub(super) fn create(
     let pod = pods.pod(&wanted.name, &node.name, &wanted.test, gpus, seconds)?;
     writes.push(Write::CreatePod(node.name.clone(), Box::new(pod)));
     Some(())
+}
+
+/// Why a node without a driver pod must not be emptied for its maintenance.
+pub(super) fn hold(facts: Facts, assessed: AssessedNode) -> Option<&'static Wait> {
+    static NO_MODEL: LazyLock<Wait> = LazyLock::new(|| {
+        let detail =
+            "the operator runs neither a driver nor a validator, and so no pod for it; deploy the components";
+        Wait::new(Reason::BadRequest, detail)
+    });
+    model(facts, assessed).is_none().then_some(&NO_MODEL)
 }
 
 /// The DaemonSet whose account and owners the pod gets: the driver's, or a validator's.

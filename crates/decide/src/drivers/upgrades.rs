@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use gpu_driver_api::{LastReady, UpgradeState, keys};
-use gpu_driver_upgrade::{Action, Fleet, Planner, Report, Step, Wait};
+use gpu_driver_upgrade::{Action, Fleet, Planner, Report, Step, Task, Wait};
 
 use super::assessment::{AssessedNode, add_version_label};
 use super::counts::OfDriver;
@@ -94,7 +94,8 @@ impl Upgrade {
             let Some(assessed) = facts.node(step.member) else { continue };
             if leaves_queue(&step, assessed) {
                 self.starting.push(step.member.into());
-                if let Some(wait) = sharing::wait(facts, &driver.policy, step.member) {
+                let reboots = self.planner.tasks_of(step.member).any(Task::reboots);
+                if let Some(wait) = sharing::wait(facts, &driver.policy, step.member, reboots) {
                     waits.set(assessed, Some(wait), facts.catalog);
                     continue;
                 }

@@ -43,9 +43,7 @@ impl NodeEntry {
 
     /// Whether a pod has a GPU under any name, as a virtual machine does.
     pub(crate) fn has_machine(&self) -> bool {
-        self.pods
-            .iter()
-            .any(|pod| pod.requests_nvidia_device && pod.occupies_node() && pod.component.is_none())
+        self.pods.iter().any(Pod::is_machine)
     }
 
     /// Whether a pod that is no component has a GPU. An upgrade policy may count more.

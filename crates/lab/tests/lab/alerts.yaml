@@ -140,3 +140,17 @@ tests:
             exp_annotations:
               summary: Node lost offers fewer GPUs than it did within the last day.
               description: Run `kubectl gpu-driver explain lost`. A change of MIG or sharing settings does this too.
+
+  - name: a sick GPU is named, unless it is mended at once
+    interval: 1m
+    input_series:
+      - {series: 'gpu_driver_nodes_unhealthy{driver="sick"}', values: 0 1 1 1}
+      - {series: 'gpu_driver_nodes_unhealthy{driver="mended"}', values: 0 0 1 0}
+    alert_rule_test:
+      - alertname: GPUUnhealthy
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, driver: sick}
+            exp_annotations:
+              summary: Nodes of GPU driver sick have a sick GPU.
+              description: Run `kubectl gpu-driver status` for the GPU, the cause and the remedy.

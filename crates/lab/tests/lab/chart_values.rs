@@ -217,16 +217,16 @@ fn images_take_digests_and_the_managers_stays_out_of_the_resources() -> Result<(
 }
 
 #[test]
-fn nvidias_operator_image_and_sandbox_components_are_set_aside_with_a_note() -> Result<()> {
+fn nvidias_operator_image_and_unknown_components_are_set_aside_with_a_note() -> Result<()> {
     let values = json!({
         "operator": {"repository": "nvcr.io/nvidia", "image": "gpu-operator", "version": "v26.7.0"},
-        "vfioManager": {"enabled": true}, "driver": {"useOpenKernelModules": true},
+        "kataManager": {"enabled": true}, "driver": {"useOpenKernelModules": true},
     });
     let image = Manifests::render(values.clone())?.operator()["image"].clone();
     assert_eq!(image, concat!("gpu-driver-operator:", env!("CARGO_PKG_VERSION")));
     let notes = notes(values)?;
     assert!(notes.contains("name NVIDIA's operator"), "{notes}");
-    assert!(notes.contains("not acted on:\n  - driver.useOpenKernelModules\n  - vfioManager"), "{notes}");
+    assert!(notes.contains("not acted on:\n  - driver.useOpenKernelModules\n  - kataManager"), "{notes}");
     Ok(())
 }
 

@@ -369,6 +369,7 @@ impl From<Pod> for super::Pod {
                 && !status.container_statuses.is_empty()
                 && status.container_statuses.iter().all(|container| container.ready),
             terminating: metadata.deletion_timestamp.is_some(),
+            killed: Second::parse(metadata.deletion_timestamp.as_deref()),
             controller,
             has_empty_dir,
             has_memory_dir,

@@ -16,6 +16,7 @@ use kube::ResourceExt;
 use super::jobs::Interruptions;
 use super::report::Wave;
 use crate::error::Error;
+use crate::output::some_of;
 use crate::snapshot::Snapshot;
 
 /// Maintenance windows would wake the forecast for ever. It ends after this many wake-ups in which no node
@@ -149,12 +150,13 @@ impl Playback {
     /// upgrade.
     fn settle(&mut self, start_nodes: bool) -> Result<Decision, Error> {
         loop {
-            self.decisions_left = self.decisions_left.checked_sub(1).ok_or_else(|| {
-                Error::NotApplicable(
-                    "the forecast does not come to an end; please report this as a bug".into(),
-                )
-            })?;
             let mut decision = self.snapshot.cluster.decide(self.now, &Feedback::default());
+            self.decisions_left = self.decisions_left.checked_sub(1).ok_or_else(|| {
+                let writes = some_of(&decision.writes.iter().map(ToString::to_string).collect::<Vec<_>>());
+                Error::NotApplicable(format!(
+                    "the forecast does not come to an end (it goes on to: {writes}); please report this as a bug"
+                ))
+            })?;
             let mut changed = false;
             decision.writes.retain(|write| !self.snapshot.cluster.refuses(write));
             if decision

@@ -3,7 +3,8 @@
 use gpu_driver_api::Remedy;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{health, requests};
+use super::health::{self, Fault, Source};
+use super::requests;
 use crate::context::Context;
 use crate::fleet::Member;
 use crate::log::LogEntry;
@@ -11,7 +12,9 @@ use crate::task::Task;
 
 /// The step that the node is due, whatever the breaker says.
 pub(crate) fn next_step<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Remedy> {
-    let called_for = || health::fault(cx, member).map(|fault| fault.remedy);
+    // A monitor's warning, as of heat, passes by itself.
+    let is_warning = |it: &Fault| it.source == Source::Monitor && it.remedy == Remedy::Inspect;
+    let called_for = || health::fault(cx, member).filter(|it| !is_warning(it)).map(|it| it.remedy);
     if let Ok(Some(least)) = requests::repair(member.node) {
         // The person has seen to whatever needed one.
         return Some(called_for().map_or(least, |remedy| remedy.min(Remedy::Reboot).max(least)));

@@ -16,10 +16,12 @@ pub(crate) enum Reboot {
 
 pub(crate) fn reboot(node: &Node) -> Result<Reboot, String> {
     let Some(value) = asked(node, REBOOT) else { return Ok(Reboot::NotAskedFor) };
-    let digits = || value.chars().filter(|c| *c != '-');
-    if syntax::switch(value) == Some(true) || value == node.boot_id {
+    // journalctl prints a boot ID without its dashes.
+    let digits = |id: &str| id.replace('-', "").to_lowercase();
+    let boot = digits(value);
+    if syntax::switch(value) == Some(true) || (!boot.is_empty() && boot == digits(&node.boot_id)) {
         Ok(Reboot::Due)
-    } else if digits().count() == 32 && digits().all(|c| c.is_ascii_hexdigit()) {
+    } else if boot.len() == 32 && boot.chars().all(|c| c.is_ascii_hexdigit()) {
         Ok(Reboot::Met)
     } else {
         Err(format!(

@@ -87,7 +87,7 @@ pub(crate) fn conclude<'a>(
         labels: labels.filter(|(_, patch)| !patch.is_empty() && !member.settling && !member.backing_off),
         deadline: [first_install::fails_at(cx, member), in_service::breaks_at(cx, member), member.changes_at]
             .into_iter()
-            .chain([health::changes_at(cx, member)])
+            .chain([health::changes_at(cx, member), cx.gives_up_on_pod_at(member)])
             .fold(deadline, earlier),
     }
 }

@@ -91,10 +91,18 @@ impl<'a> NodeUpgrade<'_, 'a> {
     /// Cordons the node again if someone has uncordoned it, since new jobs could land on it.
     pub(super) fn hold(&mut self) -> NodePatch {
         let mut patch = NodePatch::default();
+        self.note_uncordon();
         cordon::hold(self.cx.profile(), self.member.node, &mut self.progress, &mut patch);
         self.cx.policy.marks.put(self.cx.keys(), self.member.node, &mut patch);
         self.record(self.state, &mut patch);
         patch
+    }
+
+    /// Pods may have come meanwhile, which a reboot must evict too.
+    pub(super) fn note_uncordon(&mut self) {
+        if !self.member.node.unschedulable {
+            self.progress.cordoned_again = Some(self.cx.now);
+        }
     }
 
     pub(super) fn restore_cordon(&mut self) -> Option<Next<'a>> {

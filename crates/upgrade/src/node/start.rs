@@ -46,6 +46,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
         for record in self.progress.tasks.iter_mut().filter(|it| !it.is_done) {
             *record = record.task.clone().into();
         }
+        self.note_uncordon();
         let resumes = self.member.standing.is_failed();
         Next { resumes, ..self.cordon_and_start(NodePatch::default()) }
     }

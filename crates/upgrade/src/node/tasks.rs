@@ -64,6 +64,11 @@ impl<'a> NodeUpgrade<'_, 'a> {
         if has_failed && record.began.is_none() {
             return Some(Next::wait_with(self.progress.failure.unwrap_or(failure), &*self.progress.cause));
         }
+        // Not for kured's claim: kured may be waiting for the lock, which is held for this very node.
+        let quarantine = self.member.standing.claim.filter(|_| self.member.node.is_quarantined());
+        if let Some(claim) = quarantine.filter(|_| record.began.is_none()) {
+            return Some(Next::wait_with(Reason::NodeClaimed, claim));
+        }
         let needs_driver =
             matches!(record.task, Task::Layout(_) | Task::Repair(Remedy::Reset | Remedy::RestartPlugin));
         if needs_driver && record.began.is_none() && !self.member.has_ready_pod() {

@@ -37,21 +37,25 @@ pub(crate) fn watch(directory: PathBuf, may_watch: Arc<AtomicBool>) -> std::io::
         let mut said = String::new();
         loop {
             let may_watch = || may_watch.load(Ordering::Relaxed);
-            let watched = may_watch().then(|| follow(&nvml::open()?, Validations(&directory), may_watch));
-            let Some(Err(why)) = watched else {
+            if !may_watch() {
                 std::thread::sleep(WAIT);
                 continue;
-            };
-            if why != said {
+            }
+            let watched = nvml::open().and_then(|nvml| follow(&nvml, Validations(&directory), may_watch));
+            if let Some(why) = watched.err().filter(|why| *why != said) {
                 warn!("XIDs go unseen: {why}");
                 said = why;
             }
-            std::thread::sleep(ASK_AGAIN);
+            let until = Instant::now() + ASK_AGAIN;
+            while may_watch() && Instant::now() < until {
+                std::thread::sleep(WAIT);
+            }
         }
     };
     std::thread::Builder::new().spawn(run).map(drop)
 }
 
+/// Ends too once a GPU needs a reset, which nobody could give it while it is open here.
 fn follow(nvml: &Nvml, validations: Validations<'_>, may_watch: impl Fn() -> bool) -> Result<(), String> {
     let failed = |error: NvmlError| format!("NVML: {error}");
     let open = |index| {
@@ -66,16 +70,11 @@ fn follow(nvml: &Nvml, validations: Validations<'_>, may_watch: impl Fn() -> boo
         events = gpu.device.register_events(xid_errors, events).map_err(|it| failed(it.error))?;
     }
     let mut sick = SickGpus::load(validations);
-    // Nobody can reset a GPU that is open here, so only now can one turn out to have been mended.
-    sick.faults.retain(|uuid, _| {
-        !gpus.iter().any(|gpu| gpu.uuid == *uuid && matches!(gpu.recovery_action(), Ok(0)))
-    });
-    sick.store(validations).map_err(|error| error.to_string())?;
     info!("watching {} GPU(s) for XIDs", gpus.len());
 
     let mut next_question = Instant::now();
     while may_watch() {
-        let mut found = Vec::new();
+        let (mut found, before) = (Vec::new(), sick.clone());
         let event = events.wait(WAIT.as_millis() as u32);
         if let Ok(event) = &event
             && let Some(XidError::Value(xid)) = event.event_data
@@ -88,17 +87,27 @@ fn follow(nvml: &Nvml, validations: Validations<'_>, may_watch: impl Fn() -> boo
             found.extend(gpu.zip(xids::remedy(xid)).map(|(gpu, remedy)| (gpu, remedy, format!("XID {xid}"))));
         }
         if !matches!(event, Err(NvmlError::Timeout)) || next_question <= Instant::now() {
-            found.extend(
-                gpus.iter().filter_map(|gpu| gpu.advice().map(|(remedy, why)| (gpu, remedy, why.into()))),
-            );
+            for gpu in &gpus {
+                if let Some((remedy, why)) = gpu.advice() {
+                    sick.advised.insert(gpu.uuid.clone());
+                    found.push((gpu, remedy, why.into()));
+                } else if matches!(gpu.recovery_action(), Ok(0)) {
+                    sick.note_no_advice(&gpu.uuid);
+                }
+            }
             next_question = Instant::now() + ASK_AGAIN;
         }
         for (gpu, remedy, why) in found {
             let cause = format!("GPU {} ({}): {why}", gpu.index, gpu.uuid);
             if sick.note(&gpu.uuid, GpuFault { remedy, cause: cause.clone() }) {
-                sick.store(validations).map_err(|error| error.to_string())?;
                 warn!("{cause}");
             }
+        }
+        if sick != before {
+            sick.store(validations).map_err(|error| error.to_string())?;
+        }
+        if sick.await_reset() {
+            break;
         }
         // With a lost GPU in the set, the wait fails at once.
         if event.is_err_and(|error| !matches!(error, NvmlError::Timeout)) {

@@ -150,6 +150,10 @@ fn a_request_for_a_past_boot_or_in_unknown_words_reboots_nothing() {
     assert_eq!((fleet.watch().most_cordoned, fleet.jobs()), (0, 3));
     assert!(!fleet.node("gpu-0").annotations.contains(keys::REBOOT));
     assert_eq!([fleet.waits_for("gpu-1"), fleet.waits_for("gpu-2")], [Some(Reason::BadRequest), None]);
+
+    fleet.ask("gpu-0", keys::REBOOT, "FFFFFFFF-FFFF-FFFF-FFFF-FFFFFFFFFFFF");
+    fleet.watch();
+    assert!(fleet.has_had("gpu-0", &[Task::Reboot]));
 }
 
 #[test]
@@ -323,4 +327,66 @@ fn a_switch_drains_jobs_waits_for_machines_and_ignores_an_unknown_workload() {
     assert_eq!(fleet.waits_for("gpu-0"), None);
     assert_eq!((fleet.versions(), fleet.cordoned().len()), (vec!["2"; 2], 0));
     assert!(has(&fleet, "nvidia-device-plugin") && fleet.log("gpu-0").len() == 2);
+}
+
+#[test]
+fn a_pod_that_hangs_on_a_dead_gpu_does_not_keep_the_node_from_its_reboot() {
+    let mut fleet = fleet(1, json!({}), json!({}));
+    let mut job = fleet.pods("gpu-0").into_iter().find(|it| it.requests_gpu).unwrap();
+    (job.terminating, job.killed) = (true, Second::of(fleet.now));
+    fleet.sim.apply(Input::Pods(Update::Applied(job)));
+    fleet.ask("gpu-0", keys::REBOOT, "true");
+    let reboots = |fleet: &mut Fleet| {
+        while fleet.step() {}
+        fleet.log("gpu-0").len()
+    };
+    assert_eq!(reboots(&mut fleet), 0);
+    fleet.now += SignedDuration::from_secs(121);
+    assert_eq!(reboots(&mut fleet), 1);
+}
+
+#[test]
+fn a_reboot_evicts_the_pods_that_came_while_someone_had_uncordoned_the_node() {
+    let mut fleet = fleet(1, json!({}), json!({}));
+    fleet.ask("gpu-0", keys::REBOOT, "true");
+    while fleet.step() {}
+    fleet.sim.edit_node("gpu-0", |node| node.unschedulable = false);
+    fleet.now += SignedDuration::from_secs(10);
+    let owners = json!([{"kind": "ReplicaSet", "controller": true}]);
+    let metadata = json!({"name": "web", "namespace": "web", "ownerReferences": owners, "creationTimestamp": fleet.now.to_string()});
+    fleet.sim.run_pod(from_value(json!({"metadata": metadata})).unwrap(), "gpu-0");
+    fleet.watch();
+    assert!(fleet.has_had("gpu-0", &[Task::Reboot]) && fleet.pods("gpu-0").iter().all(|it| it.name != "web"));
+}
+
+#[test]
+fn a_monitors_warning_cordons_nothing_and_a_late_quarantine_stops_a_repair() {
+    let mut fleet = fleet(10, json!({"repair": {}}), json!({}));
+    fleet.raise("gpu-0", "GpuThermalWatch", true, "");
+    assert_eq!((fleet.watch().most_cordoned, fleet.sickness("gpu-0").is_some()), (0, true));
+
+    fleet.raise("gpu-1", "GpuMemWatch", true, "");
+    fleet.watch_with(|fleet| {
+        if !fleet.log("gpu-1").is_empty() {
+            fleet.ask("gpu-1", keys::QUARANTINE, "True");
+        }
+    });
+    assert_eq!((fleet.waits_for("gpu-1"), fleet.paused_labels("gpu-1")), (Some(Reason::NodeClaimed), 0));
+}
+
+#[test]
+fn a_gpu_that_stays_dead_is_not_blamed_on_the_new_driver() {
+    let mut fleet = fleet(8, json!({"repair": {}, "paused": true}), json!({}));
+    fleet.report("gpu-0", Remedy::Reboot);
+    fleet.store(json!({"version": "2", "upgradePolicy": {"repair": {}}}));
+    let stays_dead = |fleet: &mut Fleet| {
+        if !fleet.log("gpu-0").is_empty() {
+            fleet.sim.edit_node("gpu-0", |node| node.allocatable_gpus = 7);
+        }
+    };
+    for _ in 0..3 {
+        fleet.watch_with(stays_dead);
+        fleet.now += SignedDuration::from_mins(11);
+    }
+    assert_eq!((&fleet.versions()[1..], fleet.cordoned()), (&["2"; 7][..], vec!["gpu-0".into()]));
 }

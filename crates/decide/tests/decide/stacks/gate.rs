@@ -193,6 +193,9 @@ fn an_edit_of_a_mig_layout_is_work_only_for_the_nodes_that_would_miss_it() {
     ] {
         let mut world = World::new(&["containerd://2.1.0"]);
         layout.iter().for_each(|layout| world.label(0, keys::MIG_CONFIG, layout));
+        world
+            .cluster
+            .edit_node("gpu-0", |it| it.annotations = it.annotations.with(keys::MIG_GRANTED, layout));
         world.label(0, keys::MIG_CONFIG_STATE, state);
         let set_file = |world: &mut World, file: &str| {
             let config_map = json!({"metadata": {"name": "layouts"}, "data": {"config.yaml": file}});

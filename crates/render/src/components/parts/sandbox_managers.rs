@@ -61,6 +61,11 @@ pub(crate) fn vfio(context: &Context, policy: &Policy) -> Result<Objects, FieldE
     pod.depends_on("hostRoot", root.custom());
     pod.depends_on("managerEnv", env.settings());
 
+    if site.manager_image.is_empty() {
+        let problem =
+            "the operator knows no image for it; set DRIVER_MANAGER_IMAGE on the operator's Deployment";
+        return Err(FieldError::new("spec.vfioManager.driverManager", problem));
+    }
     let of_manager = Program { env, pull_secrets: site.manager_pull_secrets.clone(), ..Program::default() };
     let manager = Container::new(keys::MANAGER_CONTAINER, &site.manager_image, &of_manager)
         .command(&["driver-manager"])

@@ -22,7 +22,9 @@ impl Case {
     pub(crate) fn new(resource: Value) -> Self {
         let mut site = Site::from_environment("gpu-operator", |name| match name.strip_prefix("DEFAULT_") {
             Some(name) => format!("registry.example/{}:v1", name.to_lowercase()),
-            None if name == "VALIDATOR_IMAGE" => "registry.example/ours:v1".into(),
+            None if ["VALIDATOR_IMAGE", "DRIVER_MANAGER_IMAGE"].contains(&name) => {
+                "registry.example/ours:v1".into()
+            }
             None => String::new(),
         });
         let mut platform = Platform::default();
