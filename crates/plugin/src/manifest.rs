@@ -106,7 +106,11 @@ fn documents(source: impl Read) -> Result<Vec<Value>, String> {
     if malformed || text.contains('\0') {
         return Err("it is not UTF-8 text; save it as UTF-8".into());
     }
-    let text = pasted::without_helms_report(&text).map_or(text, Into::into);
+    let mut text = pasted::without_helms_report(&text).map_or(text, Into::into);
+    if text.starts_with('{') {
+        // kubectl prints several objects one after another.
+        text = text.replace("\n}\n{", "\n}\n---\n{").into();
+    }
     if pasted::has_false_indents(&text) {
         return parse(&pasted::tidied(&text));
     }

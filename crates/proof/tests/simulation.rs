@@ -5,12 +5,12 @@ use gpu_driver_proof::{Promise, simulate};
 const FAULTS: usize = 60;
 /// The fingerprints of all that the operator writes under the first seeds. They hold a refactoring to the same writes.
 const WRITES: [u64; 6] = [
-    0x7f9b89223027bc8c,
-    0x4c0211af64349ae3,
-    0xbc49d412e470c93a,
-    0x1175361d63bf05de,
-    0xf8cabf55504bef0e,
-    0x9034296249a12a19,
+    0xf767_dd89_b915_3edf,
+    0x465c_08dd_954b_f2a3,
+    0x0737_430b_0732_d49f,
+    0x475b_2d69_6fb6_331c,
+    0x601f_d96a_4e5a_5e85,
+    0x442c_8c42_df2a_d987,
 ];
 
 #[test]

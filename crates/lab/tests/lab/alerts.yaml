@@ -38,7 +38,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, driver: bad}
             exp_annotations:
-              summary: GPU driver bad has failed to upgrade, or to install, on some nodes.
+              summary: GPU driver bad has nodes whose upgrade, install or maintenance has failed.
               description: Run `kubectl gpu-driver explain NODE` for the cause and what to do.
 
   - name: an obstacle is reported soon, a decision after a day, and neither once it has passed
@@ -142,13 +142,13 @@ tests:
               description: Run `kubectl gpu-driver explain lost`. A change of MIG or sharing settings does this too.
 
   - name: a sick GPU is named, unless it is mended at once
-    interval: 1m
+    interval: 5m
     input_series:
       - {series: 'gpu_driver_nodes_unhealthy{driver="sick"}', values: 0 1 1 1}
       - {series: 'gpu_driver_nodes_unhealthy{driver="mended"}', values: 0 0 1 0}
     alert_rule_test:
       - alertname: GPUUnhealthy
-        eval_time: 2m
+        eval_time: 10m
         exp_alerts:
           - exp_labels: {severity: warning, driver: sick}
             exp_annotations:

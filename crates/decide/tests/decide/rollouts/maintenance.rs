@@ -349,7 +349,9 @@ fn a_pod_that_hangs_on_a_dead_gpu_does_not_keep_the_node_from_its_reboot() {
 fn a_reboot_evicts_the_pods_that_came_while_someone_had_uncordoned_the_node() {
     let mut fleet = fleet(1, json!({}), json!({}));
     fleet.ask("gpu-0", keys::REBOOT, "true");
-    while fleet.step() {}
+    while fleet.cordoned().is_empty() {
+        assert!(fleet.step());
+    }
     fleet.sim.edit_node("gpu-0", |node| node.unschedulable = false);
     fleet.now += SignedDuration::from_secs(10);
     let owners = json!([{"kind": "ReplicaSet", "controller": true}]);
