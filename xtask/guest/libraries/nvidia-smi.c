@@ -11,14 +11,17 @@
 
 static int reset(void)
 {
-	FILE *xid;
+	FILE *control;
 
 	if (number_in("/sys/module/nvidia/refcnt") > IDLE_REFERENCES || number_in("/sys/module/nvidia_uvm/refcnt") > 0) {
 		puts("the GPU is in use by another client");
 		return 255;
 	}
-	xid = fopen(XID_PARAMETER, "we");
-	return !xid || fputs("0", xid) < 0 || fclose(xid) != 0;
+	control = fopen("/dev/nvidiactl", "we");
+	if (control && fputs("reset", control) >= 0 && fclose(control) == 0)
+		return 0;
+	perror("/dev/nvidiactl");
+	return 1;
 }
 
 int main(int argc, char **argv)

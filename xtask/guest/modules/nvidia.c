@@ -39,7 +39,14 @@ static ssize_t describe(struct file *file, char __user *buffer, size_t size, lof
 	return simple_read_from_buffer(buffer, size, position, text, length);
 }
 
-static const struct file_operations operations = { .owner = THIS_MODULE, .read = describe };
+/* Any write resets the GPU. */
+static ssize_t reset(struct file *file, const char __user *buffer, size_t size, loff_t *position)
+{
+	xid = 0;
+	return size;
+}
+
+static const struct file_operations operations = { .owner = THIS_MODULE, .read = describe, .write = reset };
 
 /* The same, as the configuration of NVIDIA's mock NVML. */
 static int describe_to_mock(struct seq_file *file, void *unused)
