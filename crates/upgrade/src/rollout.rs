@@ -49,8 +49,10 @@ pub(crate) fn update<'a>(
         }
         let is_aborted = asked.abort || report.rollout.aborted == Some(true);
         decide_phase(roster, canaries.as_ref(), is_aborted, report);
+        // If giving a node back ended the halt, it would start and fail again for ever.
+        let bearable = roster.policy.max_failed.filter(|_| canaries.is_none()).unwrap_or(0);
         is_drivers_fault = is_aborted
-            || failure::count_against_driver(roster, &report.rollout) > 0
+            || failure::count_against_driver(roster, &report.rollout) > bearable
             || failure::broken(roster).is_some();
         let has_stopped =
             matches!(report.rollout.phase, Some(RolloutPhase::Halted | RolloutPhase::RolledBack));

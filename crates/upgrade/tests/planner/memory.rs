@@ -239,6 +239,19 @@ fn a_halt_gives_back_the_others_and_one_that_has_lost_a_pod_finishes() {
     assert_eq!(rig.settle(), ["*failed/DriverCrashLooping", "queued/Halted", "*pod-deletion/Evicting"]);
 }
 
+#[test]
+fn a_node_is_not_given_back_if_that_would_end_the_halt() {
+    let policy = json!({"maxParallelUpgrades": 2, "maxUnavailable": 3, "maxFailedNodes": 1, "onFailure": "Halt", "order": "Name"});
+    let mut rig = Rig::new(2, policy);
+    rig.hosts[1].add_job();
+    rig.protect_jobs();
+    rig.settle();
+    rig.hosts[0].crash(11);
+    rig.settle();
+    rig.now += jiff::SignedDuration::from_secs(301);
+    assert_eq!(rig.settle(), ["*failed/DriverCrashLooping", "*failed/DisruptionBudget"]);
+}
+
 fn unready_validator() -> Pod {
     let metadata = json!({"name": "validator", "labels": {"app": "nvidia-operator-validator"}});
     from_value(json!({"metadata": metadata, "status": {"phase": "Running"}})).unwrap()
