@@ -79,6 +79,8 @@ pub(crate) struct Waiting {
     /// Whether it is faulty as it is, and so goes last.
     pub(crate) is_faulty: bool,
     pub(crate) patience: Option<Patience>,
+    /// Whether the same may yet be asked of the other nodes of its jobs.
+    pub(crate) is_gathering: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

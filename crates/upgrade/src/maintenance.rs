@@ -5,13 +5,17 @@ pub(crate) mod repair;
 pub(crate) mod requests;
 
 use gpu_driver_api::{Reason, Remedy};
+use jiff::{SignedDuration, Timestamp};
 
 use crate::context::Context;
 use crate::fleet::Member;
 use crate::policy::Mode;
+use crate::progress::deadline;
 use crate::task::{Due, Task};
 use crate::wait::Wait;
 use crate::work::Need;
+
+const GATHERING: SignedDuration = SignedDuration::from_secs(5);
 
 /// The node with its due tasks filled in.
 pub(crate) fn with_tasks<'a>(cx: Context<'_, 'a>, mut member: Member<'a>) -> Member<'a> {
@@ -51,4 +55,16 @@ pub(crate) fn unmet_request<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Opt
     let misunderstood = requests::reboot(member.node).err().or(requests::repair(member.node).err());
     let stopped = || repair::next_step(cx, member).map(|_| Reason::TooManyUnhealthy.into());
     misunderstood.map(|problem| Wait::new(Reason::BadRequest, problem)).or_else(stopped)
+}
+
+/// Until when a queued node waits for the other nodes of its jobs. Requests come node by node, as from
+/// `kubectl label --selector`, and a job would be interrupted for the first and again for the rest.
+pub(crate) fn gathers_until<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Timestamp> {
+    let has_request = member.due.tasks().any(|task| task.remedy().is_none());
+    let has_job = || cx.device_pods(member).any(|pod| pod.job(&cx.policy.job_labels).is_some());
+    if !has_request || member.has_slot() || cx.policy.mode != Mode::Automatic || !has_job() {
+        return None;
+    }
+    let queued = member.standing.progress.as_ref().map_or(cx.now, |progress| progress.since);
+    deadline(queued, Some(GATHERING)).filter(|until| cx.now < *until)
 }

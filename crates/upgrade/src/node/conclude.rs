@@ -42,7 +42,7 @@ pub(crate) fn conclude<'a>(
     turn: &Turn,
     steers_jobs: bool,
 ) -> Conclusion<'a> {
-    let mut labels = None;
+    let (mut labels, gathers_until) = (None, maintenance::gathers_until(cx, member));
     let next = match alone(cx, member) {
         Alone::Done => {
             let mut patch = up_to_date_patch(cx, member);
@@ -53,7 +53,8 @@ pub(crate) fn conclude<'a>(
         Alone::Waiting(obstacle) => {
             let next = in_queue(cx, member, turn, obstacle);
             let taints = Taints { outdated: steers_jobs, waiting_for_idle: *turn == Turn::WaitsForIdle };
-            let kind = if taints.waiting_for_idle { LabelUpdate::Other } else { LabelUpdate::Queued };
+            let starts_clock = taints.waiting_for_idle || gathers_until.is_some();
+            let kind = if starts_clock { LabelUpdate::Other } else { LabelUpdate::Queued };
             if next.action.is_none() {
                 let mut patch = queued_patch(cx, member, taints);
                 together::remember_group(cx, member, &mut patch);
@@ -87,7 +88,7 @@ pub(crate) fn conclude<'a>(
         labels: labels.filter(|(_, patch)| !patch.is_empty() && !member.settling && !member.backing_off),
         deadline: [first_install::fails_at(cx, member), in_service::breaks_at(cx, member), member.changes_at]
             .into_iter()
-            .chain([health::changes_at(cx, member), cx.gives_up_on_pod_at(member)])
+            .chain([health::changes_at(cx, member), cx.gives_up_on_pod_at(member), gathers_until])
             .fold(deadline, earlier),
     }
 }

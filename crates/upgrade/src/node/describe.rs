@@ -10,7 +10,7 @@ use super::{ailments, first_install, idle, in_service, together};
 use crate::context::Context;
 use crate::entry::{Canary, Driver, Entry, Harm, Load, Place, Slot, Waiting};
 use crate::fleet::Member;
-use crate::maintenance::health;
+use crate::maintenance::{self, health};
 use crate::next::Next;
 use crate::outcome::Action;
 use crate::progress::Progress;
@@ -90,6 +90,7 @@ fn waiting<'a>(cx: Context<'_, 'a>, member: &Member<'a>, obstacle: Option<&Next>
         can_discard: first_install::pod_to_discard(cx, member).is_some(),
         is_faulty: ailments::sends_last(cx, member),
         patience: idle::patience(cx, member),
+        is_gathering: maintenance::gathers_until(cx, member).is_some(),
     }
 }
 

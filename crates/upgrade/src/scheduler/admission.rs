@@ -133,6 +133,12 @@ impl<'a> Admission<'a> {
         if has_time && !self.gate.skips_idle_wait {
             return Some(Turn::WaitsForIdle);
         }
+        if waiting.is_gathering && !entry.backing_off {
+            return Some(Turn::wait_with(
+                Reason::WaitingForGroup,
+                "requests for its job's other nodes may follow",
+            ));
+        }
         entry.backing_off.then(|| Turn::wait(Reason::WriteFailed))
     }
 }

@@ -26,6 +26,7 @@ impl Candidate<'_> {
     /// Whether it waits for something that has an end, after which it can start.
     fn follows_soon(&self) -> bool {
         self.entry.settling
+            || self.entry.waiting().is_some_and(|it| it.is_gathering)
             || matches!(self.reason(), Some(Reason::PrePulling | Reason::Restarting | Reason::WaitingForIdle))
     }
 }

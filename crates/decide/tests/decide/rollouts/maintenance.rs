@@ -392,3 +392,23 @@ fn a_gpu_that_stays_dead_is_not_blamed_on_the_new_driver() {
     }
     assert_eq!((&fleet.versions()[1..], fleet.cordoned()), (&["2"; 7][..], vec!["gpu-0".into()]));
 }
+
+#[test]
+fn the_nodes_of_a_job_go_together_though_their_requests_come_one_by_one() {
+    let mut fleet = fleet(2, json!({"maxUnavailable": 2}), json!({}));
+    for name in fleet.names() {
+        let metadata = json!({
+            "name": format!("worker-{name}"), "namespace": "team", "labels": {"jobset.sigs.k8s.io/jobset-name": "train"},
+            "ownerReferences": [{"kind": "Job", "controller": true}],
+        });
+        let spec = json!({"containers": [{"resources": {"limits": {"nvidia.com/gpu": "1"}}}]});
+        fleet.sim.run_pod(from_value(json!({"metadata": metadata, "spec": spec})).unwrap(), &name);
+    }
+    for name in fleet.names() {
+        fleet.ask(&name, keys::REBOOT, "true");
+        assert_eq!(fleet.watch().most_cordoned, 0);
+    }
+    fleet.now += SignedDuration::from_secs(3);
+    assert_eq!(fleet.watch().most_cordoned, 0);
+    assert_eq!((fleet.watch().most_cordoned, fleet.jobs()), (2, 0));
+}
