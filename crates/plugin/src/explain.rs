@@ -1,5 +1,6 @@
 //! `explain`: one node, as the operator's own decision code sees it.
 
+use gpu_driver_api::Remedy;
 use gpu_driver_api::{Reason, UpgradeState, keys};
 use gpu_driver_decide::{Feedback, Input, Link, NodeReport, Update, Write};
 use gpu_driver_model::Node;
@@ -51,6 +52,8 @@ pub struct Explanation {
     pub needs: Option<&'static str>,
     /// Which of its GPUs is sick, why, and the remedy.
     pub unhealthy: Option<String>,
+    /// That remedy.
+    pub remedy: Option<Remedy>,
     /// The maintenance that is queued or under way.
     pub maintenance: Vec<String>,
     /// Its latest maintenance, the last first.
@@ -206,6 +209,11 @@ impl Snapshot {
                 _ => Some("reinstall"),
             },
             unhealthy: node.sickness.as_ref().filter(|it| it.is_certain).map(|it| it.message.clone()),
+            remedy: node
+                .sickness
+                .as_ref()
+                .filter(|it| it.is_certain)
+                .and_then(|it| Remedy::parse(&it.reason)),
             maintenance: report.tasks.iter().map(ToString::to_string).collect(),
             maintenance_log: LogEntry::all(node),
             cordoned_by: cordoned_by(node),
@@ -300,8 +308,10 @@ impl Explanation {
         field(Tone::Plain, "Cordoned by:", self.cordoned_by.map(Into::into));
         field(Tone::Bad, "Sick GPU:", self.unhealthy.clone());
         if self.unhealthy.is_some() && self.waits_for.is_none() {
-            let advice =
-                format!("Run `kubectl gpu-driver repair {}`, or set `upgradePolicy.repair`.", self.node);
+            let advice = match self.remedy {
+                Some(Remedy::Inspect) => "Have the hardware inspected. No repair helps.".into(),
+                _ => format!("Run `kubectl gpu-driver repair {}`, or set `upgradePolicy.repair`.", self.node),
+            };
             field(Tone::Plain, "What to do:", Some(advice));
         }
 

@@ -90,7 +90,8 @@ pub(crate) fn write_maintenance<'a>(page: &mut Page, entries: impl Iterator<Item
             failure => (Tone::Bad, failure),
         };
         let tasks: Vec<_> = entry.tasks.iter().map(ToString::to_string).collect();
-        let fault = if entry.fault.is_empty() { String::new() } else { format!("; for {}", entry.fault) };
+        let fault =
+            if outcome.contains(&entry.fault) { String::new() } else { format!("; for {}", entry.fault) };
         let (started, took) = (format!("{:.0}", entry.started), output::duration(entry.seconds.into()));
         (
             tone,

@@ -24,7 +24,7 @@ pub struct LogEntry {
     /// Whether a person asked for that repair. Earlier ones then no longer count against the node.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub was_asked_for: bool,
-    /// `Done`, or why it has failed. Empty until either.
+    /// `Done`, `Superseded`, or why it has failed. Empty until then.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub outcome: String,
     /// For how long the node was out of service until then.
@@ -46,8 +46,17 @@ impl LogEntry {
         if all.first().is_none_or(|latest| latest.started != started) {
             all.insert(0, Self { started, ..Self::default() });
         }
-        all.truncate(MOST_ENTRIES);
+        let mut before = all[0].clone();
         edit(&mut all[0]);
+        // A new request in the same outage must not wipe out what has been tried.
+        let is_retried = !before.outcome.is_empty() && all[0].outcome.is_empty();
+        if is_retried || before.tasks.iter().any(|task| !all[0].tasks.contains(task)) {
+            if before.outcome.is_empty() {
+                before.outcome = "Superseded".into();
+            }
+            all.insert(1, before);
+        }
+        all.truncate(MOST_ENTRIES);
         patch.annotate(node, MAINTENANCE_LOG, serde_json::to_string(&all).ok().as_deref());
     }
 }

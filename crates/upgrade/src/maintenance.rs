@@ -25,9 +25,8 @@ pub(crate) fn with_tasks<'a>(cx: Context<'_, 'a>, mut member: Member<'a>) -> Mem
     let mut due = Due {
         workload: facts.workload.filter(|workload| !is_to_come(Task::Switch(*workload))),
         reboot: requests::reboot(member.node) == Ok(requests::Reboot::Due),
-        // A failed node is out of service anyway, and mending it is a way to end the stop.
-        repair: repair::next_step(cx, &member)
-            .filter(|_| !cx.repairs_are_stopped || member.standing.is_failed()),
+        // A node that has started has lost its jobs anyway, and mending it is a way to end the stop.
+        repair: repair::next_step(cx, &member).filter(|_| !cx.repairs_are_stopped || member.has_slot()),
         layout: facts.layout.filter(|layout| !is_to_come(Task::Layout((*layout).into()))),
     };
     // One reboot does for all, and gives a node that was to be left for a person one more chance.
@@ -58,11 +57,11 @@ pub(crate) fn unmet_request<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Opt
 }
 
 /// Until when a queued node waits for the other nodes of its jobs. Requests come node by node, as from
-/// `kubectl label --selector`, and a job would be interrupted for the first and again for the rest.
+/// `kubectl label --selector`, and a job would be interrupted for the first and again for the rest. Faults with a
+/// common cause come so too, and should trip the breaker before they cost a job.
 pub(crate) fn gathers_until<'a>(cx: Context<'_, 'a>, member: &Member<'a>) -> Option<Timestamp> {
-    let has_request = member.due.tasks().any(|task| task.remedy().is_none());
     let has_job = || cx.device_pods(member).any(|pod| pod.job(&cx.policy.job_labels).is_some());
-    if !has_request || member.has_slot() || cx.policy.mode != Mode::Automatic || !has_job() {
+    if member.due.is_empty() || member.has_slot() || cx.policy.mode != Mode::Automatic || !has_job() {
         return None;
     }
     let queued = member.standing.progress.as_ref().map_or(cx.now, |progress| progress.since);

@@ -17,7 +17,7 @@ pub enum Task {
     Reboot,
     /// Take this step for a sick GPU.
     Repair(Remedy),
-    /// Apply this MIG layout.
+    /// Apply this MIG layout. Empty if the request was taken back.
     Layout(String),
 }
 
@@ -77,6 +77,7 @@ impl fmt::Display for Task {
             Self::Repair(Remedy::Reset) => f.write_str("repair by GPU reset"),
             Self::Repair(Remedy::Reboot) => f.write_str("repair by reboot"),
             Self::Repair(_) => f.write_str("cordon for inspection"),
+            Self::Layout(name) if name.is_empty() => f.write_str("no change of MIG layout"),
             Self::Layout(name) => write!(f, "MIG layout {name}"),
         }
     }

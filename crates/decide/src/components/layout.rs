@@ -37,7 +37,7 @@ impl Layout<'_> {
         let has_no_slot_to_take = assessment.governed_by().is_none() && !self.has_jobs;
         if is_unknown {
             let detail = format!(
-                "label {MIG_CONFIG}: migManager.config has no layout {wanted:?}; add it, or name another"
+                "label {MIG_CONFIG}: there is no layout {wanted:?}; name another, or add it to a ConfigMap in migManager.config.name"
             );
             assessment.bad_request = Some(Box::new(Wait::new(Reason::BadRequest, detail)));
         } else if self.takes_nothing(wanted, granted) || has_no_slot_to_take {

@@ -57,7 +57,9 @@ fn chain(assessed: AssessedNode, stacks: &StackOutcome, components: Vec<OnNode>)
         is_outdated: at.link.is_outdated,
         detail: describe(stacks, at).detail,
     });
-    [driver_link(assessed)].into_iter().chain(components).chain([gpus_link(assessed)]).collect()
+    // Machines get theirs under the names of models, which are not counted.
+    let gpus = (!assessed.assessment.hosts_machines).then(|| gpus_link(assessed));
+    [driver_link(assessed)].into_iter().chain(components).chain(gpus).collect()
 }
 
 fn driver_link(assessed: AssessedNode) -> Link {
@@ -65,6 +67,7 @@ fn driver_link(assessed: AssessedNode) -> Link {
     let detail = match assessed.driver_pod() {
         Some(pod) if is_ready => format!("pod {}", pod.name),
         Some(pod) => pod.why_not_ready(),
+        None if is_ready && assessed.assessment.hosts_machines => "its GPUs are for virtual machines".into(),
         None if is_ready => "it is due no driver pod, so the host must have the driver".into(),
         None => "it has no driver pod".into(),
     };

@@ -33,21 +33,27 @@ pub enum Difference {
 pub struct Profiles {
     annotation: String,
     are_mig_layouts: bool,
+    /// Whether the MIG manager makes them up from its GPUs.
+    are_generated: bool,
 }
 
 impl Profiles {
     /// Reads them. A template may have none.
     pub fn of(daemon_set: &DaemonSet) -> Self {
         let selector = pod_spec(daemon_set).and_then(|pod| pod.node_selector.as_ref());
+        let containers = || pod_spec(daemon_set).into_iter().flat_map(|pod| &pod.containers);
+        let sets = |variable| containers().flat_map(template::literal_env).any(|(name, _)| name == variable);
         Self {
+            are_generated: sets("DEFAULT_CONFIG_FILE") && !sets("CONFIG_FILE"),
             annotation: template::annotation(daemon_set, keys::PROFILES).unwrap_or_default().into(),
             are_mig_layouts: selector.is_some_and(|it| it.contains_key(deploy::MIG_MANAGER)),
         }
     }
 
-    /// Whether these are the user's MIG layouts, and none has this name.
+    /// Whether these are MIG layouts, and none is known to have this name.
     pub fn lacks_layout(&self, name: &str) -> bool {
-        self.are_mig_layouts && !self.annotation.is_empty() && find(&self.annotation, name).is_none()
+        let is_unlisted = !self.annotation.is_empty() && find(&self.annotation, name).is_none();
+        self.are_mig_layouts && (is_unlisted || (self.are_generated && !can_be_generated(name)))
     }
 
     /// Takes a pod's annotation, which is empty if absent, and its node.
@@ -73,6 +79,17 @@ impl Profiles {
             Difference::OtherSettings
         }
     }
+}
+
+/// Such as `all-balanced`, `all-1g.10gb` or `all-1g.10gb.me`.
+fn can_be_generated(layout: &str) -> bool {
+    let Some(profile) = layout.strip_prefix("all-") else { return false };
+    let parts = profile.split_once("g.").and_then(|(slices, rest)| Some((slices, rest.split_once("gb")?)));
+    let is_profile = parts.is_some_and(|(slices, (memory, extras))| {
+        [slices, memory].iter().all(|it| it.parse::<u16>().is_ok())
+            && (extras.is_empty() || extras.starts_with(['.', '-']))
+    });
+    is_profile || ["disabled", "enabled", "balanced"].contains(&profile)
 }
 
 fn find<'a>(annotation: &'a str, name: &str) -> Option<&'a str> {

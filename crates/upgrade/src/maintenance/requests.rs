@@ -34,7 +34,8 @@ pub(crate) fn reboot(node: &Node) -> Result<Reboot, String> {
 /// The least step that is asked for.
 pub(crate) fn repair(node: &Node) -> Result<Option<Remedy>, String> {
     let Some(value) = asked(node, REPAIR) else { return Ok(None) };
-    let named = Remedy::ALL.iter().copied().find(|it| it.as_str().eq_ignore_ascii_case(value));
+    let named =
+        Remedy::ALL.iter().copied().find(|it| it.as_str().eq_ignore_ascii_case(&value.replace('-', "")));
     let step = named.or((syntax::switch(value) == Some(true)).then_some(Remedy::RestartPlugin));
     step.map(Some).ok_or_else(|| {
         format!(

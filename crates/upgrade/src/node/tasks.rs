@@ -179,6 +179,8 @@ impl<'a> NodeUpgrade<'_, 'a> {
             && node.labels.get(deploy::MIG_MANAGER).is_some_and(|it| it != "false");
         if !is_wanted {
             patch.label(node, keys::MIG_CONFIG_STATE, None);
+            let unfinished = self.progress.tasks.iter_mut().find(|it| !it.is_done);
+            unfinished.into_iter().for_each(|it| it.task = Task::Layout(String::new()));
             return self.finish(patch);
         }
         if record.began.is_none() {
@@ -308,7 +310,9 @@ impl<'a> NodeUpgrade<'_, 'a> {
                 return Some(self.fail(Reason::RepairFailed, format!("it is still sick: {}", fault.cause)));
             }
             // A monitor needs time to see that the fault is gone.
-            (Some(fault), _) => (Reason::RepairFailed, fault.cause),
+            (Some(fault), _) => {
+                (Reason::RepairFailed, format!("{}, and has yet to be cleared by its monitor", fault.cause))
+            }
             (None, Some(unready)) => (Reason::ValidationFailed, unready.into()),
             (None, None) if self.progress.is_repair() && facts.tainted_gpus > 0 => {
                 (Reason::GpusMissing, format!("{} of its GPUs are tainted", facts.tainted_gpus))

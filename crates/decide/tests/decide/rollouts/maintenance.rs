@@ -254,6 +254,7 @@ fn a_node_that_stays_sick_gets_each_step_once_and_is_left_with_its_evidence() {
     fleet.ask("gpu-0", keys::REPAIR, "Reset");
     fleet.watch();
     assert_eq!((fleet.cordoned().len(), fleet.sickness("gpu-0"), fleet.versions()[0]), (0, None, "2"));
+    assert_eq!(Vec::from_iter(fleet.log("gpu-0").into_iter().map(|it| it.1)), ["Done", "RepairFailed"]);
 }
 
 #[test]
@@ -411,4 +412,32 @@ fn the_nodes_of_a_job_go_together_though_their_requests_come_one_by_one() {
     fleet.now += SignedDuration::from_secs(3);
     assert_eq!(fleet.watch().most_cordoned, 0);
     assert_eq!((fleet.watch().most_cordoned, fleet.jobs()), (2, 0));
+}
+
+#[test]
+fn a_repair_that_has_begun_is_finished_though_the_breaker_trips() {
+    let mut fleet = fleet(5, json!({"repair": {}}), json!({}));
+    fleet.report("gpu-0", Remedy::Reset);
+    fleet.watch_with(|fleet| {
+        if fleet.node("gpu-0").unschedulable {
+            ["gpu-1", "gpu-2"].iter().for_each(|name| fleet.report(name, Remedy::Reset));
+        }
+    });
+    assert!(fleet.has_had("gpu-0", &[Task::Repair(Remedy::Reset)]), "{:?}", fleet.log("gpu-0"));
+    assert_eq!((fleet.jobs(), fleet.waits_for("gpu-1")), (4, Some(Reason::TooManyUnhealthy)));
+}
+
+#[test]
+fn a_layout_that_no_gpu_can_have_costs_no_job() {
+    let mut fleet = with_mig(1, json!({"paused": true}));
+    for layout in ["typo", "all-1g.10gbb", "all-1g-10gb", "1g.10gb", "all-balance"] {
+        fleet.label("gpu-0", keys::MIG_CONFIG, layout);
+        fleet.watch();
+        assert_eq!(fleet.waits_for("gpu-0"), Some(Reason::BadRequest), "{layout}");
+    }
+    for layout in ["all-balanced", "all-7g.186gb", "all-1g.24gb.me.all", "all-1g.24gb-me"] {
+        fleet.label("gpu-0", keys::MIG_CONFIG, layout);
+        fleet.watch();
+        assert_eq!(fleet.waits_for("gpu-0"), Some(Reason::Paused), "{layout}");
+    }
 }
