@@ -2025,7 +2025,8 @@ spec:
                     description: The layouts that nodes can ask for with the label `nvidia.com/vgpu.config`.
                     properties:
                       default:
-                        description: The layout of nodes that name none. `default` when unset.
+                        default: default
+                        description: The layout of nodes that name none.
                         type: string
                       name:
                         description: >-

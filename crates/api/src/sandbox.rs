@@ -25,7 +25,8 @@ section! {
     pub struct VgpuLayouts {
         /// A ConfigMap whose `config.yaml` lists them. Without one, there is a layout for each vGPU type.
         name: String,
-        /// The layout of nodes that name none. `default` when unset.
+        /// The layout of nodes that name none.
+        #[schemars(extend("default" = "default"))]
         default: String,
     } ..
 }

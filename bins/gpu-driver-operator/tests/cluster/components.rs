@@ -22,8 +22,14 @@ pub(crate) async fn pods(lab: &Lab) -> Result<PodsByApp> {
             && pod["metadata"]["deletionTimestamp"].is_null()
             && pod["metadata"]["ownerReferences"][0]["kind"] != "Job"
     };
-    let key =
-        |pod: &Value| (text(&pod["metadata"]["labels"]["app"]).into(), text(&pod["spec"]["nodeName"]).into());
+    // NVIDIA's managers for machines have only a `name`.
+    let key = |pod: &Value| {
+        let labels = &pod["metadata"]["labels"];
+        (
+            labels["app"].as_str().unwrap_or(text(&labels["name"])).into(),
+            text(&pod["spec"]["nodeName"]).into(),
+        )
+    };
     Ok(lab.list("Pod", "").await?.into_iter().filter(is_wanted).map(|pod| (key(&pod), pod)).collect())
 }
 

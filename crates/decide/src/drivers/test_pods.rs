@@ -51,7 +51,8 @@ pub(super) fn hold(facts: Facts, assessed: AssessedNode) -> Option<&'static Wait
             "the operator runs neither a driver nor a validator, and so no pod for it; deploy the components";
         Wait::new(Reason::BadRequest, detail)
     });
-    model(facts, assessed).is_none().then_some(&NO_MODEL)
+    let may_need_pod = assessed.assessment.switches_to.is_none();
+    (may_need_pod && model(facts, assessed).is_none()).then_some(&NO_MODEL)
 }
 
 /// The DaemonSet whose account and owners the pod gets: the driver's, or a validator's.

@@ -130,7 +130,7 @@ async fn nvidias_values_file_installs_unchanged() -> Result<()> {
     let (chart, values) = (chart_folder(), reference.join("samples/values.yaml"));
     let output =
         lab.helm(&["install", "gpu", &chart.to_string_lossy(), "-f", &values.to_string_lossy()]).await?;
-    for unused in ["vfioManager", "validator.image", "node-feature-discovery"] {
+    for unused in ["kataManager", "validator.image", "node-feature-discovery"] {
         assert!(output.contains(&format!("  - {unused}\n")), "{output}");
     }
     assert!(!output.contains("  - toolkit") && !output.contains("  - devicePlugin"), "{output}");
