@@ -55,7 +55,7 @@ pub(super) fn write(folder: &Path, suite: Suite, images: &Images, profile: Profi
                 for version in &DRIVER_VERSIONS[..suite.driver_versions()] {
                     let mut layers = base.clone();
                     layers.push(built(&format!("driver-{version}"))?);
-                    layers.extend(mock.as_ref().map(|mock| mock.files(version)).transpose()?);
+                    layers.extend(mock.as_ref().map(|mock| mock.files(version, suite)).transpose()?);
                     let mut config = lost_settings(image);
                     config.push(format!("DRIVER_VERSION={version}"));
                     add(driver_image(version), layers, json!({"Env": config}))?;
@@ -151,10 +151,13 @@ impl Mock {
     }
 
     /// In the places of their stand-ins.
-    fn files(&self, version: &str) -> Result<Vec<u8>> {
+    fn files(&self, version: &str, suite: Suite) -> Result<Vec<u8>> {
         let mut layer = Layer::default();
         layer.copy(&self.library, &Path::new(LIBRARIES).join(format!("libnvidia-ml.so.{version}")))?;
-        layer.copy(&self.nvidia_smi, Path::new("usr/bin/nvidia-smi"))?;
+        // On the mock, NVIDIA's nvidia-smi crashes when it is to reset a GPU.
+        if !matches!(suite, Suite::Maintenance) {
+            layer.copy(&self.nvidia_smi, Path::new("usr/bin/nvidia-smi"))?;
+        }
         layer.to_tar()
     }
 
