@@ -154,8 +154,7 @@ impl Mock {
     fn files(&self, version: &str, suite: Suite) -> Result<Vec<u8>> {
         let mut layer = Layer::default();
         layer.copy(&self.library, &Path::new(LIBRARIES).join(format!("libnvidia-ml.so.{version}")))?;
-        // On the mock, NVIDIA's nvidia-smi crashes when it is to reset a GPU.
-        if !matches!(suite, Suite::Maintenance) {
+        if suite.takes_real_nvidia_smi() {
             layer.copy(&self.nvidia_smi, Path::new("usr/bin/nvidia-smi"))?;
         }
         layer.to_tar()

@@ -61,6 +61,11 @@ enum Suite {
 }
 
 impl Suite {
+    /// On the mock, NVIDIA's nvidia-smi crashes when it is to reset a GPU.
+    fn takes_real_nvidia_smi(self) -> bool {
+        !matches!(self, Self::Maintenance)
+    }
+
     fn name(self) -> String {
         self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
     }
@@ -171,7 +176,7 @@ async fn boot(folder: &Path, suite: Suite, images: Images, profile: Profile) -> 
     lab.expect_real_node(NODE);
     let api_server = disk::assemble(folder, &lab).await?;
     let guest = Guest::boot(folder, &api_server).await?;
-    Ok(RealNode { lab, guest, images })
+    Ok(RealNode { suite, lab, guest, images })
 }
 
 async fn offer_shell(node: &RealNode) -> Result<()> {

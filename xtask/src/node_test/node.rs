@@ -24,6 +24,7 @@ pub(super) struct RealNode {
     pub(super) lab: Lab,
     pub(super) guest: Guest,
     pub(super) images: Images,
+    pub(super) suite: super::Suite,
 }
 
 impl RealNode {

@@ -39,7 +39,8 @@ pub(super) fn expect_gpu(node: &RealNode, output: &str, version: &str) -> Result
     };
     let (banner, gpu) = (line(&format!("Driver Version: {version}"))?, line("GPU 0: Stand-in")?);
     ensure!(
-        banner.contains("NVIDIA-SMI") == node.images.is_real(Image::Mock),
+        banner.contains("NVIDIA-SMI")
+            == (node.images.is_real(Image::Mock) && node.suite.takes_real_nvidia_smi()),
         "another nvidia-smi: {banner}"
     );
     ensure!(!output.contains("GPU 1:"), "the pod has more than one GPU:\n{output}");
