@@ -119,6 +119,12 @@ driver:
   usePrecompiled: false
   # The key of a taint that is removed from a new node once it has passed validation.
   startupTaint: ""
+  buildCache:
+    # Build the modules before a node is drained, and keep them on it for reboots. It has not run on a real GPU yet.
+    enabled: false
+    # Have one node build for all of its pool that have its kernel. They then trust it: see SECURITY.md.
+    share: false
+  # With these timings the probe runs every second from the first, for the same 21 minutes. Any others are kept.
   startupProbe:
     initialDelaySeconds: 60
     periodSeconds: 10

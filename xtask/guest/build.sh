@@ -176,6 +176,8 @@ mkdir -p images/pause
 compile pause.c images/pause/pause -static
 add_base images/workload
 add_base images/driver
+install -t images/driver/bin /bin/bash
+add_libraries_of images/driver /bin/bash
 install -D -t images/driver/usr/bin "$source"/driver/* try-lock
 install -D -t images/installer/usr/local/bin "$source"/installer/nvidia-* "$source/driver/add-device"
 build_component container-toolkit nvidia-toolkit

@@ -29,6 +29,12 @@ pub(crate) struct CleanupArgs {
     /// The Helm release that is being uninstalled; after a refusal it is marked as deployed again
     #[arg(long, value_name = "NAME", env = "HELM_RELEASE")]
     helm_release: Option<String>,
+    /// The operator's image, to empty the nodes' build caches with
+    #[arg(long, value_name = "IMAGE", env = "VALIDATOR_IMAGE")]
+    image: Option<String>,
+    /// A pull secret for that image; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pull_secret: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -67,6 +73,8 @@ impl CleanupArgs {
         options.keep_shared_labels = self.keep_shared_labels;
         options.delete_crds = self.delete_crds;
         options.resources.clone_from(&self.resource);
+        options.image = self.image.clone().unwrap_or_default();
+        options.pull_secrets.clone_from(&self.pull_secret);
         options.gpu_pods = match self.gpu_pods {
             Some(Action::Refuse) => GpuPods::Refuse,
             Some(Action::Drain) => GpuPods::Drain,

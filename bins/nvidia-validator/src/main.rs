@@ -1,5 +1,7 @@
 //! Checks a GPU node, and starts NVIDIA's components on it.
 
+mod build_cache;
+
 use std::ffi::OsString;
 use std::pin::Pin;
 use std::process::ExitCode;
@@ -17,7 +19,7 @@ use tracing_subscriber::prelude::*;
 #[derive(Parser)]
 #[command(name = "nvidia-validator", version, args_override_self = true)]
 #[command(
-    after_help = "Inside other containers: nvidia-validator launch --help, nvidia-validator probe --help"
+    after_help = "Inside other containers: nvidia-validator launch, probe and build-cache, each with --help"
 )]
 struct Check {
     #[command(flatten)]
@@ -40,13 +42,18 @@ enum Guest {
     },
     /// Answer one of the kubelet's probes
     Probe { question: Probe },
+    /// Keep and share the modules that the driver container compiles
+    #[command(subcommand)]
+    BuildCache(gpu_driver_build_cache::Command),
 }
 
 fn main() -> ExitCode {
     // kube logs each failed request as an error, even one that is then repeated.
     let filter = Targets::new().with_default(LevelFilter::INFO).with_target("kube_client", LevelFilter::OFF);
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).finish().with(filter).init();
-    let is_guest = std::env::args_os().nth(1).is_some_and(|word| word == "launch" || word == "probe");
+    let is_guest = std::env::args_os()
+        .nth(1)
+        .is_some_and(|word| word == "launch" || word == "probe" || word == "build-cache");
     let outcome =
         if is_guest { Guest::try_parse().map(run_guest) } else { Check::try_parse().map(run_check) };
     outcome.unwrap_or_else(|error| {
@@ -81,6 +88,7 @@ fn run_guest(guest: Guest) -> ExitCode {
         Guest::Launch { operand, arguments } => report(with_signals(async |stop| {
             Ok(launch(operand, &arguments, &connector(std::env::var_os("KUBECONFIG")), stop).await?)
         })),
+        Guest::BuildCache(command) => build_cache::run(&command, connector(std::env::var_os("KUBECONFIG"))),
         // The kubelet puts the output into an event. The termination message is the container's, not ours.
         Guest::Probe { question } => probe(question).map_or_else(
             |error| {
@@ -94,7 +102,9 @@ fn run_guest(guest: Guest) -> ExitCode {
 
 /// As process 1 of a container, a program gets only the signals that it asks for.
 #[tokio::main(flavor = "current_thread")]
-async fn with_signals(work: impl AsyncFnOnce(Pin<Box<dyn Future<Output = ()>>>) -> Result<()>) -> Result<()> {
+async fn with_signals<T>(
+    work: impl AsyncFnOnce(Pin<Box<dyn Future<Output = ()>>>) -> Result<T>,
+) -> Result<T> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     work(Box::pin(async move {
         tokio::select! {

@@ -583,6 +583,20 @@ spec:
                     items:
                       type: string
                     type: array
+                  buildCache:
+                    description: Keeps the compiled modules, so that a node is out of service for less time.
+                    properties:
+                      enabled:
+                        description: >-
+                          Builds the modules before a node is drained, and keeps them on it for reboots.
+                          Off by default.
+                        type: boolean
+                      share:
+                        description: >-
+                          Has one node build for all of its pool that have its kernel, which then trust
+                          it. Off by default.
+                        type: boolean
+                    type: object
                   certConfig:
                     description: Certificates to trust.
                     properties:
@@ -2309,9 +2323,23 @@ spec:
                           description: Pods that were evicted from them.
                           format: int64
                           type: integer
+                        nodeSecondsEmptying:
+                          description: The part of that until the nodes were empty.
+                          format: int64
+                          type: integer
                         nodeSecondsOutOfService:
                           default: 0
                           description: The time from cordon to release, summed over the nodes.
+                          format: int64
+                          type: integer
+                        nodeSecondsStartingDriver:
+                          description: The part from then until their new drivers were ready.
+                          format: int64
+                          type: integer
+                        nodeSecondsValidating:
+                          description: >-
+                            The part from then until their components had started and their checks had
+                            passed.
                           format: int64
                           type: integer
                         nodes:
@@ -2338,9 +2366,23 @@ spec:
                       default: ""
                       description: Its `status.rollout.id`.
                       type: string
+                    nodeSecondsEmptying:
+                      description: The part of that until the nodes were empty.
+                      format: int64
+                      type: integer
                     nodeSecondsOutOfService:
                       default: 0
                       description: The time from cordon to release, summed over the nodes.
+                      format: int64
+                      type: integer
+                    nodeSecondsStartingDriver:
+                      description: The part from then until their new drivers were ready.
+                      format: int64
+                      type: integer
+                    nodeSecondsValidating:
+                      description: >-
+                        The part from then until their components had started and their checks had
+                        passed.
                       format: int64
                       type: integer
                     nodes:

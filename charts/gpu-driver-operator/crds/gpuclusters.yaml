@@ -688,9 +688,23 @@ spec:
                           description: Pods that were evicted from them.
                           format: int64
                           type: integer
+                        nodeSecondsEmptying:
+                          description: The part of that until the nodes were empty.
+                          format: int64
+                          type: integer
                         nodeSecondsOutOfService:
                           default: 0
                           description: The time from cordon to release, summed over the nodes.
+                          format: int64
+                          type: integer
+                        nodeSecondsStartingDriver:
+                          description: The part from then until their new drivers were ready.
+                          format: int64
+                          type: integer
+                        nodeSecondsValidating:
+                          description: >-
+                            The part from then until their components had started and their checks had
+                            passed.
                           format: int64
                           type: integer
                         nodes:
@@ -717,9 +731,23 @@ spec:
                       default: ""
                       description: Its `status.rollout.id`.
                       type: string
+                    nodeSecondsEmptying:
+                      description: The part of that until the nodes were empty.
+                      format: int64
+                      type: integer
                     nodeSecondsOutOfService:
                       default: 0
                       description: The time from cordon to release, summed over the nodes.
+                      format: int64
+                      type: integer
+                    nodeSecondsStartingDriver:
+                      description: The part from then until their new drivers were ready.
+                      format: int64
+                      type: integer
+                    nodeSecondsValidating:
+                      description: >-
+                        The part from then until their components had started and their checks had
+                        passed.
                       format: int64
                       type: integer
                     nodes:

@@ -85,6 +85,8 @@ there to drain the nodes. It cannot refuse while GPU pods run, and asks a person
 {{- end -}}
 {{- $_ := set $spec "manager" (include "resource.manager" .manager | fromJson) -}}
 {{- $_ = set $spec "upgradePolicy" (include "resource.upgradePolicy" .upgradePolicy | fromJson) -}}
+{{- /* Off, it is left out, so that NVIDIA's CRD can still hold the resource. */ -}}
+{{- if or (.buildCache).enabled (.buildCache).share }}{{ $_ = set $spec "buildCache" .buildCache }}{{ end -}}
 {{- with (.certConfig).name }}{{ $_ = set $spec "certConfig" (dict "name" .) }}{{ end -}}
 {{- with (.kernelModuleConfig).name }}{{ $_ = set $spec "kernelModuleConfig" (dict "name" .) }}{{ end -}}
 {{- include "value.compact" $spec -}}

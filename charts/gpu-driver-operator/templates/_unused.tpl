@@ -17,7 +17,7 @@ gpuCluster: deployCR
 driver: >-
   {{ $container }} nvidiaDriverCRD osTag kernelModuleType usePrecompiled startupTaint startupProbe livenessProbe
   readinessProbe rdma resources hostNetwork secretEnv repoConfig certConfig kernelModuleConfig virtualTopology
-  licensingConfig manager upgradePolicy
+  licensingConfig manager upgradePolicy buildCache
 driver.nvidiaDriverCRD: enabled deployDefaultCR driverType nodeSelector daemonsets
 driver.manager: repository image version imagePullPolicy imagePullSecrets env
 daemonsets: labels annotations priorityClassName tolerations podSecurityContext updateStrategy rollingUpdate

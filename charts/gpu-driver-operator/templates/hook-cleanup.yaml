@@ -40,9 +40,10 @@
   resources: [deployments/scale]
   resourceNames: [gpu-driver-operator]
   verbs: [get, patch]
+# Pods empty the nodes' build caches.
 - apiGroups: [""]
   resources: [pods]
-  verbs: [list, watch]
+  verbs: [list, watch, create, deletecollection]
 - apiGroups: [apps]
   resources: [daemonsets]
   verbs: [get, list, watch, update]
@@ -61,7 +62,8 @@ podFailurePolicy:
 {{- end -}}
 
 {{- if and (include "uninstall.hasHook" .) (not .Values.operator.observe) }}
-{{- $args := list "cleanup" "--stop-deployment=gpu-driver-operator" }}
+{{- $args := list "cleanup" "--stop-deployment=gpu-driver-operator" (printf "--image=%s" (include "operator.image" .)) }}
+{{- range .Values.operator.imagePullSecrets }}{{ $args = append $args (printf "--pull-secret=%v" .) }}{{ end }}
 {{- /* Components that stay would lose their pods without the labels. */}}
 {{- if or .Values.operator.keepSharedLabels .Values.keepResources }}{{ $args = append $args "--keep-shared-labels" }}{{ end }}
 {{- if .Values.operator.cleanupCRD }}{{ $args = append $args "--delete-crds" }}{{ end }}

@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::{PodSecurityContext, Toleration};
 
 use crate::shapes::IMAGE_PATTERN;
 use crate::{
-    Cdi, ConfigMapName, Dcgm, DcgmExporter, DevicePlugin, EnvVar, FeatureDiscovery, HostPaths,
+    BuildCache, Cdi, ConfigMapName, Dcgm, DcgmExporter, DevicePlugin, EnvVar, FeatureDiscovery, HostPaths,
     KernelModuleType, Manager, Mig, MigManager, NodeStatusExporter, Probe, Rdma, Resources, Sidecar, Status,
     Toolkit, UpgradePolicy, Validator,
 };
@@ -186,6 +186,8 @@ section! {
         upgrade_policy: UpgradePolicy,
         /// The key of a taint that the operator removes from a node once its driver is ready.
         startup_taint: String,
+        /// Keeps the compiled modules, so that a node is out of service for less time.
+        build_cache: BuildCache,
         /// Runs the pods in the host's network.
         host_network: bool,
     } ..

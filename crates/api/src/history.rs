@@ -41,6 +41,19 @@ pub struct RolloutCost {
     pub evictions: i64,
     /// The time from cordon to release, summed over the nodes.
     pub node_seconds_out_of_service: i64,
+    /// The part of that until the nodes were empty.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub node_seconds_emptying: i64,
+    /// The part from then until their new drivers were ready.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub node_seconds_starting_driver: i64,
+    /// The part from then until their components had started and their checks had passed.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub node_seconds_validating: i64,
+}
+
+fn is_zero(seconds: &i64) -> bool {
+    *seconds == 0
 }
 
 names! {

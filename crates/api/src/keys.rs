@@ -52,6 +52,8 @@ pub const VGPU_CONFIG_STATE: &str = "nvidia.com/vgpu.config.state";
 pub const VGPU_HOST_DRIVER: &str = "nvidia.com/vgpu.host-driver-version";
 /// Node label: the kubelet's host name.
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
+/// Node label: the architecture of its CPUs.
+pub const ARCH: &str = "kubernetes.io/arch";
 /// On the operator's namespace: lets the DRA validator and DCGM claim GPUs that are in use.
 pub const ADMIN_ACCESS: &str = "resource.kubernetes.io/admin-access";
 
@@ -92,6 +94,8 @@ pub const QUARANTINE: &str = "quarantineHealthEventIsCordoned";
 pub const KURED_REBOOT: &str = "weave.works/kured-reboot-in-progress";
 /// Annotation of kured's DaemonSet: the nodes that it is rebooting, as JSON.
 pub const KURED_LOCK: &str = "weave.works/kured-node-lock";
+/// Node annotation: the node has a build cache, and how its latest driver container got its modules, as JSON.
+pub const BUILD_CACHE: &str = "nvidia.com/gpu-driver.build-cache";
 /// Node annotation: the node's boot ID when it joined its pool.
 pub const POOL_BOOT_ID: &str = "nvidia.com/gpu-driver.pool-boot-id";
 /// Node annotation: the node's boot ID when driver-manager found a driver on the host.
@@ -126,8 +130,10 @@ pub const DRAIN_SKIP: &str = "nvidia.com/gpu-driver-upgrade-drain.skip";
 pub const CRD_REVISION: &str = "nvidia.com/gpu-driver.crd-revision";
 /// Label on an Eviction: whether a pod on the node asks for it. Admission then checks that it is the same node.
 pub const FROM_NODE: &str = "nvidia.com/gpu-driver.from-node";
-/// Pod label: marks a pod that only pulls images ahead of an upgrade. The value identifies the images.
+/// Pod label: marks a pod that pulls images, and may build modules, ahead of an upgrade. The value identifies them.
 pub const PRE_PULL: &str = "nvidia.com/gpu-driver.pre-pull";
+/// Pod label: marks a pre-pull pod that builds for other nodes too. The value stands for their kernel and GPU model.
+pub const BUILDER: &str = "nvidia.com/gpu-driver.builder";
 /// Pod annotation: marks a pod of the proven driver that was made while another was on trial. As a label, it marks a
 /// pod that the second release kept from being scheduled.
 pub const TRIAL: &str = "nvidia.com/gpu-driver.trial";

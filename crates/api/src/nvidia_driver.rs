@@ -3,7 +3,8 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{NodeAffinity, PodSecurityContext, Toleration};
 
 use crate::{
-    ConfigMapName, EnvVar, KernelModuleType, Manager, Probe, Rdma, Resources, Sidecar, Status, UpgradePolicy,
+    BuildCache, ConfigMapName, EnvVar, KernelModuleType, Manager, Probe, Rdma, Resources, Sidecar, Status,
+    UpgradePolicy,
 };
 
 /// The default of an NVIDIADriver's `spec.image`.
@@ -80,6 +81,8 @@ section! {
         liveness_probe: Probe,
         /// When set, the driver pod is not ready while `nvidia-smi` fails.
         readiness_probe: Probe,
+        /// Keeps the compiled modules, so that a node is out of service for less time.
+        build_cache: BuildCache,
         /// GPUDirect RDMA.
         rdma: Rdma,
         /// GPUDirect Storage.

@@ -127,7 +127,7 @@ reasons! {
         "The new driver failed or its rollout was aborted, and the one that worked before is in force.",
         "Change the spec, or run `kubectl gpu-driver retry`.";
     PrePulling = "PrePulling", None,
-        "The new images are being pulled before the node is cordoned.",
+        "The new images are being pulled, or the modules built, before the node is cordoned.",
         "Wait.";
     ImagePullFailed = "ImagePullFailed", Repair,
         "An image cannot be pulled.",
@@ -282,6 +282,9 @@ reasons! {
     BadRequest = "BadRequest", Repair,
         "A label or annotation of the node asks for something that is not known, so nothing is changed.",
         "Correct the value that the message names.";
+    BuildFailed = "BuildFailed", Repair,
+        "The new driver's modules cannot be built for the node's kernel. The node stays in service, and keeps trying.",
+        "Read the message, or the log of the pod that it names. Then correct the version or the package repositories.";
     WaitingForOtherTool = "WaitingForOtherTool", None,
         "The node's turn has come, and kured or the maintenance-operator has yet to allow it.",
         "Wait, or change `shareBudget`.";

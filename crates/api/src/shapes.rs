@@ -104,6 +104,16 @@ section! {
 }
 
 section! {
+    /// Keeping the compiled kernel modules. A change restarts nothing, and reaches a node with its next driver pod.
+    pub struct BuildCache {
+        /// Builds the modules before a node is drained, and keeps them on it for reboots. Off by default.
+        enabled: bool,
+        /// Has one node build for all of its pool that have its kernel, which then trust it. Off by default.
+        share: bool,
+    }
+}
+
+section! {
     /// GPUDirect RDMA.
     pub struct Rdma {
         /// Loads `nvidia-peermem`. Off by default.

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use gpu_driver_render::Offers;
 use jiff::Timestamp;
 
 use crate::components::{self, Rollouts, Stacks};
@@ -87,7 +88,8 @@ impl Cache {
             Change::ConfigMap(name)
                 if !is_read(Source::ConfigMap, name) && !stacks.reads_config_map(name) =>
             {
-                return false;
+                // Every decision looks at what the builders offer.
+                return Offers::daemon_set(name).and_then(|it| catalog.daemon_set_named(it)).is_some();
             }
             Change::Secret(name) if !is_read(Source::Secret, name) => return false,
             Change::NvidiaDriver(_)

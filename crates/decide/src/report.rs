@@ -112,6 +112,8 @@ pub struct NodeReport {
     pub daemon_set: Option<String>,
     /// The name and the image of its driver pod.
     pub driver_pod: Option<(String, String)>,
+    /// Where that pod got its modules from and why, if the build cache is asked for.
+    pub modules: Option<String>,
     /// Its state label.
     pub state: Option<UpgradeState>,
     /// What its driver lacks.

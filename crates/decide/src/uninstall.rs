@@ -36,7 +36,9 @@ fn remove_records(node: &Node, patch: &mut NodePatch) {
         patch.label(node, key, None);
     }
     patch.annotate(node, keys::POOL_BOOT_ID, None);
-    for key in [keys::DRIVER_USERS, keys::MIG_GRANTED, keys::MAINTENANCE_LOG, keys::SWITCHING_TO] {
+    for key in
+        [keys::DRIVER_USERS, keys::MIG_GRANTED, keys::MAINTENANCE_LOG, keys::SWITCHING_TO, keys::BUILD_CACHE]
+    {
         patch.annotate(node, key, None);
     }
 }

@@ -25,6 +25,7 @@ mod meta;
 mod backoff;
 mod batch_job;
 mod budget;
+pub mod build;
 mod claim;
 pub mod cordon;
 pub mod device_list;

@@ -4,10 +4,10 @@ use crate::Labels;
 
 /// Declares the parts of an object's JSON that are read. Anything absent takes its default.
 macro_rules! wire_objects {
-    ($($vis:vis $name:ident { $($field:ident: $type:ty),* $(,)? })*) => {$(
+    ($($vis:vis $name:ident { $($(#[$attr:meta])* $field:ident: $type:ty),* $(,)? })*) => {$(
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
-        $vis struct $name { $($field: $type),* }
+        $vis struct $name { $($(#[$attr])* $field: $type),* }
     )*};
 }
 

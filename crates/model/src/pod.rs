@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 pub use self::job::Job;
 pub use self::recognition::PodRecognition;
+use crate::build::Build;
 use crate::device_list::DeviceLists;
 use crate::{Claims, Labels, Named, Second};
 
@@ -152,7 +153,7 @@ pub enum Role {
     Driver,
     /// A vGPU host driver.
     HostManager,
-    /// It only pulls images.
+    /// It pulls images, and may build modules.
     PrePull,
     /// It runs one of `validation.tests`, resets GPUs or reboots its node.
     Test,
@@ -190,6 +191,10 @@ pub struct DriverPod {
     pub pull_failed: bool,
     /// Whether the images of all its regular containers are on the node.
     pub pulled: bool,
+    /// Whether it uses the node's build cache.
+    pub has_build_cache: bool,
+    /// Of a pre-pull pod that does: how far it has come with the modules.
+    pub build: Option<Box<Build>>,
 }
 
 impl DriverPod {

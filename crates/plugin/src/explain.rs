@@ -46,6 +46,8 @@ pub struct Explanation {
     pub driver_pod: Option<String>,
     /// The image of that pod.
     pub image: Option<String>,
+    /// Where that pod got its modules from and why, if the build cache is asked for.
+    pub modules: Option<String>,
     /// Its upgrade state.
     pub state: Option<UpgradeState>,
     /// What its driver lacks: `restart`, `reinstall` or `move`.
@@ -201,6 +203,7 @@ impl Snapshot {
             daemon_set: report.daemon_set,
             image: report.driver_pod.as_ref().map(|(_, image)| image.clone()),
             driver_pod: report.driver_pod.map(|(name, _)| name),
+            modules: report.modules,
             state: report.state,
             needs: match report.need {
                 Need::None => None,
@@ -297,6 +300,7 @@ impl Explanation {
         field(Tone::Plain, "DaemonSet:", self.daemon_set.clone());
         field(Tone::Plain, "Driver pod:", Some(self.driver_pod.clone().unwrap_or("none".into())));
         field(Tone::Plain, "Image:", self.image.clone());
+        field(Tone::Plain, "Modules:", self.modules.clone());
         let since = self.since.map(|since| format!(", for {}", age(since, self.now))).unwrap_or_default();
         field(
             Tone::Plain,

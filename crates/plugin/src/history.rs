@@ -135,6 +135,12 @@ impl DriverHistory {
             ["STARTED", "TOOK", "FROM", "TO", "OUTCOME", "NODES", "EVICTIONS", "OUT OF SERVICE", "ROLLOUT"],
             self.rollouts.iter().map(|record| row(record, now)).collect(),
         );
+        let phases: Vec<_> = self.rollouts.iter().filter_map(phases).collect();
+        if !phases.is_empty() {
+            page.gap();
+            page.line(Tone::Plain, "  A node's time out of service, on average:");
+            page.table(["EMPTYING", "STARTING DRIVER", "VALIDATING", "ROLLOUT"], phases);
+        }
     }
 }
 
@@ -159,4 +165,11 @@ fn row(record: &RolloutRecord, now: Timestamp) -> (Tone, [String; 9]) {
         record.id.clone(),
     ];
     (tone, cells)
+}
+
+/// `None` for a rollout of a release that did not record them.
+fn phases(RolloutRecord { id, cost, .. }: &RolloutRecord) -> Option<(Tone, [String; 4])> {
+    let all = [cost.node_seconds_emptying, cost.node_seconds_starting_driver, cost.node_seconds_validating];
+    let [emptying, driver, validating] = all.map(|seconds| output::duration(seconds / cost.nodes.max(1)));
+    (all != [0; 3] && cost.nodes > 0).then(|| (Tone::Plain, [emptying, driver, validating, id.clone()]))
 }

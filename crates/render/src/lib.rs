@@ -45,8 +45,8 @@ pub use bundle::Bundle;
 pub use companion::{Companion, CompanionKind};
 pub use driver::default_images::Running;
 pub use driver::{
-    Change, Currency, Driver, Kind, Live, PrePull, Recipe, Rendered, TestGpus, TestPods, adopt, companions,
-    disown, render,
+    Change, Currency, Driver, Kind, Live, Offers, PURGE_APP, PrePull, Recipe, Rendered, TestGpus, TestPods,
+    adopt, companions, disown, purge_pod, render,
 };
 pub use fingerprint::fingerprint;
 pub use names::pool_label;

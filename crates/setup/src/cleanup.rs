@@ -15,11 +15,11 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::waiting::{PATIENCE, absent_is_fine, wait_until};
-use crate::{Cleanup, Error, claim_holders, crds, gpu_pods};
+use crate::{Cleanup, Error, build_caches, claim_holders, crds, gpu_pods};
 
-const NODES_AT_ONCE: usize = 16;
+pub(crate) const NODES_AT_ONCE: usize = 16;
 
-/// Removes the operator's finalizers, anchors, labels, annotations and cordons. Driver pods keep running
+/// Removes the operator's finalizers, anchors, labels, annotations, cordons and build caches. Driver pods keep running
 /// for as long as their resources exist. It can be run again after any failure.
 pub async fn cleanup(client: &Client, options: &Cleanup) -> Result<(), Error> {
     gpu_pods::protect(client, options).await?;
@@ -46,6 +46,7 @@ pub async fn cleanup(client: &Client, options: &Cleanup) -> Result<(), Error> {
         |_| true,
     )
     .await?;
+    build_caches::purge(client, options, &nodes).await?;
     let unpinned = pin_daemon_sets(client, &options.namespace, &nodes).await?;
     let sick: Vec<_> = nodes.iter().filter(|node| node.sickness.is_some()).collect();
     // A DaemonSet of NVIDIA's operator that was never taken over selects on the same label keys. Its nodes

@@ -2,6 +2,7 @@
 //!
 //! The program that uses this crate chooses the TLS library, with features of `kube`.
 
+mod build_caches;
 mod claim_holders;
 mod cleanup;
 mod crds;

@@ -20,6 +20,10 @@ pub struct Cleanup {
     pub delete_crds: bool,
     /// The resources that the caller deletes afterwards.
     pub resources: Vec<ResourceId>,
+    /// The operator's image, which empties the nodes' build caches. Without it they stay.
+    pub image: String,
+    /// Pull secrets for that image.
+    pub pull_secrets: Vec<String>,
     /// What to do while GPU pods need a driver that goes with those resources, or with the CRDs.
     pub gpu_pods: GpuPods,
 }

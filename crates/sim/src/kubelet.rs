@@ -1,6 +1,7 @@
 //! The kubelets. Every pod starts, every test passes, and every node gets its GPUs back.
 
 use gpu_driver_api::keys;
+use gpu_driver_model::build::Build;
 use gpu_driver_model::{Phase, Pod};
 use gpu_driver_upgrade::Standing;
 
@@ -68,7 +69,12 @@ impl Sim {
         (pod.phase, pod.ready) =
             if is_test(&pod) { (Phase::Finished, false) } else { (Phase::Running, true) };
         (pod.runs_manager, pod.awaits_kubelet) = (false, false);
-        pod.driver.iter_mut().for_each(|driver| driver.pulled = true);
+        if let Some(driver) = &mut pod.driver {
+            driver.pulled = true;
+            // What a build gives cannot be foreseen, and the node goes on without it.
+            let unfinished = driver.build.as_deref_mut().filter(|it| !matches!(it, Build::Offered(..)));
+            unfinished.into_iter().for_each(|build| *build = Build::Skipped);
+        }
         self.do_its_work(&pod);
         self.put_pod(pod);
     }

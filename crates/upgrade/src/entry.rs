@@ -235,7 +235,7 @@ pub(crate) enum Turn {
     WaitsForIdle,
     /// It starts to pull the new images, and gives this reason meanwhile.
     Prepares(Reason),
-    CannotPrepare,
+    CannotPrepare(Reason),
     Discards,
     /// It returns to service and to the queue.
     GoesBack(Wait),
@@ -256,8 +256,7 @@ impl Turn {
             Self::Alone | Self::TakesSlot | Self::GoesBack(_) => None,
             Self::Waits(wait) => Some(wait.reason),
             Self::WaitsForIdle => Some(Reason::WaitingForIdle),
-            Self::Prepares(reason) => Some(*reason),
-            Self::CannotPrepare => Some(Reason::ImagePullFailed),
+            Self::Prepares(reason) | Self::CannotPrepare(reason) => Some(*reason),
             Self::Discards => Some(Reason::Restarting),
         }
     }

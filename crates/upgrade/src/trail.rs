@@ -4,12 +4,14 @@
 
 use gpu_driver_api::{Rollout, UpgradeState};
 use gpu_driver_model::{Node, NodePatch};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::checks::short_hash;
 use crate::context::Context;
 use crate::fleet::Member;
 use crate::outcome::Action;
+use crate::progress::Progress;
 
 /// The JSON in the annotation [`Keys::last`](crate::Keys::last): what the latest rollout to touch a node has cost there. Fields may be
 /// added, with defaults, but never changed.
@@ -25,6 +27,15 @@ pub struct LastUpgrade {
     pub evictions: u32,
     /// For how long the node was out of service.
     pub seconds: u32,
+    /// The part of that until it was empty.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub emptying: u32,
+    /// The part from then until its driver was ready.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub starting_driver: u32,
+    /// The rest, for its components and checks.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub validating: u32,
     /// Stands for the driver pod and the boot in which the node was released.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(crate) run: String,
@@ -92,14 +103,29 @@ pub(crate) fn evicted(member: &Member) -> Vec<String> {
 fn add_to_record(cx: Context, member: &Member, rollout: &str, upgraded: bool, patch: &mut NodePatch) {
     let key = &cx.keys().last;
     let mut record = LastUpgrade::of(member.node, key).filter(|it| it.rollout == rollout).unwrap_or_default();
-    let started = member.standing.progress.as_ref().and_then(|progress| progress.started);
-    let seconds = started.map_or(0.0, |started| cx.now.duration_since(started).as_secs_f64().ceil());
     record.rollout = rollout.into();
     record.upgraded |= upgraded;
     if upgraded {
         (record.run, record.restarts) = run_of(member).unwrap_or_default();
     }
     record.evictions = record.evictions.saturating_add(evicted(member).len().try_into().unwrap_or(u32::MAX));
-    record.seconds = record.seconds.saturating_add(seconds as u32);
+    let phases = member.standing.progress.as_ref().map(|it| phases(it, cx.now)).unwrap_or_default();
+    for (sum, seconds) in
+        [&mut record.emptying, &mut record.starting_driver, &mut record.validating].into_iter().zip(phases)
+    {
+        *sum = sum.saturating_add(seconds);
+        record.seconds = record.seconds.saturating_add(seconds);
+    }
     patch.annotate(member.node, key, serde_json::to_string(&record).ok().as_deref());
+}
+
+/// The seconds that emptying, starting the driver and validating have taken. They add up to the time since the cordon.
+fn phases(progress: &Progress, now: Timestamp) -> [u32; 3] {
+    let Some(started) = progress.started else { return [0; 3] };
+    let until = |end: Option<Timestamp>| {
+        end.unwrap_or(now).min(now).duration_since(started).as_secs_f64().ceil() as u32
+    };
+    let (ready, released) = (until(progress.validating), until(None));
+    let empty = until(progress.replaced).min(ready);
+    [empty, ready - empty, released - ready]
 }

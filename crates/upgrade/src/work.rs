@@ -79,7 +79,7 @@ impl Work {
     }
 }
 
-/// Whether the new images are on a node.
+/// Whether the new images are on a node, and any modules that are built ahead.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pull<'a> {
@@ -90,6 +90,10 @@ pub enum Pull<'a> {
     Pulling,
     /// The kubelet cannot pull them, for this reason.
     Failed(&'a str),
+    /// Another node builds the modules, which this one is to fetch.
+    AwaitsBuilder,
+    /// The modules do not compile in the pod with this name, whose last lines follow.
+    BuildFailed(&'a str, &'a str),
     /// They are there, or there is nothing to pull.
     Done,
 }

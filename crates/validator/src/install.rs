@@ -12,7 +12,8 @@ use crate::{Error, files};
 
 const MAPS: &str = "/proc/self/maps";
 
-pub(crate) fn copy_to(directory: &Path) -> Result<(), Error> {
+/// Copies this program, its loader and its libraries into `directory`.
+pub fn copy_launcher(directory: &Path) -> Result<(), Error> {
     fs::create_dir_all(directory).map_err(|cause| Error::file("create", directory, cause))?;
     let maps = fs::read_to_string(MAPS).map_err(|cause| Error::file("read", MAPS, cause))?;
     let mapped: BTreeSet<_> =

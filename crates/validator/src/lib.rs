@@ -38,6 +38,7 @@ mod wake;
 pub use crate::cluster::Connect;
 pub use crate::components::{Probe, probe, run};
 pub use crate::error::Error;
+pub use crate::install::copy_launcher;
 pub use crate::launch::launch;
 pub use crate::rules::operand::Operand;
 pub use crate::rules::roots::DriverRoots;

@@ -115,7 +115,7 @@ fn least_restarts(sizes: &[usize], spare: usize) -> f64 {
     sizes.iter().map(of_one).sum::<usize>() as f64 / sizes.len() as f64
 }
 
-async fn until_rolled_out(lab: &Lab) -> Result<()> {
+pub(super) async fn until_rolled_out(lab: &Lab) -> Result<()> {
     let is_done = || async {
         let driver = lab.get("NVIDIADriver", DRIVER).await?;
         let status = &driver["status"];

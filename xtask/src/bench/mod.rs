@@ -1,6 +1,8 @@
 //! Speed, requests and memory of the release binaries, against their targets.
 
+mod builds;
 mod decision;
+mod driver_start;
 mod fleet;
 mod floor;
 mod jobs;
@@ -19,7 +21,7 @@ mod upgrade;
 mod usage;
 
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
@@ -32,7 +34,7 @@ use scenario::{Experiment, Scenario, Trial};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// What to measure [default: all but full-upgrade and real-node; with --nodes, overhead].
+    /// What to measure [default: all but the slow ones; with --nodes, overhead].
     scenarios: Vec<Scenario>,
     /// Use this many nodes instead of each scenario's own number.
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
@@ -55,6 +57,11 @@ pub(crate) struct Options {
     /// Draw nodes upgraded over time, for the largest upgrade that is compared with the floor.
     #[arg(long, value_name = "FILE.svg")]
     plot: Option<PathBuf>,
+    #[command(flatten)]
+    driver: driver_start::Inputs,
+    /// For outage: how long the driver container takes to start, stock and cached, as driver-start has measured.
+    #[arg(long, value_names = ["STOCK", "CACHED"], num_args = 2)]
+    start_seconds: Vec<u32>,
     /// Use the binaries beside this one as they are.
     #[arg(long)]
     no_build: bool,
@@ -106,17 +113,8 @@ async fn measure(trials: &[Trial], options: &Options, report: &mut Report) -> Re
     let mut shared = None;
     for trial in trials {
         report.begin(trial.to_string());
-        if trial.experiment == Experiment::Decision {
-            decision::measure(trial.nodes, report)?;
-            continue;
-        }
-        if trial.experiment == Experiment::RealNode {
-            real_node::measure(report).await?;
-            continue;
-        }
         let operator = options.operator.clone().map_or_else(|| workspace_binary(OPERATOR), Ok)?;
-        if trial.experiment == Experiment::Jobs {
-            jobs::measure(&operator, report).await?;
+        if measure_without_fleet(trial, &operator, options, report).await? {
             continue;
         }
         let has_stack = options.stack || trial.experiment == Experiment::Stack;
@@ -127,7 +125,6 @@ async fn measure(trials: &[Trial], options: &Options, report: &mut Report) -> Re
             None => shared.insert(Fleet::start(trial.nodes, operator, contents).await?),
         };
         match trial.experiment {
-            Experiment::Decision | Experiment::Jobs | Experiment::RealNode => {}
             Experiment::Manager => manager::measure(fleet, report).await?,
             Experiment::Restart => rest::restart(fleet, report).await?,
             Experiment::Plan => listing::plan(fleet, report).await?,
@@ -143,7 +140,27 @@ async fn measure(trials: &[Trial], options: &Options, report: &mut Report) -> Re
             Experiment::Unlimited => upgrade::unlimited(fleet, report).await?,
             Experiment::UnrelatedPods => rest::unrelated_pods(fleet, report).await?,
             Experiment::Stack => stack::measure(fleet, report).await?,
+            _ => bail!("{trial} needs no fleet"),
         }
     }
     Ok(())
+}
+
+/// Returns whether the trial is one of those that set up what they need by themselves.
+async fn measure_without_fleet(
+    trial: &Trial,
+    operator: &Path,
+    options: &Options,
+    report: &mut Report,
+) -> Result<bool> {
+    match trial.experiment {
+        Experiment::Decision => decision::measure(trial.nodes, report)?,
+        Experiment::DriverStart => driver_start::measure(&options.driver, report)?,
+        Experiment::RealNode => real_node::measure(report).await?,
+        Experiment::Outage => real_node::outage(&options.start_seconds, report).await?,
+        Experiment::Builds => builds::measure(trial.nodes, operator, report).await?,
+        Experiment::Jobs => jobs::measure(operator, report).await?,
+        _ => return Ok(false),
+    }
+    Ok(true)
 }

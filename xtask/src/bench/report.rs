@@ -34,7 +34,18 @@ impl Report {
 
     /// A figure that must not exceed `target`, if there is one for this trial.
     pub(super) fn figure(&mut self, measure: &str, value: f64, unit: &str, target: Option<f64>) {
-        let met = target.map(|target| value <= target);
+        self.judged(measure, value, unit, target.map(|target| ("at most", target, value <= target)));
+    }
+
+    /// A figure that must reach `target`.
+    pub(super) fn at_least(&mut self, measure: &str, value: f64, unit: &str, target: f64) {
+        self.judged(measure, value, unit, Some(("at least", target, value >= target)));
+    }
+
+    /// `verdict` has the kind of bound, the target, and whether that is met.
+    fn judged(&mut self, measure: &str, value: f64, unit: &str, verdict: Option<(&str, f64, bool)>) {
+        let (bound, target, met) =
+            (verdict.map_or("", |it| it.0), verdict.map(|it| it.1), verdict.map(|it| it.2));
         match met {
             Some(true) => self.met += 1,
             Some(false) => {
@@ -49,7 +60,7 @@ impl Report {
         } else {
             let verdict = if met == Some(true) { "met" } else { "MISSED" };
             let target =
-                target.map(|target| format!("at most {:<6} {verdict}", show(target))).unwrap_or_default();
+                target.map(|target| format!("{bound} {:<6} {verdict}", show(target))).unwrap_or_default();
             println!("{}", format!("  {measure:<54} {:>8} {unit:<4} {target}", show(value)).trim_end());
         }
     }

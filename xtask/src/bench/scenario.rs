@@ -46,6 +46,12 @@ pub(super) enum Scenario {
     FullUpgrade,
     /// From a ready driver to an allocatable GPU, on the guest of node-test. Slow.
     RealNode,
+    /// From cordon to back in service on that guest, against the latest release. Needs --start-seconds. Slow.
+    Outage,
+    /// A driver container's start with and without the build cache, with the real compile. Needs --script. Slow.
+    DriverStart,
+    /// Compiles in an upgrade of 100 nodes that share their builds.
+    Builds,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -65,7 +71,10 @@ impl Pace {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Experiment {
     Decision,
+    DriverStart,
     RealNode,
+    Outage,
+    Builds,
     Jobs,
     Manager,
     Restart,
@@ -99,7 +108,8 @@ pub(super) fn trials(options: &Options) -> Vec<Trial> {
     let scenarios = match (&options.scenarios[..], options.nodes) {
         ([], Some(_)) => vec![Scenario::Overhead],
         ([], None) => {
-            let is_usual = |each: &Scenario| !matches!(each, Scenario::FullUpgrade | Scenario::RealNode);
+            use Scenario::{DriverStart, FullUpgrade, Outage, RealNode};
+            let is_usual = |each: &Scenario| !matches!(each, DriverStart | FullUpgrade | Outage | RealNode);
             Scenario::value_variants().iter().copied().filter(is_usual).collect()
         }
         (chosen, _) => chosen.to_vec(),
@@ -143,6 +153,9 @@ impl Scenario {
             Self::Jobs => vec![Trial { nodes: super::jobs::NODES, experiment: Experiment::Jobs }],
             Self::FullUpgrade => vec![upgrade(5000, false)],
             Self::RealNode => vec![Trial { nodes: 1, experiment: Experiment::RealNode }],
+            Self::Outage => vec![Trial { nodes: 1, experiment: Experiment::Outage }],
+            Self::DriverStart => vec![Trial { nodes: 1, experiment: Experiment::DriverStart }],
+            Self::Builds => vec![trial(100, Experiment::Builds)],
         }
     }
 }
@@ -153,6 +166,9 @@ impl fmt::Display for Trial {
         match self.experiment {
             Experiment::Decision => write!(f, "one decision"),
             Experiment::RealNode => write!(f, "real kernel and kubelet in QEMU"),
+            Experiment::Outage => write!(f, "an upgrade in QEMU"),
+            Experiment::DriverStart => write!(f, "the driver container's start"),
+            Experiment::Builds => write!(f, "shared builds"),
             Experiment::Jobs => write!(f, "training jobs, 4 at once"),
             Experiment::Manager => write!(f, "driver-manager after a reboot"),
             Experiment::Restart => write!(f, "restart"),

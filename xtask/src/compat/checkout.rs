@@ -7,14 +7,14 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use gpu_driver_lab::workspace_root;
 
-pub(super) struct Checkout {
-    pub(super) root: PathBuf,
+pub(crate) struct Checkout {
+    pub(crate) root: PathBuf,
     /// Where its programs go.
     output: PathBuf,
 }
 
 impl Checkout {
-    pub(super) fn export(commit: &str) -> Result<Self> {
+    pub(crate) fn export(commit: &str) -> Result<Self> {
         let folder = target_folder().join("compat").join(commit);
         let root = folder.join("source");
         let mut git = Command::new("git");
@@ -29,7 +29,7 @@ impl Checkout {
     }
 
     /// Builds one program, and returns its path. It shares compiled dependencies with the workspace's builds.
-    pub(super) fn build_program(&self, name: &str) -> Result<PathBuf> {
+    pub(crate) fn build_program(&self, name: &str) -> Result<PathBuf> {
         let mut cargo = crate::cargo::command();
         cargo.current_dir(&self.root);
         cargo.env("CARGO_TARGET_DIR", &self.output).env("CARGO_BUILD_BUILD_DIR", target_folder());

@@ -11,7 +11,9 @@ use anyhow::{Context, Result, ensure};
 use gpu_driver_lab::{OPERATOR, chart_folder, workspace_binary};
 
 use self::case::{Case, RELEASES};
-use self::checkout::Checkout;
+pub(crate) use self::checkout::Checkout;
+
+pub(crate) const LATEST_RELEASE: &str = RELEASES[RELEASES.len() - 1].commit;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {

@@ -61,12 +61,16 @@ pub(crate) fn build(name: &str, profile: Profile) -> Result<Vec<u8>> {
 
 /// The binaries and the shared libraries that they need.
 pub(crate) fn files(profile: Profile) -> Result<Layer> {
+    files_of(&compile(&BINARIES, profile)?, profile)
+}
+
+pub(crate) fn files_of(binaries: &[PathBuf], profile: Profile) -> Result<Layer> {
     ensure!(cfg!(target_os = "linux"), "this needs Linux; elsewhere, build the Containerfile");
     let mut layer = Layer::default();
-    for binary in compile(&BINARIES, profile)? {
-        let content = if profile == Profile::Dev { stripped(&binary)? } else { binary.clone() };
+    for binary in binaries {
+        let content = if profile == Profile::Dev { stripped(binary)? } else { binary.clone() };
         layer.copy(&content, &Path::new("usr/bin").join(binary.file_name().unwrap_or_default()))?;
-        for library in shared_libraries(&binary)? {
+        for library in shared_libraries(binary)? {
             layer.copy(&library, &library)?;
             if library.ends_with("libc.so.6") {
                 for part in FOR_THE_DRIVER.map(|name| library.with_file_name(name)) {

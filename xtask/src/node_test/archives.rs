@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::images::{Image, Images};
-use super::{DRIVER_VERSIONS, REPOSITORY, Suite, TAG};
+use super::{DRIVER_VERSIONS, Product, REPOSITORY, Suite, TAG};
+use crate::image;
 use crate::image::oci::{self, Layer, Packing};
-use crate::image::{self, Profile};
 
 pub(super) const WORKLOAD: &str = "workload";
 /// The same files, with `NVIDIA_VISIBLE_DEVICES=all` as CUDA's images have it.
@@ -28,7 +28,7 @@ pub(super) fn driver_image(version: &str) -> String {
 }
 
 /// Importing is slow on an emulated CPU, so a guest gets only the images of its suite.
-pub(super) fn write(folder: &Path, suite: Suite, images: &Images, profile: Profile) -> Result<()> {
+pub(super) fn write(folder: &Path, suite: Suite, images: &Images, product: &Product) -> Result<()> {
     let target = fresh(folder.join("root/images"))?;
     let built = |name: &str| Layer::from_directory(&folder.join("images").join(name))?.to_tar();
     let mock = images.path(Image::Mock).map(|path| Mock::find(path, folder)).transpose()?;
@@ -39,7 +39,11 @@ pub(super) fn write(folder: &Path, suite: Suite, images: &Images, profile: Profi
     };
 
     let operator = json!({"Entrypoint": [image::ENTRYPOINT], "Env": [oci::PATH]});
-    add(image_name("gpu-driver-operator"), vec![image::files(profile)?.to_tar()?], operator)?;
+    add(
+        image_name("gpu-driver-operator"),
+        vec![image::files_of(&product.programs, product.profile)?.to_tar()?],
+        operator,
+    )?;
     add(image_name("pause"), vec![built("pause")?], json!({"Entrypoint": ["/pause"]}))?;
     add(image_name(WORKLOAD), vec![built(WORKLOAD)?], json!({"Env": [PATH]}))?;
     let greedy = json!({"Env": [PATH, "NVIDIA_VISIBLE_DEVICES=all"]});

@@ -5,12 +5,13 @@ mod disk;
 mod guest;
 mod images;
 mod node;
+mod product;
 mod startup;
 mod steps;
 mod trace;
 
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
@@ -19,6 +20,7 @@ use gpu_driver_lab::{Lab, workspace_root};
 use self::guest::Guest;
 use self::images::{Image, Images};
 use self::node::RealNode;
+pub(crate) use self::product::Product;
 pub(crate) use self::startup::Startup;
 use crate::image::Profile;
 
@@ -54,6 +56,8 @@ enum Suite {
     Stack,
     /// An XID and a reset, a reboot, and a switch to vfio-pci and back.
     Maintenance,
+    /// Building ahead, a compile error, a power cut with no mirror, and an uninstall.
+    BuildCache,
     /// Feature discovery, time-slicing and the MIG manager. Needs the image k8s-device-plugin.
     Sharing,
     /// A GPUCluster, and a pod with a claim. Needs the image dra-driver-nvidia-gpu.
@@ -73,7 +77,9 @@ impl Suite {
     fn images(self) -> &'static [Image] {
         match self {
             Self::Driver => &[Image::Driver],
-            Self::Stack => &[Image::Driver, Image::Mock, Image::Toolkit, Image::DevicePlugin],
+            Self::Stack | Self::BuildCache => {
+                &[Image::Driver, Image::Mock, Image::Toolkit, Image::DevicePlugin]
+            }
             Self::Maintenance => {
                 &[Image::Driver, Image::Mock, Image::Toolkit, Image::DevicePlugin, Image::VfioManager]
             }
@@ -89,15 +95,15 @@ impl Suite {
         }
     }
 
-    /// Those of `given` that it runs. The steps of `driver` read what only the stand-in records.
+    /// Those of `given` that it runs. The steps of `driver` and `build-cache` read what only the stand-in records.
     fn real_images(self, given: &Images) -> Images {
-        given.only(if matches!(self, Self::Driver) { &[] } else { self.images() })
+        given.only(if matches!(self, Self::Driver | Self::BuildCache) { &[] } else { self.images() })
     }
 
     /// The image that it cannot do without, if that is not among `given`.
     fn lacks(self, given: &Images) -> Option<Image> {
         let needed = match self {
-            Self::Driver | Self::Stack | Self::Maintenance => None,
+            Self::Driver | Self::Stack | Self::Maintenance | Self::BuildCache => None,
             Self::Sharing => Some(Image::DevicePlugin),
             Self::Claims => Some(Image::DraDriver),
         };
@@ -108,7 +114,7 @@ impl Suite {
     fn driver_versions(self) -> usize {
         match self {
             Self::Driver => DRIVER_VERSIONS.len(),
-            Self::Stack | Self::Claims => 2,
+            Self::Stack | Self::Claims | Self::BuildCache => 2,
             Self::Sharing | Self::Maintenance => 1,
         }
     }
@@ -121,12 +127,12 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     let given = options.images.as_deref().map(Images::read).transpose()?.unwrap_or_default();
     let suites = choose_suites(&options.suites, &given)?;
     disk::build_parts(&folder, profile)?;
-    let mut failed = Vec::new();
+    let (product, mut failed) = (Product::current(profile)?, Vec::new());
     for suite in suites {
         let images = suite.real_images(&given);
         println!("suite {} ({})", suite.name(), images.describe(suite.images()));
-        let node = boot(&folder, suite, images, profile).await?;
-        let outcome = steps::run(&node, suite, profile).await;
+        let node = boot(&folder, suite, images, &product).await?;
+        let outcome = steps::run(&node, suite, &product).await;
         let logs = folder.join(suite.name());
         node.save_logs(&logs).await;
         if let Err(error) = outcome {
@@ -146,10 +152,28 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
 pub(crate) async fn measure(profile: Profile) -> Result<[Startup; 2]> {
     let folder = folder();
     disk::build_parts(&folder, profile)?;
-    let node = boot(&folder, Suite::Stack, Images::default(), profile).await?;
+    let node = boot(&folder, Suite::Stack, Images::default(), &Product::current(profile)?).await?;
     let outcome = steps::measure(&node, profile).await;
     node.save_logs(&folder).await;
     outcome.with_context(|| format!("the guest's logs are in {}", folder.display()))
+}
+
+/// How many seconds the stand-in for the driver container takes to start.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct DriverStart {
+    pub(crate) stock: u32,
+    pub(crate) cached: u32,
+}
+
+/// For how long an upgrade takes the node out of service.
+pub(crate) async fn outage(product: &Product, start: DriverStart) -> Result<Duration> {
+    let folder = folder();
+    disk::build_parts(&folder, product.profile)?;
+    let node = boot(&folder, Suite::BuildCache, Images::default(), product).await?;
+    let outcome = steps::outage(&node, product, start).await;
+    let logs = folder.join(if product.is_current { "current" } else { "released" });
+    node.save_logs(&logs).await;
+    outcome.with_context(|| format!("the guest's logs are in {}", logs.display()))
 }
 
 /// A suite that lacks its image is an error if it was asked for by name.
@@ -170,9 +194,9 @@ fn folder() -> PathBuf {
     workspace_root().join("target/node-test")
 }
 
-async fn boot(folder: &Path, suite: Suite, images: Images, profile: Profile) -> Result<RealNode> {
-    archives::write(folder, suite, &images, profile)?;
-    let lab = Lab::start().await?;
+async fn boot(folder: &Path, suite: Suite, images: Images, product: &Product) -> Result<RealNode> {
+    archives::write(folder, suite, &images, product)?;
+    let lab = Lab::builder().crd_folder(product.chart.join("crds")).start().await?;
     lab.expect_real_node(NODE);
     let api_server = disk::assemble(folder, &lab).await?;
     let guest = Guest::boot(folder, &api_server).await?;

@@ -74,7 +74,7 @@ impl RealNode {
         self.lab.patch("NVIDIADriver", name, json!({"spec": spec})).await.map(drop)
     }
 
-    async fn driver(&self) -> Result<Value> {
+    pub(super) async fn driver(&self) -> Result<Value> {
         self.lab.list("NVIDIADriver", "").await?.pop().context("there is no NVIDIADriver")
     }
 

@@ -15,6 +15,7 @@ macro_rules! verify {
 mod admission;
 mod argo_health;
 mod blocked;
+mod build_cache;
 mod chaos;
 mod cluster_policy;
 mod components;

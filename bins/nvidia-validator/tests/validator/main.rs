@@ -4,6 +4,7 @@
 
 #![expect(clippy::panic, clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
+mod build_cache;
 mod cluster;
 mod driver;
 mod gpus;

@@ -144,8 +144,8 @@ impl Node {
         let words: Vec<_> = line.split_whitespace().collect();
         let variables: Vec<_> =
             words.iter().map_while(|word| word.split_once('=').filter(|_| !word.starts_with('-'))).collect();
-        let (output, input) = std::io::pipe().unwrap();
-        let child = Command::new("unshare")
+        let mut unshare = Command::new("unshare");
+        unshare
             .args((!geteuid().is_root()).then_some("--map-root-user"))
             .args(flags)
             .args(["--mount", "--root"])
@@ -154,17 +154,8 @@ impl Node {
             .args(&words[variables.len()..])
             .env_clear()
             .env("PATH", "/usr/bin:/bin")
-            .envs(variables)
-            .stdin(Stdio::null())
-            .stdout(input.try_clone().unwrap())
-            .stderr(input)
-            .spawn()
-            .unwrap();
-        let (sender, lines) = channel();
-        std::thread::spawn(move || {
-            BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
-        });
-        Container { child, lines, log: String::new() }
+            .envs(variables);
+        Container::spawn(&mut unshare)
     }
 
     #[track_caller]
@@ -196,6 +187,19 @@ pub(crate) struct Container {
 }
 
 impl Container {
+    pub(crate) fn spawn(command: &mut Command) -> Self {
+        let (output, input) = std::io::pipe().unwrap();
+        let child =
+            command.stdin(Stdio::null()).stdout(input.try_clone().unwrap()).stderr(input).spawn().unwrap();
+        // The command's copies would keep the pipe open.
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        let (sender, lines) = channel();
+        std::thread::spawn(move || {
+            BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+        });
+        Self { child, lines, log: String::new() }
+    }
+
     /// Waits for the next line with this text in it.
     #[track_caller]
     pub(crate) fn says(&mut self, text: &str) -> String {

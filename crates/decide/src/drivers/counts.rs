@@ -5,6 +5,7 @@ use gpu_driver_placement::{Pool, has_discovery_labels};
 use gpu_driver_upgrade::{LastUpgrade, Need};
 
 use super::assessment::AssessedNode;
+use super::builders::{self, Class, Fitness};
 use super::catalog::Catalog;
 use super::index::{DaemonSetIndex, DriverIndex};
 use crate::store::{NodeName, id_of};
@@ -53,9 +54,13 @@ pub(crate) enum OfDriver {
     Upgraded(u64),
     Evictions(u64),
     SecondsOut(u64),
+    /// And these are the phases of that time.
+    SecondsEmptying(u64),
+    SecondsStartingDriver(u64),
+    SecondsValidating(u64),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum InPool {
     /// It is in the DaemonSet, or on the way to it.
     InUse,
@@ -80,6 +85,9 @@ pub(crate) enum InPool {
     OwedWithGpus(u32),
     /// It is in service, with a ready pod of the remembered template at this position, or of an unknown one.
     HealthyOn(Option<usize>),
+    HasBuilder,
+    /// It could become the builder of its class.
+    CanBuild(Class, Fitness),
 }
 
 impl Counts {
@@ -168,6 +176,9 @@ fn add_reported(assessed: AssessedNode, driver: DriverIndex, share: &mut Share<D
         share.count(driver, OfDriver::Upgraded(rollout), last.upgraded);
         share.add(driver, OfDriver::Evictions(rollout), last.evictions);
         share.add(driver, OfDriver::SecondsOut(rollout), last.seconds);
+        share.add(driver, OfDriver::SecondsEmptying(rollout), last.emptying);
+        share.add(driver, OfDriver::SecondsStartingDriver(rollout), last.starting_driver);
+        share.add(driver, OfDriver::SecondsValidating(rollout), last.validating);
     }
 }
 
@@ -207,6 +218,12 @@ fn in_pools(assessed: AssessedNode, catalog: &Catalog) -> Share<DaemonSetIndex, 
 
     let Some(index) = assessment.due_daemon_set() else { return share };
     share.count(index, InPool::Due, true);
+    if catalog.daemon_sets[index].shares_builds {
+        share.list(index, InPool::HasBuilder, builders::pods(assessed).next().is_some());
+        if let Some(fitness) = builders::fitness(assessed, &catalog.daemon_sets[index]) {
+            share.list(index, InPool::CanBuild(builders::class_of(node), fitness), true);
+        }
+    }
     if assessment.is_in_place() {
         let is_ready = assessment.is_ready();
         let cannot_start = pod.and_then(|pod| pod.driver.as_deref());

@@ -1,9 +1,10 @@
 //! A driver DaemonSet that exists: whose it is, and whether it is as it should be.
 
-use gpu_driver_model::{Scheduling, pod_spec};
+use gpu_driver_api::keys;
+use gpu_driver_model::{Pod, Scheduling, pod_spec};
 use gpu_driver_placement::{Grip, Pool, Split, is_observed};
 use gpu_driver_render::{
-    Bundle, Currency, Live, PrePull, Record, adopt, companions, fingerprint_of, pool_label,
+    Bundle, Currency, Live, Offers, PrePull, Record, adopt, companions, fingerprint_of, pool_label,
 };
 use gpu_driver_upgrade::Wait;
 use k8s_openapi::api::apps::v1::DaemonSet;
@@ -33,7 +34,11 @@ pub(crate) struct DriverDaemonSet {
     /// Tells whether a pod is up to date with its template.
     pub(crate) currency: Currency,
     pub(crate) scheduling: Scheduling,
-    pub(crate) pre_pull_id: String,
+    pub(super) pre_pull_id: String,
+    /// Whether it has builders.
+    pub(super) shares_builds: bool,
+    /// The ConfigMap that lists what they serve.
+    pub(super) offers_name: String,
     /// The fingerprint of its template. Empty if NVIDIA's operator wrote that.
     pub(super) workload: String,
     /// What it must be replaced with, if it is not as it should be.
@@ -63,9 +68,13 @@ impl DriverDaemonSet {
         if !record.is_adopted() && record.pool.os_tag.is_empty() {
             record.pool.os_tag = os_tag_served(live, &uid, store);
         }
+        let driver = owner(live, drivers, store);
         let mut daemon_set = Self {
+            // A resource skips dry runs where the operator may make no pod.
+            shares_builds: Offers(live).is_read() && driver.is_some_and(|it| !drivers[it].skips_dry_run),
+            offers_name: Offers::name(&name),
             pool_label: pool_label(&name),
-            driver: owner(live, drivers, store),
+            driver,
             image: image(live).into(),
             service_account: pod_spec(live).and_then(|spec| spec.service_account_name.clone()),
             currency: Currency::of(Live::new(live, &record, &store.inherited_revisions(&uid))),
@@ -140,6 +149,11 @@ impl DriverDaemonSet {
         let live = Live::new(live, record, &revisions);
         let bundle = description.bundle(&self.name, &record.pool, &store.site, Some(live));
         bundle.map(Some).map_err(|error| hold_of(&error))
+    }
+
+    /// Whether a pre-pull pod is for its present template.
+    pub(super) fn is_prepared_by(&self, pod: &Pod) -> bool {
+        pod.labels.get(keys::PRE_PULL) == Some(&self.pre_pull_id)
     }
 
     /// Whether its template is about to change, or the DaemonSet controller has yet to see that it has.

@@ -416,6 +416,9 @@ impl Driver {
                 description.pinned_parameters = self.in_force().and_then(|target| target.parameters);
             }
         }
+        let path = self.kind.path();
+        self.not_acted_on
+            .extend(description.why_no_build_cache(site).map(|why| format!("{path}.buildCache: {why}")));
         self.description = Some(description);
         Ok(())
     }

@@ -3,6 +3,7 @@
 use gpu_driver_upgrade::{Member, Need, Pull, Wait};
 
 use super::assessment::AssessedNode;
+use super::builders::{self, Awaited};
 use super::facts::Facts;
 use super::index::DriverIndex;
 use super::new_pods::NewPods;
@@ -14,6 +15,7 @@ pub(super) struct Members<'a> {
     pub(super) facts: Facts<'a>,
     pub(super) driver: DriverIndex,
     pub(super) new_pods: &'a NewPods,
+    pub(super) awaited: &'a Awaited,
     /// Whether none of them may start.
     pub(super) is_held: bool,
     /// Why a DaemonSet or a companion that some of them need cannot be created.
@@ -31,6 +33,9 @@ impl<'a> Members<'a> {
         }
         let mut member = describe(self.facts, assessed);
         member.hold = member.hold.or_else(|| self.new_pods.hold(assessed));
+        if member.pull == Pull::NotStarted && self.awaits_builder(assessed) {
+            member.pull = Pull::AwaitsBuilder;
+        }
         if member.settling && self.is_held && keeps_refused_daemon_set(self.facts, assessed) {
             member.settling = false;
         }
@@ -47,6 +52,13 @@ impl<'a> Members<'a> {
         member.settling |=
             (is_unreadable || assessed.assessment.has_unknown_gpus) && member.standing.is_admitted();
         Some(member)
+    }
+
+    fn awaits_builder(self, assessed: AssessedNode) -> bool {
+        let pool = assessed.assessment.due_daemon_set();
+        self.awaited
+            .iter()
+            .any(|(index, class)| Some(*index) == pool && *class == builders::class_of(assessed.node))
     }
 }
 

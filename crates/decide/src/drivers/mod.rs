@@ -6,6 +6,7 @@
 pub(crate) mod anchors;
 mod asked;
 mod assessment;
+mod builders;
 mod catalog;
 mod counts;
 mod daemon_set;

@@ -1,39 +1,49 @@
-//! The pods that pull a new driver's images onto a node before its turn.
+//! The pods that pull a new driver's images onto a node, and build its modules, before its turn.
 
-use gpu_driver_api::keys;
+use gpu_driver_model::build::Build;
 use gpu_driver_model::{Phase, Pod};
 use gpu_driver_render::PrePull;
 use gpu_driver_upgrade::{Need, Pull};
 use jiff::{SignedDuration, Timestamp};
 
 use super::assessment::AssessedNode;
+use super::builders;
 use super::daemon_set::DriverDaemonSet;
 use super::facts::Facts;
 use crate::decision::Write;
 
-/// After this a pull that hangs gives up its turn, so that other nodes can have theirs.
+/// After this a pull or a build that hangs gives up its turn, so that other nodes can have theirs.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(30);
 
-/// Whether the images of `daemon_set` are on a node, and when a pull will have taken too long.
+pub(super) fn gives_up_at(pod: &Pod) -> Option<Timestamp> {
+    pod.driver.as_ref()?.created?.checked_add(PATIENCE).ok()
+}
+
+/// Whether a node is prepared for `daemon_set`, and when that will have taken too long.
 pub(super) fn state<'a>(
     assessed: AssessedNode<'a>,
     daemon_set: &DriverDaemonSet,
     now: Timestamp,
 ) -> (Pull<'a>, Option<Timestamp>) {
-    let pulls_these = |pod: &&Pod| pod.labels.get(keys::PRE_PULL) == Some(&daemon_set.pre_pull_id);
-    let Some(pod) = assessed.pre_pull_pods().find(pulls_these) else { return (Pull::NotStarted, None) };
-    match pod.driver.as_deref() {
-        Some(details) if details.pull_failed => return (Pull::Failed(&details.trouble), None),
+    let pod = assessed.pre_pull_pods().find(|pod| daemon_set.is_prepared_by(pod));
+    let Some((pod, details)) = pod.and_then(|pod| Some((pod, pod.driver.as_deref()?))) else {
+        return (Pull::NotStarted, None);
+    };
+    let deadline = assessed.pre_pull_pods().filter(|it| it.uid == pod.uid || !builders::is_one(it));
+    let deadline = deadline.filter_map(gives_up_at).min();
+    let is_overdue = deadline.is_some_and(|deadline| deadline <= now);
+    let state = match details.build.as_deref() {
+        _ if details.pull_failed => Pull::Failed(&details.trouble),
         // A pod that the kubelet turned away proves nothing about the image, and must not block the node.
-        Some(details) if details.pulled || pod.phase == Phase::Finished => return (Pull::Done, None),
-        _ => {}
-    }
-    let started = assessed.pre_pull_pods().filter_map(|pod| pod.driver.as_ref()?.created).min();
-    let deadline = started.and_then(|started| started.checked_add(PATIENCE).ok());
-    if deadline.is_some_and(|deadline| deadline <= now) {
-        return (Pull::Failed("the pre-pull pod has not started in 30 minutes"), None);
-    }
-    (Pull::Pulling, deadline)
+        _ if details.pulled || pod.phase == Phase::Finished => Pull::Done,
+        Some(Build::Failed(last_lines)) => Pull::BuildFailed(&pod.name, last_lines),
+        // Nor does a build that was killed, or that the node's jobs leave no time for.
+        Some(Build::Skipped) => Pull::Done,
+        Some(Build::Running) if is_overdue => Pull::Done,
+        _ if is_overdue => Pull::Failed("the pre-pull pod has not started in 30 minutes"),
+        _ => return (Pull::Pulling, deadline),
+    };
+    (state, None)
 }
 
 pub(super) fn create(facts: Facts, assessed: AssessedNode) -> Option<Write> {
@@ -47,9 +57,14 @@ pub(super) fn delete_spent(facts: Facts, assessed: AssessedNode) -> Option<Write
     let (catalog, assessment) = (facts.catalog, assessed.assessment);
     let is_queued = assessment.need() != Need::None && !assessment.standing.is_admitted();
     let pre_pulls = assessment.upgraded_by.is_some_and(|driver| catalog.drivers[driver].policy.pre_pulls());
-    let destination = assessment.destination.daemon_set().filter(|_| is_queued && pre_pulls);
-    let wanted = destination.map(|index| catalog.daemon_sets[index].pre_pull_id.as_str());
-    let spent =
-        assessed.pre_pull_pods().find(|pod| !pod.terminating && pod.labels.get(keys::PRE_PULL) != wanted)?;
+    let destination = assessment.destination.daemon_set().map(|index| &catalog.daemon_sets[index]);
+    let is_wanted = |pod: &Pod| match destination {
+        Some(it) if builders::is_one(pod) => {
+            assessment.is_due_pod && builders::is_wanted(pod, assessed.node, it)
+        }
+        Some(it) => is_queued && pre_pulls && it.is_prepared_by(pod),
+        None => false,
+    };
+    let spent = assessed.pre_pull_pods().find(|pod| !pod.terminating && !is_wanted(pod))?;
     Some(Write::delete_pod(spent))
 }

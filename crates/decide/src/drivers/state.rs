@@ -9,7 +9,7 @@ use super::index::{DriverIndex, PerDriver};
 use super::sharing::{self, Demand};
 use super::upgrades::Upgrade;
 use super::waits::Waits;
-use super::{anchors, pools, reasons, upkeep};
+use super::{anchors, builders, pools, reasons, upkeep};
 use crate::decision::Decision;
 use crate::store::NodeName;
 
@@ -82,6 +82,13 @@ impl Drivers {
         due.append(&mut self.unfinished);
         let planning = self.upgrades.iter_enumerated().filter(|(_, it)| it.planner.is_due(facts.now));
         due.extend(planning.map(|(driver, _)| driver));
+
+        let awaited = builders::decide(facts, decision);
+        for (driver, upgrade) in self.upgrades.iter_mut_enumerated() {
+            let its_own =
+                awaited.iter().filter(|(pool, _)| facts.catalog.driver_of(Some(*pool)) == Some(driver));
+            due.extend(upgrade.await_builders(its_own.cloned().collect()).then_some(driver));
+        }
 
         let mut objects = pools::write_objects(facts, &due, decision);
         self.unfinished = objects.unfinished;

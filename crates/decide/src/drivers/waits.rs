@@ -39,9 +39,11 @@ fn urgency(standing: &Standing, wait: &Wait) -> Option<Urgency> {
     Some(match wait.reason {
         _ if standing.is_failed() => Urgency::Failed,
         Reason::DriverCrashLooping | Reason::RestartTimedOut => Urgency::Failed,
-        Reason::ImagePullFailed | Reason::WriteFailed | Reason::WriteUndone | Reason::PodRefused => {
-            Urgency::NeedsAttention
-        }
+        Reason::ImagePullFailed
+        | Reason::BuildFailed
+        | Reason::WriteFailed
+        | Reason::WriteUndone
+        | Reason::PodRefused => Urgency::NeedsAttention,
         _ if standing.is_admitted() => Urgency::OutOfService,
         Reason::WaitingForSlot | Reason::WaitingForCanary => return None,
         _ if !wait.detail.is_empty() => Urgency::HasOwnCause,

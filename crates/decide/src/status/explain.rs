@@ -1,5 +1,6 @@
 //! Each node in words, for the kubectl plugin.
 
+use gpu_driver_model::build::{Source, Start};
 use gpu_driver_placement::Rank;
 use gpu_driver_upgrade::Need;
 
@@ -23,6 +24,7 @@ pub(crate) fn explain(facts: Facts, drivers: &Drivers, stacks: &StackOutcome) ->
             daemon_set: assessment.source.map(|index| catalog.daemon_sets[index].name.clone()),
             driver_pod: driver_pod
                 .and_then(|pod| Some((pod.name.clone(), pod.driver.as_ref()?.image.clone()))),
+            modules: modules(facts, assessed),
             state: assessment.standing.state(),
             need: assessment.need(),
             wait: wait.map(|wait| (wait.reason, wait.detail.clone())),
@@ -40,6 +42,21 @@ pub(crate) fn explain(facts: Facts, drivers: &Drivers, stacks: &StackOutcome) ->
         })
     };
     facts.all_nodes().filter_map(report).collect()
+}
+
+fn modules(facts: Facts, assessed: AssessedNode) -> Option<String> {
+    let pod = assessed.driver_pod()?;
+    let declined = |why: &str| Source::Declined(why.into()).to_string();
+    if pod.driver.as_ref()?.has_build_cache {
+        return match Start::of(assessed.node).filter(|start| start.pod == pod.uid) {
+            Some(start) => Some(start.source.to_string()),
+            None => pod.ready.then(|| declined("its entry point has not run the build cache's hook")),
+        };
+    }
+    let driver = facts.catalog.drivers[assessed.assessment.owner?].description.as_ref()?;
+    let is_older =
+        driver.asks_for_build_cache().then_some("its pod is from before the build cache was turned on");
+    driver.why_no_build_cache(&facts.store.site).or(is_older).map(declined)
 }
 
 fn ailment(facts: Facts, assessed: AssessedNode) -> Option<String> {

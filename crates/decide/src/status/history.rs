@@ -93,6 +93,9 @@ fn add_up(record: &mut RolloutRecord, counts: &Counts, driver: DriverIndex, note
     on_nodes.nodes = sum(OfDriver::Upgraded(id));
     on_nodes.evictions = sum(OfDriver::Evictions(id));
     on_nodes.node_seconds_out_of_service = sum(OfDriver::SecondsOut(id));
+    on_nodes.node_seconds_emptying = sum(OfDriver::SecondsEmptying(id));
+    on_nodes.node_seconds_starting_driver = sum(OfDriver::SecondsStartingDriver(id));
+    on_nodes.node_seconds_validating = sum(OfDriver::SecondsValidating(id));
     let known = combine(on_nodes, record.departed.unwrap_or_default(), i64::saturating_add);
     record.cost = combine(record.cost, known, i64::max);
     if notes_departures {
@@ -105,6 +108,10 @@ fn combine(mut one: RolloutCost, other: RolloutCost, how: fn(i64, i64) -> i64) -
     one.nodes = how(one.nodes, other.nodes);
     one.evictions = how(one.evictions, other.evictions);
     one.node_seconds_out_of_service = how(one.node_seconds_out_of_service, other.node_seconds_out_of_service);
+    one.node_seconds_emptying = how(one.node_seconds_emptying, other.node_seconds_emptying);
+    one.node_seconds_starting_driver =
+        how(one.node_seconds_starting_driver, other.node_seconds_starting_driver);
+    one.node_seconds_validating = how(one.node_seconds_validating, other.node_seconds_validating);
     one
 }
 

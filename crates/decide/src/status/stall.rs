@@ -14,7 +14,7 @@ pub(super) const STALLED: &str = "Stalled";
 
 /// What is wrong with a resource or with what it asks for. A missing ConfigMap, Secret or ClusterPolicy is not
 /// here: the same sync may be about to create it.
-const FAULTS: [Reason; 10] = [
+const FAULTS: [Reason; 11] = [
     Reason::ReconcileFailed,
     Reason::ConflictingNodeSelector,
     Reason::FieldsLost,
@@ -22,6 +22,7 @@ const FAULTS: [Reason; 10] = [
     Reason::WriteUndone,
     Reason::RolledBack,
     Reason::ImagePullFailed,
+    Reason::BuildFailed,
     Reason::GroupTooLarge,
     Reason::NoCanary,
     Reason::CannotList,

@@ -6,6 +6,7 @@ use serde_json::Value;
 const DRIVER_SECTIONS: [&str; 2] = ["spec", "spec.driver"];
 /// What NVIDIA's CRDs lack there.
 const DRIVER_FIELDS: &[&str] = &[
+    "buildCache",
     "osTag",
     "startupTaint",
     "upgradePolicy.canary",

@@ -182,6 +182,7 @@ impl Lab {
     }
 
     /// Those of these pods that have `restartPolicy: Never` exit with status 1, and this as the end of their log.
+    /// In those that build modules, the build fails with it.
     pub fn fail_runs(&self, pods: Pods, last_words: &str) -> Fault {
         self.inject(Rule::FailsRun { pods, last_words: last_words.into() })
     }
@@ -192,7 +193,7 @@ impl Lab {
     }
 
     /// These driver pods start, but do not yet load their modules. One that has no startup or readiness
-    /// probe is ready all the same.
+    /// probe is ready all the same. In those that build modules, the build does not end.
     pub fn hold_loading(&self, pods: Pods) -> Fault {
         self.inject(Rule::Loading(pods))
     }

@@ -1,5 +1,6 @@
 //! The simulated kubelets: one watch on pods, and one task for each bound pod.
 
+mod builds;
 pub(crate) mod components;
 pub(crate) mod devices;
 mod driver;
@@ -44,6 +45,7 @@ pub(crate) struct Kubelet {
     requests: Semaphore,
     must_list: Notify,
     hosts: hosts::Hosts,
+    builds: builds::Builds,
     pub(crate) services: components::Nodes,
     managers: manager::Managers,
 }
@@ -81,6 +83,7 @@ impl Kubelet {
             requests: Semaphore::new(32),
             must_list: Notify::new(),
             hosts: hosts::Hosts::default(),
+            builds: builds::Builds::default(),
             services: components::Nodes::default(),
             managers: manager::Managers::new(runs_manager),
         }
@@ -109,6 +112,7 @@ impl Kubelet {
 
     pub(crate) fn remove_node(&self, node: &str) {
         self.hosts.forget(node);
+        self.builds.forget(node);
         self.services.forget(node);
         self.change_machine(node, |machine| machine.power = Power::Removed);
     }

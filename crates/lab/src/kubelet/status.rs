@@ -3,12 +3,13 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use gpu_driver_api::keys::GPU_FAULT;
+use gpu_driver_model::build::{BUILD_CONTAINER, BUILD_FAILED, SERVER_CONTAINER};
 use k8s_openapi::api::core::v1::{Container, Pod, PodSpec};
 use serde_json::{Value, json};
 
 use super::faults::Faults;
-use super::manager;
 use super::remedies::Xid;
+use super::{builds, manager};
 use crate::now;
 
 /// How far a pod has come since its node booted.
@@ -70,6 +71,8 @@ pub(super) struct Report {
     main: Vec<State>,
     reboots: u32,
     xid: Option<Xid>,
+    /// The termination message of its build.
+    pub(super) built: String,
 }
 
 impl Report {
@@ -81,7 +84,7 @@ impl Report {
         faults: &Faults,
         reboots: u32,
     ) -> Self {
-        let runs_once = spec.restart_policy.as_deref() == Some("Never");
+        let runs_once = spec.restart_policy.as_deref() == Some("Never") || builds::container(spec).is_some();
         let held = faults.holds_unready(pod) || obstacles.fails_probe;
         let fault = |container: &Container| {
             let image = container.image.as_deref().unwrap_or_default();
@@ -104,6 +107,11 @@ impl Report {
                 (None, true, Progress::ManagerFailed { failures, message }) => {
                     State::Crashing { restarts: *failures, message: message.clone() }
                 }
+                (None, ..) if container.name == BUILD_CONTAINER => match faults.last_words_of(pod) {
+                    Some(words) => State::Crashing { restarts: 1, message: words.into() },
+                    None if faults.holds_loading(pod) => State::Waiting,
+                    None => State::Completed,
+                },
                 (None, ..) if obstacles.waits_in == Some(index) => State::Waiting,
                 (None, ..) => State::Completed,
             };
@@ -113,12 +121,12 @@ impl Report {
         let main = spec.containers.iter().map(|container| match fault(container) {
             _ if blocked => State::NotStarted,
             Some(state) => state,
-            None if runs_once && !held => {
+            None if runs_once && !held && container.name != SERVER_CONTAINER => {
                 faults.last_words_of(pod).map_or(State::Completed, |words| State::Failed(words.into()))
             }
             None => State::Running { restarts: 0, ready: !held },
         });
-        Self { main: main.collect(), init, reboots, xid: obstacles.xid }
+        Self { main: main.collect(), init, reboots, xid: obstacles.xid, built: String::new() }
     }
 
     /// Corrects the state of a first container that would run, by how its start went.
@@ -194,6 +202,7 @@ impl Report {
         json!({
             "phase": phase,
             "hostIP": "127.0.0.1",
+            "podIP": (!self.built.is_empty()).then_some("127.0.0.1"),
             "startTime": started.map_or_else(|| json!(now()), |time| json!(time)),
             "conditions": conditions,
             "initContainerStatuses": statuses(spec.init_containers.as_deref().unwrap_or_default(), &self.init, true),
@@ -218,6 +227,7 @@ impl Report {
             "name": container.name, "image": image, "imageID": image_id(image),
             "ready": false, "started": false, "restartCount": self.reboots,
         });
+        let is_build = container.name == BUILD_CONTAINER;
         match state {
             State::NotStarted => {
                 status["imageID"] = "".into();
@@ -232,7 +242,7 @@ impl Report {
                 let back_off = format!("back-off 5m0s restarting failed container={}", container.name);
                 status["restartCount"] = (self.reboots + restarts).into();
                 status["state"] = json!({"waiting": {"reason": "CrashLoopBackOff", "message": back_off}});
-                status["lastState"] = ended(1, "Error", message);
+                status["lastState"] = ended(if is_build { BUILD_FAILED } else { 1 }, "Error", message);
             }
             State::Waiting => {
                 status["started"] = true.into();
@@ -247,7 +257,7 @@ impl Report {
             State::Failed(message) => status["state"] = ended(1, "Error", message),
             State::Completed => {
                 status["ready"] = is_init.into();
-                status["state"] = ended(0, "Completed", "");
+                status["state"] = ended(0, "Completed", if is_build { &self.built } else { "" });
             }
         }
         status

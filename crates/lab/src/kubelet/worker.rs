@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use super::components::{self, Service, Services};
 use super::status::{Obstacles, Progress, Report, Startup};
-use super::{Kubelet, Power, driver, manager, mig_manager, remedies};
+use super::{Kubelet, Power, builds, driver, manager, mig_manager, remedies};
 use crate::RETRY_PAUSE;
 use crate::cluster::{JSON, status_code};
 
@@ -45,6 +45,8 @@ struct Run {
     completed: usize,
     startup: Startup,
     has_done_its_work: bool,
+    /// The entry that its build has ended with.
+    built: Option<String>,
     /// How often the driver container has exited because of what it found on the node.
     driver_failures: u32,
     /// Whether the first regular container runs now.
@@ -64,6 +66,7 @@ impl Run {
             completed: 0,
             startup: Startup::Unfinished,
             has_done_its_work: false,
+            built: None,
             driver_failures: 0,
             is_running: false,
             report_early_states: report_early_states || !delay.is_zero(),
@@ -116,15 +119,16 @@ impl Run {
     }
 
     /// Lets the first regular container do to the node's kernel what it does when it starts.
-    async fn start_on_host(&mut self, kubelet: &Kubelet, pod: &Pod, spec: &PodSpec) {
+    async fn start_on_host(&mut self, kubelet: &Kubelet, pod: &Pod, spec: &PodSpec) -> Result<()> {
         if !manager::runs_driver(spec) {
             kubelet.hosts.start(pod, spec);
             self.startup = Startup::Finished;
-            return;
+            return Ok(());
         }
         if kubelet.world.borrow().faults.holds_loading(pod) {
-            return;
+            return Ok(());
         }
+        builds::start_driver(kubelet, pod, spec).await?;
         let image = spec.containers.first().and_then(|container| container.image.as_deref());
         let is_old_build = kubelet.world.borrow().faults.lacks_digest_path(image.unwrap_or_default());
         let digest = driver::digest(spec).filter(|_| driver::is_compiling_image(pod) && !is_old_build);
@@ -136,6 +140,7 @@ impl Run {
                 Startup::Failed(format!("{error:#}"))
             }
         };
+        Ok(())
     }
 }
 
@@ -226,7 +231,7 @@ impl Worker {
         let obstacles = self.services.as_ref().map(|services| run.meet(&services.borrow(), pod, spec));
         let obstacles = obstacles.unwrap_or_default();
         self.has_prepared_claims |= spec.resource_claims.is_some() && run.is_prepared;
-        let report = Report::new(
+        let mut report = Report::new(
             pod,
             spec,
             &run.progress,
@@ -235,14 +240,20 @@ impl Worker {
             self.reboots,
         );
         run.completed = run.completed.max(report.completed());
+        let has_built = run.built.is_none() && (report.is_running() || report.has_run());
+        if let Some(build) = builds::container(spec).filter(|_| has_built) {
+            run.built = Some(builds::obtain(&self.kubelet, pod, spec, build).await?.0.to_string());
+        }
+        report.built = run.built.clone().unwrap_or_default();
         if report.is_running() && run.startup == Startup::Unfinished {
             run.startup = mig_manager::start(&self.kubelet, pod, spec).await?;
             if run.startup == Startup::Unfinished {
-                run.start_on_host(&self.kubelet, pod, spec).await;
+                run.start_on_host(&self.kubelet, pod, spec).await?;
             }
         }
         if report.has_run() && !run.has_done_its_work && self.reboots == 0 {
             run.startup = remedies::run(&self.kubelet, pod, spec).await?;
+            builds::run_once(&self.kubelet, spec);
             run.has_done_its_work = true;
         }
         let report = report.with_startup(spec, &run.startup, run.driver_failures);

@@ -1,6 +1,7 @@
 //! The parts of a Pod's JSON that are read.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 
 use gpu_driver_api::{Remedy, keys};
 use k8s_openapi::api::core::v1::NodeAffinity;
@@ -9,6 +10,7 @@ use serde::de::IgnoredAny;
 
 use super::job::Membership;
 use super::{ComponentPod, Controller, DriverPod, Phase, Role, sharing};
+use crate::build::{self, Build, Entry};
 use crate::device_list::{DeviceLists, VISIBLE_DEVICES};
 use crate::meta::Meta;
 use crate::{Labels, Second, Selector, syntax};
@@ -56,6 +58,8 @@ wire_objects! {
         resource_claim_statuses: Vec<PodClaim>,
         extended_resource_claim_status: Option<PodClaim>,
         start_time: Option<String>,
+        #[serde(rename = "podIP")]
+        pod_ip: String,
     }
     Condition { r#type: String, status: String, reason: String, message: String, last_transition_time: Option<String> }
     ContainerStatus { name: String, ready: bool, restart_count: u32, state: State, last_state: State }
@@ -208,6 +212,30 @@ impl Status {
         Some(format!("exit code {exit_code} ({reason}){colon}{}", end_of(message)))
     }
 
+    /// The kubelet repeats a build that has failed, and its last end stands meanwhile.
+    fn build(&self) -> Build {
+        let Some(container) =
+            self.init_container_statuses.iter().find(|it| it.name == build::BUILD_CONTAINER)
+        else {
+            return Build::Pending;
+        };
+        let serves = |it: &ContainerStatus| it.name == build::SERVER_CONTAINER && it.ready;
+        let address = self.pod_ip.parse().ok().filter(|_| self.container_statuses.iter().any(serves));
+        match container.state.terminated.as_ref().or(container.last_state.terminated.as_ref()) {
+            Some(end) if end.exit_code == i32::from(build::BUILD_FAILED) => {
+                Build::Failed(syntax::one_line(&end.message))
+            }
+            Some(end) => match (Entry::parse(&end.message), address) {
+                (Some(entry), Some(ip)) => Build::Offered(entry, SocketAddr::new(ip, build::PORT)),
+                (Some(entry), None) => Build::Built(entry),
+                (None, _) => Build::Skipped,
+            },
+            None if container.state.running.is_some() => Build::Running,
+            None if container.waits_for(AFTER_PULL) => Build::Skipped,
+            None => Build::Pending,
+        }
+    }
+
     fn pull_failed(&self) -> bool {
         self.unready_containers().any(|container| container.waits_for(PULL_FAILURES))
     }
@@ -283,8 +311,11 @@ impl Pod {
         let has_image = |container: &&ContainerStatus| {
             container.state.running.is_some()
                 || container.state.terminated.is_some()
+                || container.last_state.terminated.is_some()
                 || container.waits_for(AFTER_PULL)
         };
+        let has_build_cache =
+            spec.all_containers().flat_map(|it| &it.env).any(|it| it.name == build::SETTINGS);
         let trouble = (role == Role::Test).then(|| status.failure()).flatten().or_else(|| status.trouble());
         let trouble = trouble.or_else(|| status.unready_containers().find_map(ContainerStatus::last_words));
         let unready = status.conditions.iter().find(|it| it.r#type == "Ready" && it.status != "True");
@@ -307,6 +338,8 @@ impl Pod {
             trouble: syntax::one_line(trouble.as_ref().unwrap_or(&status.message)),
             pull_failed: status.pull_failed(),
             pulled: status.container_statuses.iter().filter(has_image).count() == spec.containers.len(),
+            has_build_cache,
+            build: (has_build_cache && role == Role::PrePull).then(|| Box::new(status.build())),
         }
     }
 }

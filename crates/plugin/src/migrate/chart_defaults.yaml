@@ -67,6 +67,9 @@ draDriver:
   repository: nvcr.io/nvidia
   version: v0.5.0
 driver:
+  buildCache:
+    enabled: false
+    share: false
   enabled: true
   hostNetwork: false
   image: driver

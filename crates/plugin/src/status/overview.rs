@@ -212,7 +212,7 @@ impl DriverStatus {
         let progress = driver.condition("Progressing").and_then(|progress| Reason::parse(&progress.reason));
         // A failed pre-pull marks no node as failed, but no node can start either, so it counts as a halt.
         let pulling = |blocker: &Blocker| blocker.reason == Reason::PrePulling.as_str();
-        let cannot_pull = progress == Some(Reason::ImagePullFailed)
+        let cannot_pull = matches!(progress, Some(Reason::ImagePullFailed | Reason::BuildFailed))
             && nodes.waiting > 0
             && !status.blockers.iter().any(pulling);
         let none_can_start = nodes.waiting > 0 && driver.condition("Stalled").is_some();

@@ -6,10 +6,11 @@ use gpu_driver_api::keys::MANAGER_CONTAINER;
 use k8s_openapi::api::core::v1::{Container, PodSecurityContext, PodSpec, PodTemplateSpec};
 
 use crate::components::handover;
-use crate::components::helper::{LAUNCHER_CONTAINER, VALIDATOR};
+use crate::components::helper::LAUNCHER_CONTAINER;
 use crate::components::parts::toolkit;
 use crate::components::policy::NRI_ANNOTATION;
 use crate::fields::DEFAULT_PULL_POLICY;
+use crate::pod::launcher::VALIDATOR;
 use crate::quantity;
 use crate::template::{containers, literal_env};
 

@@ -7,16 +7,12 @@ use k8s_openapi::api::rbac::v1::PolicyRule;
 use super::context::Context;
 use crate::access::rule;
 use crate::fields::HostPath;
+use crate::pod::launcher::{self, VALIDATOR};
 use crate::pod::{Container, Mount, NAMESPACE, POD_NAME, Timing, exec};
 use crate::program::Program;
 
-pub(crate) const VALIDATOR: &str = "nvidia-validator";
 /// The init container that only provides the launcher, in a pod that has no other of ours.
 pub(crate) const LAUNCHER_CONTAINER: &str = "launcher";
-const LAUNCHER_DIR: &str = "/nvidia-launcher";
-/// The launcher brings its own loader and libraries, since the image that it runs in may have none.
-const LAUNCHER: [&str; 4] =
-    ["/nvidia-launcher/ld.so", "--library-path", LAUNCHER_DIR, "/nvidia-launcher/nvidia-validator"];
 
 /// Our probes only read files, so a slow one means a busy node. Failing it would restart the toolkit, and so the runtime.
 pub(crate) const PROBE_TIMEOUT: i32 = 60;
@@ -63,22 +59,18 @@ pub(crate) fn watcher_rules() -> Vec<PolicyRule> {
 
 /// A probe of a container that was [launched](Container::launched).
 pub(crate) fn launcher_probe(subject: &str) -> Probe {
-    exec(&[&LAUNCHER[..], &["probe", subject]].concat())
-}
-
-fn launcher() -> Mount {
-    Mount::empty_dir("nvidia-launcher", LAUNCHER_DIR)
+    exec(&launcher::command(&["probe", subject]))
 }
 
 impl Container {
     /// Has a helper copy the launcher to where the pod's other containers find it.
     pub(crate) fn providing_launcher(self) -> Self {
-        self.env("LAUNCHER_DIR", LAUNCHER_DIR).mount(launcher())
+        self.env("LAUNCHER_DIR", launcher::DIRECTORY).mount(launcher::mount())
     }
 
     /// Starts the image's program through the launcher, which tells it where the node's driver is.
     pub(crate) fn launched(self, program: &str) -> Self {
-        self.command(&[&LAUNCHER[..], &["launch", program, "--"]].concat()).mount(launcher().read_only())
+        self.command(&launcher::command(&["launch", program, "--"])).mount(launcher::mount().read_only())
     }
 
     /// Lets it read the host's files.

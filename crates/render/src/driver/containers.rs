@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{
 use super::blueprint::{Blueprint, Toolkit};
 use super::files::{self, PROBE_CONFIG_MAP, PROBE_SCRIPT_KEY, TRUSTED_CA};
 use super::recipe::{Launch, Module};
+use super::startup::{self, DELAY, PRECOMPILED_DELAY};
 use crate::fields::text;
 use crate::pod::{Container, HOST_ROOT_VOLUME, Mount, NAMESPACE, NO_DEVICES, NODE_NAME, Pod, Timing, exec};
 use crate::program::Program;
@@ -17,19 +18,22 @@ pub(crate) const DRIVER_CONTAINER: &str = "nvidia-driver-ctr";
 pub(crate) const VGPU_MANAGER_CONTAINER: &str = "nvidia-vgpu-manager-ctr";
 pub(crate) const PROBE_VOLUME: &str = "driver-startup-probe-script";
 pub(crate) const VFIO_VOLUME: &str = "vfio";
+pub(super) const OS_RELEASE_VOLUME: &str = "host-os-release";
+pub(super) const MOFED_VOLUME: &str = "mlnx-ofed-usr-src";
+pub(super) const MELLANOX_VOLUME: &str = "run-mellanox-drivers";
 const TOOLKIT_VOLUME: &str = "shared-nvidia-driver-toolkit";
 /// The order in which stored templates have them. The volumes of the spec and the OS follow.
 const VOLUMES: &[&str] = &[
     "run-nvidia",
     "var-log",
     "dev-log",
-    "host-os-release",
+    OS_RELEASE_VOLUME,
     "cgroup",
     VFIO_VOLUME,
     "run-nvidia-fabricmanager",
     "run-nvidia-topologyd",
-    "mlnx-ofed-usr-src",
-    "run-mellanox-drivers",
+    MOFED_VOLUME,
+    MELLANOX_VOLUME,
     HOST_ROOT_VOLUME,
     "host-sys",
     "firmware-search-path",
@@ -45,7 +49,7 @@ const PROBE_SCRIPT: &str = "/usr/local/bin/startup-probe.sh";
 const TOOLKIT_DIRECTORY: &str = "/mnt/shared-nvidia-driver-toolkit";
 const TOOLKIT_ENTRYPOINT: &str = "ocp_dtk_entrypoint";
 /// Arguments reach the installer as `"$@"`, so the shell never reads them as code.
-const AFTER_DRIVER: &str = r#"until [ -d /run/nvidia/driver/usr/src ] && grep -q '^nvidia ' /proc/modules; do echo 'waiting for the driver'; sleep 10; done; exec "$0" "$@""#;
+const AFTER_DRIVER: &str = r#"echo 'waiting for the driver'; until [ -d /run/nvidia/driver/usr/src ] && grep -q '^nvidia ' /proc/modules; do sleep 1; done; exec "$0" "$@""#;
 const WITHDRAW_READINESS: &str =
     "rm -f /run/nvidia/validations/.driver-ctr-ready /run/nvidia/validations/.driver-daemons-status";
 const VGPU_MODULES_ARE_LOADED: &str =
@@ -77,7 +81,7 @@ fn run_nvidia() -> Mount {
 }
 
 fn mellanox_drivers() -> Mount {
-    Mount::host("run-mellanox-drivers", "/run/mellanox/drivers").created().following_host()
+    Mount::host(MELLANOX_VOLUME, "/run/mellanox/drivers").created().following_host()
 }
 
 fn logs() -> [Mount; 2] {
@@ -87,7 +91,7 @@ fn logs() -> [Mount; 2] {
 /// What building and loading the modules takes.
 fn build_mounts() -> [Mount; 3] {
     [
-        Mount::host("host-os-release", "/etc/os-release").at("/host-etc/os-release").read_only(),
+        Mount::host(OS_RELEASE_VOLUME, "/etc/os-release").at("/host-etc/os-release").read_only(),
         Mount::host("firmware-search-path", "/sys/module/firmware_class/parameters/path"),
         Mount::host("nv-firmware", "/run/nvidia/driver/lib/firmware").created().at("/lib/firmware"),
     ]
@@ -151,7 +155,7 @@ impl Blueprint<'_> {
         pod
     }
 
-    fn container(&self, name: &str, image: &str, pull_policy: &str) -> Container {
+    pub(super) fn container(&self, name: &str, image: &str, pull_policy: &str) -> Container {
         let (pull_policy, pull_secrets) = (Some(pull_policy.into()), self.pod.pull_secrets.clone());
         let mut container =
             Container::new(name, image, &Program { pull_policy, pull_secrets, ..Program::default() });
@@ -185,7 +189,7 @@ impl Blueprint<'_> {
     fn mofed_sources(&self) -> Mount {
         let path = "/run/mellanox/drivers/usr/src";
         let on_host = if self.pod.host_mofed_sources { "/usr/src" } else { path };
-        Mount::host("mlnx-ofed-usr-src", on_host).created().at(path).following_host()
+        Mount::host(MOFED_VOLUME, on_host).created().at(path).following_host()
     }
 
     fn manager(&self, digest: &str) -> Container {
@@ -292,7 +296,10 @@ impl Blueprint<'_> {
                 ..Lifecycle::default()
             });
             let lists_gpus = |timing| probe(&["sh", "-c", LISTS_GPUS], timing);
-            spec.startup_probe = Some(probe(&["sh", PROBE_SCRIPT], &self.pod.startup_probe));
+            // The chart gives a precompiled driver the longer delay too.
+            let delays = [DELAY, if self.install.precompiled { PRECOMPILED_DELAY } else { DELAY }];
+            let works = probe(&["sh", PROBE_SCRIPT], &self.pod.startup_probe);
+            spec.startup_probe = Some(startup::quick(works, &delays));
             spec.liveness_probe = self.pod.liveness_probe.as_ref().map(lists_gpus);
             spec.readiness_probe = self.pod.readiness_probe.as_ref().map(lists_gpus);
         }
@@ -328,7 +335,8 @@ impl Blueprint<'_> {
             .mounts(self.sidecar_mounts(run_nvidia().following_host()));
         container.spec.env_from = self.secret_env();
         container.spec.startup_probe =
-            sidecar_probe(&format!("grep -q '^{} ' /proc/modules", sidecar.module), 10, 120);
+            sidecar_probe(&format!("grep -q '^{} ' /proc/modules", sidecar.module), 10, 120)
+                .map(startup::every_second);
         self.through_toolkit(container, sidecar.toolkit_argument)
     }
 

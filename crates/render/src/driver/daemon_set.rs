@@ -79,6 +79,7 @@ impl Driver {
 
         let account = self.account_name(pool);
         let mut pod = blueprint.pod(name, &account, digest);
+        self.add_build_cache(&mut pod, &blueprint, name);
         pod.spec.tolerations = Some(self.tolerations.clone());
         pod.spec.affinity.get_or_insert_default().pod_anti_affinity = Some(one_driver_per_node());
         place(&mut pod.spec, name, kind, &self.owner.name, &record);

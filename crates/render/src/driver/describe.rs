@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use gpu_driver_api::{
-    ClusterPolicy, ConfigMapName, DEFAULT_IMAGE, DriverType, EnvVar, FieldError, KernelModuleType, Manager,
-    NvidiaDriver, Probe, Rdma, Sidecar, keys,
+    BuildCache, ClusterPolicy, ConfigMapName, DEFAULT_IMAGE, DriverType, EnvVar, FieldError,
+    KernelModuleType, Manager, NvidiaDriver, Probe, Rdma, Sidecar, keys,
 };
 use gpu_driver_model::syntax;
 
 use super::recipe::{Install, Launch, Module, PodOnly};
+use super::startup::{DELAY, FAILURES, PERIOD, PRECOMPILED_DELAY};
 use crate::fields::{annotations, labels, priority_class, pull_policy};
 use crate::image::{self, Parts, parts};
 use crate::lists::without_repeats;
@@ -96,7 +97,10 @@ impl Driver {
             pull_secrets: list(&spec.image_pull_secrets),
             host_mofed_sources: on(rdma.use_host_mofed),
             resources: spec.resources.clone().unwrap_or_default(),
-            startup_probe: startup_probe(&spec.startup_probe, if install.precompiled { 5 } else { 60 }),
+            startup_probe: startup_probe(
+                &spec.startup_probe,
+                if install.precompiled { PRECOMPILED_DELAY } else { DELAY },
+            ),
             liveness_probe: health_probe(&spec.liveness_probe),
             readiness_probe: health_probe(&spec.readiness_probe),
             priority_class: priority_class(&spec.priority_class_name).into(),
@@ -107,6 +111,7 @@ impl Driver {
         let mut driver = Self {
             recipe: Recipe { install, pod },
             startup_taint: spec.startup_taint.clone(),
+            build_cache: spec.build_cache.clone().unwrap_or_default(),
             not_acted_on: open_modules_note("spec", spec.use_open_kernel_modules),
             default_images: BTreeMap::new(),
             pinned_parameters: None,
@@ -162,7 +167,7 @@ impl Driver {
             pull_secrets: list(&spec.image_pull_secrets),
             host_mofed_sources: install.rdma_on_host_mofed,
             resources: spec.resources.unwrap_or_default(),
-            startup_probe: startup_probe(&spec.startup_probe, 60),
+            startup_probe: startup_probe(&spec.startup_probe, DELAY),
             liveness_probe: health_probe(&spec.liveness_probe),
             readiness_probe: health_probe(&spec.readiness_probe),
             host_network: on(spec.host_network),
@@ -170,6 +175,7 @@ impl Driver {
         };
         let mut driver = Self::in_policy(policy, Recipe { install, pod })?;
         driver.startup_taint = spec.startup_taint;
+        driver.build_cache = spec.build_cache.unwrap_or_default();
         driver.not_acted_on = open_modules_note(path, spec.use_open_kernel_modules);
         driver.add_manager("spec.driver.manager", &spec.manager)?;
         driver.add_sidecars(&policy.spec.gds, &policy.spec.gdrcopy, fallbacks)?;
@@ -217,6 +223,7 @@ impl Driver {
         Ok(Self {
             recipe,
             startup_taint: None,
+            build_cache: BuildCache::default(),
             not_acted_on: Vec::new(),
             default_images: BTreeMap::new(),
             pinned_parameters: None,
@@ -408,9 +415,8 @@ fn probe(given: &Probe, [delay, timeout, period, failures]: [i32; 4]) -> Probe {
     probe
 }
 
-/// Twenty minutes by default: the container may have to compile the modules.
 fn startup_probe(given: &Option<Probe>, delay: i32) -> Probe {
-    probe(&given.clone().unwrap_or_default(), [delay, 60, 10, 120])
+    probe(&given.clone().unwrap_or_default(), [delay, 60, PERIOD, FAILURES])
 }
 
 /// `nvidia-smi` can take many seconds on a busy node, far beyond Kubernetes' default of one.

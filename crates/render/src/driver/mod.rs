@@ -1,6 +1,7 @@
 //! A driver's objects. An NVIDIADriver and a ClusterPolicy's own driver both become a [`Driver`].
 
 mod blueprint;
+mod build_cache;
 mod companions;
 mod containers;
 mod daemon_set;
@@ -10,10 +11,12 @@ mod files;
 mod names;
 mod pre_pull;
 mod recipe;
+mod startup;
 mod takeover;
 mod test_pod;
 mod tolerations;
 
+pub use build_cache::{Offers, PURGE_APP, purge_pod};
 pub use companions::companions;
 pub use daemon_set::{Rendered, adopt, disown, render};
 pub use pre_pull::PrePull;

@@ -1,18 +1,30 @@
-//! Pods that only pull a DaemonSet's images onto a node.
+//! Pods that pull a DaemonSet's images onto a node and, with the build cache, build its modules there.
 
 use gpu_driver_api::keys;
+use gpu_driver_model::build::{BUILD_CONTAINER, DIRECTORY, PORT, SERVER_CONTAINER};
 use gpu_driver_model::pod_spec;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{
-    Capabilities, Container, EnvVar, Pod, PodSpec, SecurityContext, Toleration,
+    Capabilities, Container, EnvVar, Pod, PodSpec, Probe, ResourceRequirements, SELinuxOptions,
+    SecurityContext, TCPSocketAction, Toleration, Volume, VolumeMount,
 };
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
+use super::build_cache::{self, CACHE_VOLUME, INSTALLER};
+use super::containers::{MELLANOX_VOLUME, MOFED_VOLUME, OS_RELEASE_VOLUME};
+use super::files::SUBSCRIPTION_PREFIX;
 use crate::fingerprint;
-use crate::lists::without_repeats;
-use crate::pod::NO_DEVICES;
+use crate::lists::{string_map, strings, without_repeats};
+use crate::pod::launcher::{self, VALIDATOR};
+use crate::pod::{self, Mount, NO_DEVICES};
 
-/// The pods that pull the images of one DaemonSet.
+/// The limits of a build. Past them it is slowed or ended, and no job is.
+const BUILD_LIMITS: [(&str, &str); 3] = [("cpu", "4"), ("memory", "4Gi"), ("ephemeral-storage", "8Gi")];
+const OTHER_LIMITS: [(&str, &str); 2] = [("cpu", "1"), ("memory", "256Mi")];
+
+/// The pods that prepare the nodes of one DaemonSet.
 #[derive(Clone, Copy, Debug)]
 pub struct PrePull<'a>(pub &'a DaemonSet);
 
@@ -24,59 +36,198 @@ impl PrePull<'_> {
         without_repeats(containers.map(|it| (it.image.clone(), it.image_pull_policy.clone())))
     }
 
-    /// The value of their [`keys::PRE_PULL`] label. It changes with the images and the pull secrets.
+    /// The value of their [`keys::PRE_PULL`] label. It changes with the images and the pull secrets, and with all that
+    /// a build is given.
     pub fn id(&self) -> String {
-        fingerprint(&(self.images(), pod_spec(self.0).map(|spec| &spec.image_pull_secrets)))
+        let pulls = (self.images(), pod_spec(self.0).map(|spec| &spec.image_pull_secrets));
+        self.building().map_or_else(|| fingerprint(&pulls), |spec| fingerprint(&(&pulls, spec)))
     }
 
-    /// The pod for one node. It has no privileges, and it does not matter whether its command exists.
+    /// The pod for one node. It has no privileges.
     pub fn pod(&self, node: &str) -> Pod {
-        let driver = pod_spec(self.0);
-        let container = |(index, (image, image_pull_policy))| Container {
-            name: format!("pull-{index}"),
-            image,
-            image_pull_policy,
-            command: Some(vec!["true".into()]),
-            env: Some(vec![EnvVar {
-                name: NO_DEVICES.0.into(),
-                value: Some(NO_DEVICES.1.into()),
-                value_from: None,
-            }]),
-            security_context: Some(SecurityContext {
-                allow_privilege_escalation: Some(false),
-                capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
-                ..SecurityContext::default()
-            }),
-            ..Container::default()
+        let pulling = || {
+            let containers = self.images().into_iter().enumerate().map(pull).collect();
+            PodSpec { containers, ..PodSpec::default() }
         };
+        self.on(node, self.building().unwrap_or_else(pulling))
+    }
+
+    /// The same, but it then stays to serve what it has built to the nodes of this `class`.
+    pub fn builder(&self, node: &str, class: &str) -> Option<Pod> {
+        let mut spec = self.building()?;
+        let server = server(spec.init_containers.as_ref()?.first()?);
+        let pulls = std::mem::replace(&mut spec.containers, vec![server]);
+        spec.init_containers.get_or_insert_default().extend(pulls);
+        let mut pod = self.on(node, spec);
+        pod.metadata.labels.get_or_insert_default().insert(keys::BUILDER.into(), class.into());
+        // It must keep no idle node from being removed. Karpenter goes by the owner, and the other by the annotation.
+        pod.metadata.annotations =
+            Some(string_map([("cluster-autoscaler.kubernetes.io/daemonset-pod", "true")]));
+        pod.metadata.owner_references.get_or_insert_default().push(OwnerReference {
+            api_version: "apps/v1".into(),
+            kind: "DaemonSet".into(),
+            name: self.0.metadata.name.clone()?,
+            uid: self.0.metadata.uid.clone()?,
+            ..OwnerReference::default()
+        });
+        Some(pod)
+    }
+
+    fn on(&self, node: &str, spec: PodSpec) -> Pod {
+        let driver = pod_spec(self.0);
+        let spec = PodSpec {
+            service_account_name: driver.and_then(|spec| spec.service_account_name.clone()),
+            image_pull_secrets: driver.and_then(|spec| spec.image_pull_secrets.clone()),
+            ..spec
+        };
+        let mut pod =
+            bound_to(node, &format!("nvidia-driver-pre-pull-{}", fingerprint(&(node, self.id()))), spec);
         let owners = self.0.metadata.owner_references.iter().flatten();
-        Pod {
-            metadata: ObjectMeta {
-                name: Some(format!("nvidia-driver-pre-pull-{}", fingerprint(&(node, self.id())))),
-                namespace: self.0.metadata.namespace.clone(),
-                labels: Some([(keys::PRE_PULL.into(), self.id())].into()),
-                owner_references: Some(
-                    owners
-                        .map(|owner| OwnerReference { block_owner_deletion: None, ..owner.clone() })
-                        .collect(),
-                ),
-                ..ObjectMeta::default()
-            },
-            spec: Some(PodSpec {
-                node_name: Some(node.into()),
-                containers: self.images().into_iter().enumerate().map(container).collect(),
-                restart_policy: Some("Never".into()),
-                service_account_name: driver.and_then(|spec| spec.service_account_name.clone()),
-                automount_service_account_token: Some(false),
-                image_pull_secrets: driver.and_then(|spec| spec.image_pull_secrets.clone()),
-                tolerations: Some(vec![Toleration {
-                    operator: Some("Exists".into()),
-                    ..Toleration::default()
-                }]),
-                termination_grace_period_seconds: Some(0),
-                ..PodSpec::default()
-            }),
-            status: None,
-        }
+        pod.metadata.namespace.clone_from(&self.0.metadata.namespace);
+        pod.metadata.labels = Some([(keys::PRE_PULL.into(), self.id())].into());
+        pod.metadata.owner_references = Some(
+            owners.map(|owner| OwnerReference { block_owner_deletion: None, ..owner.clone() }).collect(),
+        );
+        pod
+    }
+
+    /// `None` without the build cache. Such a driver has no sidecar with an image of its own.
+    fn building(&self) -> Option<PodSpec> {
+        let spec = pod_spec(self.0)?;
+        let named = |name: &str| spec.init_containers.iter().flatten().find(|it| it.name == name);
+        let (installer, manager) = (named(INSTALLER)?, named(keys::MANAGER_CONTAINER)?);
+        let (build, mut volumes) = build(spec)?;
+        // An emptyDir would make `kubectl drain` refuse the node.
+        volumes.push(Mount::host(launcher::VOLUME, &format!("{DIRECTORY}/launcher")).created().volume);
+        let pull_manager = Container {
+            // Since the pod is tried again until it succeeds, this must be a command that the image has.
+            command: Some(strings(&["driver-manager", "--help"])),
+            resources: Some(limited_to(&OTHER_LIMITS)),
+            ..pull((0, (manager.image.clone(), manager.image_pull_policy.clone())))
+        };
+        Some(PodSpec {
+            init_containers: Some(vec![confined(installer.clone()), build]),
+            containers: vec![pull_manager],
+            volumes: Some(volumes),
+            // So that a mirror which comes back needs nobody.
+            restart_policy: Some("OnFailure".into()),
+            host_network: spec.host_network,
+            dns_policy: spec.dns_policy.clone(),
+            ..PodSpec::default()
+        })
+    }
+}
+
+/// It does not matter whether the command exists.
+fn pull((index, (image, image_pull_policy)): (usize, (Option<String>, Option<String>))) -> Container {
+    Container {
+        name: format!("pull-{index}"),
+        image,
+        image_pull_policy,
+        command: Some(vec!["true".into()]),
+        env: Some(vec![no_devices()]),
+        security_context: Some(SecurityContext {
+            allow_privilege_escalation: Some(false),
+            capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
+            ..SecurityContext::default()
+        }),
+        ..Container::default()
+    }
+}
+
+fn no_devices() -> EnvVar {
+    EnvVar { name: NO_DEVICES.0.into(), value: Some(NO_DEVICES.1.into()), value_from: None }
+}
+
+/// The driver container with only what compiling reads, and its volumes.
+fn build(driver_pod: &PodSpec) -> Option<(Container, Vec<Volume>)> {
+    let driver = driver_pod.containers.first()?;
+    let is_needed = |volume: &&Volume| {
+        let of_host =
+            [CACHE_VOLUME, OS_RELEASE_VOLUME, MOFED_VOLUME, MELLANOX_VOLUME].contains(&&*volume.name);
+        of_host || volume.name.starts_with(SUBSCRIPTION_PREFIX) || volume.config_map.is_some()
+    };
+    let volumes: Vec<_> = driver_pod.volumes.iter().flatten().filter(is_needed).cloned().collect();
+    let mounts = driver.volume_mounts.iter().flatten().filter(|mount| {
+        mount.name == launcher::VOLUME || volumes.iter().any(|volume| volume.name == mount.name)
+    });
+    let mounts = mounts.map(|it| VolumeMount { read_only: Some(it.name != CACHE_VOLUME), ..it.clone() });
+    let env = driver.env.iter().flatten().filter(|it| it.name != NO_DEVICES.0).cloned();
+    let mut command = strings(&launcher::command(&["build-cache", "build", "--"]));
+    command.extend(driver.command.clone()?);
+    let container = Container {
+        name: BUILD_CONTAINER.into(),
+        image: driver.image.clone(),
+        image_pull_policy: driver.image_pull_policy.clone(),
+        command: Some(command),
+        args: driver.args.clone(),
+        env: Some(env.chain([no_devices()]).collect()),
+        env_from: driver.env_from.clone(),
+        volume_mounts: Some(mounts.collect()),
+        resources: Some(limited_to(&BUILD_LIMITS)),
+        // A package manager needs the runtime's default capabilities.
+        security_context: Some(using_the_cache()),
+        ..Container::default()
+    };
+    Some((container, volumes))
+}
+
+fn server(installer: &Container) -> Container {
+    let image = installer.image.as_deref().unwrap_or_default();
+    let server = pod::Container::new(SERVER_CONTAINER, image, &Default::default())
+        .command(&[VALIDATOR, "build-cache", "serve"])
+        .env_from("POD_IP", "status.podIP")
+        .mount(build_cache::cache().read_only());
+    let listens = TCPSocketAction { port: IntOrString::Int(PORT.into()), host: None };
+    let probe = Probe { tcp_socket: Some(listens), period_seconds: Some(1), ..Probe::default() };
+    Container { startup_probe: Some(Probe { failure_threshold: Some(60), ..probe }), ..confined(server.spec) }
+}
+
+/// Root, as the owner of the cache, and of the SELinux type that may use a directory of the host's.
+fn using_the_cache() -> SecurityContext {
+    SecurityContext {
+        run_as_user: Some(0),
+        allow_privilege_escalation: Some(false),
+        se_linux_options: Some(SELinuxOptions { type_: Some("spc_t".into()), ..SELinuxOptions::default() }),
+        ..SecurityContext::default()
+    }
+}
+
+/// A container of ours that may do nothing but use the cache.
+pub(super) fn confined(container: Container) -> Container {
+    let security_context = SecurityContext {
+        capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
+        read_only_root_filesystem: Some(true),
+        ..using_the_cache()
+    };
+    Container {
+        security_context: Some(security_context),
+        resources: Some(limited_to(&OTHER_LIMITS)),
+        ..container
+    }
+}
+
+/// With no request, it fits onto a full node and gets only the time that jobs leave over.
+fn limited_to(limits: &[(&str, &str)]) -> ResourceRequirements {
+    let each = |amount: fn(&str) -> &str| {
+        Some(limits.iter().map(|(name, limit)| ((*name).into(), Quantity(amount(limit).into()))).collect())
+    };
+    ResourceRequirements { limits: each(|limit| limit), requests: each(|_| "0"), claims: None }
+}
+
+/// A pod that runs once on `node`, whatever its taints, and has no token.
+pub(super) fn bound_to(node: &str, name: &str, spec: PodSpec) -> Pod {
+    let spec = PodSpec {
+        node_name: Some(node.into()),
+        restart_policy: spec.restart_policy.or(Some("Never".into())),
+        automount_service_account_token: Some(false),
+        tolerations: Some(vec![Toleration { operator: Some("Exists".into()), ..Toleration::default() }]),
+        termination_grace_period_seconds: Some(0),
+        ..spec
+    };
+    Pod {
+        metadata: ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() },
+        spec: Some(spec),
+        status: None,
     }
 }

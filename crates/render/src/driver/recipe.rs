@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpu_driver_api::{EnvVar, Probe, Resources, keys};
+use gpu_driver_api::{BuildCache, EnvVar, Probe, Resources, keys};
 use gpu_driver_placement::Split;
 use k8s_openapi::api::core::v1::{PodSecurityContext, Toleration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -64,6 +64,7 @@ pub struct Driver {
     pub startup_taint: Option<String>,
     /// Settings that were given and have no effect, each as a sentence.
     pub not_acted_on: Vec<String>,
+    pub(crate) build_cache: BuildCache,
     pub(crate) owner: OwnerReference,
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) annotations: BTreeMap<String, String>,

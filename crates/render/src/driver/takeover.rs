@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::blueprint::Blueprint;
 use super::containers::{PROBE_VOLUME, VFIO_VOLUME};
 use super::files::{LIB_MODULES, SUBSCRIPTION_PREFIX, TRUSTED_CA};
+use super::{build_cache, startup};
 use crate::pod::{HOST_ROOT_VOLUME, NO_DEVICES};
 use crate::template::{containers, literal_env, settings};
 use crate::{Record, fingerprint, restart};
@@ -160,7 +161,7 @@ impl Currency {
 
 /// Whether it holds a ConfigMap or Secret that the driver's spec names.
 fn is_users_source(volume: &Volume) -> bool {
-    let is_built_in = [PROBE_VOLUME, TRUSTED_CA].contains(&volume.name.as_str());
+    let is_built_in = [PROBE_VOLUME, TRUSTED_CA, build_cache::OFFERS_VOLUME].contains(&volume.name.as_str());
     (volume.config_map.is_some() || volume.secret.is_some()) && !is_built_in
 }
 
@@ -238,7 +239,10 @@ fn digest(spec: &PodSpec) -> Option<&str> {
 
 /// The literal environment that takes effect, whatever its order.
 fn environment(container: &Container) -> BTreeMap<&str, &str> {
-    literal_env(container).filter(|(name, _)| ![keys::DIGEST_ENV, NO_DEVICES.0].contains(name)).collect()
+    let is_built_in = |name, value| {
+        [keys::DIGEST_ENV, NO_DEVICES.0].contains(&name) || build_cache::is_own_variable(name, value)
+    };
+    literal_env(container).filter(|(name, value)| !is_built_in(*name, *value)).collect()
 }
 
 /// A pod's install settings, normalised so that ours and those of NVIDIA's operator compare equal.
@@ -257,6 +261,7 @@ fn installs(spec: &PodSpec) -> String {
         |name: &str| name.starts_with(SUBSCRIPTION_PREFIX) || [LIB_MODULES, PROBE_VOLUME].contains(&name);
     let main = spec.containers.first().cloned().unwrap_or_default();
     let mounts = main.volume_mounts.iter().flatten().filter(|mount| !from_os(&mount.name));
+    let mounts = mounts.filter(|mount| !build_cache::VOLUMES.contains(&&*mount.name));
     let containers = spec.containers.iter().map(|each| {
         (&each.name, json!({"image": each.image, "env": environment(each), "from": each.env_from}))
     });
@@ -274,8 +279,8 @@ fn runs(spec: &PodSpec, names_manager: bool) -> String {
     // A running vGPU host manager is not restarted for the sake of our startup probe.
     let is_vgpu_host = spec.volumes.iter().flatten().any(|volume| volume.name == VFIO_VOLUME);
     let container = |each: &Container| -> (String, Value) {
-        let startup_probe = if is_vgpu_host { &None } else { &each.startup_probe };
-        let probes = [startup_probe, &each.liveness_probe, &each.readiness_probe].map(timing);
+        let startup_probe = each.startup_probe.clone().filter(|_| !is_vgpu_host).map(startup::every_second);
+        let probes = [&startup_probe, &each.liveness_probe, &each.readiness_probe].map(timing);
         // NVIDIA's sidecars have their script as the one argument; ours have the user's arguments there.
         let args =
             each.args.as_ref().filter(|_| each.command.as_ref().is_some_and(|command| command.len() > 2));

@@ -1,6 +1,7 @@
 //! The builder of the pods of drivers and components.
 
 mod container;
+pub(crate) mod launcher;
 mod mount;
 pub(crate) mod placement;
 

@@ -116,10 +116,13 @@ fn in_queue<'a>(
         }
         Turn::WaitsForIdle => idle::let_jobs_end(cx, member),
         Turn::Prepares(reason) => Next::wait(*reason).doing(Action::PrePull),
-        Turn::CannotPrepare => Next::wait_with(
-            Reason::ImagePullFailed,
-            if let Pull::Failed(cause) = member.pull { cause } else { "" },
-        ),
+        Turn::CannotPrepare(reason) => match member.pull {
+            Pull::Failed(cause) => Next::wait_with(*reason, cause),
+            Pull::BuildFailed(pod, last_lines) => {
+                Next::wait_with(*reason, format!("pod {pod}: {last_lines}"))
+            }
+            _ => Next::wait(*reason),
+        },
         Turn::Discards => {
             let action = first_install::pod_to_discard(cx, member).map(Action::Discard);
             Next { action, ..Next::wait(Reason::Restarting) }

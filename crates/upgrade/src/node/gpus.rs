@@ -67,10 +67,13 @@ impl<'a> NodeUpgrade<'_, 'a> {
                 format!("its GPUs are counted once {}/{} has a ready pod on it", first.namespace, first.name);
             return Some(Next::wait_with(Reason::Validating, detail));
         };
-        let has_restarted = pod.ready_since >= self.member.live_pod()?.started;
-        let ready_since = pod.ready_since.filter(|_| has_restarted && !self.progress.gpus_dropped)?;
+        let driver_started = self.member.live_pod()?.started;
+        let ready_since =
+            pod.ready_since.filter(|it| Some(*it) >= driver_started && !self.progress.gpus_dropped)?;
+        // Any report since the old plugin stopped is true. A new pod starts after that, and long before it is ready.
+        let stopped = pod.started.filter(|it| Some(*it) >= driver_started).unwrap_or(ready_since);
         let reported =
-            deadline(Second::timestamp(ready_since), Some(REPORTING_DELAY)).filter(|at| self.cx.now < *at)?;
+            deadline(Second::timestamp(stopped), Some(REPORTING_DELAY)).filter(|at| self.cx.now < *at)?;
         let detail = "its GPUs are counted once the kubelet has reported what the restarted plugin found";
         Some(Next { deadline: Some(reported), ..Next::wait_with(Reason::Validating, detail) })
     }

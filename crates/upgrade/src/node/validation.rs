@@ -115,6 +115,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
             Next { deadline: earlier(next.deadline, own_deadline), ..next }
         } else {
             self.progress.gpus_dropped = self.member.gpus < self.progress.gpus.unwrap_or(1);
+            self.progress.validating = Some(self.cx.now);
             self.enter(UpgradeState::ValidationRequired, next)
         }
     }

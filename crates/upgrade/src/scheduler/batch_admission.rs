@@ -126,7 +126,7 @@ fn wait_for_whole_group(unit: &mut [Candidate]) {
         return;
     }
     let Some((other, cause)) = unit.iter().find_map(|other| Some((other, other.reason()?))) else { return };
-    let needs_person = matches!(cause, Reason::ImagePullFailed | Reason::WriteFailed);
+    let needs_person = matches!(cause, Reason::ImagePullFailed | Reason::BuildFailed | Reason::WriteFailed);
     let reason = if needs_person { Reason::GroupBlocked } else { Reason::WaitingForGroup };
     let (node, group) = (&other.entry.name, other.group.unwrap_or_default());
     keep_waiting(unit, reason, &format!("node {node} of group {group} cannot start: {cause}"));

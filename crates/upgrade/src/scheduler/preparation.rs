@@ -9,7 +9,7 @@ use crate::rollout::Gate;
 use crate::roster::Roster;
 use crate::work::Pull;
 
-/// Once this many nodes of a pool cannot pull, the image is taken to be at fault and no more nodes try.
+/// Once this many nodes of a pool cannot pull or build, the image is taken to be at fault and no more nodes try.
 const MOST_FAILURES: usize = 3;
 
 pub(super) struct Preparations<'a> {
@@ -26,7 +26,9 @@ impl<'a> Preparations<'a> {
         for entry in roster.of(queue) {
             match all.state(entry) {
                 Some(Pull::Pulling) => all.remaining = all.remaining.saturating_sub(1),
-                Some(Pull::Failed(_)) => *all.failures_by_pool.entry(&entry.pool).or_default() += 1,
+                Some(Pull::Failed(_) | Pull::BuildFailed(..)) => {
+                    *all.failures_by_pool.entry(&entry.pool).or_default() += 1
+                }
                 _ => {}
             }
         }
@@ -69,11 +71,14 @@ impl<'a> Preparations<'a> {
         let may_start = self.remaining > 0 && !entry.backing_off && self.gate.closed != Some(Reason::Halted);
         Some(match self.state(entry)? {
             Pull::Done => return None,
-            Pull::Failed(_) => Turn::CannotPrepare,
+            Pull::Failed(_) => Turn::CannotPrepare(Reason::ImagePullFailed),
+            Pull::BuildFailed(..) => Turn::CannotPrepare(Reason::BuildFailed),
+            Pull::AwaitsBuilder => Turn::wait_with(pulling, "another node is building the modules for it"),
             Pull::Pulling => Turn::wait(pulling),
-            Pull::NotStarted if is_hopeless() => {
-                Turn::wait_with(queued, "other nodes of its pool cannot pull the new images")
-            }
+            Pull::NotStarted if is_hopeless() => Turn::wait_with(
+                queued,
+                "other nodes of its pool cannot pull the new images, or build the modules",
+            ),
             Pull::NotStarted if !may_start => Turn::wait(queued),
             Pull::NotStarted => {
                 self.remaining -= 1;

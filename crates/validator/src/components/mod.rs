@@ -29,7 +29,7 @@ pub async fn run(settings: &Settings, connect: Connect<'_>) -> Result<(), Error>
     let against_bus = settings.component != Component::Claim && !settings.disable_gpu_count_check;
     let check_gpus = gpu::check(against_bus, settings.with_workload);
     if let Some(launcher) = &settings.launcher_dir {
-        install::copy_to(launcher)?;
+        install::copy_launcher(launcher)?;
     }
     if ![Component::Gpu, Component::Idle, Component::Launcher].contains(&settings.component) {
         prepare(settings)?;

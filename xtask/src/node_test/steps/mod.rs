@@ -1,5 +1,6 @@
 //! What the node test shows. Each step starts where the last one ended.
 
+mod build_cache;
 mod claims;
 mod discovery;
 mod driver;
@@ -10,7 +11,7 @@ mod stack;
 mod tokens;
 mod workload;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use gpu_driver_api::keys;
@@ -19,13 +20,15 @@ use serde_json::{Value, json};
 
 use super::images::Image;
 use super::node::RealNode;
-use super::{NODE, REPOSITORY, Startup, Suite, TAG};
+use super::{DriverStart, NODE, Product, REPOSITORY, Startup, Suite, TAG};
 use crate::image::{Profile, compile};
 
-pub(super) async fn run(node: &RealNode, suite: Suite, profile: Profile) -> Result<()> {
+pub(super) async fn run(node: &RealNode, suite: Suite, product: &Product) -> Result<()> {
+    let profile = product.profile;
     step("the node joins", join(node)).await?;
     match suite {
-        // It ends with no driver pod.
+        // These end with no driver pod.
+        Suite::BuildCache => return build_cache::run(node, product).await,
         Suite::Driver => return driver::run(node).await,
         Suite::Stack => stack::run(node, profile).await?,
         Suite::Maintenance => maintenance::run(node, profile).await?,
@@ -38,6 +41,11 @@ pub(super) async fn run(node: &RealNode, suite: Suite, profile: Profile) -> Resu
 pub(super) async fn measure(node: &RealNode, profile: Profile) -> Result<[Startup; 2]> {
     join(node).await?;
     Ok([stack::install(node, profile).await?, stack::upgrade(node, profile).await?])
+}
+
+pub(super) async fn outage(node: &RealNode, product: &Product, start: DriverStart) -> Result<Duration> {
+    join(node).await?;
+    build_cache::outage(node, product, start).await
 }
 
 /// A step returns the evidence that is worth showing.
@@ -76,10 +84,7 @@ fn chart_values(driver_version: &str) -> Value {
     dra_driver["computeDomains"] = json!({"enabled": false});
     json!({
         "operator": {"repository": REPOSITORY, "version": TAG, "upgradeCRD": false},
-        "driver": {
-            "repository": REPOSITORY, "version": driver_version,
-            "startupProbe": {"initialDelaySeconds": 1, "periodSeconds": 2},
-        },
+        "driver": {"repository": REPOSITORY, "version": driver_version},
         "toolkit": image(Image::Toolkit, true),
         "devicePlugin": image(Image::DevicePlugin, true),
         "gfd": image(Image::DevicePlugin, false),

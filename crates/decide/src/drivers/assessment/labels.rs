@@ -53,6 +53,7 @@ impl Assessor<'_> {
         self.mark_who_empties_it(has_arrived);
         self.remove_trial_labels();
         self.name_driver_users();
+        self.note_build_cache();
         self.look_for_dead_manager();
     }
 
@@ -86,6 +87,15 @@ impl Assessor<'_> {
         }
         let users = driver.and_then(|driver| driver.policy.driver_users().to_annotation());
         self.patch.annotate(self.node, keys::DRIVER_USERS, users.as_deref());
+    }
+
+    /// By this an uninstall finds the caches, also on nodes where no driver has started with one.
+    fn note_build_cache(&mut self) {
+        let mut pods = self.entry.own_pods.iter().filter(|pod| !pod.terminating);
+        let uses_cache = pods.any(|pod| pod.driver.as_ref().is_some_and(|it| it.has_build_cache));
+        if uses_cache && !self.node.annotations.contains(keys::BUILD_CACHE) {
+            self.patch.annotate(self.node, keys::BUILD_CACHE, Some("{}"));
+        }
     }
 
     /// The annotation `upgrade-enabled` tells driver-manager to leave cordons and evictions to the operator.

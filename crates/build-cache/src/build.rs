@@ -1,0 +1,108 @@
+//! Building the modules while the node's jobs run.
+//!
+//! The container has no privileges and none of the running driver's mounts. That, and not the hook, is what keeps it
+//! from the loaded driver.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+use std::{fs, thread};
+
+use gpu_driver_model::build::Source;
+
+use crate::state::State;
+use crate::store::{Store, check_room};
+use crate::tools::SHIMS;
+use crate::{Doing, Error, Outcome, key, lookup, variable};
+
+/// Headers, user space and object files, in the container's own files.
+const SCRATCH: u64 = 4 << 30;
+/// The compiler's output goes only here.
+const INSTALLER_LOG: &str = "/var/log/nvidia-installer.log";
+const LAST_LINES: usize = 3;
+
+pub(crate) fn run(store: &Store, command: &[OsString]) -> Result<Outcome, Error> {
+    let (status, output) = run_entry_point(command).doing("run the image's entry point")?;
+    let skipped = |why: &str| Outcome::BuildEnded(format!("nothing was built, because {why}"));
+    Ok(match State::load() {
+        Err(_) => skipped("the entry point is not recognised"),
+        Ok(State { source: Some(Source::Declined(why)), .. }) => skipped(&why),
+        Ok(State { found: Some(entry), .. }) => Outcome::BuildEnded(entry.to_string()),
+        Ok(State { key, .. }) if status.success() => match lookup::save(store, &key) {
+            Ok(entry) => Outcome::BuildEnded(entry.to_string()),
+            Err(error) => {
+                Outcome::BuildEnded(format!("the modules compile, and could not be saved: {error}"))
+            }
+        },
+        Ok(_) => {
+            let log = fs::read(INSTALLER_LOG).unwrap_or_default();
+            io::stdout().write_all(&log).ok();
+            Outcome::BuildFailed(last_words(&String::from_utf8_lossy(&log), &output))
+        }
+    })
+}
+
+/// Whether there is anything to compile.
+pub(crate) async fn begin(store: &Store, entry_point: &Path, subcommand: &str) -> Result<bool, Error> {
+    let state = match key::of_container(entry_point) {
+        Ok(key) if subcommand == "init" => look_up(store, key).await,
+        Ok(_) => State::declined("its subcommand is not init".into()),
+        Err(why) => State::declined(why),
+    };
+    state.store()?;
+    Ok(matches!(state.source, Some(Source::Compiled(_))))
+}
+
+async fn look_up(store: &Store, key: String) -> State {
+    // A driver that has just become ready may be saving these very modules.
+    store.lock().ok();
+    match lookup::find(store, &key).await {
+        Ok((entry, source)) => State { key, found: Some(entry), source: Some(source), ..State::default() },
+        Err(why) => match check_room(Path::new("/"), SCRATCH) {
+            Ok(()) => State { key, source: Some(Source::Compiled(why)), ..State::default() },
+            Err(error) => State::declined(error.to_string()),
+        },
+    }
+}
+
+/// Passes its output on, and returns the last lines of that.
+fn run_entry_point(command: &[OsString]) -> io::Result<(ExitStatus, Vec<String>)> {
+    let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    // For the entry point's lock.
+    fs::create_dir_all("/run/nvidia")?;
+    // When the node runs out of memory, this goes before any job.
+    fs::write("/proc/self/oom_score_adj", "1000").ok();
+    let (path, shims) = (variable("PATH"), Path::new(&variable("BASH_ENV")).with_file_name(SHIMS));
+    let (output, input) = io::pipe()?;
+    let mut child = Command::new(program)
+        .args(arguments)
+        .env("PATH", format!("{}:{path}", shims.display()))
+        .env("BUILD_CACHE_PATH", path)
+        // This goes by the container's limit.
+        .env("BUILD_CACHE_JOBS", thread::available_parallelism()?.to_string())
+        .stdout(input.try_clone()?)
+        .stderr(input)
+        .spawn()?;
+    let mut last = VecDeque::new();
+    for line in BufReader::new(output).split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).into_owned();
+        writeln!(io::stdout(), "{line}")?;
+        last.extend(Some(line).filter(|line| !line.trim().is_empty()));
+        last.drain(..last.len().saturating_sub(LAST_LINES));
+    }
+    Ok((child.wait()?, last.into()))
+}
+
+/// The compiler's last errors, or else the installer's first. A failure before that is in the entry point's `output`.
+fn last_words(installer_log: &str, output: &[String]) -> String {
+    let lines = || installer_log.lines().map(str::trim);
+    let mut errors: Vec<_> = lines().filter(|line| line.contains(" error: ")).collect();
+    errors.dedup();
+    match (&errors[errors.len().saturating_sub(LAST_LINES)..], lines().find(|it| it.starts_with("ERROR:"))) {
+        ([], None) => output.join("\n"),
+        ([], Some(first)) => first.into(),
+        (last, _) => last.join("\n"),
+    }
+}
