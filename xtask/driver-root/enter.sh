@@ -52,4 +52,6 @@ done
 version=${package%.run}
 export DRIVER_VERSION=${version##*-} DRIVER_TYPE=passthrough TARGETARCH=amd64 KERNEL_MODULE_TYPE=open
 export DRIVER_BRANCH=${DRIVER_VERSION%%.*} PATH=/stand-ins:/usr/local/bin:/usr/sbin:/usr/bin
+# The namespace has one user.
+export TAR_OPTIONS=--no-same-owner
 exec chroot root env --chdir=/drivers "$@"

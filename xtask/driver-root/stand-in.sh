@@ -14,6 +14,7 @@ case "${0##*/} $*" in
     done
     mkdir -p /usr/src/kernels
     ln -s /usr/src/linux-headers-*-amd64 "/usr/src/kernels/$release"
+    ln -s /usr/src/linux-headers-*-common "/lib/modules/$release/source"
     [ "${0##*/}" = dnf ] || ln -s "/usr/src/kernels/$release" "/lib/modules/$release/build"
     ;;
 "apt-get"*" download linux-image"*)

@@ -37,7 +37,8 @@ pub(super) fn cause(summary: &Summary, verdict: &Verdict, progress: Option<Reaso
         Some(Reason::Halted)
     } else if summary.stack.as_ref().is_some_and(|stack| stack.never_came_up) {
         Some(Reason::ComponentNotReady)
-    } else if nodes.upgrading > 0 {
+    } else if nodes.upgrading > 0 || summary.report.reasons.contains_key(&Reason::PrePulling) {
+        // A node that is being prepared may yet start, whatever has failed on another.
         None
     } else {
         let only_failures_are_left = nodes.failed > 0 && nodes.waiting == 0;
