@@ -44,6 +44,8 @@ install "$script" root/usr/local/bin/nvidia-driver
 for beside in common.sh:usr/local/bin install.sh:tmp; do
     [ ! -e "${script%/*}/${beside%:*}" ] || install "${script%/*}/${beside%:*}" "root/${beside#*:}/"
 done
+# RHEL's scripts rely on its sh, which is bash.
+! grep -qw dnf "$script" || ln -sf bash root/usr/bin/sh
 mkdir -p root/stand-ins
 for program in apt-cache apt-get chcon dnf extract-vmlinux modprobe mount nvidia-persistenced rpm yum; do
     install "$source/stand-in.sh" "root/stand-ins/$program"

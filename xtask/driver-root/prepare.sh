@@ -18,9 +18,10 @@ if [ ! -e image/usr/bin/kmod ]; then
     debootstrap --variant=minbase --include=build-essential,kmod,libelf-dev,pkg-config,procps,xz-utils,zstd \
         bookworm image "$mirror"
 fi
-headers=$(dependency linux-headers-amd64 linux-headers-)
+# The oldest, since a later kernel may have changed a function under the driver.
+headers=$(apt-cache pkgnames linux-headers- | grep -E '^linux-headers-[0-9.-]+-amd64$' | sort --version-sort | sed -n 1p)
 mkdir -p mirror
 cd mirror
-apt-get download -qq "$(dependency linux-image-amd64 linux-image-)" "$headers" \
+apt-get download -qq "${headers/headers/image}" "$headers" \
     "$(dependency "$headers" linux-headers-)" "$(dependency "$headers" linux-kbuild-)"
 touch ../complete

@@ -12,6 +12,8 @@ case "${0##*/} $*" in
     for package in /mirror/linux-{headers,kbuild}*.deb; do
         dpkg-deb --fsys-tarfile "$package" | tar -xC / ./usr
     done
+    # Debian has two trees, where the scripts expect one.
+    cp -rsn /usr/src/linux-headers-*-common/{arch,include} /usr/src/linux-headers-*-amd64
     mkdir -p /usr/src/kernels
     ln -s /usr/src/linux-headers-*-amd64 "/usr/src/kernels/$release"
     ln -s /usr/src/linux-headers-*-common "/lib/modules/$release/source"

@@ -283,7 +283,7 @@ reasons! {
         "A label or annotation of the node asks for something that is not known, so nothing is changed.",
         "Correct the value that the message names.";
     BuildFailed = "BuildFailed", Repair,
-        "The new driver's modules cannot be built for the node's kernel. The node stays in service, and keeps trying.",
+        "The new driver's modules cannot be built for the node's kernel. The node stays in service.",
         "Read the message, or the log of the pod that it names. Then correct the version or the package repositories.";
     WaitingForOtherTool = "WaitingForOtherTool", None,
         "The node's turn has come, and kured or the maintenance-operator has yet to allow it.",

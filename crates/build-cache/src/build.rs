@@ -3,7 +3,7 @@
 //! The container has no privileges and none of the running driver's mounts. That, and not the hook, is what keeps it
 //! from the loaded driver.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::Path;
@@ -12,6 +12,7 @@ use std::{fs, thread};
 
 use gpu_driver_model::build::Source;
 
+use crate::attempt::Attempt;
 use crate::state::State;
 use crate::store::{Store, check_room};
 use crate::tools::SHIMS;
@@ -22,26 +23,44 @@ const SCRATCH: u64 = 4 << 30;
 /// The compiler's output goes only here.
 const INSTALLER_LOG: &str = "/var/log/nvidia-installer.log";
 const LAST_LINES: usize = 3;
+const KILLED: &str = "the compiler was killed, as it is when memory runs out";
 
 pub(crate) fn run(store: &Store, command: &[OsString]) -> Result<Outcome, Error> {
-    let (status, output) = run_entry_point(command).doing("run the image's entry point")?;
-    let skipped = |why: &str| Outcome::BuildEnded(format!("nothing was built, because {why}"));
-    Ok(match State::load() {
-        Err(_) => skipped("the entry point is not recognised"),
-        Ok(State { source: Some(Source::Declined(why)), .. }) => skipped(&why),
-        Ok(State { found: Some(entry), .. }) => Outcome::BuildEnded(entry.to_string()),
+    let attempt = match Attempt::last() {
+        None | Some(Attempt::Failed(_) | Attempt::Built(_)) => {
+            // This stands if the container is killed.
+            Attempt::Skipped(KILLED.into()).remember().doing("note the attempt")?;
+            attempt(store, command)
+        }
+        Some(last) => last,
+    };
+    attempt.remember().doing("note the attempt")?;
+    Ok(match attempt {
+        Attempt::Built(entry) => Outcome::BuildEnded(entry.to_string()),
+        Attempt::Rejected(last_lines) | Attempt::Failed(last_lines) => Outcome::BuildFailed(last_lines),
+        Attempt::Skipped(why) => Outcome::BuildEnded(format!("nothing was built, because {why}")),
+    })
+}
+
+fn attempt(store: &Store, command: &[OsString]) -> Attempt {
+    let (status, output) = match run_entry_point(command) {
+        Ok(end) => end,
+        Err(error) => return Attempt::Skipped(format!("the entry point cannot be run: {error}")),
+    };
+    match State::load() {
+        Err(_) => Attempt::Skipped("the entry point is not recognised".into()),
+        Ok(State { source: Some(Source::Declined(why)), .. }) => Attempt::Skipped(why),
+        Ok(State { found: Some(entry), .. }) => Attempt::Built(entry),
         Ok(State { key, .. }) if status.success() => match lookup::save(store, &key) {
-            Ok(entry) => Outcome::BuildEnded(entry.to_string()),
-            Err(error) => {
-                Outcome::BuildEnded(format!("the modules compile, and could not be saved: {error}"))
-            }
+            Ok(entry) => Attempt::Built(entry),
+            Err(error) => Attempt::Skipped(format!("the modules could not be saved: {error}")),
         },
         Ok(_) => {
             let log = fs::read(INSTALLER_LOG).unwrap_or_default();
             io::stdout().write_all(&log).ok();
-            Outcome::BuildFailed(last_words(&String::from_utf8_lossy(&log), &output))
+            judge_failure(&String::from_utf8_lossy(&log), &output)
         }
-    })
+    }
 }
 
 /// Whether there is anything to compile.
@@ -95,14 +114,18 @@ fn run_entry_point(command: &[OsString]) -> io::Result<(ExitStatus, Vec<String>)
     Ok((child.wait()?, last.into()))
 }
 
-/// The compiler's last errors, or else the installer's first. A failure before that is in the entry point's `output`.
-fn last_words(installer_log: &str, output: &[String]) -> String {
+/// Gives the compiler's last errors, or else the installer's first. A failure before that is in the entry point's `output`.
+fn judge_failure(installer_log: &str, output: &[String]) -> Attempt {
+    if installer_log.contains("Killed signal terminated program") {
+        return Attempt::Skipped(KILLED.into());
+    }
     let lines = || installer_log.lines().map(str::trim);
-    let mut errors: Vec<_> = lines().filter(|line| line.contains(" error: ")).collect();
-    errors.dedup();
+    // The log has each error several times.
+    let mut seen = HashSet::new();
+    let errors: Vec<_> = lines().filter(|line| line.contains(" error: ") && seen.insert(*line)).collect();
     match (&errors[errors.len().saturating_sub(LAST_LINES)..], lines().find(|it| it.starts_with("ERROR:"))) {
-        ([], None) => output.join("\n"),
-        ([], Some(first)) => first.into(),
-        (last, _) => last.join("\n"),
+        ([], None) => Attempt::Failed(output.join("\n")),
+        ([], Some(first)) => Attempt::Rejected(first.into()),
+        (last, _) => Attempt::Rejected(last.join("\n")),
     }
 }

@@ -6,6 +6,7 @@
 //! The program that uses this crate chooses the TLS library, with features of `kube`.
 
 mod archive;
+mod attempt;
 mod build;
 mod digest;
 mod key;
@@ -42,7 +43,7 @@ pub enum Command {
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
     },
-    /// Serve the node's cache to other nodes
+    /// Serve the node's cache to other nodes, for as long as it has what this pod has built
     Serve {
         /// The address to listen on
         #[arg(long, env = "POD_IP")]

@@ -20,9 +20,10 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::info;
 
+use crate::attempt::Attempt;
 use crate::digest::CHUNK;
 use crate::store::Store;
 use crate::{Doing, Error};
@@ -31,11 +32,24 @@ use crate::{Doing, Error};
 const FIRST_ANSWER: Duration = Duration::from_secs(5);
 /// After this, compiling would have been as quick.
 const WHOLE_TRANSFER: Duration = Duration::from_secs(120);
+const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
+/// Ends once there is nothing to serve, and the operator then chooses another builder.
 pub(crate) async fn serve(store: Store, address: SocketAddr) -> Result<(), Error> {
+    let Some(Attempt::Built(entry)) = Attempt::last() else { return Ok(()) };
     let listener = TcpListener::bind(address).await.doing(format!("listen on {address}"))?;
     info!("serving on {}", listener.local_addr().unwrap_or(address));
-    axum::serve(listener, Router::new().fallback(get(send)).with_state(store)).await.doing("serve")
+    let path = store.path(&entry);
+    let is_gone = async {
+        while path.exists() {
+            sleep(LOOK_AGAIN).await;
+        }
+        info!("the cache no longer has {entry}");
+    };
+    tokio::select! {
+        end = axum::serve(listener, Router::new().fallback(get(send)).with_state(store)) => end.doing("serve"),
+        () = is_gone => Ok(()),
+    }
 }
 
 async fn send(State(store): State<Store>, uri: Uri) -> Result<impl IntoResponse, StatusCode> {

@@ -150,12 +150,14 @@ pub struct Failure {
     pub wait: Wait,
     /// Whether it is too soon to try again.
     pub backing_off: bool,
+    /// Whether it was refused for what it is, as by a policy, so that the same write would fail again.
+    pub(crate) is_denied: bool,
 }
 
 impl Failure {
     /// A failure with this message.
     pub fn new(message: String, backing_off: bool) -> Self {
-        Self { wait: Wait::new(Reason::WriteFailed, message), backing_off }
+        Self { wait: Wait::new(Reason::WriteFailed, message), backing_off, is_denied: false }
     }
 }
 

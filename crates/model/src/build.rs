@@ -80,10 +80,10 @@ pub enum Build {
     Pending,
     /// It is compiling or fetching.
     Running,
-    /// They do not compile, with the last lines. The kubelet tries again.
+    /// They do not compile, with the last lines.
     Failed(String),
-    /// It has built nothing, and that says nothing against the driver.
-    Skipped,
+    /// It has built nothing, for this reason, which says nothing against the driver.
+    Skipped(String),
     /// They are in the node's cache.
     Built(Entry),
     /// That, and the pod serves them.

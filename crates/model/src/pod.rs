@@ -195,6 +195,8 @@ pub struct DriverPod {
     pub has_build_cache: bool,
     /// Of a pre-pull pod that does: how far it has come with the modules.
     pub build: Option<Box<Build>>,
+    /// Of a pre-pull pod: its ServiceAccount.
+    pub account: Box<str>,
 }
 
 impl DriverPod {

@@ -16,12 +16,27 @@ use crate::removal::name_some;
 use crate::waiting::wait_until;
 use crate::{Cleanup, Error};
 
-/// A node on which that fails is named in the log, and does not keep the operator from being uninstalled.
-pub(crate) async fn purge(client: &Client, options: &Cleanup, nodes: &[Node]) -> Result<(), Error> {
-    let mut left: Vec<_> = nodes.iter().filter(|node| node.annotations.contains(keys::BUILD_CACHE)).collect();
-    if left.is_empty() {
-        return Ok(());
+/// Returns the nodes on which that has failed.
+pub(crate) async fn purge(client: &Client, options: &Cleanup, nodes: &[Node]) -> Vec<String> {
+    let with_cache = nodes.iter().filter(|node| node.annotations.contains(keys::BUILD_CACHE));
+    let mut left: Vec<_> = with_cache.collect();
+    if !left.is_empty() {
+        run_pods(client, options, &mut left).await.inspect_err(|error| tracing::warn!("{error}")).ok();
     }
+    let names: Vec<_> = left.iter().map(|node| node.name.clone()).collect();
+    if !names.is_empty() {
+        let hint = if options.image.is_empty() { ", since no image was given" } else { "" };
+        tracing::warn!(
+            "{} was not emptied on {}{hint}; delete it there",
+            build::DIRECTORY,
+            name_some(&names)
+        );
+    }
+    names
+}
+
+/// Removes the nodes that are done from `left`.
+async fn run_pods(client: &Client, options: &Cleanup, left: &mut Vec<&Node>) -> Result<(), Error> {
     let pods = Pods { client, namespace: &options.namespace };
     let purging = format!("{}={PURGE_APP}", keys::APP);
     // A build would write to the cache again, and a builder would stay for as long as its resource does.
@@ -44,15 +59,6 @@ pub(crate) async fn purge(client: &Client, options: &Cleanup, nodes: &[Node]) ->
     };
     let has_purged = |pod: &Pod| pod.phase == Phase::Finished && !pod.failed;
     left.retain(|node| !seen.iter().any(|pod| pod.node == node.name && has_purged(pod)));
-    if !left.is_empty() {
-        let names: Vec<_> = left.iter().map(|node| node.name.clone()).collect();
-        let hint = if options.image.is_empty() { ", for lack of --image" } else { "" };
-        tracing::warn!(
-            "{} was not emptied on {}{hint}; delete it there",
-            build::DIRECTORY,
-            name_some(&names)
-        );
-    }
     pods.delete(&purging).await
 }
 

@@ -46,7 +46,8 @@ pub async fn cleanup(client: &Client, options: &Cleanup) -> Result<(), Error> {
         |_| true,
     )
     .await?;
-    build_caches::purge(client, options, &nodes).await?;
+    // A cache that stays costs only disk, and must not leave nodes cordoned.
+    let unpurged = build_caches::purge(client, options, &nodes).await;
     let unpinned = pin_daemon_sets(client, &options.namespace, &nodes).await?;
     let sick: Vec<_> = nodes.iter().filter(|node| node.sickness.is_some()).collect();
     // A DaemonSet of NVIDIA's operator that was never taken over selects on the same label keys. Its nodes
@@ -59,8 +60,14 @@ pub async fn cleanup(client: &Client, options: &Cleanup) -> Result<(), Error> {
         watch::<DaemonSetOutline>(client, &api_resource("apps", "v1", "daemonsets"), None, "", "");
     let daemon_sets =
         wait_until("the DaemonSets of all namespaces are listed", all_daemon_sets, |_| true).await?;
-    let unlabel =
-        |node: &Node| unlabel_beside(node, options.keep_shared_labels, &daemon_sets, &options.namespace);
+    let unlabel = |node: &Node| {
+        let mut patch = unlabel_beside(node, options.keep_shared_labels, &daemon_sets, &options.namespace);
+        if unpurged.contains(&node.name) {
+            // So that another run finds it.
+            patch.annotate(node, keys::BUILD_CACHE, node.annotations.get(keys::BUILD_CACHE));
+        }
+        patch
+    };
     let marked: Vec<_> = nodes.filter(|node| !unlabel(node).is_empty()).collect();
     if !dra_nodes.is_empty() {
         let keep_plugin = |node: &Node| {

@@ -73,7 +73,7 @@ impl Sim {
             driver.pulled = true;
             // What a build gives cannot be foreseen, and the node goes on without it.
             let unfinished = driver.build.as_deref_mut().filter(|it| !matches!(it, Build::Offered(..)));
-            unfinished.into_iter().for_each(|build| *build = Build::Skipped);
+            unfinished.into_iter().for_each(|build| *build = Build::Skipped(String::new()));
         }
         self.do_its_work(&pod);
         self.put_pod(pod);

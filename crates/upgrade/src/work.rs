@@ -90,8 +90,8 @@ pub enum Pull<'a> {
     Pulling,
     /// The kubelet cannot pull them, for this reason.
     Failed(&'a str),
-    /// Another node builds the modules, which this one is to fetch.
-    AwaitsBuilder,
+    /// The node with this name builds the modules, which this one is to fetch.
+    AwaitsBuilder(&'a str),
     /// The modules do not compile in the pod with this name, whose last lines follow.
     BuildFailed(&'a str, &'a str),
     /// They are there, or there is nothing to pull.

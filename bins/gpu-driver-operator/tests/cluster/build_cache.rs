@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use gpu_driver_api::keys;
-use gpu_driver_lab::{Lab, NodeSpec, Pods};
+use gpu_driver_lab::{Lab, NAMESPACE, NodeSpec, Pods};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -48,6 +48,8 @@ async fn modules_are_built_before_the_drain_and_once_for_a_pool() -> Result<()> 
     assert_eq!(group.pod_uids().await?, uids);
     a_sick_builder_holds_no_other_node(&group).await?;
     a_node_that_joins_compiles_only_for_a_new_kernel(&mut group).await?;
+    a_builder_under_another_account_is_deleted(&cluster).await?;
+    a_policy_against_the_pods_that_build_stops_no_rollout(&group).await?;
 
     let uids = group.pod_uids().await?;
     group.set(json!({"buildCache": null})).await?;
@@ -69,7 +71,7 @@ async fn a_compile_error_takes_no_job(group: &Group<'_>, jobs: &[String]) -> Res
     let has_stalled = |it: &Value| gpu_driver_lab::condition(it, "Stalled")["reason"] == "BuildFailed";
     let status = group.status("has stalled", has_stalled).await?["status"].take();
     let failed = items(&status["blockers"]).iter().filter(|it| text(&it["message"]).contains(ERROR));
-    ensure!(failed.count() == 3, "{status}");
+    ensure!(failed.count() == 3 && status["notActedOn"].to_string().contains(ERROR), "{status}");
     for job in jobs {
         ensure!(is_running(lab, job).await?, "{job} has gone");
     }
@@ -83,7 +85,7 @@ async fn a_sick_builder_holds_no_other_node(group: &Group<'_>) -> Result<()> {
     let building = lab.hold_loading(builds().image(NEW).on(&group.nodes[2]));
     group.upgrade().await?;
     group.blocked(1, "BuildFailed", "the mirror does not answer").await?;
-    group.blocked(4, "PrePulling", "another node is building").await?;
+    group.blocked(4, "PrePulling", &format!("node {} builds the modules", group.nodes[2])).await?;
     lab.release(building);
     Group { nodes: group.nodes[2..].to_vec(), ..group.clone() }.pods_run(NEW).await?;
     lab.release_all();
@@ -114,4 +116,27 @@ async fn a_node_that_joins_compiles_only_for_a_new_kernel(group: &mut Group<'_>)
     offers_are(lab, 2).await?;
     group.nodes.retain(|node| node != "patched-1");
     verify!(lab.take_compiles().is_empty())
+}
+
+async fn a_builder_under_another_account_is_deleted(lab: &Lab) -> Result<()> {
+    let mut real = lab.list("Pod", keys::BUILDER).await?.remove(0);
+    let mut labels = real["metadata"]["labels"].take();
+    labels[keys::BUILDER] = format!("{}0", text(&labels[keys::BUILDER])).into();
+    (real["spec"]["serviceAccountName"], real["spec"]["serviceAccount"]) = (json!("default"), Value::Null);
+    real["metadata"] = json!({"name": "forged", "namespace": NAMESPACE, "labels": labels});
+    (real["apiVersion"], real["kind"]) = (json!("v1"), json!("Pod"));
+    lab.apply(real).await?;
+    offers_are(lab, 2).await
+}
+
+async fn a_policy_against_the_pods_that_build_stops_no_rollout(group: &Group<'_>) -> Result<()> {
+    let lab = group.lab;
+    let range = json!({
+        "apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "small", "namespace": NAMESPACE},
+        "spec": {"limits": [{"type": "Container", "max": {"cpu": "2"}, "defaultRequest": {"cpu": "1m"}}]},
+    });
+    lab.apply(range).await?;
+    group.set(json!({"version": OLD})).await?;
+    group.runs(OLD).await?;
+    verify!(builders(lab).await?.is_empty())
 }

@@ -18,8 +18,22 @@ async fn a_bad_driver_costs_no_more_than_the_policy_allows() -> Result<()> {
         a_bad_driver_is_rolled_back_until_a_retry(&lab),
         a_rollback_returns_every_touched_node_outside_the_window_too(&lab),
         a_tag_that_does_not_exist_costs_no_node_and_no_job(&lab),
+        a_compile_error_is_shown_and_so_is_where_modules_came_from(&lab),
     )
     .map(drop)
+}
+
+async fn a_compile_error_is_shown_and_so_is_where_modules_came_from(lab: &Fixture) -> Result<()> {
+    let fleet = Fleet::new(lab, "cached", 1, json!({})).await?;
+    let error =
+        lab.fail_runs(Pods::all().named("nvidia-driver-pre-pull").on("cached-0"), "nv.c:1:1: error: no");
+    fleet.edit(json!({"buildCache": {"enabled": true}, "version": NEW})).await?;
+    ensure!(fleet.waits("cached-0", Reason::BuildFailed).await?.contains("nv.c:1:1: error: no"));
+    lab.plugin(&["status", "cached", "-w"]).await?.says(HALTED, &["BuildFailed"])?;
+    lab.plugin(&["explain", "cached-0"]).await?.says(0, &["before the build cache was turned on"])?;
+    lab.release(error);
+    fleet.settles_on(NEW).await?;
+    lab.plugin(&["explain", "cached-0"]).await?.says(0, &["Modules:", "from the node's cache"]).map(drop)
 }
 
 async fn the_rollout_halts_beyond_max_failed_nodes(lab: &Fixture) -> Result<()> {

@@ -36,9 +36,12 @@ async fn a_person_steers_rollouts_and_each_leaves_a_trail() -> Result<()> {
     ensure!(facts(upgrade) == json!([OLD, NEW, "Complete", 3, 2]), "{upgrade}");
     ensure!(facts(install) == json!([null, OLD, "Complete", 0, 0]), "{install}");
     ensure!(upgrade["nodeSecondsOutOfService"].as_i64() >= Some(3) && upgrade["finished"].is_string());
+    let phases = ["Emptying", "StartingDriver", "Validating"];
+    let by_phase: i64 = phases.iter().filter_map(|it| upgrade[format!("nodeSeconds{it}")].as_i64()).sum();
+    ensure!(upgrade["nodeSecondsOutOfService"] == by_phase, "{upgrade}");
     lab.plugin(&["history"])
         .await?
-        .says(0, &["named:", "OUT OF SERVICE", "Aborted", text(&upgrade["id"])])?;
+        .says(0, &["named:", "OUT OF SERVICE", "STARTING DRIVER", "Aborted", text(&upgrade["id"])])?;
     lab.plugin(&["abort", "named"]).await?.says(1, &["its rollout is complete"])?;
 
     lab.delete("NVIDIADriver", "named").await?;

@@ -46,7 +46,7 @@ fn a_build_compiles_once_and_leaves_the_loaded_driver_alone() {
     for entry_point in [SPLIT, RHEL, SINGLE] {
         let machine = Machine::with(entry_point);
         machine.write("driver-is-loaded", "");
-        let log = machine.build_cache("build -- nvidia-driver init").ends_with(0);
+        let log = machine.build().ends_with(0);
         assert!(log.contains("make -j32 -j") && !log.contains("mounted"), "{log}");
         let journal = machine.journal();
         assert!(journal.matches("compile").count() == 1 && !journal.contains("load"), "{journal}");
@@ -59,14 +59,29 @@ fn a_build_compiles_once_and_leaves_the_loaded_driver_alone() {
 }
 
 #[test]
-fn a_build_that_fails_gives_its_last_lines() {
+fn a_build_that_fails_gives_its_last_lines_and_is_repeated_only_if_that_may_help() {
     let machine = Machine::with(SPLIT);
     let error = "nv.c:12:3: error: too few arguments to function 'get_user_pages'";
     machine.write("compiler-error", error);
-    assert_eq!(machine.builds(3), error);
     machine.write("mirror-is-down", "");
     assert!(machine.builds(3).ends_with("the mirror is down"));
+    machine.remove("mirror-is-down");
+    assert_eq!(machine.builds_again(3), error);
+    assert_eq!((machine.builds_again(3), machine.journal()), (error.into(), String::new()));
     assert_eq!(machine.entries(), []);
+}
+
+#[test]
+fn a_build_that_is_killed_says_nothing_against_the_driver_and_is_not_repeated() {
+    let machine = Machine::with(SPLIT);
+    machine.write("compiler-error", "gcc: fatal error: Killed signal terminated program cc1");
+    assert!(machine.builds(0).contains("the compiler was killed"));
+
+    machine.remove("compiler-error");
+    machine.write("usr/bin/make", "#!/bin/sh\necho compiling; exec sleep 600");
+    machine.build().says("compiling");
+    assert!(machine.builds_again(0).contains("the compiler was killed") && machine.journal().is_empty());
+    machine.build_cache("serve --address=127.0.0.1 --port=0").ends_with(0);
 }
 
 #[test]
@@ -138,7 +153,7 @@ fn a_full_disk_costs_only_the_cache() {
     machine.write(&format!("{}/other", &DIRECTORY[1..]), &"x".repeat(900 << 10));
     assert!(machine.boots().contains("could not be saved: 1 MiB more would leave less than 15%"));
     machine.remove("sys/module");
-    assert!(machine.builds(0).starts_with("the modules compile, and could not be saved"));
+    assert!(machine.builds(0).contains("the modules could not be saved"));
     machine.resize("", "1g");
     assert!(machine.builds(0).starts_with("nothing was built, because 4096 MiB more"));
     assert_eq!(machine.entries(), []);
@@ -210,6 +225,7 @@ fn a_node_fetches_only_what_has_the_listed_checksum() {
     fs::write(builder.entry_path(&entry), "poisoned").unwrap();
     assert!(afresh().ends_with("what it sends has the wrong checksum"));
     fs::remove_file(builder.entry_path(&entry)).unwrap();
-    assert!(afresh().ends_with("it answers 404 Not Found"));
+    assert!(server.ends_with(0).contains("no longer has"));
+    assert!(afresh().contains(&format!("fetching from {address} failed")));
     assert!(node.journal().ends_with("compile, load"));
 }

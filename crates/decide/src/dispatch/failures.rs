@@ -270,6 +270,7 @@ impl Failures {
             let failure = Failure {
                 wait: Wait::new(reason, &*failing.message),
                 backing_off: self.is_pausing(target, now),
+                is_denied: matches!(failing.code, Some(400 | 403 | 422)),
             };
             match &failing.node {
                 Some(node) => feedback.nodes.insert(node.clone(), failure),

@@ -9,25 +9,40 @@ use gpu_driver_model::build::{Build, Offer};
 use gpu_driver_model::{Node, Phase, Pod};
 use gpu_driver_render::{Content, Offers, PrePull, fingerprint};
 use gpu_driver_upgrade::Need;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::assessment::AssessedNode;
 use super::counts::InPool;
 use super::daemon_set::DriverDaemonSet;
 use super::facts::Facts;
-use super::index::DaemonSetIndex;
-use super::pre_pull::gives_up_at;
+use super::index::{DaemonSetIndex, DriverIndex};
 use crate::decision::{Decision, Target, Write};
 
 /// One node may be at fault. After this many, the driver is.
 const MOST_TRIES: usize = 3;
+/// After this another node tries too, since this one's jobs may leave it no time.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(10);
 
 /// Stands for what a build's key depends on, as far as a Node shows it. Nodes of two classes may well share a key.
 pub(super) type Class = Box<str>;
 
-/// The classes of each pool whose nodes wait for a builder, in place of building themselves.
-pub(super) type Awaited = Vec<(DaemonSetIndex, Class)>;
+/// How the builders of one driver stand.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Builders {
+    /// For the classes whose nodes wait in place of building themselves: the node that they wait for.
+    awaited: BTreeMap<(DaemonSetIndex, Class), String>,
+    /// Why a class has no builder that serves.
+    pub(crate) notes: Vec<String>,
+}
+
+impl Builders {
+    /// The node that builds for this one, if that is under way.
+    pub(super) fn awaited_by(&self, assessed: AssessedNode) -> Option<&str> {
+        let pool = assessed.assessment.due_daemon_set().filter(|_| !self.awaited.is_empty())?;
+        self.awaited.get(&(pool, class_of(assessed.node))).map(String::as_str)
+    }
+}
 
 /// Lower is better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,7 +72,7 @@ pub(super) fn pods(assessed: AssessedNode<'_>) -> impl Iterator<Item = &Pod> {
 pub(super) fn fitness(assessed: AssessedNode, daemon_set: &DriverDaemonSet) -> Option<Fitness> {
     let AssessedNode { node, assessment, .. } = assessed;
     let driver = assessed.driver_pod().filter(|pod| pod.ready && !pod.terminating)?.driver.as_ref()?;
-    let is_out = node.not_ready || node.unschedulable || node.is_being_removed();
+    let is_out = node.not_ready || node.unschedulable || node.is_being_removed() || node.sickness.is_some();
     let has_pod = assessed.pre_pull_pods().any(|pod| daemon_set.is_prepared_by(pod));
     (!is_out && !has_pod).then(|| Fitness {
         has_other_builder: pods(assessed).next().is_some(),
@@ -69,21 +84,26 @@ pub(super) fn fitness(assessed: AssessedNode, daemon_set: &DriverDaemonSet) -> O
 pub(super) fn is_wanted(pod: &Pod, node: &Node, daemon_set: &DriverDaemonSet) -> bool {
     let serves_proven = daemon_set.record.trial.is_some() && offer(pod).is_some();
     let has_same_kernel = pod.labels.get(keys::BUILDER).is_some_and(|it| it.starts_with(&kernel_of(node)));
-    daemon_set.shares_builds && has_same_kernel && (daemon_set.is_prepared_by(pod) || serves_proven)
+    // Some pods may start others, with any labels, but never under the driver's account.
+    let is_ours = pod.driver.as_ref().is_some_and(|it| *it.account == daemon_set.account);
+    daemon_set.shares_builds
+        && is_ours
+        && has_same_kernel
+        && (daemon_set.is_prepared_by(pod) || serves_proven)
 }
 
 fn build(pod: &Pod) -> Option<&Build> {
-    pod.driver.as_ref()?.build.as_deref().filter(|_| pod.phase != Phase::Finished)
+    pod.driver.as_ref()?.build.as_deref()
 }
 
 fn offer(pod: &Pod) -> Option<Offer> {
     let Build::Offered(entry, address) = build(pod)? else { return None };
-    Some(Offer { address: *address, entry: entry.clone() })
+    (pod.phase != Phase::Finished).then(|| Offer { address: *address, entry: entry.clone() })
 }
 
 /// Adds the writes for builders and their ConfigMaps to `decision`.
-pub(super) fn decide(facts: Facts, decision: &mut Decision) -> Awaited {
-    let mut awaited = Awaited::new();
+pub(super) fn decide(facts: Facts, decision: &mut Decision) -> BTreeMap<DriverIndex, Builders> {
+    let mut all = BTreeMap::<_, Builders>::new();
     for (index, daemon_set) in facts.catalog.daemon_sets.iter_enumerated() {
         let listed = facts.store.site.config_maps.get(&daemon_set.offers_name);
         if daemon_set.is_deleting || !(daemon_set.shares_builds || listed.is_some()) {
@@ -91,13 +111,18 @@ pub(super) fn decide(facts: Facts, decision: &mut Decision) -> Awaited {
         }
         let pool = Pool::new(facts, index);
         let is_listing = pool.list_offers(listed, decision);
+        let Some(driver) = facts.catalog.driver_of(Some(index)) else { continue };
+        let builders = all.entry(driver).or_default();
         for (class, candidate) in pool.classes() {
-            if pool.serve(class, candidate, is_listing, decision) {
-                awaited.push((index, class.into()));
+            let tried = pool.tried(class);
+            if let Some(node) = pool.serve(class, &tried, candidate, is_listing, decision) {
+                builders.awaited.insert((index, class.into()), node.into());
+            } else if tried.iter().all(|pod| offer(pod).is_none()) {
+                builders.notes.extend(tried.iter().find_map(|pod| why_it_serves_nothing(pod)));
             }
         }
     }
-    awaited
+    all
 }
 
 struct Pool<'a> {
@@ -151,27 +176,40 @@ impl<'a> Pool<'a> {
         classes
     }
 
-    /// Sees to it that a class has one builder. Returns whether its nodes are to wait for that.
-    fn serve(&self, class: &str, candidate: Option<&str>, is_listing: bool, decision: &mut Decision) -> bool {
+    fn tried(&self, class: &str) -> Vec<&'a Pod> {
         let is_its =
             |pod: &&Pod| pod.labels.get(keys::BUILDER) == Some(class) && self.daemon_set.is_prepared_by(pod);
-        let tried: Vec<_> = self.builders.iter().copied().filter(is_its).collect();
+        self.builders.iter().copied().filter(is_its).collect()
+    }
+
+    /// Sees to it that a class has one builder. Returns the node that its others are to wait for.
+    fn serve(
+        &self,
+        class: &str,
+        tried: &[&'a Pod],
+        candidate: Option<&'a str>,
+        is_listing: bool,
+        decision: &mut Decision,
+    ) -> Option<&'a str> {
         if let Some(server) = tried.iter().find(|pod| offer(pod).is_some()) {
             let others = tried.iter().filter(|pod| pod.uid != server.uid);
             decision.writes.extend(others.map(|pod| Write::delete_pod(*pod)));
-            return is_listing;
+            return is_listing.then_some(&server.node);
         }
-        let mut is_awaited = false;
-        for pod in &tried {
+        let mut awaited = None;
+        for pod in tried {
             let deadline = gives_up_at(pod).filter(|at| self.facts.now < *at);
-            if pod.phase == Phase::Finished && deadline.is_none() {
+            // One that has built nothing stays, or a declined image would be tried for ever.
+            let is_spent = pod.phase == Phase::Finished && !matches!(build(pod), Some(Build::Skipped(_)));
+            if is_spent && deadline.is_none() {
                 decision.writes.push(Write::delete_pod(*pod));
             }
             decision.wake(deadline);
-            is_awaited |= is_under_way(pod, deadline);
+            awaited = awaited.or((deadline.is_some() && is_under_way(pod)).then_some(&*pod.node));
         }
-        let candidate = candidate.filter(|_| !is_awaited && tried.len() < MOST_TRIES);
-        is_awaited || candidate.is_some_and(|node| self.create(class, node, decision))
+        awaited.or_else(|| {
+            candidate.filter(|node| tried.len() < MOST_TRIES && self.create(class, node, decision))
+        })
     }
 
     /// Returns whether the pod is likely to come.
@@ -184,9 +222,20 @@ impl<'a> Pool<'a> {
     }
 }
 
-fn is_under_way(pod: &Pod, deadline: Option<Timestamp>) -> bool {
+fn gives_up_at(pod: &Pod) -> Option<Timestamp> {
+    pod.driver.as_ref()?.created?.checked_add(PATIENCE).ok()
+}
+
+fn is_under_way(pod: &Pod) -> bool {
     let can_pull = pod.driver.as_ref().is_some_and(|it| !it.pull_failed);
-    can_pull
-        && deadline.is_some()
-        && matches!(build(pod), Some(Build::Pending | Build::Running | Build::Built(_)))
+    let is_building = matches!(build(pod), Some(Build::Pending | Build::Running | Build::Built(_)));
+    can_pull && is_building && pod.phase != Phase::Finished
+}
+
+fn why_it_serves_nothing(pod: &Pod) -> Option<String> {
+    let (Build::Failed(why) | Build::Skipped(why)) = build(pod)? else { return None };
+    let (name, node) = (&pod.name, &pod.node);
+    Some(format!(
+        "buildCache.share: pod {name} on node {node} has nothing to serve; delete it to try again: {why}"
+    ))
 }

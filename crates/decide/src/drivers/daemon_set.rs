@@ -35,6 +35,8 @@ pub(crate) struct DriverDaemonSet {
     pub(crate) currency: Currency,
     pub(crate) scheduling: Scheduling,
     pub(super) pre_pull_id: String,
+    /// The ServiceAccount of its pods.
+    pub(super) account: String,
     /// Whether it has builders.
     pub(super) shares_builds: bool,
     /// The ConfigMap that lists what they serve.
@@ -70,6 +72,7 @@ impl DriverDaemonSet {
         }
         let driver = owner(live, drivers, store);
         let mut daemon_set = Self {
+            account: pod_spec(live).and_then(|it| it.service_account_name.clone()).unwrap_or_default(),
             // A resource skips dry runs where the operator may make no pod.
             shares_builds: Offers(live).is_read() && driver.is_some_and(|it| !drivers[it].skips_dry_run),
             offers_name: Offers::name(&name),

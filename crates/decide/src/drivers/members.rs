@@ -3,7 +3,7 @@
 use gpu_driver_upgrade::{Member, Need, Pull, Wait};
 
 use super::assessment::AssessedNode;
-use super::builders::{self, Awaited};
+use super::builders::Builders;
 use super::facts::Facts;
 use super::index::DriverIndex;
 use super::new_pods::NewPods;
@@ -15,7 +15,7 @@ pub(super) struct Members<'a> {
     pub(super) facts: Facts<'a>,
     pub(super) driver: DriverIndex,
     pub(super) new_pods: &'a NewPods,
-    pub(super) awaited: &'a Awaited,
+    pub(super) builders: &'a Builders,
     /// Whether none of them may start.
     pub(super) is_held: bool,
     /// Why a DaemonSet or a companion that some of them need cannot be created.
@@ -33,8 +33,8 @@ impl<'a> Members<'a> {
         }
         let mut member = describe(self.facts, assessed);
         member.hold = member.hold.or_else(|| self.new_pods.hold(assessed));
-        if member.pull == Pull::NotStarted && self.awaits_builder(assessed) {
-            member.pull = Pull::AwaitsBuilder;
+        if let (Pull::NotStarted, Some(builder)) = (member.pull, self.builders.awaited_by(assessed)) {
+            member.pull = Pull::AwaitsBuilder(builder);
         }
         if member.settling && self.is_held && keeps_refused_daemon_set(self.facts, assessed) {
             member.settling = false;
@@ -52,13 +52,6 @@ impl<'a> Members<'a> {
         member.settling |=
             (is_unreadable || assessed.assessment.has_unknown_gpus) && member.standing.is_admitted();
         Some(member)
-    }
-
-    fn awaits_builder(self, assessed: AssessedNode) -> bool {
-        let pool = assessed.assessment.due_daemon_set();
-        self.awaited
-            .iter()
-            .any(|(index, class)| Some(*index) == pool && *class == builders::class_of(assessed.node))
     }
 }
 

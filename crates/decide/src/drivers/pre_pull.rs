@@ -15,7 +15,7 @@ use crate::decision::Write;
 /// After this a pull or a build that hangs gives up its turn, so that other nodes can have theirs.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(30);
 
-pub(super) fn gives_up_at(pod: &Pod) -> Option<Timestamp> {
+fn gives_up_at(pod: &Pod) -> Option<Timestamp> {
     pod.driver.as_ref()?.created?.checked_add(PATIENCE).ok()
 }
 
@@ -38,8 +38,8 @@ pub(super) fn state<'a>(
         _ if details.pulled || pod.phase == Phase::Finished => Pull::Done,
         Some(Build::Failed(last_lines)) => Pull::BuildFailed(&pod.name, last_lines),
         // Nor does a build that was killed, or that the node's jobs leave no time for.
-        Some(Build::Skipped) => Pull::Done,
-        Some(Build::Running) if is_overdue => Pull::Done,
+        Some(Build::Skipped(_)) => Pull::Done,
+        Some(Build::Running | Build::Built(_)) if is_overdue => Pull::Done,
         _ if is_overdue => Pull::Failed("the pre-pull pod has not started in 30 minutes"),
         _ => return (Pull::Pulling, deadline),
     };
@@ -48,8 +48,11 @@ pub(super) fn state<'a>(
 
 pub(super) fn create(facts: Facts, assessed: AssessedNode) -> Option<Write> {
     let destination = &facts.catalog.daemon_sets[assessed.assessment.destination.daemon_set()?];
-    let pod = PrePull(facts.store.daemon_set(&destination.name)?).pod(&assessed.node.name);
-    Some(Write::CreatePod(assessed.node.name.clone(), Box::new(pod)))
+    let (pods, node) = (PrePull(facts.store.daemon_set(&destination.name)?), &assessed.node.name);
+    // A policy may refuse the pod that builds, which must not keep the node from its upgrade.
+    let is_denied = facts.feedback.nodes.get(node).is_some_and(|failure| failure.is_denied);
+    let pod = if is_denied { pods.pulling_pod(node) } else { pods.pod(node) };
+    Some(Write::CreatePod(node.clone(), Box::new(pod)))
 }
 
 /// Deletes a pre-pull pod whose node has had its turn, or whose images are no longer wanted.

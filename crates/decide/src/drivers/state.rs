@@ -83,11 +83,10 @@ impl Drivers {
         let planning = self.upgrades.iter_enumerated().filter(|(_, it)| it.planner.is_due(facts.now));
         due.extend(planning.map(|(driver, _)| driver));
 
-        let awaited = builders::decide(facts, decision);
+        let mut for_builders = Decision::default();
+        let mut builders = builders::decide(facts, &mut for_builders);
         for (driver, upgrade) in self.upgrades.iter_mut_enumerated() {
-            let its_own =
-                awaited.iter().filter(|(pool, _)| facts.catalog.driver_of(Some(*pool)) == Some(driver));
-            due.extend(upgrade.await_builders(its_own.cloned().collect()).then_some(driver));
+            due.extend(upgrade.set_builders(builders.remove(&driver).unwrap_or_default()).then_some(driver));
         }
 
         let mut objects = pools::write_objects(facts, &due, decision);
@@ -128,5 +127,8 @@ impl Drivers {
         });
         sharing::write(facts, demands, decision);
         upkeep::write(facts, decision);
+        // A node gets one write at a time, and a builder that is refused must not keep its node from others.
+        decision.writes.append(&mut for_builders.writes);
+        decision.wake(for_builders.wake_at);
     }
 }

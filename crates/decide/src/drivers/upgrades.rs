@@ -6,7 +6,7 @@ use gpu_driver_api::{LastReady, UpgradeState, keys};
 use gpu_driver_upgrade::{Action, Fleet, Planner, Report, Step, Task, Wait};
 
 use super::assessment::{AssessedNode, add_version_label};
-use super::builders::Awaited;
+use super::builders::Builders;
 use super::counts::OfDriver;
 use super::driver::Driver;
 use super::facts::Facts;
@@ -29,8 +29,7 @@ pub(crate) struct Upgrade {
     pub(crate) hold: Option<Wait>,
     /// Why a DaemonSet or a companion that some of them need cannot be created.
     cannot_create: Option<Wait>,
-    /// Which of them wait for a builder.
-    awaited: Awaited,
+    pub(crate) builders: Builders,
     /// What is wrong with the driver or with one of its objects.
     pub(crate) fault: Option<Wait>,
     /// The driver to roll back to, if status has yet to name it.
@@ -43,11 +42,11 @@ impl Upgrade {
     }
 
     /// Returns whether that is news.
-    pub(super) fn await_builders(&mut self, awaited: Awaited) -> bool {
-        let is_news = self.awaited != awaited;
+    pub(super) fn set_builders(&mut self, builders: Builders) -> bool {
+        let is_news = self.builders != builders;
         if is_news {
             self.planner.mark_all();
-            self.awaited = awaited;
+            self.builders = builders;
         }
         is_news
     }
@@ -68,9 +67,9 @@ impl Upgrade {
             (self.hold, self.cannot_create) = (hold, cannot_create);
         }
         let (new_pods, hold) = (&NewPods::new(facts, index), self.hold.as_ref());
-        let (cannot_create, awaited) = (self.cannot_create.as_ref(), &self.awaited);
+        let (cannot_create, builders) = (self.cannot_create.as_ref(), &self.builders);
         let members =
-            Members { facts, driver: index, new_pods, awaited, is_held: hold.is_some(), cannot_create };
+            Members { facts, driver: index, new_pods, builders, is_held: hold.is_some(), cannot_create };
 
         let plugins: Vec<_> = facts.store.outlines.plugins.iter().collect();
         let mut fleet = Fleet::default();

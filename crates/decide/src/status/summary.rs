@@ -87,7 +87,7 @@ impl<'a> Summary<'a> {
         let contested = counts.nodes(index, OfDriver::Contested).next().and_then(|name| facts.node(name));
         self.contested =
             self.contested.or(contested.map(|it| (&*it.node.name, &*it.assessment.contested_by)));
-        self.status.not_acted_on.extend(driver.not_acted_on.iter().cloned());
+        self.status.not_acted_on.extend(driver.not_acted_on.iter().chain(&upgrade.builders.notes).cloned());
         if upgrade.hold.is_none() {
             self.status.not_acted_on.extend(upgrade.report().notes.iter().cloned());
         }

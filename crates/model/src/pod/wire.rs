@@ -32,6 +32,7 @@ wire_objects! {
         volumes: Vec<Volume>,
         resource_claims: Vec<PodClaim>,
         runtime_class_name: String,
+        service_account_name: String,
     }
     Affinity { node_affinity: NodeAffinity }
     Container {
@@ -228,10 +229,10 @@ impl Status {
             Some(end) => match (Entry::parse(&end.message), address) {
                 (Some(entry), Some(ip)) => Build::Offered(entry, SocketAddr::new(ip, build::PORT)),
                 (Some(entry), None) => Build::Built(entry),
-                (None, _) => Build::Skipped,
+                (None, _) => Build::Skipped(syntax::one_line(&end.message)),
             },
             None if container.state.running.is_some() => Build::Running,
-            None if container.waits_for(AFTER_PULL) => Build::Skipped,
+            None if container.waits_for(AFTER_PULL) => Build::Skipped("its container cannot start".into()),
             None => Build::Pending,
         }
     }
@@ -340,6 +341,7 @@ impl Pod {
             pulled: status.container_statuses.iter().filter(has_image).count() == spec.containers.len(),
             has_build_cache,
             build: (has_build_cache && role == Role::PrePull).then(|| Box::new(status.build())),
+            account: if role == Role::PrePull { spec.service_account_name.as_str() } else { "" }.into(),
         }
     }
 }

@@ -45,14 +45,16 @@ impl PrePull<'_> {
 
     /// The pod for one node. It has no privileges.
     pub fn pod(&self, node: &str) -> Pod {
-        let pulling = || {
-            let containers = self.images().into_iter().enumerate().map(pull).collect();
-            PodSpec { containers, ..PodSpec::default() }
-        };
-        self.on(node, self.building().unwrap_or_else(pulling))
+        self.building().map_or_else(|| self.pulling_pod(node), |spec| self.on(node, spec))
     }
 
-    /// The same, but it then stays to serve what it has built to the nodes of this `class`.
+    /// The same, but it builds nothing, and so needs nothing of the host's.
+    pub fn pulling_pod(&self, node: &str) -> Pod {
+        let containers = self.images().into_iter().enumerate().map(pull).collect();
+        self.on(node, PodSpec { containers, ..PodSpec::default() })
+    }
+
+    /// A pod that builds, and then stays to serve the modules to the nodes of this `class`.
     pub fn builder(&self, node: &str, class: &str) -> Option<Pod> {
         let mut spec = self.building()?;
         let server = server(spec.init_containers.as_ref()?.first()?);
@@ -99,12 +101,12 @@ impl PrePull<'_> {
         let (build, mut volumes) = build(spec)?;
         // An emptyDir would make `kubectl drain` refuse the node.
         volumes.push(Mount::host(launcher::VOLUME, &format!("{DIRECTORY}/launcher")).created().volume);
-        let pull_manager = Container {
-            // Since the pod is tried again until it succeeds, this must be a command that the image has.
-            command: Some(strings(&["driver-manager", "--help"])),
-            resources: Some(limited_to(&OTHER_LIMITS)),
+        let pull_manager = confined(Container {
+            // The pod is tried again until it succeeds, and only our own program is sure to.
+            command: Some(strings(&launcher::command(&["--version"]))),
+            volume_mounts: Some(vec![launcher::mount().read_only().place]),
             ..pull((0, (manager.image.clone(), manager.image_pull_policy.clone())))
-        };
+        });
         Some(PodSpec {
             init_containers: Some(vec![confined(installer.clone()), build]),
             containers: vec![pull_manager],

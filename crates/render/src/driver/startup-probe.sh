@@ -18,8 +18,15 @@ if [ -e "$markers/.driver-daemons-status" ]; then
     daemons=$(cat "$markers/.driver-daemons-status")
     [ "$daemons" = Ready ] || fail "the driver's daemons report: $daemons"
 fi
+# The kubelet's allowance counts attempts. So one that fails slowly, or is ended after its 60 s, is followed by as many
+# seconds of quick ones.
+now() { cut -d. -f1 /proc/uptime; }
+pause=/dev/.startup-probe-pause began=$(now)
+[ ! -e "$pause" ] || [ "$began" -ge "$(cat "$pause")" ] || fail "nvidia-smi has failed, and is soon asked again"
+echo $((began + 120)) >"$pause"
 # 14 is a damaged infoROM, on a GPU that works.
-nvidia-smi || [ $? -eq 14 ] || fail "nvidia-smi does not work yet"
+nvidia-smi || [ $? -eq 14 ] || { echo $((2 * $(now) - began)) >"$pause" && fail "nvidia-smi does not work yet"; }
+rm "$pause"
 
 # Every start of this container has a new /dev, and the driver does not make all of these. Without one, the
 # runtime refuses every GPU container.

@@ -11,29 +11,29 @@ use serde_json::{Value, from_value, json};
 
 const UID: &str = "11111111-2222-3333-4444-555555555555";
 
-fn describe(name: &str, mut spec: Value) -> Result<Driver, String> {
+pub(crate) fn describe(name: &str, mut spec: Value) -> Result<Driver, String> {
     spec.as_object_mut().unwrap().entry("version").or_insert("580.65.06".into());
     let resource = from_value(json!({"metadata": {"name": name, "uid": UID}, "spec": spec})).unwrap();
     Driver::of_nvidia_driver(&resource, "/").map_err(|error| error.to_string())
 }
 
-fn site() -> Site {
+pub(crate) fn site() -> Site {
     let mut site = Site::new("gpu-operator", "registry.example/manager:1");
     let modules = json!({"metadata": {"name": "modules"}, "data": {"nvidia.conf": "a=1"}});
     site.config_maps.insert("modules".into(), from_value(modules).unwrap());
     site
 }
 
-fn pool(os_tag: &str, kernel: Option<&str>) -> Pool {
+pub(crate) fn pool(os_tag: &str, kernel: Option<&str>) -> Pool {
     from_value(json!({"osTag": os_tag, "kernel": kernel})).unwrap()
 }
 
-fn daemon_set(spec: Value, pool: &Pool, site: &Site) -> Value {
+pub(crate) fn daemon_set(spec: Value, pool: &Pool, site: &Site) -> Value {
     json!(render(&describe("default", spec).unwrap(), pool, site, None).unwrap().write)
 }
 
 /// The digest and the workload fingerprint.
-fn fingerprints_at(spec: Value, site: &Site) -> [String; 2] {
+pub(crate) fn fingerprints_at(spec: Value, site: &Site) -> [String; 2] {
     let template = &daemon_set(spec, &pool("ubuntu24.04", None), site)["spec"]["template"];
     let digest = template["spec"]["containers"][0]["env"]
         .as_array()
@@ -49,7 +49,7 @@ fn fingerprints(spec: Value) -> [String; 2] {
     fingerprints_at(spec, &site())
 }
 
-fn everything() -> Value {
+pub(crate) fn everything() -> Value {
     let sidecar = json!({"enabled": true, "image": "registry.example/sidecar", "version": "1", "env": [{"name": "S"}], "args": ["-v"]});
     json!({
         "kernelModuleType": "open", "args": ["-a"], "env": [{"name": "B", "value": "2"}], "kernelModuleConfig": {"name": "modules"},
@@ -232,7 +232,8 @@ fn the_startup_probe_publishes_its_marker_only_for_a_working_driver() {
     let script =
         companions([(&driver, &pool)], &site()).pop().unwrap().body["data"]["startup-probe.sh"].take();
     let script = script.as_str().unwrap().replace("/run/nvidia/", "./").replace("/sys/module/nvidia/", "./");
-    let script = script.replace("/proc/devices", "./devices").replace("/dev/", "./dev/");
+    let script = script.replace("/proc/", "./").replace("/dev/.", "./.").replace("/dev/", "./dev/");
+    std::fs::write(at("uptime"), "100.5 7").unwrap();
     // Only root may make a real one.
     let script = format!("mknod() {{ echo \"$2 $4 $5 $6\" >\"$3\"; }}\n{script}");
     let devices = "Character devices:\n195 nvidia-frontend\n509 nvidia-uvm\n510 nvidia-caps\n";
@@ -250,6 +251,10 @@ fn the_startup_probe_publishes_its_marker_only_for_a_working_driver() {
     };
     assert!(!passes("true"));
     std::fs::write(at("refcnt"), "0").unwrap();
+    std::fs::create_dir(at("driver")).unwrap();
+    assert!(!passes("touch asked") && !at("asked").exists(), "another container's root is mounted");
+    std::fs::remove_dir(at("driver")).unwrap();
+    std::os::unix::fs::symlink("/", at("driver")).unwrap();
     assert!(!passes("false"));
     std::fs::write(at("validations/.driver-daemons-status"), "Starting\n").unwrap();
     assert!(!passes("true"));
@@ -258,6 +263,11 @@ fn the_startup_probe_publishes_its_marker_only_for_a_working_driver() {
     std::fs::create_dir(at("dev")).unwrap();
     std::fs::write(at("dev/nvidiactl"), "the driver's").unwrap();
     assert!(!passes("(exit 15)"));
+    assert!(
+        !passes("(echo 110.5 >uptime; false)") && !passes("true"),
+        "a slow failure is followed by a pause"
+    );
+    std::fs::write(at("uptime"), "120.5").unwrap();
     assert!(passes("(exit 14)") && passes("true"));
     let nodes = ["nvidiactl", "nvidia-modeset", "nvidia-uvm", "nvidia-uvm-tools"];
     assert_eq!(
@@ -266,6 +276,22 @@ fn the_startup_probe_publishes_its_marker_only_for_a_working_driver() {
     );
     let marker = std::fs::read_to_string(at("validations/.driver-ctr-ready")).unwrap();
     assert_eq!(marker, "GDRCOPY_ENABLED: false\nGDS_ENABLED: true\nGPU_DIRECT_RDMA_ENABLED: false\n");
+}
+
+#[test]
+fn the_startup_probe_runs_every_second_unless_a_user_has_timed_it() {
+    let timing = |given: Value| {
+        let daemon_set = daemon_set(json!({"startupProbe": given}), &pool("ubuntu24.04", None), &site());
+        let probe = &daemon_set["spec"]["template"]["spec"]["containers"][0]["startupProbe"];
+        ["initialDelaySeconds", "periodSeconds", "failureThreshold", "timeoutSeconds"]
+            .map(|field| probe[field].as_i64().unwrap_or_default())
+    };
+    let nvidias = json!({"initialDelaySeconds": 60, "periodSeconds": 10, "failureThreshold": 120});
+    assert_eq!([timing(Value::Null), timing(nvidias)], [[0, 1, 1260, 60]; 2]);
+    assert_eq!(timing(json!({"timeoutSeconds": 300})), [0, 1, 1260, 300]);
+    assert_eq!(timing(json!({"initialDelaySeconds": 90})), [90, 10, 120, 60]);
+    assert_eq!(timing(json!({"periodSeconds": 30})), [60, 30, 120, 60]);
+    assert_eq!(timing(json!({"failureThreshold": 360})), [60, 10, 360, 60]);
 }
 
 #[test]

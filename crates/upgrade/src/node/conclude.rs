@@ -118,6 +118,9 @@ fn in_queue<'a>(
         Turn::Prepares(reason) => Next::wait(*reason).doing(Action::PrePull),
         Turn::CannotPrepare(reason) => match member.pull {
             Pull::Failed(cause) => Next::wait_with(*reason, cause),
+            Pull::AwaitsBuilder(node) => {
+                Next::wait_with(*reason, format!("node {node} builds the modules for it"))
+            }
             Pull::BuildFailed(pod, last_lines) => {
                 Next::wait_with(*reason, format!("pod {pod}: {last_lines}"))
             }

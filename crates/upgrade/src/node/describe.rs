@@ -81,7 +81,7 @@ fn waiting<'a>(cx: Context<'_, 'a>, member: &Member<'a>, obstacle: Option<&Next>
         Pull::NotStarted => Pull::NotStarted,
         Pull::Pulling => Pull::Pulling,
         Pull::Failed(_) => Pull::Failed(""),
-        Pull::AwaitsBuilder => Pull::AwaitsBuilder,
+        Pull::AwaitsBuilder(_) => Pull::AwaitsBuilder(""),
         Pull::BuildFailed(..) => Pull::BuildFailed("", ""),
         Pull::Done => Pull::Done,
     };

@@ -73,7 +73,7 @@ impl<'a> Preparations<'a> {
             Pull::Done => return None,
             Pull::Failed(_) => Turn::CannotPrepare(Reason::ImagePullFailed),
             Pull::BuildFailed(..) => Turn::CannotPrepare(Reason::BuildFailed),
-            Pull::AwaitsBuilder => Turn::wait_with(pulling, "another node is building the modules for it"),
+            Pull::AwaitsBuilder(_) => Turn::CannotPrepare(pulling),
             Pull::Pulling => Turn::wait(pulling),
             Pull::NotStarted if is_hopeless() => Turn::wait_with(
                 queued,

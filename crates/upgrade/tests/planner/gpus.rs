@@ -2,7 +2,7 @@
 
 use gpu_driver_api::{RolloutPhase, keys};
 use gpu_driver_model::{Annotation, Controller, NodeCondition, Phase, Second};
-use gpu_driver_upgrade::{Need, forget};
+use gpu_driver_upgrade::{LastUpgrade, Need, forget};
 use jiff::SignedDuration;
 use serde_json::{Value, from_value, json};
 
@@ -100,6 +100,40 @@ fn a_count_that_may_be_from_before_is_not_believed() {
         assert_eq!(rig.wakes_in(), (at_first == 8).then_some(12));
         assert_eq!(rig.after(12), ["done"]);
     }
+}
+
+#[test]
+fn the_wait_for_a_true_count_runs_from_when_the_old_plugin_had_gone() {
+    // A pod from before the driver has only restarted its container, at some time before it was ready.
+    for (started, waits) in [(9, Some(3)), (12, None), (30, Some(12))] {
+        let mut rig = upgraded(json!({}), 8);
+        rig.plugin = Some(from_value(json!({"metadata": {"namespace": "ml", "name": "plugin"}})).unwrap());
+        assert_eq!(rig.settle(), VALIDATING);
+        rig.after(20);
+        let plugin = rig.hosts[0].add_job();
+        (plugin.name, plugin.controller) = ("plugin-abcde".into(), Controller::DaemonSet);
+        (plugin.requests_gpu, plugin.ready_since) = (false, Second::of(rig.now));
+        plugin.started = Second::of(rig.now - SignedDuration::from_secs(started));
+        assert_eq!(rig.settle() == VALIDATING, waits.is_some());
+        assert_eq!(rig.wakes_in(), waits);
+    }
+}
+
+#[test]
+fn a_released_node_records_its_time_by_phase() {
+    let mut rig = Rig::new(1, json!({}));
+    rig.hosts[0].gpus = 8;
+    rig.hosts[0].add_job();
+    rig.settle();
+    rig.now += SignedDuration::from_secs(7);
+    rig.hosts[0].pods.clear();
+    assert_eq!(rig.settle(), RESTARTING);
+    start_driver(&mut rig, 0);
+    assert_eq!(rig.settle(), VALIDATING);
+    rig.hosts[0].gpus = 8;
+    assert_eq!(rig.after(5), ["done"]);
+    let last = LastUpgrade::of(&rig.hosts[0].node, keys::LAST_UPGRADE).unwrap();
+    assert_eq!([last.emptying, last.starting_driver, last.validating, last.seconds], [7, 60, 5, 72]);
 }
 
 fn with_tests(timeout: i64) -> Value {

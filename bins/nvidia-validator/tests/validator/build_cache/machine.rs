@@ -13,6 +13,7 @@ use crate::node::{Container, MARKER};
 
 pub(super) const ENTRY_POINT: &str = "usr/bin/nvidia-driver";
 const LAUNCHER: &str = "/launcher/ld.so --library-path /launcher /launcher/nvidia-validator build-cache";
+const BUILD: &str = "build -- nvidia-driver init";
 /// What a container writes into its own files.
 const OF_ONE_RUN: [&str; 5] = ["lib/modules", "usr/src", "var/log", ".nvidia-build-cache.json", "journal"];
 
@@ -131,10 +132,24 @@ impl Machine {
         self.run(&format!("{LAUNCHER} {arguments}"))
     }
 
+    /// The container that builds, in a new pod.
+    pub(super) fn build(&self) -> Container {
+        self.remove("dev/shm");
+        self.place("dev/shm/any");
+        self.build_cache(BUILD)
+    }
+
     /// Returns the termination message.
     #[track_caller]
     pub(super) fn builds(&self, status: i32) -> String {
-        self.build_cache("build -- nvidia-driver init").ends_with(status);
+        self.build().ends_with(status);
+        self.read("dev/termination-log")
+    }
+
+    /// The same, when the kubelet restarts the container.
+    #[track_caller]
+    pub(super) fn builds_again(&self, status: i32) -> String {
+        self.build_cache(BUILD).ends_with(status);
         self.read("dev/termination-log")
     }
 

@@ -89,6 +89,12 @@ pub(super) async fn release(client: &Client, found: &Installation) -> Result<Str
     // Only now, since after an interruption the pool label alone shows a node that its user has skipped.
     let mut cleanup = gpu_driver_setup::Cleanup::default();
     (cleanup.namespace, cleanup.keep_shared_labels) = (namespace.clone(), true);
+    if let Some(ours) = &found.ours {
+        let spec = &ours["spec"]["template"]["spec"];
+        let secrets = spec["imagePullSecrets"].as_array().into_iter().flatten();
+        cleanup.image = text(&spec["containers"][0]["image"]).into();
+        cleanup.pull_secrets = secrets.map(|secret| text(&secret["name"]).into()).collect();
+    }
     gpu_driver_setup::cleanup(client, &cleanup).await.map_err(Error::Cleanup)?;
     end_hold(client).await?;
     Ok(match outdated.get().filter(|nodes| !nodes.is_empty()) {
