@@ -66,6 +66,9 @@ pub(crate) struct Progress {
     /// When the driver that it began with was given up. Conditions from before are not the new driver's fault.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) replaced: Option<Timestamp>,
+    /// When it was first empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) emptied: Option<Timestamp>,
     /// When its checks began.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) validating: Option<Timestamp>,

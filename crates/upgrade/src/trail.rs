@@ -126,6 +126,6 @@ fn phases(progress: &Progress, now: Timestamp) -> [u32; 3] {
         end.unwrap_or(now).min(now).duration_since(started).as_secs_f64().ceil() as u32
     };
     let (ready, released) = (until(progress.validating), until(None));
-    let empty = until(progress.replaced).min(ready);
+    let empty = until(progress.emptied).min(ready);
     [empty, ready - empty, released - ready]
 }

@@ -138,5 +138,5 @@ async fn a_policy_against_the_pods_that_build_stops_no_rollout(group: &Group<'_>
     lab.apply(range).await?;
     group.set(json!({"version": OLD})).await?;
     group.runs(OLD).await?;
-    verify!(builders(lab).await?.is_empty())
+    offers_are(lab, 0).await
 }

@@ -75,7 +75,7 @@ pub(super) fn fitness(assessed: AssessedNode, daemon_set: &DriverDaemonSet) -> O
     let is_out = node.not_ready || node.unschedulable || node.is_being_removed() || node.sickness.is_some();
     let has_pod = assessed.pre_pull_pods().any(|pod| daemon_set.is_prepared_by(pod));
     (!is_out && !has_pod).then(|| Fitness {
-        has_other_builder: pods(assessed).next().is_some(),
+        has_other_builder: pods(assessed).any(|pod| is_wanted(pod, node, daemon_set)),
         must_compile: assessment.need() != Need::None || !driver.has_build_cache,
     })
 }

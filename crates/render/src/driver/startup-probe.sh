@@ -13,7 +13,7 @@ fail() {
 [ -e /sys/module/nvidia/refcnt ] || fail "the nvidia module is not loaded"
 # The mount comes last, after Fabric Manager. Before it, nvidia-smi could also hold a module that is only being tested.
 # An earlier container may have left its own root there.
-[ "$(stat -c %d:%i /run/nvidia/driver 2>&1)" = "$(stat -c %d:%i /)" ] || fail "the driver's root is not mounted yet"
+[ "$(stat -Lc %d:%i /run/nvidia/driver 2>&1)" = "$(stat -c %d:%i /)" ] || fail "the driver's root is not mounted yet"
 if [ -e "$markers/.driver-daemons-status" ]; then
     daemons=$(cat "$markers/.driver-daemons-status")
     [ "$daemons" = Ready ] || fail "the driver's daemons report: $daemons"

@@ -150,6 +150,7 @@ impl<'a> NodeUpgrade<'_, 'a> {
 
     /// Removes a person's request for an upgrade, which has been met once the node is empty, and takes on its tasks.
     fn meet_requests(&mut self) -> NodePatch {
+        self.progress.emptied.get_or_insert(self.cx.now);
         let mut patch = NodePatch::default();
         self.take_tasks(&mut patch);
         remove_annotation(self.member.node, &self.cx.keys().requested, &mut patch);

@@ -324,7 +324,8 @@ fn the_stored_progress_keeps_its_form() {
     let failed = concat!(
         r#"{"since":"2026-01-01T00:30:01Z","started":"2026-01-01T00:00:01Z","fence":"after-2","replace":"pod","#,
         r#""failure":"RestartTimedOut","retry":"7","#,
-        r#""guards":["cluster-autoscaler.kubernetes.io/scale-down-disabled","karpenter.sh/do-not-disrupt"]}"#,
+        r#""guards":["cluster-autoscaler.kubernetes.io/scale-down-disabled","karpenter.sh/do-not-disrupt"],"#,
+        r#""emptied":"2026-01-01T00:00:01Z"}"#,
     );
     assert_eq!(stored(&rig), failed);
 }

@@ -76,7 +76,7 @@ async fn compile_error(node: &RealNode, job: &str) -> Result<String> {
     node.edit_driver(json!({"version": VERSIONS[1], "env": [{"name": "COMPILER_ERROR", "value": ERROR}]}))
         .await?;
     let is_shown = async || {
-        let blocker = node.driver().await?["status"]["blockers"][0].take();
+        let blocker = node.driver().await?["status"]["blockers"][0].clone();
         ensure!(blocker["reason"] == "BuildFailed" && blocker.to_string().contains(ERROR), "{blocker}");
         Ok(blocker.to_string())
     };
