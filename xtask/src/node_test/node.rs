@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use gpu_driver_api::keys::{self, deploy};
-use gpu_driver_lab::{Answer, GpuJob, Lab, OPERATOR, Requests, WORKLOAD_NAMESPACE, Webhook, is_ready};
+use gpu_driver_lab::{GpuJob, Lab, OPERATOR, WORKLOAD_NAMESPACE, is_ready};
 use serde_json::{Value, json};
 
 use super::archives::driver_image;
@@ -17,8 +17,6 @@ use super::{DRIVER_VERSIONS, NODE};
 const PATIENCE: Duration = Duration::from_secs(900);
 const PLUGIN: &str = "device-plugin";
 const BYSTANDER: &str = "feature-discovery";
-/// Enough for an idle driver to unload itself.
-const DRIVER_GRACE_SECONDS: u8 = 10;
 
 pub(super) struct RealNode {
     pub(super) lab: Lab,
@@ -52,16 +50,6 @@ impl RealNode {
     /// Checks what the last driver container to stop and the one after it did to the modules.
     pub(super) async fn expect_handover(&self, stop: &str, start: &str) -> Result<()> {
         self.expect("tail -n 2 /run/nvidia/stand-in.journal", &format!("stop: {stop}\nstart: {start}")).await
-    }
-
-    /// A driver that is in use stays for its whole grace period, which would be 30 s each time.
-    pub(super) async fn shorten_driver_grace_period(&self) -> Result<()> {
-        let drivers = Requests::new(&["CREATE"], &["pods"]).when("has(object.spec.hostPID)");
-        let webhook = Webhook::mutating(drivers, |mut review| {
-            review.object["spec"]["terminationGracePeriodSeconds"] = DRIVER_GRACE_SECONDS.into();
-            Answer::Rewrite(review.object)
-        });
-        self.lab.add_webhook(webhook).await.map(drop)
     }
 
     pub(super) async fn set_version(&self, version: &str) -> Result<()> {

@@ -54,6 +54,9 @@ const WITHDRAW_READINESS: &str =
     "rm -f /run/nvidia/validations/.driver-ctr-ready /run/nvidia/validations/.driver-daemons-status";
 const VGPU_MODULES_ARE_LOADED: &str =
     "[ -e /sys/module/nvidia/refcnt ] && [ -e /sys/module/nvidia_vgpu_vfio/refcnt ]";
+/// While a component still holds a GPU, the entry point stops its daemons, fails to unload, and then waits to be killed.
+/// That is the rule at an upgrade, so the node waits all of these seconds. The script gives each daemon five.
+const TIME_TO_STOP: i64 = 10;
 
 /// How a sidecar that loads one more module differs from the other.
 pub(crate) struct ModuleSidecar {
@@ -151,7 +154,8 @@ impl Blueprint<'_> {
         pod.spec.host_ipc = (install.kind == Kind::PolicyVgpuManager).then_some(true);
         pod.spec.priority_class_name = Some(given.priority_class.clone());
         pod.spec.security_context.clone_from(&given.security_context);
-        pod.spec.termination_grace_period_seconds = install.kind.is_vgpu_host().then_some(120);
+        pod.spec.termination_grace_period_seconds =
+            Some(if install.kind.is_vgpu_host() { 120 } else { TIME_TO_STOP });
         pod
     }
 

@@ -34,7 +34,6 @@ async fn first_install(node: &RealNode) -> Result<String> {
     values["driver"]["nvidiaDriverCRD"] = json!({"enabled": true});
     values["toolkit"] = json!({"enabled": false});
     values["devicePlugin"] = json!({"enabled": false});
-    node.shorten_driver_grace_period().await?;
     node.lab.install_chart(values).await?;
     node.scale_operator(1).await?;
     node.settles_on(VERSIONS[0], false).await?;
