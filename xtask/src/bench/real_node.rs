@@ -25,10 +25,10 @@ pub(super) async fn outage(start_seconds: &[u32], report: &mut Report) -> Result
     let &[stock, cached] = start_seconds else { bail!("outage needs --start-seconds") };
     let start = DriverStart { stock, cached };
     let (current, released) = (Product::current(PROFILE)?, Product::released(LATEST_RELEASE)?);
-    let now = node_test::outage(&current, start).await?.as_secs_f64();
-    report.note("cordon to back in service, with the build cache", now, "s");
     let before = node_test::outage(&released, start).await?.as_secs_f64();
-    report.note("the same under the latest release", before, "s");
+    report.note("cordon to back in service, under the latest release", before, "s");
+    let now = node_test::outage(&current, start).await?.as_secs_f64();
+    report.note("the same today, with the build cache", now, "s");
     report.at_least("the release over today", before / now, "x", SPEED_UP);
     Ok(())
 }

@@ -10,15 +10,14 @@ use serde_json::{Value, json};
 
 use super::archives::image_name;
 use super::guest::NETWORK;
-use super::{DRIVER_VERSIONS, NODE};
-use crate::image::{Profile, shared_libraries};
+use super::{DRIVER_VERSIONS, NODE, Product};
+use crate::image::shared_libraries;
 
 /// Everything that does not depend on the cluster. The script keeps the packages that it has unpacked, and
 /// makes the rest afresh.
-pub(super) fn build_parts(folder: &Path, profile: Profile) -> Result<()> {
-    let stand_in = crate::image::compile(&["stand-in"], profile)?;
+pub(super) fn build_parts(folder: &Path, product: &Product) -> Result<()> {
     let script = workspace_root().join("xtask/guest/build.sh");
-    succeed(Command::new(script).arg(folder).args(stand_in).args(DRIVER_VERSIONS))
+    succeed(Command::new(script).arg(folder).arg(&product.stand_in).args(DRIVER_VERSIONS))
         .context("the guest needs Debian 12 on x86-64, current package lists, make and gcc")?;
     add_kubelet(&folder.join("root"))
 }

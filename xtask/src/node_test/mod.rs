@@ -126,8 +126,8 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
     let profile = if options.unoptimized { Profile::Dev } else { Profile::Release };
     let given = options.images.as_deref().map(Images::read).transpose()?.unwrap_or_default();
     let suites = choose_suites(&options.suites, &given)?;
-    disk::build_parts(&folder, profile)?;
     let (product, mut failed) = (Product::current(profile)?, Vec::new());
+    disk::build_parts(&folder, &product)?;
     for suite in suites {
         let images = suite.real_images(&given);
         println!("suite {} ({})", suite.name(), images.describe(suite.images()));
@@ -150,9 +150,9 @@ pub(crate) async fn run(options: &Options) -> Result<()> {
 
 /// How a GPU became allocatable after the first install, and after an upgrade.
 pub(crate) async fn measure(profile: Profile) -> Result<[Startup; 2]> {
-    let folder = folder();
-    disk::build_parts(&folder, profile)?;
-    let node = boot(&folder, Suite::Stack, Images::default(), &Product::current(profile)?).await?;
+    let (folder, product) = (folder(), Product::current(profile)?);
+    disk::build_parts(&folder, &product)?;
+    let node = boot(&folder, Suite::Stack, Images::default(), &product).await?;
     let outcome = steps::measure(&node, profile).await;
     node.save_logs(&folder).await;
     outcome.with_context(|| format!("the guest's logs are in {}", folder.display()))
@@ -168,7 +168,7 @@ pub(crate) struct DriverStart {
 /// For how long an upgrade takes the node out of service.
 pub(crate) async fn outage(product: &Product, start: DriverStart) -> Result<Duration> {
     let folder = folder();
-    disk::build_parts(&folder, product.profile)?;
+    disk::build_parts(&folder, product)?;
     let node = boot(&folder, Suite::BuildCache, Images::default(), product).await?;
     let outcome = steps::outage(&node, product, start).await;
     let logs = folder.join(if product.is_current { "current" } else { "released" });
