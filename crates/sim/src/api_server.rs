@@ -2,7 +2,7 @@
 
 use gpu_driver_decide::{Input, Share, Update, WatchedDaemonSet, Write};
 use gpu_driver_model::{Controller, DaemonSetOutline, Labels, Pod, eviction};
-use gpu_driver_render::{Companion, CompanionKind};
+use gpu_driver_render::{Companion, CompanionKind, Offers};
 use k8s_openapi::api::apps::v1::{DaemonSet, DaemonSetStatus};
 use serde_json::json;
 
@@ -147,11 +147,18 @@ impl Sim {
     }
 
     /// A Deployment rolls out at once.
-    fn put_companion(&mut self, Companion { kind, mut body, .. }: Companion) {
+    fn put_companion(&mut self, Companion { kind, name, mut body, .. }: Companion) {
         if kind == CompanionKind::Deployment {
             body["metadata"]["generation"] = json!(1);
             body["status"] =
                 json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "availableReplicas": 1});
+        }
+        // The operator reads the contents of no other ConfigMap that it writes.
+        if kind == CompanionKind::ConfigMap
+            && Offers::daemon_set(&name).is_some()
+            && let Ok(content) = serde_json::from_value(body.clone())
+        {
+            self.apply(Input::ConfigMaps(Update::Applied(content)));
         }
         self.apply(Input::Companions(kind, Update::Applied(body.into())));
     }

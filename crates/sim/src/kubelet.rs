@@ -1,7 +1,7 @@
-//! The kubelets. Every pod starts, every test passes, and every node gets its GPUs back.
+//! The kubelets. Every pod starts, every build and test passes, and every node gets its GPUs back.
 
 use gpu_driver_api::keys;
-use gpu_driver_model::build::Build;
+use gpu_driver_model::build::{Build, Entry, PORT};
 use gpu_driver_model::{Phase, Pod};
 use gpu_driver_upgrade::Standing;
 
@@ -71,9 +71,10 @@ impl Sim {
         (pod.runs_manager, pod.awaits_kubelet) = (false, false);
         if let Some(driver) = &mut pod.driver {
             driver.pulled = true;
-            // What a build gives cannot be foreseen, and the node goes on without it.
-            let unfinished = driver.build.as_deref_mut().filter(|it| !matches!(it, Build::Offered(..)));
-            unfinished.into_iter().for_each(|build| *build = Build::Skipped(String::new()));
+            if let Some(build) = driver.build.as_deref_mut().filter(|it| !matches!(it, Build::Offered(..))) {
+                let entry = Entry { key: pod.name.clone(), sha256: String::new() };
+                *build = Build::Offered(entry, ([0; 4], PORT).into());
+            }
         }
         self.do_its_work(&pod);
         self.put_pod(pod);

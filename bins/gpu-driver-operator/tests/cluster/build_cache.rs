@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use gpu_driver_api::keys;
-use gpu_driver_lab::{Lab, NAMESPACE, NodeSpec, Pods};
+use gpu_driver_lab::{Lab, NAMESPACE, NodeSpec, Pods, Requests};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -131,11 +131,8 @@ async fn a_builder_under_another_account_is_deleted(lab: &Lab) -> Result<()> {
 
 async fn a_policy_against_the_pods_that_build_stops_no_rollout(group: &Group<'_>) -> Result<()> {
     let lab = group.lab;
-    let range = json!({
-        "apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "small", "namespace": NAMESPACE},
-        "spec": {"limits": [{"type": "Container", "max": {"cpu": "2"}, "defaultRequest": {"cpu": "1m"}}]},
-    });
-    lab.apply(range).await?;
+    let builds = Requests::new(&["CREATE"], &["pods"]).when("object.spec.restartPolicy == 'OnFailure'");
+    lab.refuse(builds, "only DaemonSets may mount the host").await?;
     group.set(json!({"version": OLD})).await?;
     group.runs(OLD).await?;
     offers_are(lab, 0).await

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use gpu_driver_api::{Reason, keys};
-use gpu_driver_lab::{GpuJob, Pods};
+use gpu_driver_lab::{GpuJob, NodeSpec, Pods};
 use serde_json::json;
 
 use crate::fixture::{Fixture, HALTED, text};
@@ -19,6 +19,7 @@ async fn a_bad_driver_costs_no_more_than_the_policy_allows() -> Result<()> {
         a_rollback_returns_every_touched_node_outside_the_window_too(&lab),
         a_tag_that_does_not_exist_costs_no_node_and_no_job(&lab),
         a_compile_error_is_shown_and_so_is_where_modules_came_from(&lab),
+        builders_serve_the_proven_driver_and_the_one_on_trial(&lab),
     )
     .map(drop)
 }
@@ -34,6 +35,37 @@ async fn a_compile_error_is_shown_and_so_is_where_modules_came_from(lab: &Fixtur
     lab.release(error);
     fleet.settles_on(NEW).await?;
     lab.plugin(&["explain", "cached-0"]).await?.says(0, &["Modules:", "from the node's cache"]).map(drop)
+}
+
+async fn builders_serve_the_proven_driver_and_the_one_on_trial(lab: &Fixture) -> Result<()> {
+    let policy = json!({"canary": {"nodes": 1, "manual": true}});
+    let spec = json!({"buildCache": {"enabled": true, "share": true}, "upgradePolicy": policy});
+    let fleet = Fleet::of(lab, "shared", NodeSpec::new("shared").times(3), spec).await?;
+    let serving = async |versions: &[&str]| {
+        let check = || async {
+            let mut pods = lab.list("Pod", keys::BUILDER).await?;
+            pods.retain(|pod| text(&pod["spec"]["nodeName"]).starts_with("shared-"));
+            let serves = |version: &&str| {
+                let image = fleet.image(version);
+                pods.iter().any(|pod| pod["status"]["podIP"].is_string() && pod.to_string().contains(&image))
+            };
+            ensure!(pods.len() == versions.len() && versions.iter().all(serves), "{}", json!(pods));
+            Ok(pods.iter().map(|pod| pod["metadata"]["uid"].clone()).collect::<Vec<_>>())
+        };
+        lab.eventually(&format!("{versions:?} are served"), check).await
+    };
+    serving(&[OLD]).await?;
+    let forecast = fleet.change(json!({"version": "580.0.1"})).await?;
+    ensure!(forecast.waves().concat().len() == 3, "{}", forecast.plan);
+    serving(&[OLD, "580.0.1"]).await?;
+
+    fleet.edit(json!({"version": NEW})).await?;
+    let on_trial = serving(&[OLD, NEW]).await?;
+    fleet.edit(json!({"upgradePolicy": {"canary": null}})).await?;
+    fleet.settles_on(NEW).await?;
+    ensure!(on_trial.contains(&serving(&[NEW]).await?[0]), "the builder was replaced");
+    fleet.edit(json!({"buildCache": null})).await?;
+    serving(&[]).await.map(drop)
 }
 
 async fn the_rollout_halts_beyond_max_failed_nodes(lab: &Fixture) -> Result<()> {

@@ -82,10 +82,12 @@ pub(super) fn fitness(assessed: AssessedNode, daemon_set: &DriverDaemonSet) -> O
 
 /// Whether a builder's pod is of any use on its node. During a trial, nodes that join still get the earlier driver.
 pub(super) fn is_wanted(pod: &Pod, node: &Node, daemon_set: &DriverDaemonSet) -> bool {
-    let serves_proven = daemon_set.record.trial.is_some() && offer(pod).is_some();
+    let serves_proven =
+        pod.labels.get(keys::PRE_PULL) == daemon_set.proven_pre_pull_id.as_deref() && offer(pod).is_some();
     let has_same_kernel = pod.labels.get(keys::BUILDER).is_some_and(|it| it.starts_with(&kernel_of(node)));
     // Some pods may start others, with any labels, but never under the driver's account.
-    let is_ours = pod.driver.as_ref().is_some_and(|it| *it.account == daemon_set.account);
+    let is_ours =
+        pod.driver.as_ref().is_some_and(|it| Some(&*it.account) == daemon_set.service_account.as_deref());
     daemon_set.shares_builds
         && is_ours
         && has_same_kernel

@@ -35,8 +35,8 @@ pub(crate) struct DriverDaemonSet {
     pub(crate) currency: Currency,
     pub(crate) scheduling: Scheduling,
     pub(super) pre_pull_id: String,
-    /// The ServiceAccount of its pods.
-    pub(super) account: String,
+    /// The same for the proven driver, during a trial.
+    pub(super) proven_pre_pull_id: Option<String>,
     /// Whether it has builders.
     pub(super) shares_builds: bool,
     /// The ConfigMap that lists what they serve.
@@ -72,7 +72,6 @@ impl DriverDaemonSet {
         }
         let driver = owner(live, drivers, store);
         let mut daemon_set = Self {
-            account: pod_spec(live).and_then(|it| it.service_account_name.clone()).unwrap_or_default(),
             // A resource skips dry runs where the operator may make no pod.
             shares_builds: Offers(live).is_read() && driver.is_some_and(|it| !drivers[it].skips_dry_run),
             offers_name: Offers::name(&name),
@@ -83,6 +82,7 @@ impl DriverDaemonSet {
             currency: Currency::of(Live::new(live, &record, &store.inherited_revisions(&uid))),
             scheduling: Scheduling::from(live),
             pre_pull_id: PrePull(live).id(),
+            proven_pre_pull_id: record.trial.as_deref().map(|trial| PrePull(live).proven_id(trial)),
             workload: fingerprint_of(live).unwrap_or_default().into(),
             memory: Memory::of(live),
             marks: None,

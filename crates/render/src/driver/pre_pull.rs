@@ -3,6 +3,7 @@
 use gpu_driver_api::keys;
 use gpu_driver_model::build::{BUILD_CONTAINER, DIRECTORY, PORT, SERVER_CONTAINER};
 use gpu_driver_model::pod_spec;
+use gpu_driver_placement::workload_fingerprint;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{
     Capabilities, Container, EnvVar, Pod, PodSpec, Probe, ResourceRequirements, SELinuxOptions,
@@ -12,13 +13,13 @@ use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::build_cache::{self, CACHE_VOLUME, INSTALLER};
+use super::build_cache::{self, CACHE_VOLUME, INSTALLER, Offers};
 use super::containers::{MELLANOX_VOLUME, MOFED_VOLUME, OS_RELEASE_VOLUME};
 use super::files::SUBSCRIPTION_PREFIX;
-use crate::fingerprint;
 use crate::lists::{string_map, strings, without_repeats};
 use crate::pod::launcher::{self, VALIDATOR};
 use crate::pod::{self, Mount, NO_DEVICES};
+use crate::{Trial, fingerprint};
 
 /// The limits of a build. Past them it is slowed or ended, and no job is.
 const BUILD_LIMITS: [(&str, &str); 3] = [("cpu", "4"), ("memory", "4Gi"), ("ephemeral-storage", "8Gi")];
@@ -36,11 +37,22 @@ impl PrePull<'_> {
         without_repeats(containers.map(|it| (it.image.clone(), it.image_pull_policy.clone())))
     }
 
-    /// The value of their [`keys::PRE_PULL`] label. It changes with the images and the pull secrets, and with all that
-    /// a build is given.
+    /// The value of their [`keys::PRE_PULL`] label. It changes with the images and the pull secrets, and for a pod that
+    /// builds, with the driver's settings. The API server's defaults are not in it, which a template on trial lacks.
     pub fn id(&self) -> String {
         let pulls = (self.images(), pod_spec(self.0).map(|spec| &spec.image_pull_secrets));
-        self.building().map_or_else(|| fingerprint(&pulls), |spec| fingerprint(&(&pulls, spec)))
+        if self.building().is_none() {
+            return fingerprint(&pulls);
+        }
+        let settings = self.0.spec.as_ref().and_then(|spec| workload_fingerprint(&spec.template));
+        fingerprint(&(pulls, settings, Offers(self.0).is_read()))
+    }
+
+    /// The [`Self::id`] of the template that `trial` may replace.
+    pub fn proven_id(&self, trial: &Trial) -> String {
+        let mut proven = self.0.clone();
+        proven.spec.get_or_insert_default().template = trial.proven.clone();
+        PrePull(&proven).id()
     }
 
     /// The pod for one node. It has no privileges.
