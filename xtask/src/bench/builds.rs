@@ -20,11 +20,11 @@ pub(super) async fn measure(nodes: usize, operator: &Path, report: &mut Report) 
     });
     lab.install_chart(json!({"deployComponents": false, "driver": driver})).await?;
     let _operator = lab.start_operator(operator, OperatorOptions::default()).await?;
-    until_rolled_out(&lab).await?;
+    until_rolled_out(&lab, nodes).await?;
     report.note("compiles in a first install of all at once", lab.take_compiles().len() as f64, "");
 
     lab.patch("NVIDIADriver", DRIVER, json!({"spec": {"version": "580.101.08"}})).await?;
-    until_rolled_out(&lab).await?;
+    until_rolled_out(&lab, nodes).await?;
     report.figure("compiles in an upgrade", lab.take_compiles().len() as f64, "", Some(1.0));
     Ok(())
 }

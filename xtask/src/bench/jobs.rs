@@ -46,13 +46,13 @@ async fn with_drivers_alone(operator: &Path, report: &mut Report) -> Result<()> 
     let driver = json!({"version": "580.100.08", "upgradePolicy": policy});
     lab.install_chart(json!({"deployComponents": false, "driver": driver})).await?;
     let _operator = lab.start_operator(operator, OperatorOptions::default()).await?;
-    until_rolled_out(&lab).await?;
+    until_rolled_out(&lab, NODES).await?;
 
     for (round, (name, sizes, order)) in (1..).zip(CASES) {
         let gangs = lab.run_gangs(sizes, GPUS).await?;
         let spec = json!({"version": format!("580.{}.08", 100 + round), "upgradePolicy": {"order": order}});
         lab.patch("NVIDIADriver", DRIVER, json!({"spec": spec})).await?;
-        until_rolled_out(&lab).await?;
+        until_rolled_out(&lab, NODES).await?;
         lab.await_gangs(&gangs).await?;
 
         let spare = NODES - sizes.iter().sum::<usize>();
@@ -80,7 +80,7 @@ async fn with_maintenance(operator: &Path, report: &mut Report) -> Result<()> {
     let policy = json!({"maxParallelUpgrades": AT_ONCE, "maxUnavailable": AT_ONCE, "paused": true});
     lab.install_chart(json!({"driver": {"version": "580.100.08", "upgradePolicy": policy}})).await?;
     let _operator = lab.start_operator(operator, OperatorOptions::default()).await?;
-    until_rolled_out(&lab).await?;
+    until_rolled_out(&lab, NODES).await?;
     let gangs = lab.run_gangs(&[4; 4], GPUS).await?;
     lab.set_start_delay(Duration::from_secs(1));
 
@@ -92,7 +92,7 @@ async fn with_maintenance(operator: &Path, report: &mut Report) -> Result<()> {
     lab.patch("NVIDIADriver", DRIVER, json!({"spec": {"version": "580.101.08"}})).await?;
     let monitor = lab.monitor().await?;
     lab.patch("NVIDIADriver", DRIVER, json!({"spec": {"upgradePolicy": {"paused": false}}})).await?;
-    until_rolled_out(&lab).await?;
+    until_rolled_out(&lab, NODES).await?;
     lab.await_gangs(&gangs).await?;
 
     for node in lab.worker_nodes().await? {
@@ -115,13 +115,13 @@ fn least_restarts(sizes: &[usize], spare: usize) -> f64 {
     sizes.iter().map(of_one).sum::<usize>() as f64 / sizes.len() as f64
 }
 
-pub(super) async fn until_rolled_out(lab: &Lab) -> Result<()> {
+pub(super) async fn until_rolled_out(lab: &Lab, nodes: usize) -> Result<()> {
     let is_done = || async {
         let driver = lab.get("NVIDIADriver", DRIVER).await?;
         let status = &driver["status"];
         let is_current = status["observedGeneration"] == driver["metadata"]["generation"];
         let is_complete = status["rollout"]["phase"] == RolloutPhase::Complete.as_str();
-        let is_ready = status["state"] == State::Ready.as_str() && status["nodes"]["ready"] == NODES;
+        let is_ready = status["state"] == State::Ready.as_str() && status["nodes"]["ready"] == nodes;
         ensure!(is_current && is_complete && is_ready, "its status is {status}");
         Ok(())
     };

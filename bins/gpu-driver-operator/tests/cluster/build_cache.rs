@@ -134,6 +134,7 @@ async fn a_policy_against_the_pods_that_build_stops_no_rollout(group: &Group<'_>
     let builds = Requests::new(&["CREATE"], &["pods"]).when("object.spec.restartPolicy == 'OnFailure'");
     lab.refuse(builds, "only DaemonSets may mount the host").await?;
     group.set(json!({"version": OLD})).await?;
-    group.runs(OLD).await?;
+    group.pods_run(OLD).await?;
+    group.blocked(0, "WriteFailed", "only DaemonSets may mount the host").await?;
     offers_are(lab, 0).await
 }
