@@ -398,7 +398,9 @@ fn uninstall_options_reach_the_hook_and_the_resources() -> Result<()> {
             manifests.first(kind)["metadata"]["annotations"]["helm.sh/resource-policy"] == "keep"
         });
         let args: Vec<String> = serde_json::from_value(args.clone())?;
-        anyhow::Ok((args[2..].join(" "), kept))
+        let image = &manifests.first("Job")["spec"]["template"]["spec"]["containers"][0]["image"];
+        assert_eq!(args[2].strip_prefix("--image="), image.as_str());
+        anyhow::Ok((args[3..].join(" "), kept))
     };
     let refuse = "--gpu-pods=refuse --resource=nvidiadriver/default --resource=clusterpolicy/cluster-policy";
     let keep_labels = "--keep-shared-labels";
