@@ -7,7 +7,7 @@ use gpu_driver_build_cache::{Command, Outcome};
 use gpu_driver_model::build::BUILD_FAILED;
 use gpu_driver_validator::{Error, copy_launcher, write_termination_message};
 
-use crate::with_signals;
+use crate::signals::with_signals;
 
 pub(crate) fn run(command: &Command, connect: impl Fn() -> Result<kube::Client, String>) -> ExitCode {
     match carry_out(command, connect) {

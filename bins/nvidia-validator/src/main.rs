@@ -1,9 +1,9 @@
 //! Checks a GPU node, and starts NVIDIA's components on it.
 
 mod build_cache;
+mod signals;
 
 use std::ffi::OsString;
-use std::pin::Pin;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
@@ -11,9 +11,10 @@ use clap::Parser;
 use gpu_driver_validator::{
     Component, Error, Operand, Probe, Settings, launch, probe, write_termination_message,
 };
-use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
+
+use crate::signals::with_signals;
 
 /// Checks a GPU node
 #[derive(Parser)]
@@ -98,21 +99,6 @@ fn run_guest(guest: Guest) -> ExitCode {
             |()| ExitCode::SUCCESS,
         ),
     }
-}
-
-/// As process 1 of a container, a program gets only the signals that it asks for.
-#[tokio::main(flavor = "current_thread")]
-async fn with_signals<T>(
-    work: impl AsyncFnOnce(Pin<Box<dyn Future<Output = ()>>>) -> Result<T>,
-) -> Result<T> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    work(Box::pin(async move {
-        tokio::select! {
-            _ = terminate.recv() => (),
-            _ = interrupt.recv() => (),
-        }
-    }))
-    .await
 }
 
 fn report(result: Result<()>) -> ExitCode {

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{self, Read, Write};
 use std::path::{Component, Path, PathBuf};
 
-use crate::{kernel_release, variable};
+use crate::environment::{kernel_release, variable};
 
 /// The modules, and the sources that other modules are built against. In the archive each is under its own name.
 pub(crate) struct Results([PathBuf; 2]);

@@ -13,10 +13,12 @@ use std::{fs, thread};
 use gpu_driver_model::build::Source;
 
 use crate::attempt::Attempt;
+use crate::environment::variable;
+use crate::outcome::{Doing, Error, Outcome};
 use crate::state::State;
 use crate::store::{Store, check_room};
 use crate::tools::SHIMS;
-use crate::{Doing, Error, Outcome, key, lookup, variable};
+use crate::{key, lookup};
 
 /// Headers, user space and object files, in the container's own files.
 const SCRATCH: u64 = 4 << 30;

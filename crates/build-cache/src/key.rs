@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use gpu_driver_host::{Host, LinuxHost};
 use gpu_driver_model::build::SETTINGS;
 
-use crate::{digest, kernel_release, script, variable};
+use crate::environment::{kernel_release, variable};
+use crate::{digest, script};
 
 /// The header of a `.run` file has the checksum of the rest.
 const HEADER: u64 = 8192;

@@ -9,8 +9,10 @@ mod archive;
 mod attempt;
 mod build;
 mod digest;
+mod environment;
 mod key;
 mod lookup;
+mod outcome;
 mod script;
 mod share;
 mod start;
@@ -19,13 +21,14 @@ mod store;
 mod tools;
 
 use std::ffi::OsString;
-use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
 use gpu_driver_model::build::{DIRECTORY, PORT};
 use kube::Client;
 
+use crate::outcome::Doing;
+pub use crate::outcome::{Error, Outcome};
 use crate::store::Store;
 
 /// What to do.
@@ -74,38 +77,6 @@ pub enum Command {
     Attend,
 }
 
-/// How a [`Command`] has ended.
-#[derive(Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Outcome {
-    /// It is done, or its answer is yes.
-    Yes,
-    /// Its answer is no.
-    No,
-    /// A build is over, with this termination message.
-    BuildEnded(String),
-    /// The modules do not compile, with the last lines.
-    BuildFailed(String),
-}
-
-/// Why a [`Command`] could not be carried out.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot {doing}: {cause}")]
-pub struct Error {
-    doing: String,
-    cause: io::Error,
-}
-
-trait Doing<T> {
-    fn doing(self, what: impl Into<String>) -> Result<T, Error>;
-}
-
-impl<T> Doing<T> for io::Result<T> {
-    fn doing(self, what: impl Into<String>) -> Result<T, Error> {
-        self.map_err(|cause| Error { doing: what.into(), cause })
-    }
-}
-
 /// Carries out a command. Only [`Command::Attend`] calls `connect`.
 pub async fn run(command: &Command, connect: impl Fn() -> Result<Client, String>) -> Result<Outcome, Error> {
     let store = Store::at(DIRECTORY.as_ref());
@@ -124,13 +95,4 @@ pub async fn run(command: &Command, connect: impl Fn() -> Result<Client, String>
         Command::Unpack => start::unpack(&store).map(done),
         Command::Attend => start::attend(&store, connect).await.map(done),
     }
-}
-
-/// Empty where it is unset.
-fn variable(name: &str) -> String {
-    std::env::var(name).unwrap_or_default()
-}
-
-fn kernel_release() -> String {
-    rustix::system::uname().release().to_string_lossy().into_owned()
 }

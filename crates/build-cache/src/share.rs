@@ -25,8 +25,8 @@ use tracing::info;
 
 use crate::attempt::Attempt;
 use crate::digest::CHUNK;
+use crate::outcome::{Doing, Error};
 use crate::store::Store;
-use crate::{Doing, Error};
 
 /// A NetworkPolicy drops packets without an answer, and a node may be out of service meanwhile.
 const FIRST_ANSWER: Duration = Duration::from_secs(5);

@@ -14,9 +14,11 @@ use tracing::{info, warn};
 
 use crate::archive::Results;
 use crate::digest::CHUNK;
+use crate::environment::variable;
+use crate::outcome::{Doing, Error};
 use crate::state::State;
 use crate::store::Store;
-use crate::{Doing, Error, key, lookup, variable};
+use crate::{key, lookup};
 
 /// The startup probe writes it.
 const READY_MARKER: &str = "/run/nvidia/validations/.driver-ctr-ready";

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use gpu_driver_model::build::{Entry, Source};
 use serde::{Deserialize, Serialize};
 
-use crate::{Doing, Error};
+use crate::outcome::{Doing, Error};
 
 /// Each run has a new root.
 const FILE: &str = "/.nvidia-build-cache.json";

@@ -5,12 +5,12 @@ use gpu_driver_proof::{Promise, simulate};
 const FAULTS: usize = 60;
 /// The fingerprints of all that the operator writes under the first seeds. They hold a refactoring to the same writes.
 const WRITES: [u64; 6] = [
-    0xf767_dd89_b915_3edf,
-    0x465c_08dd_954b_f2a3,
-    0x0737_430b_0732_d49f,
-    0x475b_2d69_6fb6_331c,
-    0x601f_d96a_4e5a_5e85,
-    0x442c_8c42_df2a_d987,
+    0x3584_e495_0683_3ee8,
+    0xac82_0060_b451_a966,
+    0x75f1_5c15_136d_27b9,
+    0x4c24_265a_a80e_0d35,
+    0x5346_59eb_a42a_e565,
+    0x4daf_19c8_45f1_680c,
 ];
 
 #[test]

@@ -11,8 +11,7 @@ use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::core::Request;
 use serde::de::IgnoredAny;
 
-use crate::cleanup::NODES_AT_ONCE;
-use crate::removal::name_some;
+use crate::removal::{NODES_AT_ONCE, name_some};
 use crate::waiting::wait_until;
 use crate::{Cleanup, Error};
 

@@ -14,10 +14,9 @@ use kube::core::Request;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use crate::removal::NODES_AT_ONCE;
 use crate::waiting::{PATIENCE, absent_is_fine, wait_until};
 use crate::{Cleanup, Error, build_caches, claim_holders, crds, gpu_pods};
-
-pub(crate) const NODES_AT_ONCE: usize = 16;
 
 /// Removes the operator's finalizers, anchors, labels, annotations, cordons and build caches. Driver pods keep running
 /// for as long as their resources exist. It can be run again after any failure.

@@ -6,6 +6,8 @@ use gpu_driver_api::keys;
 use gpu_driver_decide::{Object, ResourceId};
 use gpu_driver_model::{Claims, DriverUsers, Node, Pod};
 
+pub(crate) const NODES_AT_ONCE: usize = 16;
+
 /// What to clean up.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]

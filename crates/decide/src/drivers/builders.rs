@@ -5,14 +5,14 @@
 use std::collections::BTreeMap;
 
 use gpu_driver_api::keys;
-use gpu_driver_model::build::{Build, Offer};
-use gpu_driver_model::{Node, Phase, Pod};
-use gpu_driver_render::{Content, Offers, PrePull, fingerprint};
-use gpu_driver_upgrade::Need;
+use gpu_driver_model::build::Build;
+use gpu_driver_model::{Phase, Pod};
+use gpu_driver_render::{Content, Offers, PrePull};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
 use super::assessment::AssessedNode;
+use super::builder_pods::{Class, build, class_of, is_wanted, offer, pods};
 use super::counts::InPool;
 use super::daemon_set::DriverDaemonSet;
 use super::facts::Facts;
@@ -23,9 +23,6 @@ use crate::decision::{Decision, Target, Write};
 const MOST_TRIES: usize = 3;
 /// After this another node tries too, since this one's jobs may leave it no time.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(10);
-
-/// Stands for what a build's key depends on, as far as a Node shows it. Nodes of two classes may well share a key.
-pub(super) type Class = Box<str>;
 
 /// How the builders of one driver stand.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -42,65 +39,6 @@ impl Builders {
         let pool = assessed.assessment.due_daemon_set().filter(|_| !self.awaited.is_empty())?;
         self.awaited.get(&(pool, class_of(assessed.node))).map(String::as_str)
     }
-}
-
-/// Lower is better.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Fitness {
-    /// Two on a node that shares its network with them would want the same port.
-    has_other_builder: bool,
-    must_compile: bool,
-}
-
-fn kernel_of(node: &Node) -> String {
-    fingerprint(&(&node.kernel, node.labels.get(keys::ARCH)))
-}
-
-pub(super) fn class_of(node: &Node) -> Class {
-    format!("{}-{}", kernel_of(node), fingerprint(&node.labels.get(keys::GPU_PRODUCT))).into()
-}
-
-pub(super) fn is_one(pod: &Pod) -> bool {
-    pod.labels.contains(keys::BUILDER)
-}
-
-pub(super) fn pods(assessed: AssessedNode<'_>) -> impl Iterator<Item = &Pod> {
-    assessed.pre_pull_pods().filter(|pod| is_one(pod))
-}
-
-/// `None` if it is not to become a builder. One whose driver is not ready may be compiling these very modules.
-pub(super) fn fitness(assessed: AssessedNode, daemon_set: &DriverDaemonSet) -> Option<Fitness> {
-    let AssessedNode { node, assessment, .. } = assessed;
-    let driver = assessed.driver_pod().filter(|pod| pod.ready && !pod.terminating)?.driver.as_ref()?;
-    let is_out = node.not_ready || node.unschedulable || node.is_being_removed() || node.sickness.is_some();
-    let has_pod = assessed.pre_pull_pods().any(|pod| daemon_set.is_prepared_by(pod));
-    (!is_out && !has_pod).then(|| Fitness {
-        has_other_builder: pods(assessed).any(|pod| is_wanted(pod, node, daemon_set)),
-        must_compile: assessment.need() != Need::None || !driver.has_build_cache,
-    })
-}
-
-/// Whether a builder's pod is of any use on its node. During a trial, nodes that join still get the earlier driver.
-pub(super) fn is_wanted(pod: &Pod, node: &Node, daemon_set: &DriverDaemonSet) -> bool {
-    let serves_proven =
-        pod.labels.get(keys::PRE_PULL) == daemon_set.proven_pre_pull_id.as_deref() && offer(pod).is_some();
-    let has_same_kernel = pod.labels.get(keys::BUILDER).is_some_and(|it| it.starts_with(&kernel_of(node)));
-    // Some pods may start others, with any labels, but never under the driver's account.
-    let is_ours =
-        pod.driver.as_ref().is_some_and(|it| Some(&*it.account) == daemon_set.service_account.as_deref());
-    daemon_set.shares_builds
-        && is_ours
-        && has_same_kernel
-        && (daemon_set.is_prepared_by(pod) || serves_proven)
-}
-
-fn build(pod: &Pod) -> Option<&Build> {
-    pod.driver.as_ref()?.build.as_deref()
-}
-
-fn offer(pod: &Pod) -> Option<Offer> {
-    let Build::Offered(entry, address) = build(pod)? else { return None };
-    (pod.phase != Phase::Finished).then(|| Offer { address: *address, entry: entry.clone() })
 }
 
 /// Adds the writes for builders and their ConfigMaps to `decision`.

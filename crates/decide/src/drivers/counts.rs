@@ -5,7 +5,7 @@ use gpu_driver_placement::{Pool, has_discovery_labels};
 use gpu_driver_upgrade::{LastUpgrade, Need};
 
 use super::assessment::AssessedNode;
-use super::builders::{self, Class, Fitness};
+use super::builder_pods::{self, Class, Fitness};
 use super::catalog::Catalog;
 use super::index::{DaemonSetIndex, DriverIndex};
 use crate::store::{NodeName, id_of};
@@ -219,9 +219,9 @@ fn in_pools(assessed: AssessedNode, catalog: &Catalog) -> Share<DaemonSetIndex, 
     let Some(index) = assessment.due_daemon_set() else { return share };
     share.count(index, InPool::Due, true);
     if catalog.daemon_sets[index].shares_builds {
-        share.list(index, InPool::HasBuilder, builders::pods(assessed).next().is_some());
-        if let Some(fitness) = builders::fitness(assessed, &catalog.daemon_sets[index]) {
-            share.list(index, InPool::CanBuild(builders::class_of(node), fitness), true);
+        share.list(index, InPool::HasBuilder, builder_pods::pods(assessed).next().is_some());
+        if let Some(fitness) = builder_pods::fitness(assessed, &catalog.daemon_sets[index]) {
+            share.list(index, InPool::CanBuild(builder_pods::class_of(node), fitness), true);
         }
     }
     if assessment.is_in_place() {

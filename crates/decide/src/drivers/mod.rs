@@ -6,6 +6,7 @@
 pub(crate) mod anchors;
 mod asked;
 mod assessment;
+mod builder_pods;
 mod builders;
 mod catalog;
 mod counts;

@@ -7,7 +7,7 @@ use gpu_driver_upgrade::{Need, Pull};
 use jiff::{SignedDuration, Timestamp};
 
 use super::assessment::AssessedNode;
-use super::builders;
+use super::builder_pods;
 use super::daemon_set::DriverDaemonSet;
 use super::facts::Facts;
 use crate::decision::Write;
@@ -29,7 +29,7 @@ pub(super) fn state<'a>(
     let Some((pod, details)) = pod.and_then(|pod| Some((pod, pod.driver.as_deref()?))) else {
         return (Pull::NotStarted, None);
     };
-    let deadline = assessed.pre_pull_pods().filter(|it| it.uid == pod.uid || !builders::is_one(it));
+    let deadline = assessed.pre_pull_pods().filter(|it| it.uid == pod.uid || !builder_pods::is_one(it));
     let deadline = deadline.filter_map(gives_up_at).min();
     let is_overdue = deadline.is_some_and(|deadline| deadline <= now);
     let state = match details.build.as_deref() {
@@ -62,8 +62,8 @@ pub(super) fn delete_spent(facts: Facts, assessed: AssessedNode) -> Option<Write
     let pre_pulls = assessment.upgraded_by.is_some_and(|driver| catalog.drivers[driver].policy.pre_pulls());
     let destination = assessment.destination.daemon_set().map(|index| &catalog.daemon_sets[index]);
     let is_wanted = |pod: &Pod| match destination {
-        Some(it) if builders::is_one(pod) => {
-            assessment.is_due_pod && builders::is_wanted(pod, assessed.node, it)
+        Some(it) if builder_pods::is_one(pod) => {
+            assessment.is_due_pod && builder_pods::is_wanted(pod, assessed.node, it)
         }
         Some(it) => is_queued && pre_pulls && it.is_prepared_by(pod),
         None => false,

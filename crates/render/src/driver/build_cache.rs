@@ -1,6 +1,5 @@
 //! What the build cache adds to a driver pod. None of it is in a fingerprint, so a change restarts nothing.
 
-use gpu_driver_api::keys;
 use gpu_driver_model::build::{DIRECTORY, OFFERS, Offer, POD_UID, SETTINGS};
 use gpu_driver_model::pod_spec;
 use k8s_openapi::api::apps::v1::DaemonSet;
@@ -119,20 +118,3 @@ impl Offers<'_> {
         Companion::new(CompanionKind::ConfigMap, &name, &object)
     }
 }
-
-/// The pod that empties the build cache of one node, from an image that has `nvidia-validator`.
-pub fn purge_pod(node: &str, site: &Site) -> k8s_openapi::api::core::v1::Pod {
-    let mut container = Container::new("purge", &site.validator_image, &Default::default())
-        .command(&[VALIDATOR, "build-cache", "purge"])
-        .mount(cache());
-    container.pull_secrets.clone_from(&site.validator_pull_secrets);
-    container.spec = super::pre_pull::confined(container.spec);
-    let spec = Pod { containers: vec![container], ..Pod::default() }.into_spec();
-    let name = format!("nvidia-driver-purge-{}", fingerprint(&node));
-    let mut pod = super::pre_pull::bound_to(node, &name, spec);
-    pod.metadata.labels = Some([(keys::APP.into(), PURGE_APP.into())].into());
-    pod
-}
-
-/// The `app` label of a [`purge_pod`].
-pub const PURGE_APP: &str = "nvidia-driver-purge";

@@ -186,7 +186,10 @@ fn a_tag_that_does_not_exist_costs_no_node_and_few_pulls() {
     }
     assert_eq!(rig.admitted(), [0; 0]);
     assert_eq!(rig.settle().iter().filter(|node| *node == "queued/ImagePullFailed").count(), 3);
-    assert_eq!(rig.waits[&9].detail, "other nodes of its pool cannot pull the new images");
+    assert_eq!(
+        rig.waits[&9].detail,
+        "other nodes of its pool cannot pull the new images, or build the modules"
+    );
     assert_eq!(rig.waits[&0].detail, "not found");
 }
 
